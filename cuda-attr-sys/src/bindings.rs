@@ -1,0 +1,1122 @@
+// Generated from NVIDIA's cuda.h by `cargo xtask regen-bindings`. Do not edit.
+
+pub mod types {
+    use crate::CUmemLocation;
+    pub const CU_MEMHOSTALLOC_PORTABLE: u32 = 1;
+    pub const CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2;
+    pub const CU_MEMHOSTREGISTER_PORTABLE: u32 = 1;
+    pub const CU_MEMHOSTREGISTER_DEVICEMAP: u32 = 2;
+    pub type CUdeviceptr_v2 = ::core::ffi::c_ulonglong;
+    pub type CUdeviceptr = CUdeviceptr_v2;
+    pub type CUdevice_v1 = ::core::ffi::c_int;
+    pub type CUdevice = CUdevice_v1;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUctx_st {
+        _unused: [u8; 0],
+    }
+    pub type CUcontext = *mut CUctx_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUmod_st {
+        _unused: [u8; 0],
+    }
+    pub type CUmodule = *mut CUmod_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUfunc_st {
+        _unused: [u8; 0],
+    }
+    pub type CUfunction = *mut CUfunc_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUarray_st {
+        _unused: [u8; 0],
+    }
+    pub type CUarray = *mut CUarray_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUevent_st {
+        _unused: [u8; 0],
+    }
+    pub type CUevent = *mut CUevent_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUstream_st {
+        _unused: [u8; 0],
+    }
+    pub type CUstream = *mut CUstream_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUgraph_st {
+        _unused: [u8; 0],
+    }
+    pub type CUgraph = *mut CUgraph_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUgraphExec_st {
+        _unused: [u8; 0],
+    }
+    pub type CUgraphExec = *mut CUgraphExec_st;
+    impl CUmemAttach_flags_enum {
+        pub const CU_MEM_ATTACH_GLOBAL: CUmemAttach_flags_enum = CUmemAttach_flags_enum(
+            1,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemAttach_flags_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemAttach_flags_enum as CUmemAttach_flags;
+    impl CUstream_flags_enum {
+        pub const CU_STREAM_DEFAULT: CUstream_flags_enum = CUstream_flags_enum(0);
+        pub const CU_STREAM_NON_BLOCKING: CUstream_flags_enum = CUstream_flags_enum(1);
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUstream_flags_enum(pub ::core::ffi::c_uint);
+    pub use self::CUstream_flags_enum as CUstream_flags;
+    impl CUevent_flags_enum {
+        pub const CU_EVENT_DEFAULT: CUevent_flags_enum = CUevent_flags_enum(0);
+        pub const CU_EVENT_BLOCKING_SYNC: CUevent_flags_enum = CUevent_flags_enum(1);
+        pub const CU_EVENT_DISABLE_TIMING: CUevent_flags_enum = CUevent_flags_enum(2);
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUevent_flags_enum(pub ::core::ffi::c_uint);
+    pub use self::CUevent_flags_enum as CUevent_flags;
+    impl CUatomicOperation_enum {
+        pub const CU_ATOMIC_OPERATION_INTEGER_ADD: CUatomicOperation_enum = CUatomicOperation_enum(
+            0,
+        );
+        pub const CU_ATOMIC_OPERATION_INTEGER_MIN: CUatomicOperation_enum = CUatomicOperation_enum(
+            1,
+        );
+        pub const CU_ATOMIC_OPERATION_INTEGER_MAX: CUatomicOperation_enum = CUatomicOperation_enum(
+            2,
+        );
+        pub const CU_ATOMIC_OPERATION_INTEGER_INCREMENT: CUatomicOperation_enum = CUatomicOperation_enum(
+            3,
+        );
+        pub const CU_ATOMIC_OPERATION_INTEGER_DECREMENT: CUatomicOperation_enum = CUatomicOperation_enum(
+            4,
+        );
+        pub const CU_ATOMIC_OPERATION_AND: CUatomicOperation_enum = CUatomicOperation_enum(
+            5,
+        );
+        pub const CU_ATOMIC_OPERATION_OR: CUatomicOperation_enum = CUatomicOperation_enum(
+            6,
+        );
+        pub const CU_ATOMIC_OPERATION_XOR: CUatomicOperation_enum = CUatomicOperation_enum(
+            7,
+        );
+        pub const CU_ATOMIC_OPERATION_EXCHANGE: CUatomicOperation_enum = CUatomicOperation_enum(
+            8,
+        );
+        pub const CU_ATOMIC_OPERATION_CAS: CUatomicOperation_enum = CUatomicOperation_enum(
+            9,
+        );
+        pub const CU_ATOMIC_OPERATION_FLOAT_ADD: CUatomicOperation_enum = CUatomicOperation_enum(
+            10,
+        );
+        pub const CU_ATOMIC_OPERATION_FLOAT_MIN: CUatomicOperation_enum = CUatomicOperation_enum(
+            11,
+        );
+        pub const CU_ATOMIC_OPERATION_FLOAT_MAX: CUatomicOperation_enum = CUatomicOperation_enum(
+            12,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUatomicOperation_enum(pub ::core::ffi::c_uint);
+    pub use self::CUatomicOperation_enum as CUatomicOperation;
+    impl CUatomicOperationCapability_enum {
+        pub const CU_ATOMIC_CAPABILITY_SIGNED: CUatomicOperationCapability_enum = CUatomicOperationCapability_enum(
+            1,
+        );
+        pub const CU_ATOMIC_CAPABILITY_UNSIGNED: CUatomicOperationCapability_enum = CUatomicOperationCapability_enum(
+            2,
+        );
+        pub const CU_ATOMIC_CAPABILITY_REDUCTION: CUatomicOperationCapability_enum = CUatomicOperationCapability_enum(
+            4,
+        );
+        pub const CU_ATOMIC_CAPABILITY_SCALAR_32: CUatomicOperationCapability_enum = CUatomicOperationCapability_enum(
+            8,
+        );
+        pub const CU_ATOMIC_CAPABILITY_SCALAR_64: CUatomicOperationCapability_enum = CUatomicOperationCapability_enum(
+            16,
+        );
+        pub const CU_ATOMIC_CAPABILITY_SCALAR_128: CUatomicOperationCapability_enum = CUatomicOperationCapability_enum(
+            32,
+        );
+        pub const CU_ATOMIC_CAPABILITY_VECTOR_32x4: CUatomicOperationCapability_enum = CUatomicOperationCapability_enum(
+            64,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUatomicOperationCapability_enum(pub ::core::ffi::c_uint);
+    pub use self::CUatomicOperationCapability_enum as CUatomicOperationCapability;
+    impl CUarray_format_enum {
+        pub const CU_AD_FORMAT_UNSIGNED_INT8: CUarray_format_enum = CUarray_format_enum(
+            1,
+        );
+        pub const CU_AD_FORMAT_UNSIGNED_INT16: CUarray_format_enum = CUarray_format_enum(
+            2,
+        );
+        pub const CU_AD_FORMAT_UNSIGNED_INT32: CUarray_format_enum = CUarray_format_enum(
+            3,
+        );
+        pub const CU_AD_FORMAT_SIGNED_INT8: CUarray_format_enum = CUarray_format_enum(8);
+        pub const CU_AD_FORMAT_SIGNED_INT16: CUarray_format_enum = CUarray_format_enum(
+            9,
+        );
+        pub const CU_AD_FORMAT_SIGNED_INT32: CUarray_format_enum = CUarray_format_enum(
+            10,
+        );
+        pub const CU_AD_FORMAT_HALF: CUarray_format_enum = CUarray_format_enum(16);
+        pub const CU_AD_FORMAT_FLOAT: CUarray_format_enum = CUarray_format_enum(32);
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUarray_format_enum(pub ::core::ffi::c_uint);
+    pub use self::CUarray_format_enum as CUarray_format;
+    impl CUdevice_attribute_enum {
+        pub const CU_DEVICE_ATTRIBUTE_MAX_PITCH: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            11,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            14,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            16,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            41,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            75,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            76,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            83,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            86,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            88,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            89,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            100,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            147,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_ATOMIC_REDUCTION_SUPPORTED: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            148,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUdevice_attribute_enum(pub ::core::ffi::c_uint);
+    pub use self::CUdevice_attribute_enum as CUdevice_attribute;
+    impl CUpointer_attribute_enum {
+        pub const CU_POINTER_ATTRIBUTE_MEMORY_TYPE: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            2,
+        );
+        pub const CU_POINTER_ATTRIBUTE_DEVICE_POINTER: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            3,
+        );
+        pub const CU_POINTER_ATTRIBUTE_IS_MANAGED: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            8,
+        );
+        pub const CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            9,
+        );
+        pub const CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            11,
+        );
+        pub const CU_POINTER_ATTRIBUTE_RANGE_SIZE: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            12,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUpointer_attribute_enum(pub ::core::ffi::c_uint);
+    pub use self::CUpointer_attribute_enum as CUpointer_attribute;
+    impl CUmemorytype_enum {
+        pub const CU_MEMORYTYPE_HOST: CUmemorytype_enum = CUmemorytype_enum(1);
+        pub const CU_MEMORYTYPE_DEVICE: CUmemorytype_enum = CUmemorytype_enum(2);
+        pub const CU_MEMORYTYPE_ARRAY: CUmemorytype_enum = CUmemorytype_enum(3);
+        pub const CU_MEMORYTYPE_UNIFIED: CUmemorytype_enum = CUmemorytype_enum(4);
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemorytype_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemorytype_enum as CUmemorytype;
+    impl CUstreamCaptureStatus_enum {
+        pub const CU_STREAM_CAPTURE_STATUS_NONE: CUstreamCaptureStatus_enum = CUstreamCaptureStatus_enum(
+            0,
+        );
+        pub const CU_STREAM_CAPTURE_STATUS_ACTIVE: CUstreamCaptureStatus_enum = CUstreamCaptureStatus_enum(
+            1,
+        );
+        pub const CU_STREAM_CAPTURE_STATUS_INVALIDATED: CUstreamCaptureStatus_enum = CUstreamCaptureStatus_enum(
+            2,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUstreamCaptureStatus_enum(pub ::core::ffi::c_uint);
+    pub use self::CUstreamCaptureStatus_enum as CUstreamCaptureStatus;
+    impl CUstreamCaptureMode_enum {
+        pub const CU_STREAM_CAPTURE_MODE_GLOBAL: CUstreamCaptureMode_enum = CUstreamCaptureMode_enum(
+            0,
+        );
+        pub const CU_STREAM_CAPTURE_MODE_THREAD_LOCAL: CUstreamCaptureMode_enum = CUstreamCaptureMode_enum(
+            1,
+        );
+        pub const CU_STREAM_CAPTURE_MODE_RELAXED: CUstreamCaptureMode_enum = CUstreamCaptureMode_enum(
+            2,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUstreamCaptureMode_enum(pub ::core::ffi::c_uint);
+    pub use self::CUstreamCaptureMode_enum as CUstreamCaptureMode;
+    impl cudaError_enum {
+        pub const CUDA_SUCCESS: cudaError_enum = cudaError_enum(0);
+        pub const CUDA_ERROR_INVALID_VALUE: cudaError_enum = cudaError_enum(1);
+        pub const CUDA_ERROR_OUT_OF_MEMORY: cudaError_enum = cudaError_enum(2);
+        pub const CUDA_ERROR_NOT_INITIALIZED: cudaError_enum = cudaError_enum(3);
+        pub const CUDA_ERROR_DEINITIALIZED: cudaError_enum = cudaError_enum(4);
+        pub const CUDA_ERROR_STUB_LIBRARY: cudaError_enum = cudaError_enum(34);
+        pub const CUDA_ERROR_NO_DEVICE: cudaError_enum = cudaError_enum(100);
+        pub const CUDA_ERROR_INVALID_DEVICE: cudaError_enum = cudaError_enum(101);
+        pub const CUDA_ERROR_INVALID_CONTEXT: cudaError_enum = cudaError_enum(201);
+        pub const CUDA_ERROR_NO_BINARY_FOR_GPU: cudaError_enum = cudaError_enum(209);
+        pub const CUDA_ERROR_ECC_UNCORRECTABLE: cudaError_enum = cudaError_enum(214);
+        pub const CUDA_ERROR_PEER_ACCESS_UNSUPPORTED: cudaError_enum = cudaError_enum(
+            217,
+        );
+        pub const CUDA_ERROR_CONTAINED: cudaError_enum = cudaError_enum(226);
+        pub const CUDA_ERROR_INVALID_HANDLE: cudaError_enum = cudaError_enum(400);
+        pub const CUDA_ERROR_ILLEGAL_STATE: cudaError_enum = cudaError_enum(401);
+        pub const CUDA_ERROR_NOT_FOUND: cudaError_enum = cudaError_enum(500);
+        pub const CUDA_ERROR_NOT_READY: cudaError_enum = cudaError_enum(600);
+        pub const CUDA_ERROR_ILLEGAL_ADDRESS: cudaError_enum = cudaError_enum(700);
+        pub const CUDA_ERROR_LAUNCH_TIMEOUT: cudaError_enum = cudaError_enum(702);
+        pub const CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: cudaError_enum = cudaError_enum(
+            704,
+        );
+        pub const CUDA_ERROR_CONTEXT_IS_DESTROYED: cudaError_enum = cudaError_enum(709);
+        pub const CUDA_ERROR_ASSERT: cudaError_enum = cudaError_enum(710);
+        pub const CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: cudaError_enum = cudaError_enum(
+            712,
+        );
+        pub const CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED: cudaError_enum = cudaError_enum(
+            713,
+        );
+        pub const CUDA_ERROR_HARDWARE_STACK_ERROR: cudaError_enum = cudaError_enum(714);
+        pub const CUDA_ERROR_ILLEGAL_INSTRUCTION: cudaError_enum = cudaError_enum(715);
+        pub const CUDA_ERROR_MISALIGNED_ADDRESS: cudaError_enum = cudaError_enum(716);
+        pub const CUDA_ERROR_INVALID_ADDRESS_SPACE: cudaError_enum = cudaError_enum(717);
+        pub const CUDA_ERROR_INVALID_PC: cudaError_enum = cudaError_enum(718);
+        pub const CUDA_ERROR_LAUNCH_FAILED: cudaError_enum = cudaError_enum(719);
+        pub const CUDA_ERROR_TENSOR_MEMORY_LEAK: cudaError_enum = cudaError_enum(721);
+        pub const CUDA_ERROR_NOT_SUPPORTED: cudaError_enum = cudaError_enum(801);
+        pub const CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: cudaError_enum = cudaError_enum(
+            803,
+        );
+        pub const CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE: cudaError_enum = cudaError_enum(
+            804,
+        );
+        pub const CUDA_ERROR_MPS_CLIENT_TERMINATED: cudaError_enum = cudaError_enum(810);
+        pub const CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: cudaError_enum = cudaError_enum(
+            900,
+        );
+        pub const CUDA_ERROR_STREAM_CAPTURE_INVALIDATED: cudaError_enum = cudaError_enum(
+            901,
+        );
+        pub const CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: cudaError_enum = cudaError_enum(
+            906,
+        );
+        pub const CUDA_ERROR_EXTERNAL_DEVICE: cudaError_enum = cudaError_enum(911);
+        pub const CUDA_ERROR_UNKNOWN: cudaError_enum = cudaError_enum(999);
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct cudaError_enum(pub ::core::ffi::c_uint);
+    pub use self::cudaError_enum as CUresult;
+    impl CUdevice_P2PAttribute_enum {
+        pub const CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED: CUdevice_P2PAttribute_enum = CUdevice_P2PAttribute_enum(
+            2,
+        );
+        pub const CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED: CUdevice_P2PAttribute_enum = CUdevice_P2PAttribute_enum(
+            3,
+        );
+        pub const CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED: CUdevice_P2PAttribute_enum = CUdevice_P2PAttribute_enum(
+            5,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUdevice_P2PAttribute_enum(pub ::core::ffi::c_uint);
+    pub use self::CUdevice_P2PAttribute_enum as CUdevice_P2PAttribute;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct CUDA_MEMCPY3D_st {
+        pub srcXInBytes: usize,
+        pub srcY: usize,
+        pub srcZ: usize,
+        pub srcLOD: usize,
+        pub srcMemoryType: CUmemorytype,
+        pub srcHost: *const ::core::ffi::c_void,
+        pub srcDevice: CUdeviceptr,
+        pub srcArray: CUarray,
+        pub reserved0: *mut ::core::ffi::c_void,
+        pub srcPitch: usize,
+        pub srcHeight: usize,
+        pub dstXInBytes: usize,
+        pub dstY: usize,
+        pub dstZ: usize,
+        pub dstLOD: usize,
+        pub dstMemoryType: CUmemorytype,
+        pub dstHost: *mut ::core::ffi::c_void,
+        pub dstDevice: CUdeviceptr,
+        pub dstArray: CUarray,
+        pub reserved1: *mut ::core::ffi::c_void,
+        pub dstPitch: usize,
+        pub dstHeight: usize,
+        pub WidthInBytes: usize,
+        pub Height: usize,
+        pub Depth: usize,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUDA_MEMCPY3D_st",
+        ][::core::mem::size_of::<CUDA_MEMCPY3D_st>() - 200usize];
+        [
+            "Alignment of CUDA_MEMCPY3D_st",
+        ][::core::mem::align_of::<CUDA_MEMCPY3D_st>() - 8usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcXInBytes",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcXInBytes) - 0usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcY",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcY) - 8usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcZ",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcZ) - 16usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcLOD",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcLOD) - 24usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcMemoryType",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcMemoryType) - 32usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcHost",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcHost) - 40usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcDevice",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcDevice) - 48usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcArray",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcArray) - 56usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::reserved0",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, reserved0) - 64usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcPitch",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcPitch) - 72usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::srcHeight",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, srcHeight) - 80usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstXInBytes",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstXInBytes) - 88usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstY",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstY) - 96usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstZ",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstZ) - 104usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstLOD",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstLOD) - 112usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstMemoryType",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstMemoryType) - 120usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstHost",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstHost) - 128usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstDevice",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstDevice) - 136usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstArray",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstArray) - 144usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::reserved1",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, reserved1) - 152usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstPitch",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstPitch) - 160usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::dstHeight",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, dstHeight) - 168usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::WidthInBytes",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, WidthInBytes) - 176usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::Height",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, Height) - 184usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_st::Depth",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_st, Depth) - 192usize];
+    };
+    impl Default for CUDA_MEMCPY3D_st {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    pub type CUDA_MEMCPY3D_v2 = CUDA_MEMCPY3D_st;
+    pub type CUDA_MEMCPY3D = CUDA_MEMCPY3D_v2;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct CUDA_ARRAY3D_DESCRIPTOR_st {
+        pub Width: usize,
+        pub Height: usize,
+        pub Depth: usize,
+        pub Format: CUarray_format,
+        pub NumChannels: ::core::ffi::c_uint,
+        pub Flags: ::core::ffi::c_uint,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUDA_ARRAY3D_DESCRIPTOR_st",
+        ][::core::mem::size_of::<CUDA_ARRAY3D_DESCRIPTOR_st>() - 40usize];
+        [
+            "Alignment of CUDA_ARRAY3D_DESCRIPTOR_st",
+        ][::core::mem::align_of::<CUDA_ARRAY3D_DESCRIPTOR_st>() - 8usize];
+        [
+            "Offset of field: CUDA_ARRAY3D_DESCRIPTOR_st::Width",
+        ][::core::mem::offset_of!(CUDA_ARRAY3D_DESCRIPTOR_st, Width) - 0usize];
+        [
+            "Offset of field: CUDA_ARRAY3D_DESCRIPTOR_st::Height",
+        ][::core::mem::offset_of!(CUDA_ARRAY3D_DESCRIPTOR_st, Height) - 8usize];
+        [
+            "Offset of field: CUDA_ARRAY3D_DESCRIPTOR_st::Depth",
+        ][::core::mem::offset_of!(CUDA_ARRAY3D_DESCRIPTOR_st, Depth) - 16usize];
+        [
+            "Offset of field: CUDA_ARRAY3D_DESCRIPTOR_st::Format",
+        ][::core::mem::offset_of!(CUDA_ARRAY3D_DESCRIPTOR_st, Format) - 24usize];
+        [
+            "Offset of field: CUDA_ARRAY3D_DESCRIPTOR_st::NumChannels",
+        ][::core::mem::offset_of!(CUDA_ARRAY3D_DESCRIPTOR_st, NumChannels) - 28usize];
+        [
+            "Offset of field: CUDA_ARRAY3D_DESCRIPTOR_st::Flags",
+        ][::core::mem::offset_of!(CUDA_ARRAY3D_DESCRIPTOR_st, Flags) - 32usize];
+    };
+    impl Default for CUDA_ARRAY3D_DESCRIPTOR_st {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    pub type CUDA_ARRAY3D_DESCRIPTOR_v2 = CUDA_ARRAY3D_DESCRIPTOR_st;
+    pub type CUDA_ARRAY3D_DESCRIPTOR = CUDA_ARRAY3D_DESCRIPTOR_v2;
+    impl CUmemLocationType_enum {
+        pub const CU_MEM_LOCATION_TYPE_INVALID: CUmemLocationType_enum = CUmemLocationType_enum(
+            0,
+        );
+        pub const CU_MEM_LOCATION_TYPE_DEVICE: CUmemLocationType_enum = CUmemLocationType_enum(
+            1,
+        );
+        pub const CU_MEM_LOCATION_TYPE_HOST: CUmemLocationType_enum = CUmemLocationType_enum(
+            2,
+        );
+        pub const CU_MEM_LOCATION_TYPE_HOST_NUMA: CUmemLocationType_enum = CUmemLocationType_enum(
+            3,
+        );
+        pub const CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT: CUmemLocationType_enum = CUmemLocationType_enum(
+            4,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemLocationType_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemLocationType_enum as CUmemLocationType;
+    impl CUmemcpyFlags_enum {
+        pub const CU_MEMCPY_FLAG_DEFAULT: CUmemcpyFlags_enum = CUmemcpyFlags_enum(0);
+        pub const CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE: CUmemcpyFlags_enum = CUmemcpyFlags_enum(
+            1,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemcpyFlags_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemcpyFlags_enum as CUmemcpyFlags;
+    impl CUmemcpySrcAccessOrder_enum {
+        pub const CU_MEMCPY_SRC_ACCESS_ORDER_INVALID: CUmemcpySrcAccessOrder_enum = CUmemcpySrcAccessOrder_enum(
+            0,
+        );
+        pub const CU_MEMCPY_SRC_ACCESS_ORDER_STREAM: CUmemcpySrcAccessOrder_enum = CUmemcpySrcAccessOrder_enum(
+            1,
+        );
+        pub const CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL: CUmemcpySrcAccessOrder_enum = CUmemcpySrcAccessOrder_enum(
+            2,
+        );
+        pub const CU_MEMCPY_SRC_ACCESS_ORDER_ANY: CUmemcpySrcAccessOrder_enum = CUmemcpySrcAccessOrder_enum(
+            3,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemcpySrcAccessOrder_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemcpySrcAccessOrder_enum as CUmemcpySrcAccessOrder;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct CUmemcpyAttributes_st {
+        pub srcAccessOrder: CUmemcpySrcAccessOrder,
+        pub srcLocHint: CUmemLocation,
+        pub dstLocHint: CUmemLocation,
+        pub flags: ::core::ffi::c_uint,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUmemcpyAttributes_st",
+        ][::core::mem::size_of::<CUmemcpyAttributes_st>() - 24usize];
+        [
+            "Alignment of CUmemcpyAttributes_st",
+        ][::core::mem::align_of::<CUmemcpyAttributes_st>() - 4usize];
+        [
+            "Offset of field: CUmemcpyAttributes_st::srcAccessOrder",
+        ][::core::mem::offset_of!(CUmemcpyAttributes_st, srcAccessOrder) - 0usize];
+        [
+            "Offset of field: CUmemcpyAttributes_st::srcLocHint",
+        ][::core::mem::offset_of!(CUmemcpyAttributes_st, srcLocHint) - 4usize];
+        [
+            "Offset of field: CUmemcpyAttributes_st::dstLocHint",
+        ][::core::mem::offset_of!(CUmemcpyAttributes_st, dstLocHint) - 12usize];
+        [
+            "Offset of field: CUmemcpyAttributes_st::flags",
+        ][::core::mem::offset_of!(CUmemcpyAttributes_st, flags) - 20usize];
+    };
+    impl Default for CUmemcpyAttributes_st {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    pub type CUmemcpyAttributes_v1 = CUmemcpyAttributes_st;
+    pub type CUmemcpyAttributes = CUmemcpyAttributes_v1;
+    impl CUmemcpy3DOperandType_enum {
+        pub const CU_MEMCPY_OPERAND_TYPE_POINTER: CUmemcpy3DOperandType_enum = CUmemcpy3DOperandType_enum(
+            1,
+        );
+        pub const CU_MEMCPY_OPERAND_TYPE_ARRAY: CUmemcpy3DOperandType_enum = CUmemcpy3DOperandType_enum(
+            2,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemcpy3DOperandType_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemcpy3DOperandType_enum as CUmemcpy3DOperandType;
+    #[repr(C)]
+    #[derive(Debug, Default, Copy, Clone)]
+    pub struct CUoffset3D_st {
+        pub x: usize,
+        pub y: usize,
+        pub z: usize,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        ["Size of CUoffset3D_st"][::core::mem::size_of::<CUoffset3D_st>() - 24usize];
+        [
+            "Alignment of CUoffset3D_st",
+        ][::core::mem::align_of::<CUoffset3D_st>() - 8usize];
+        [
+            "Offset of field: CUoffset3D_st::x",
+        ][::core::mem::offset_of!(CUoffset3D_st, x) - 0usize];
+        [
+            "Offset of field: CUoffset3D_st::y",
+        ][::core::mem::offset_of!(CUoffset3D_st, y) - 8usize];
+        [
+            "Offset of field: CUoffset3D_st::z",
+        ][::core::mem::offset_of!(CUoffset3D_st, z) - 16usize];
+    };
+    pub type CUoffset3D_v1 = CUoffset3D_st;
+    pub type CUoffset3D = CUoffset3D_v1;
+    #[repr(C)]
+    #[derive(Debug, Default, Copy, Clone)]
+    pub struct CUextent3D_st {
+        pub width: usize,
+        pub height: usize,
+        pub depth: usize,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        ["Size of CUextent3D_st"][::core::mem::size_of::<CUextent3D_st>() - 24usize];
+        [
+            "Alignment of CUextent3D_st",
+        ][::core::mem::align_of::<CUextent3D_st>() - 8usize];
+        [
+            "Offset of field: CUextent3D_st::width",
+        ][::core::mem::offset_of!(CUextent3D_st, width) - 0usize];
+        [
+            "Offset of field: CUextent3D_st::height",
+        ][::core::mem::offset_of!(CUextent3D_st, height) - 8usize];
+        [
+            "Offset of field: CUextent3D_st::depth",
+        ][::core::mem::offset_of!(CUextent3D_st, depth) - 16usize];
+    };
+    pub type CUextent3D_v1 = CUextent3D_st;
+    pub type CUextent3D = CUextent3D_v1;
+    #[repr(C)]
+    #[derive(Copy, Clone)]
+    pub struct CUmemcpy3DOperand_st {
+        pub type_: CUmemcpy3DOperandType,
+        pub op: CUmemcpy3DOperand_st__bindgen_ty_1,
+    }
+    #[repr(C)]
+    #[derive(Copy, Clone)]
+    pub union CUmemcpy3DOperand_st__bindgen_ty_1 {
+        pub ptr: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1,
+        pub array: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2,
+    }
+    #[repr(C)]
+    #[derive(Debug, Default, Copy, Clone)]
+    pub struct CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1 {
+        pub ptr: CUdeviceptr,
+        pub rowLength: usize,
+        pub layerHeight: usize,
+        pub locHint: CUmemLocation,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1",
+        ][::core::mem::size_of::<CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1>()
+            - 32usize];
+        [
+            "Alignment of CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1",
+        ][::core::mem::align_of::<CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1>()
+            - 8usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1::ptr",
+        ][::core::mem::offset_of!(CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1, ptr)
+            - 0usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1::rowLength",
+        ][::core::mem::offset_of!(
+            CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1, rowLength
+        ) - 8usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1::layerHeight",
+        ][::core::mem::offset_of!(
+            CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1, layerHeight
+        ) - 16usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1::locHint",
+        ][::core::mem::offset_of!(
+            CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_1, locHint
+        ) - 24usize];
+    };
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2 {
+        pub array: CUarray,
+        pub offset: CUoffset3D,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2",
+        ][::core::mem::size_of::<CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2>()
+            - 32usize];
+        [
+            "Alignment of CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2",
+        ][::core::mem::align_of::<CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2>()
+            - 8usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2::array",
+        ][::core::mem::offset_of!(
+            CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2, array
+        ) - 0usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2::offset",
+        ][::core::mem::offset_of!(
+            CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2, offset
+        ) - 8usize];
+    };
+    impl Default for CUmemcpy3DOperand_st__bindgen_ty_1__bindgen_ty_2 {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUmemcpy3DOperand_st__bindgen_ty_1",
+        ][::core::mem::size_of::<CUmemcpy3DOperand_st__bindgen_ty_1>() - 32usize];
+        [
+            "Alignment of CUmemcpy3DOperand_st__bindgen_ty_1",
+        ][::core::mem::align_of::<CUmemcpy3DOperand_st__bindgen_ty_1>() - 8usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1::ptr",
+        ][::core::mem::offset_of!(CUmemcpy3DOperand_st__bindgen_ty_1, ptr) - 0usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st__bindgen_ty_1::array",
+        ][::core::mem::offset_of!(CUmemcpy3DOperand_st__bindgen_ty_1, array) - 0usize];
+    };
+    impl Default for CUmemcpy3DOperand_st__bindgen_ty_1 {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUmemcpy3DOperand_st",
+        ][::core::mem::size_of::<CUmemcpy3DOperand_st>() - 40usize];
+        [
+            "Alignment of CUmemcpy3DOperand_st",
+        ][::core::mem::align_of::<CUmemcpy3DOperand_st>() - 8usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st::type_",
+        ][::core::mem::offset_of!(CUmemcpy3DOperand_st, type_) - 0usize];
+        [
+            "Offset of field: CUmemcpy3DOperand_st::op",
+        ][::core::mem::offset_of!(CUmemcpy3DOperand_st, op) - 8usize];
+    };
+    impl Default for CUmemcpy3DOperand_st {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    pub type CUmemcpy3DOperand_v1 = CUmemcpy3DOperand_st;
+    pub type CUmemcpy3DOperand = CUmemcpy3DOperand_v1;
+    #[repr(C)]
+    #[derive(Copy, Clone)]
+    pub struct CUDA_MEMCPY3D_BATCH_OP_st {
+        pub src: CUmemcpy3DOperand,
+        pub dst: CUmemcpy3DOperand,
+        pub extent: CUextent3D,
+        pub srcAccessOrder: CUmemcpySrcAccessOrder,
+        pub flags: ::core::ffi::c_uint,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUDA_MEMCPY3D_BATCH_OP_st",
+        ][::core::mem::size_of::<CUDA_MEMCPY3D_BATCH_OP_st>() - 112usize];
+        [
+            "Alignment of CUDA_MEMCPY3D_BATCH_OP_st",
+        ][::core::mem::align_of::<CUDA_MEMCPY3D_BATCH_OP_st>() - 8usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_BATCH_OP_st::src",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_BATCH_OP_st, src) - 0usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_BATCH_OP_st::dst",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_BATCH_OP_st, dst) - 40usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_BATCH_OP_st::extent",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_BATCH_OP_st, extent) - 80usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_BATCH_OP_st::srcAccessOrder",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_BATCH_OP_st, srcAccessOrder) - 104usize];
+        [
+            "Offset of field: CUDA_MEMCPY3D_BATCH_OP_st::flags",
+        ][::core::mem::offset_of!(CUDA_MEMCPY3D_BATCH_OP_st, flags) - 108usize];
+    };
+    impl Default for CUDA_MEMCPY3D_BATCH_OP_st {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    pub type CUDA_MEMCPY3D_BATCH_OP_v1 = CUDA_MEMCPY3D_BATCH_OP_st;
+    pub type CUDA_MEMCPY3D_BATCH_OP = CUDA_MEMCPY3D_BATCH_OP_v1;
+}
+pub mod prototypes {
+    use crate::*;
+    unsafe extern "C" {
+        pub fn cuGetErrorName(
+            error: CUresult,
+            pStr: *mut *const ::core::ffi::c_char,
+        ) -> CUresult;
+        pub fn cuInit(Flags: ::core::ffi::c_uint) -> CUresult;
+        pub fn cuDriverGetVersion(driverVersion: *mut ::core::ffi::c_int) -> CUresult;
+        pub fn cuDeviceGet(
+            device: *mut CUdevice,
+            ordinal: ::core::ffi::c_int,
+        ) -> CUresult;
+        pub fn cuDeviceGetCount(count: *mut ::core::ffi::c_int) -> CUresult;
+        pub fn cuDeviceGetName(
+            name: *mut ::core::ffi::c_char,
+            len: ::core::ffi::c_int,
+            dev: CUdevice,
+        ) -> CUresult;
+        pub fn cuDeviceGetAttribute(
+            pi: *mut ::core::ffi::c_int,
+            attrib: CUdevice_attribute,
+            dev: CUdevice,
+        ) -> CUresult;
+        pub fn cuDeviceGetHostAtomicCapabilities(
+            capabilities: *mut ::core::ffi::c_uint,
+            operations: *const CUatomicOperation,
+            count: ::core::ffi::c_uint,
+            dev: CUdevice,
+        ) -> CUresult;
+        pub fn cuDevicePrimaryCtxRetain(pctx: *mut CUcontext, dev: CUdevice) -> CUresult;
+        pub fn cuDevicePrimaryCtxRelease_v2(dev: CUdevice) -> CUresult;
+        pub fn cuCtxPushCurrent_v2(ctx: CUcontext) -> CUresult;
+        pub fn cuCtxPopCurrent_v2(pctx: *mut CUcontext) -> CUresult;
+        pub fn cuCtxGetCurrent(pctx: *mut CUcontext) -> CUresult;
+        pub fn cuCtxGetDevice(device: *mut CUdevice) -> CUresult;
+        pub fn cuCtxSynchronize() -> CUresult;
+        pub fn cuCtxGetStreamPriorityRange(
+            leastPriority: *mut ::core::ffi::c_int,
+            greatestPriority: *mut ::core::ffi::c_int,
+        ) -> CUresult;
+        pub fn cuModuleLoadData(
+            module: *mut CUmodule,
+            image: *const ::core::ffi::c_void,
+        ) -> CUresult;
+        pub fn cuModuleUnload(hmod: CUmodule) -> CUresult;
+        pub fn cuModuleGetFunction(
+            hfunc: *mut CUfunction,
+            hmod: CUmodule,
+            name: *const ::core::ffi::c_char,
+        ) -> CUresult;
+        pub fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
+        pub fn cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
+        pub fn cuMemFree_v2(dptr: CUdeviceptr) -> CUresult;
+        pub fn cuMemFreeHost(p: *mut ::core::ffi::c_void) -> CUresult;
+        pub fn cuMemHostAlloc(
+            pp: *mut *mut ::core::ffi::c_void,
+            bytesize: usize,
+            Flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuMemHostGetDevicePointer_v2(
+            pdptr: *mut CUdeviceptr,
+            p: *mut ::core::ffi::c_void,
+            Flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuMemAllocManaged(
+            dptr: *mut CUdeviceptr,
+            bytesize: usize,
+            flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuMemHostRegister_v2(
+            p: *mut ::core::ffi::c_void,
+            bytesize: usize,
+            Flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuMemHostUnregister(p: *mut ::core::ffi::c_void) -> CUresult;
+        pub fn cuMemcpyAsync(
+            dst: CUdeviceptr,
+            src: CUdeviceptr,
+            ByteCount: usize,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemcpy3DAsync_v2(
+            pCopy: *const CUDA_MEMCPY3D,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemcpyBatchAsync_v2(
+            dsts: *mut CUdeviceptr,
+            srcs: *mut CUdeviceptr,
+            sizes: *mut usize,
+            count: usize,
+            attrs: *mut CUmemcpyAttributes,
+            attrsIdxs: *mut usize,
+            numAttrs: usize,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemcpy3DBatchAsync_v2(
+            numOps: usize,
+            opList: *mut CUDA_MEMCPY3D_BATCH_OP,
+            flags: ::core::ffi::c_ulonglong,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemcpyWithAttributesAsync(
+            dst: CUdeviceptr,
+            src: CUdeviceptr,
+            size: usize,
+            attr: *mut CUmemcpyAttributes,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemcpy3DWithAttributesAsync(
+            op: *mut CUDA_MEMCPY3D_BATCH_OP,
+            flags: ::core::ffi::c_ulonglong,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemsetD8Async(
+            dstDevice: CUdeviceptr,
+            uc: ::core::ffi::c_uchar,
+            N: usize,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuArrayDestroy(hArray: CUarray) -> CUresult;
+        pub fn cuArray3DCreate_v2(
+            pHandle: *mut CUarray,
+            pAllocateArray: *const CUDA_ARRAY3D_DESCRIPTOR,
+        ) -> CUresult;
+        pub fn cuMemPrefetchAsync_v2(
+            devPtr: CUdeviceptr,
+            count: usize,
+            location: CUmemLocation,
+            flags: ::core::ffi::c_uint,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemPrefetchBatchAsync(
+            dptrs: *mut CUdeviceptr,
+            sizes: *mut usize,
+            count: usize,
+            prefetchLocs: *mut CUmemLocation,
+            prefetchLocIdxs: *mut usize,
+            numPrefetchLocs: usize,
+            flags: ::core::ffi::c_ulonglong,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemDiscardBatchAsync(
+            dptrs: *mut CUdeviceptr,
+            sizes: *mut usize,
+            count: usize,
+            flags: ::core::ffi::c_ulonglong,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuMemDiscardAndPrefetchBatchAsync(
+            dptrs: *mut CUdeviceptr,
+            sizes: *mut usize,
+            count: usize,
+            prefetchLocs: *mut CUmemLocation,
+            prefetchLocIdxs: *mut usize,
+            numPrefetchLocs: usize,
+            flags: ::core::ffi::c_ulonglong,
+            hStream: CUstream,
+        ) -> CUresult;
+        pub fn cuPointerGetAttributes(
+            numAttributes: ::core::ffi::c_uint,
+            attributes: *mut CUpointer_attribute,
+            data: *mut *mut ::core::ffi::c_void,
+            ptr: CUdeviceptr,
+        ) -> CUresult;
+        pub fn cuStreamCreateWithPriority(
+            phStream: *mut CUstream,
+            flags: ::core::ffi::c_uint,
+            priority: ::core::ffi::c_int,
+        ) -> CUresult;
+        pub fn cuStreamGetPriority(
+            hStream: CUstream,
+            priority: *mut ::core::ffi::c_int,
+        ) -> CUresult;
+        pub fn cuStreamGetCtx(hStream: CUstream, pctx: *mut CUcontext) -> CUresult;
+        pub fn cuStreamWaitEvent(
+            hStream: CUstream,
+            hEvent: CUevent,
+            Flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuStreamBeginCapture_v2(
+            hStream: CUstream,
+            mode: CUstreamCaptureMode,
+        ) -> CUresult;
+        pub fn cuThreadExchangeStreamCaptureMode(
+            mode: *mut CUstreamCaptureMode,
+        ) -> CUresult;
+        pub fn cuStreamEndCapture(hStream: CUstream, phGraph: *mut CUgraph) -> CUresult;
+        pub fn cuStreamIsCapturing(
+            hStream: CUstream,
+            captureStatus: *mut CUstreamCaptureStatus,
+        ) -> CUresult;
+        pub fn cuStreamQuery(hStream: CUstream) -> CUresult;
+        pub fn cuStreamSynchronize(hStream: CUstream) -> CUresult;
+        pub fn cuStreamDestroy_v2(hStream: CUstream) -> CUresult;
+        pub fn cuEventCreate(
+            phEvent: *mut CUevent,
+            Flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuEventRecord(hEvent: CUevent, hStream: CUstream) -> CUresult;
+        pub fn cuEventQuery(hEvent: CUevent) -> CUresult;
+        pub fn cuEventSynchronize(hEvent: CUevent) -> CUresult;
+        pub fn cuEventDestroy_v2(hEvent: CUevent) -> CUresult;
+        pub fn cuLaunchKernel(
+            f: CUfunction,
+            gridDimX: ::core::ffi::c_uint,
+            gridDimY: ::core::ffi::c_uint,
+            gridDimZ: ::core::ffi::c_uint,
+            blockDimX: ::core::ffi::c_uint,
+            blockDimY: ::core::ffi::c_uint,
+            blockDimZ: ::core::ffi::c_uint,
+            sharedMemBytes: ::core::ffi::c_uint,
+            hStream: CUstream,
+            kernelParams: *mut *mut ::core::ffi::c_void,
+            extra: *mut *mut ::core::ffi::c_void,
+        ) -> CUresult;
+        pub fn cuGraphInstantiateWithFlags(
+            phGraphExec: *mut CUgraphExec,
+            hGraph: CUgraph,
+            flags: ::core::ffi::c_ulonglong,
+        ) -> CUresult;
+        pub fn cuGraphLaunch(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
+        pub fn cuGraphExecDestroy(hGraphExec: CUgraphExec) -> CUresult;
+        pub fn cuGraphDestroy(hGraph: CUgraph) -> CUresult;
+        pub fn cuDeviceCanAccessPeer(
+            canAccessPeer: *mut ::core::ffi::c_int,
+            dev: CUdevice,
+            peerDev: CUdevice,
+        ) -> CUresult;
+        pub fn cuCtxEnablePeerAccess(
+            peerContext: CUcontext,
+            Flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuDeviceGetP2PAttribute(
+            value: *mut ::core::ffi::c_int,
+            attrib: CUdevice_P2PAttribute,
+            srcDevice: CUdevice,
+            dstDevice: CUdevice,
+        ) -> CUresult;
+        pub fn cuDeviceGetP2PAtomicCapabilities(
+            capabilities: *mut ::core::ffi::c_uint,
+            operations: *const CUatomicOperation,
+            count: ::core::ffi::c_uint,
+            srcDevice: CUdevice,
+            dstDevice: CUdevice,
+        ) -> CUresult;
+    }
+}

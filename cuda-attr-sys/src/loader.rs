@@ -1,0 +1,51 @@
+//! Fills the table from a shared library.
+
+use std::error::Error;
+use std::ffi::c_void;
+use std::path::Path;
+use std::{fmt, mem, ptr};
+
+use libloading::Library;
+
+use crate::Functions;
+
+/// The name under which the system's driver is installed.
+pub const LIBRARY_NAME: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+/// A library could not be opened. It prints the system's reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LoadError(String);
+
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for LoadError {}
+
+impl Functions {
+    /// Opens the library at `path`, such as [`LIBRARY_NAME`], and looks up every row.
+    ///
+    /// The library is never unloaded: the driver keeps threads of its own.
+    ///
+    /// # Errors
+    ///
+    /// The library cannot be opened. A missing symbol is no error; its row is `None`.
+    ///
+    /// # Safety
+    ///
+    /// The library's initialisers must be safe to run, and whatever it exports under a driver
+    /// call's name must have that call's signature.
+    pub unsafe fn load(path: impl AsRef<Path>) -> Result<Self, LoadError> {
+        // SAFETY: the caller vouches for the initialisers.
+        let library = unsafe { Library::new(path.as_ref().as_os_str()) }
+            .map_err(|error| LoadError(error.source().unwrap_or(&error).to_string()))?;
+        // SAFETY: the caller vouches for the signatures, and the library stays loaded.
+        let functions = unsafe {
+            Self::load_with(|name| library.get::<*const c_void>(name).map_or(ptr::null(), |it| *it))
+        };
+        mem::forget(library);
+        Ok(functions)
+    }
+}

@@ -1,0 +1,33 @@
+//! What bindgen cannot translate, or would translate differently for each header.
+
+use core::ffi::c_int;
+use core::ptr;
+
+use crate::{CUdevice, CUmemLocationType, CUstream};
+
+/// A place where memory can live.
+///
+/// From CUDA 13.2 on, the header keeps `id` in an anonymous union. The layout is the same.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CUmemLocation {
+    /// How to read `id`.
+    pub type_: CUmemLocationType,
+    /// A device ordinal or a NUMA node, where `type_` calls for one.
+    pub id: c_int,
+}
+
+impl Default for CUmemLocation {
+    fn default() -> Self {
+        Self { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID, id: 0 }
+    }
+}
+
+/// The current context's legacy default stream, which a null handle also names.
+pub const CU_STREAM_LEGACY: CUstream = ptr::without_provenance_mut(1);
+
+/// The calling thread's default stream in the current context.
+pub const CU_STREAM_PER_THREAD: CUstream = ptr::without_provenance_mut(2);
+
+/// Stands for the host where a call takes a device.
+pub const CU_DEVICE_CPU: CUdevice = -1;
