@@ -20,7 +20,10 @@ pub fn generate(header: &Path, include_dir: &Path) -> Result<String, String> {
     let version = header_version(header)?;
     if version < OLDEST_HEADER {
         let (major, minor) = (version / 1000, version % 1000 / 10);
-        return Err(format!("{} is from CUDA {major}.{minor}, not 13.2 or newer", header.display()));
+        return Err(format!(
+            "{} is from CUDA {major}.{minor}, not 13.2 or newer",
+            header.display()
+        ));
     }
     // bindgen panics when it cannot find libclang, so look first.
     clang_sys::load().map_err(|error| format!("libclang did not load: {error}"))?;
@@ -98,7 +101,11 @@ impl ParseCallbacks for Callbacks {
         (!listed).then_some(EnumVariantCustomBehavior::Hide)
     }
 
-    fn blocklisted_type_implements_trait(&self, _: &str, _: DeriveTrait) -> Option<ImplementsTrait> {
+    fn blocklisted_type_implements_trait(
+        &self,
+        _: &str,
+        _: DeriveTrait,
+    ) -> Option<ImplementsTrait> {
         Some(ImplementsTrait::Yes)
     }
 }

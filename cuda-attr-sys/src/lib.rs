@@ -31,6 +31,8 @@ mod generated {
 }
 mod loader;
 mod manual;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod symbols;
 mod table;
 

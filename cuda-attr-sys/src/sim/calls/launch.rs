@@ -1,0 +1,184 @@
+//! Kernels and graphs.
+
+use std::ffi::{CStr, c_char, c_uint, c_ulonglong, c_void};
+use std::thread;
+use std::time::Instant;
+
+use crate::sim::memory::{Kind, untagged};
+use crate::sim::schedule::{Ranges, Work};
+use crate::sim::state::{Answer, Capture, State, answer, as_pointer, new_handle, require};
+use crate::sim::{Launch, Problem};
+use crate::{CUstreamCaptureStatus as Status, *};
+
+impl State {
+    /// A kernel that strays is not refused, as a copy is: it would fault the context.
+    fn kernel_ranges(&mut self, spans: &[(u64, usize)]) -> Answer<Ranges> {
+        let mut ranges = Ranges::default();
+        for &(address, bytes) in spans.iter().filter(|span| span.1 > 0) {
+            if matches!(self.classify(address, bytes), Err(_) | Ok(Kind::Pageable)) {
+                let problem = format!("a kernel cannot reach {bytes} bytes at {address:#x}");
+                self.problems.push(Problem::Invalid(problem));
+                return Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS);
+            }
+            ranges.0.push(untagged(address)..untagged(address) + bytes as u64);
+        }
+        Ok(ranges)
+    }
+
+    fn graph(&mut self, handle: usize) -> Answer<Vec<Work>> {
+        self.graphs.get(&handle).cloned().ok_or_else(|| self.invalid_handle("graph"))
+    }
+
+    fn add_graph<T>(&mut self, graph: Vec<Work>) -> *mut T {
+        let handle = new_handle();
+        self.graphs.insert(handle, graph);
+        as_pointer(handle)
+    }
+
+    pub unsafe fn cuModuleLoadData(
+        &mut self,
+        module: *mut CUmodule,
+        image: *const c_void,
+    ) -> Answer {
+        self.current()?;
+        require(!image.is_null())?;
+        if self.config.kernels.is_empty() {
+            return Err(CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU);
+        }
+        let handle = new_handle();
+        self.modules.insert(handle);
+        // SAFETY: the real call's contract.
+        unsafe { answer(module, as_pointer(handle)) }
+    }
+
+    pub fn cuModuleUnload(&mut self, module: CUmodule) -> Answer {
+        self.modules.take(&module.addr()).map(drop).ok_or_else(|| self.invalid_handle("module"))
+    }
+
+    pub unsafe fn cuModuleGetFunction(
+        &mut self,
+        function: *mut CUfunction,
+        module: CUmodule,
+        name: *const c_char,
+    ) -> Answer {
+        if !self.modules.contains(&module.addr()) {
+            return Err(self.invalid_handle("module"));
+        }
+        // SAFETY: the real call's contract.
+        let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+        let index = self.config.kernels.iter().position(|it| it.name.as_bytes() == name);
+        let handle = module.addr() << 16 | index.ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?;
+        // SAFETY: the real call's contract.
+        unsafe { answer(function, as_pointer(handle)) }
+    }
+
+    pub fn cuLaunchKernel(
+        &mut self,
+        function: CUfunction,
+        grid_x: c_uint,
+        grid_y: c_uint,
+        grid_z: c_uint,
+        block_x: c_uint,
+        block_y: c_uint,
+        block_z: c_uint,
+        _shared_bytes: c_uint,
+        stream: CUstream,
+        parameters: *mut *mut c_void,
+        _extra: *mut *mut c_void,
+    ) -> Answer {
+        self.current()?;
+        let stream = self.stream(stream)?;
+        if !self.modules.contains(&(function.addr() >> 16)) {
+            return Err(self.invalid_handle("function"));
+        }
+        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        require(!grid.contains(&0) && block.iter().all(|threads| (1..=1024).contains(threads)))?;
+        let kernel = &self.config.kernels[function.addr() & 0xffff];
+        let run = (kernel.launch)(&Launch { grid, block, parameters });
+        let work = Work {
+            reads: self.kernel_ranges(&run.reads)?,
+            writes: self.kernel_ranges(&run.writes)?,
+            not_before: Instant::now().checked_add(run.duration),
+            body: Some(run.body),
+            ..Work::default()
+        };
+        self.enqueue(stream, work);
+        Ok(())
+    }
+
+    pub unsafe fn cuStreamIsCapturing(&mut self, stream: CUstream, status: *mut Status) -> Answer {
+        let stream = self.stream(stream)?;
+        let current = match self.captures.get(&stream) {
+            None => Status::CU_STREAM_CAPTURE_STATUS_NONE,
+            Some(capture) if capture.invalidated => Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
+            Some(_) => Status::CU_STREAM_CAPTURE_STATUS_ACTIVE,
+        };
+        // SAFETY: the real call's contract.
+        unsafe { answer(status, current) }
+    }
+
+    pub unsafe fn cuThreadExchangeStreamCaptureMode(
+        &mut self,
+        mode: *mut CUstreamCaptureMode,
+    ) -> Answer {
+        const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        require(!mode.is_null())?;
+        let thread = thread::current().id();
+        // SAFETY: the real call's contract.
+        let new = unsafe { mode.replace(self.capture_modes.remove(&thread).unwrap_or(GLOBAL)) };
+        if new != GLOBAL {
+            self.capture_modes.insert(thread, new);
+        }
+        Ok(())
+    }
+
+    pub fn cuStreamBeginCapture_v2(
+        &mut self,
+        stream: CUstream,
+        mode: CUstreamCaptureMode,
+    ) -> Answer {
+        if stream.is_null() || stream == CU_STREAM_LEGACY {
+            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        }
+        let stream = self.running_stream(stream)?;
+        self.captures.insert(stream, Capture { mode, invalidated: false, graph: Vec::new() });
+        Ok(())
+    }
+
+    pub unsafe fn cuStreamEndCapture(&mut self, stream: CUstream, graph: *mut CUgraph) -> Answer {
+        let stream = self.stream(stream)?;
+        let capture = self.captures.remove(&stream).ok_or(CUresult::CUDA_ERROR_ILLEGAL_STATE)?;
+        if capture.invalidated {
+            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        }
+        // SAFETY: the real call's contract.
+        unsafe { answer(graph, self.add_graph(capture.graph)) }
+    }
+
+    pub unsafe fn cuGraphInstantiateWithFlags(
+        &mut self,
+        executable: *mut CUgraphExec,
+        graph: CUgraph,
+        _flags: c_ulonglong,
+    ) -> Answer {
+        let graph = self.graph(graph.addr())?;
+        // SAFETY: the real call's contract.
+        unsafe { answer(executable, self.add_graph(graph)) }
+    }
+
+    pub fn cuGraphLaunch(&mut self, executable: CUgraphExec, stream: CUstream) -> Answer {
+        let stream = self.running_stream(stream)?;
+        for work in self.graph(executable.addr())? {
+            self.enqueue(stream, work);
+        }
+        Ok(())
+    }
+
+    pub fn cuGraphExecDestroy(&mut self, executable: CUgraphExec) -> Answer {
+        self.cuGraphDestroy(executable.cast())
+    }
+
+    pub fn cuGraphDestroy(&mut self, graph: CUgraph) -> Answer {
+        self.graphs.remove(&graph.addr()).map(drop).ok_or_else(|| self.invalid_handle("graph"))
+    }
+}

@@ -1,0 +1,166 @@
+//! What a simulated driver looks like.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::kernel::{Kernel, KernelRun, Launch};
+use crate::{CUatomicOperation, CUdevice_attribute as Attribute};
+
+/// When queued work runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Timing {
+    /// Only once the host waits for it, or polls for it again and again.
+    #[default]
+    Late,
+    /// As soon as it is enqueued.
+    Early,
+    /// At random moments, drawn from this seed.
+    Shuffled(u64),
+}
+
+/// A link's capability bits for each atomic operation.
+///
+/// No masks of real NVLink, C2C or partial PCIe links are published, so every value but
+/// [`NONE`](Self::NONE) is invented.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AtomicMasks([u32; 13]);
+
+impl AtomicMasks {
+    /// No native atomics, like an H100 on PCIe.
+    pub const NONE: Self = Self([0; 13]);
+    /// Every capability for every operation.
+    pub const FULL: Self = Self([0x7f; 13]);
+
+    /// Sets one operation's bits.
+    ///
+    /// # Panics
+    ///
+    /// `operation` is not one of the 13 that CUDA 13 defines.
+    #[must_use]
+    pub const fn with(mut self, operation: CUatomicOperation, bits: u32) -> Self {
+        self.0[operation.0 as usize] = bits;
+        self
+    }
+
+    pub(super) fn get(self, operation: CUatomicOperation) -> Option<u32> {
+        self.0.get(operation.0 as usize).copied()
+    }
+
+    pub(super) fn is_native(self) -> bool {
+        self == Self::FULL
+    }
+
+    pub(super) fn is_only_partial(self) -> bool {
+        self != Self::FULL && self != Self::NONE
+    }
+}
+
+/// Settings of a simulated driver. The default is CUDA 13.2 with one device like an H100 on PCIe.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(super) version: u32,
+    pub(super) devices: usize,
+    pub(super) timing: Timing,
+    pub(super) attributes: HashMap<Attribute, i32>,
+    pub(super) host_atomics: AtomicMasks,
+    pub(super) links: HashMap<(usize, usize), AtomicMasks>,
+    pub(super) distinct_registered_addresses: bool,
+    pub(super) late_pageable_reads: bool,
+    pub(super) log_copies: bool,
+    pub(super) kernels: Vec<Kernel>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new(13, 2)
+    }
+}
+
+impl Config {
+    /// A driver for CUDA `major`.`minor`.
+    pub fn new(major: u8, minor: u8) -> Self {
+        Self {
+            version: u32::from(major) * 1000 + u32::from(minor) * 10,
+            devices: 1,
+            timing: Timing::Late,
+            attributes: HashMap::from([
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH, i32::MAX),
+                (Attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 512),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132),
+                (Attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING, 1),
+                (Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1),
+                (Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1),
+            ]),
+            host_atomics: AtomicMasks::NONE,
+            links: HashMap::new(),
+            distinct_registered_addresses: false,
+            late_pageable_reads: false,
+            log_copies: false,
+            kernels: Vec::new(),
+        }
+    }
+
+    /// Sets the number of devices. With none, `cuInit` answers `NO_DEVICE`.
+    pub fn devices(mut self, count: usize) -> Self {
+        self.devices = count;
+        self
+    }
+
+    /// Sets when queued work runs.
+    pub fn timing(mut self, timing: Timing) -> Self {
+        self.timing = timing;
+        self
+    }
+
+    /// Sets an attribute of every device.
+    pub fn attribute(mut self, attribute: Attribute, value: i32) -> Self {
+        self.attributes.insert(attribute, value);
+        self
+    }
+
+    /// Sets the atomics of every device's link to the host.
+    pub fn host_atomics(mut self, masks: AtomicMasks) -> Self {
+        self.host_atomics = masks;
+        self
+    }
+
+    /// Lets device `from` reach the memory of device `to`, with these atomics. A link runs one way.
+    pub fn peer_link(mut self, from: usize, to: usize, masks: AtomicMasks) -> Self {
+        self.links.insert((from, to), masks);
+        self
+    }
+
+    /// Gives registered host memory a device address of its own, and refuses its host address.
+    pub fn distinct_registered_addresses(mut self, distinct: bool) -> Self {
+        self.distinct_registered_addresses = distinct;
+        self
+    }
+
+    /// Makes plain copies read a pageable source after they return, as a coherent system may.
+    pub fn late_pageable_reads(mut self, late: bool) -> Self {
+        self.late_pageable_reads = late;
+        self
+    }
+
+    /// Keeps every copy for [`Simulator::take_copies`](super::Simulator::take_copies).
+    pub fn log_copies(mut self, log: bool) -> Self {
+        self.log_copies = log;
+        self
+    }
+
+    /// Adds a stand-in for the kernel `name`, which every loaded module then holds.
+    ///
+    /// `launch` is called during `cuLaunchKernel`, and returns the work to run in stream order.
+    /// Neither may call the driver or panic.
+    pub fn kernel(
+        mut self,
+        name: &str,
+        launch: impl Fn(&Launch) -> KernelRun + Send + Sync + 'static,
+    ) -> Self {
+        self.kernels.push(Kernel { name: name.to_owned(), launch: Arc::new(launch) });
+        self
+    }
+}

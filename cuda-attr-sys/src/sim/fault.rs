@@ -1,0 +1,81 @@
+//! Calls that fail on request.
+
+use crate::CUresult;
+
+/// A driver call that is going to fail.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Fault {
+    code: CUresult,
+    prefix: String,
+    skip: u64,
+    for_good: bool,
+    after_enqueuing: bool,
+    struck: bool,
+}
+
+/// What a fault does to one call.
+pub(super) struct Strike {
+    pub code: CUresult,
+    pub enqueues: bool,
+    pub ends_all_work: bool,
+}
+
+impl Fault {
+    /// The next call answers `code`, once.
+    pub fn new(code: CUresult) -> Self {
+        let prefix = String::new();
+        Self { code, prefix, skip: 0, for_good: false, after_enqueuing: false, struck: false }
+    }
+
+    /// Only calls whose names start with `prefix` can set the fault off.
+    pub fn on(mut self, prefix: &str) -> Self {
+        prefix.clone_into(&mut self.prefix);
+        self
+    }
+
+    /// Lets this many such calls succeed first.
+    pub fn after(mut self, calls: u64) -> Self {
+        self.skip = calls;
+        self
+    }
+
+    /// Every call after the first failure fails too. If the code is a
+    /// [context fault](CUresult::is_context_fault), queued work ends without running.
+    pub fn for_good(mut self) -> Self {
+        self.for_good = true;
+        self
+    }
+
+    /// A copy, fill or launch that fails enqueues its work all the same.
+    pub fn after_enqueuing(mut self) -> Self {
+        self.after_enqueuing = true;
+        self
+    }
+
+    pub(super) fn strike(&mut self, call: &str) -> Option<Strike> {
+        // Naming an error needs no context, so it works after any fault.
+        if call == "cuGetErrorName" {
+            return None;
+        }
+        if self.struck {
+            return self.for_good.then_some(Strike {
+                code: self.code,
+                enqueues: false,
+                ends_all_work: false,
+            });
+        }
+        if !call.starts_with(&self.prefix) {
+            return None;
+        }
+        if self.skip > 0 {
+            self.skip -= 1;
+            return None;
+        }
+        self.struck = true;
+        let is_work = ["cuMemcpy", "cuMemset", "cuLaunch"].iter().any(|it| call.starts_with(it));
+        let ends_all_work = self.for_good && self.code.is_context_fault();
+        let enqueues = self.after_enqueuing && is_work && !ends_all_work;
+        Some(Strike { code: self.code, enqueues, ends_all_work })
+    }
+}

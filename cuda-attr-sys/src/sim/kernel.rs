@@ -1,0 +1,87 @@
+//! Rust stand-ins for kernels.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::CUdeviceptr;
+
+#[derive(Clone)]
+pub(super) struct Kernel {
+    pub name: String,
+    pub launch: Arc<dyn Fn(&Launch) -> KernelRun + Send + Sync>,
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// The arguments of one `cuLaunchKernel` call.
+#[derive(Debug)]
+pub struct Launch {
+    /// Thread blocks in x, y and z.
+    pub grid: [u32; 3],
+    /// Threads a block in x, y and z.
+    pub block: [u32; 3],
+    pub(super) parameters: *mut *mut c_void,
+}
+
+impl Launch {
+    /// Reads one of the kernel's arguments.
+    ///
+    /// # Safety
+    ///
+    /// The launch must have passed a `T` at `index`.
+    pub unsafe fn argument<T: Copy>(&self, index: usize) -> T {
+        // SAFETY: the caller vouches for the index and the type.
+        unsafe { self.parameters.add(index).read().cast::<T>().read_unaligned() }
+    }
+}
+
+/// The work of one launch, and the memory that it touches.
+#[must_use]
+pub struct KernelRun {
+    pub(super) body: Arc<dyn Fn() + Send + Sync>,
+    pub(super) reads: Vec<(CUdeviceptr, usize)>,
+    pub(super) writes: Vec<(CUdeviceptr, usize)>,
+    pub(super) duration: Duration,
+}
+
+impl KernelRun {
+    /// Runs `body` in stream order. It reaches memory through [`host_pointer`](super::host_pointer).
+    pub fn new(body: impl Fn() + Send + Sync + 'static) -> Self {
+        Self {
+            body: Arc::new(body),
+            reads: Vec::new(),
+            writes: Vec::new(),
+            duration: Duration::ZERO,
+        }
+    }
+
+    /// Declares a range that the kernel reads, so that its bounds and its order are checked.
+    pub fn reads(mut self, address: CUdeviceptr, bytes: usize) -> Self {
+        self.reads.push((address, bytes));
+        self
+    }
+
+    /// Declares a range that the kernel writes, so that its bounds and its order are checked.
+    pub fn writes(mut self, address: CUdeviceptr, bytes: usize) -> Self {
+        self.writes.push((address, bytes));
+        self
+    }
+
+    /// Holds the stream up until this long after the launch.
+    pub fn lasting(mut self, duration: Duration) -> Self {
+        self.duration = duration;
+        self
+    }
+}
+
+impl fmt::Debug for KernelRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KernelRun").field("duration", &self.duration).finish_non_exhaustive()
+    }
+}

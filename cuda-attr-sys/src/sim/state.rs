@@ -1,0 +1,248 @@
+//! All that one simulated driver knows, and the checks that its calls share.
+
+use std::collections::{HashMap, HashSet};
+use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
+use std::time::Instant;
+
+use super::memory::{Kind, Memory};
+use super::schedule::{Clock, Schedule, Work};
+use super::{Config, Fault, LoggedCopy, Problem};
+use crate::*;
+
+pub(super) type Answer<T = ()> = Result<T, CUresult>;
+
+pub(super) const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
+
+/// Calls that a capture in global mode forbids on every thread that has not opted out.
+const FORBIDDEN_DURING_CAPTURE: [&str; 9] = [
+    "cuMemAlloc",
+    "cuMemFree",
+    "cuMemHostAlloc",
+    "cuMemHostRegister",
+    "cuMemHostUnregister",
+    "cuEventQuery",
+    "cuEventSynchronize",
+    "cuStreamQuery",
+    "cuStreamSynchronize",
+];
+
+pub(super) struct Context {
+    pub handle: usize,
+    pub references: usize,
+}
+
+pub(super) struct Stream {
+    pub device: usize,
+    pub priority: i32,
+    pub polls: u32,
+}
+
+pub(super) struct Capture {
+    pub mode: CUstreamCaptureMode,
+    pub invalidated: bool,
+    pub graph: Vec<Work>,
+}
+
+pub(super) struct Event {
+    pub device: usize,
+    pub timed: bool,
+    pub clock: Clock,
+    pub time: Option<Arc<OnceLock<Instant>>>,
+    pub polls: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Array {
+    pub address: u64,
+    /// Width, height and depth, in elements.
+    pub extent: [usize; 3],
+    pub element_bytes: usize,
+}
+
+pub(super) struct State {
+    pub config: Config,
+    pub initialised: bool,
+    pub contexts: Vec<Context>,
+    /// Each thread's stack of contexts, as device ordinals.
+    pub stacks: HashMap<ThreadId, Vec<usize>>,
+    pub capture_modes: HashMap<ThreadId, CUstreamCaptureMode>,
+    pub enabled_peers: HashSet<(usize, usize)>,
+    pub streams: HashMap<usize, Stream>,
+    /// A device's legacy stream, or with a thread its per-thread stream.
+    pub default_streams: HashMap<(usize, Option<ThreadId>), usize>,
+    pub captures: HashMap<usize, Capture>,
+    pub events: HashMap<usize, Event>,
+    pub arrays: HashMap<usize, Array>,
+    pub graphs: HashMap<usize, Vec<Work>>,
+    pub modules: HashSet<usize>,
+    pub memory: Memory,
+    pub schedule: Schedule,
+    pub fault: Option<Fault>,
+    pub problems: Vec<Problem>,
+    pub calls: HashMap<&'static str, u64>,
+    pub copy_log: Vec<LoggedCopy>,
+    /// The call in progress.
+    pub call: &'static str,
+    /// Set by a call that must not return before this work has finished.
+    pub blocks_until: Option<Clock>,
+}
+
+/// No handle is used twice, even by another simulator, so a stale one is always noticed.
+pub(super) fn new_handle() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub(super) fn as_pointer<T>(handle: usize) -> *mut T {
+    ptr::without_provenance_mut(handle)
+}
+
+pub(super) fn require(condition: bool) -> Answer {
+    if condition { Ok(()) } else { Err(INVALID_VALUE) }
+}
+
+/// # Safety
+///
+/// `out` must be null or writable.
+pub(super) unsafe fn answer<T>(out: *mut T, value: T) -> Answer {
+    require(!out.is_null())?;
+    // SAFETY: it is not null, so the caller vouches for it.
+    unsafe { out.write(value) };
+    Ok(())
+}
+
+impl State {
+    pub fn new(config: Config) -> Self {
+        let context = |_| Context { handle: new_handle(), references: 0 };
+        Self {
+            initialised: false,
+            contexts: (0..config.devices).map(context).collect(),
+            stacks: HashMap::new(),
+            capture_modes: HashMap::new(),
+            enabled_peers: HashSet::new(),
+            streams: HashMap::new(),
+            default_streams: HashMap::new(),
+            captures: HashMap::new(),
+            events: HashMap::new(),
+            arrays: HashMap::new(),
+            graphs: HashMap::new(),
+            modules: HashSet::new(),
+            memory: Memory::default(),
+            schedule: Schedule::new(config.timing),
+            fault: None,
+            problems: Vec::new(),
+            calls: HashMap::new(),
+            copy_log: Vec::new(),
+            call: "",
+            blocks_until: None,
+            config,
+        }
+    }
+
+    pub fn dispatch(
+        &mut self,
+        name: &'static str,
+        call: &mut dyn FnMut(&mut Self) -> Answer,
+    ) -> Answer {
+        self.call = name;
+        *self.calls.entry(name).or_default() += 1;
+        if let Some(strike) = self.fault.as_mut().and_then(|fault| fault.strike(name)) {
+            if strike.ends_all_work {
+                self.schedule.end_all_work(strike.code);
+            }
+            if strike.enqueues {
+                call(self)?;
+            }
+            return Err(strike.code);
+        }
+        if !self.initialised && !matches!(name, "cuInit" | "cuDriverGetVersion" | "cuGetErrorName")
+        {
+            return Err(CUresult::CUDA_ERROR_NOT_INITIALIZED);
+        }
+        self.guard_captures(name)?;
+        let answer = call(self);
+        self.schedule.tick();
+        answer
+    }
+
+    fn guard_captures(&mut self, name: &str) -> Answer {
+        const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        let mut answer = Ok(());
+        for capture in self.captures.values_mut().filter(|capture| capture.mode == GLOBAL) {
+            if FORBIDDEN_DURING_CAPTURE.iter().any(|prefix| name.starts_with(prefix))
+                && self.capture_modes.get(&thread::current().id()).is_none_or(|&it| it == GLOBAL)
+            {
+                capture.invalidated = true;
+                answer = Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+            }
+        }
+        answer
+    }
+
+    pub fn device(&self, device: CUdevice) -> Answer<usize> {
+        let ordinal = usize::try_from(device).ok().filter(|&it| it < self.config.devices);
+        ordinal.ok_or(CUresult::CUDA_ERROR_INVALID_DEVICE)
+    }
+
+    /// The device whose context is current on this thread.
+    pub fn current(&mut self) -> Answer<usize> {
+        let stack = self.stacks.get(&thread::current().id());
+        let &device = stack.and_then(|it| it.last()).ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
+        if self.contexts[device].references == 0 {
+            return Err(self.invalid_handle("context"));
+        }
+        Ok(device)
+    }
+
+    pub fn invalid_handle(&mut self, kind: &str) -> CUresult {
+        self.problems
+            .push(Problem::Invalid(format!("{} got a {kind} that is not alive", self.call)));
+        CUresult::CUDA_ERROR_INVALID_HANDLE
+    }
+
+    /// The key in `streams` of the stream that `handle` names on this thread.
+    pub fn stream(&mut self, handle: CUstream) -> Answer<usize> {
+        if handle.addr() > CU_STREAM_PER_THREAD.addr() {
+            let alive = self.streams.contains_key(&handle.addr());
+            return if alive { Ok(handle.addr()) } else { Err(self.invalid_handle("stream")) };
+        }
+        let device = self.current()?;
+        let thread = (handle == CU_STREAM_PER_THREAD).then(|| thread::current().id());
+        let key = *self.default_streams.entry((device, thread)).or_insert_with(new_handle);
+        self.streams.entry(key).or_insert(Stream { device, priority: 0, polls: 0 });
+        Ok(key)
+    }
+
+    pub fn classify(&mut self, address: u64, bytes: usize) -> Answer<Kind> {
+        self.memory.classify(address, bytes).map_err(|problem| {
+            self.problems.extend(problem);
+            INVALID_VALUE
+        })
+    }
+
+    /// Queues work, or adds it to the graph that the stream is capturing.
+    pub fn enqueue(&mut self, stream: usize, work: Work) {
+        let work = Work { call: self.call, ..work };
+        match self.captures.get_mut(&stream) {
+            Some(capture) => capture.graph.push(work),
+            None => self.problems.extend(self.schedule.enqueue(stream, work)),
+        }
+    }
+
+    pub fn live_resources(&self) -> Vec<String> {
+        let count = |count: usize, kind: &str| vec![kind.to_owned(); count];
+        let memory = self.memory.live().map(|it| format!("{} bytes ({:?})", it.bytes, it.kind));
+        [
+            memory.collect(),
+            count(self.contexts.iter().map(|it| it.references).sum(), "context reference"),
+            count(self.streams.len() - self.default_streams.len(), "stream"),
+            count(self.events.len(), "event"),
+            count(self.graphs.len(), "graph"),
+            count(self.modules.len(), "module"),
+        ]
+        .concat()
+    }
+}
