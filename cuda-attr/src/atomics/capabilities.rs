@@ -1,0 +1,171 @@
+//! The driver's atomic operations and capability bits.
+
+use std::fmt;
+
+use crate::sys::{CUatomicOperation as Raw, CUatomicOperationCapability as Bit};
+
+/// An atomic operation that a link may support.
+#[doc(alias = "CUatomicOperation")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum AtomicOperation {
+    /// Integer addition.
+    IntegerAdd,
+    /// Integer minimum.
+    IntegerMin,
+    /// Integer maximum.
+    IntegerMax,
+    /// An increment that wraps to 0 past a bound.
+    IntegerIncrement,
+    /// A decrement that wraps to a bound past 0.
+    IntegerDecrement,
+    /// Bitwise and.
+    And,
+    /// Bitwise or.
+    Or,
+    /// Bitwise exclusive or.
+    Xor,
+    /// An unconditional swap.
+    Exchange,
+    /// A swap if the old value is the expected one.
+    #[doc(alias = "CAS")]
+    CompareAndSwap,
+    /// Floating-point addition.
+    FloatAdd,
+    /// Floating-point minimum.
+    FloatMin,
+    /// Floating-point maximum.
+    FloatMax,
+}
+
+impl AtomicOperation {
+    /// Every operation, in the driver's order.
+    pub const ALL: &[Self] = &[
+        Self::IntegerAdd,
+        Self::IntegerMin,
+        Self::IntegerMax,
+        Self::IntegerIncrement,
+        Self::IntegerDecrement,
+        Self::And,
+        Self::Or,
+        Self::Xor,
+        Self::Exchange,
+        Self::CompareAndSwap,
+        Self::FloatAdd,
+        Self::FloatMin,
+        Self::FloatMax,
+    ];
+
+    pub(super) fn to_raw(self) -> Raw {
+        match self {
+            Self::IntegerAdd => Raw::CU_ATOMIC_OPERATION_INTEGER_ADD,
+            Self::IntegerMin => Raw::CU_ATOMIC_OPERATION_INTEGER_MIN,
+            Self::IntegerMax => Raw::CU_ATOMIC_OPERATION_INTEGER_MAX,
+            Self::IntegerIncrement => Raw::CU_ATOMIC_OPERATION_INTEGER_INCREMENT,
+            Self::IntegerDecrement => Raw::CU_ATOMIC_OPERATION_INTEGER_DECREMENT,
+            Self::And => Raw::CU_ATOMIC_OPERATION_AND,
+            Self::Or => Raw::CU_ATOMIC_OPERATION_OR,
+            Self::Xor => Raw::CU_ATOMIC_OPERATION_XOR,
+            Self::Exchange => Raw::CU_ATOMIC_OPERATION_EXCHANGE,
+            Self::CompareAndSwap => Raw::CU_ATOMIC_OPERATION_CAS,
+            Self::FloatAdd => Raw::CU_ATOMIC_OPERATION_FLOAT_ADD,
+            Self::FloatMin => Raw::CU_ATOMIC_OPERATION_FLOAT_MIN,
+            Self::FloatMax => Raw::CU_ATOMIC_OPERATION_FLOAT_MAX,
+        }
+    }
+}
+
+impl fmt::Display for AtomicOperation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::IntegerAdd => "integer add",
+            Self::IntegerMin => "integer min",
+            Self::IntegerMax => "integer max",
+            Self::IntegerIncrement => "increment",
+            Self::IntegerDecrement => "decrement",
+            Self::And => "and",
+            Self::Or => "or",
+            Self::Xor => "xor",
+            Self::Exchange => "exchange",
+            Self::CompareAndSwap => "compare and swap",
+            Self::FloatAdd => "float add",
+            Self::FloatMin => "float min",
+            Self::FloatMax => "float max",
+        })
+    }
+}
+
+bitflags::bitflags! {
+    /// The forms in which a link supports one operation natively. Bits that a newer driver defines
+    /// are kept.
+    #[doc(alias = "CUatomicOperationCapability")]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct AtomicCapabilities: u32 {
+        /// On signed operands.
+        const SIGNED = Bit::CU_ATOMIC_CAPABILITY_SIGNED.0;
+        /// On unsigned operands.
+        const UNSIGNED = Bit::CU_ATOMIC_CAPABILITY_UNSIGNED.0;
+        /// The header does not say what this means. It is passed on, and no plan rests on it.
+        const REDUCTION = Bit::CU_ATOMIC_CAPABILITY_REDUCTION.0;
+        /// On 32-bit operands.
+        const SCALAR_32 = Bit::CU_ATOMIC_CAPABILITY_SCALAR_32.0;
+        /// On 64-bit operands.
+        const SCALAR_64 = Bit::CU_ATOMIC_CAPABILITY_SCALAR_64.0;
+        /// On 128-bit operands.
+        const SCALAR_128 = Bit::CU_ATOMIC_CAPABILITY_SCALAR_128.0;
+        /// On vectors of four 32-bit operands.
+        const VECTOR_32X4 = Bit::CU_ATOMIC_CAPABILITY_VECTOR_32x4.0;
+    }
+}
+
+impl fmt::Display for AtomicCapabilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = String::new();
+        bitflags::parser::to_writer(self, &mut text)?;
+        f.pad(&if self.is_empty() {
+            "none".to_owned()
+        } else {
+            text.replace(" | ", " ").to_lowercase()
+        })
+    }
+}
+
+/// What a link supports, for each operation that was asked about. It prints a line for each.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AtomicTable(Vec<(AtomicOperation, AtomicCapabilities)>);
+
+impl AtomicTable {
+    /// The capabilities for `operation`, or `None` if it was not asked about.
+    pub fn get(&self, operation: AtomicOperation) -> Option<AtomicCapabilities> {
+        self.iter().find_map(|(it, capabilities)| (it == operation).then_some(capabilities))
+    }
+
+    /// The rows, in the order in which they were asked for.
+    pub fn iter(&self) -> <&Self as IntoIterator>::IntoIter {
+        self.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a AtomicTable {
+    type Item = (AtomicOperation, AtomicCapabilities);
+    type IntoIter = std::iter::Copied<std::slice::Iter<'a, Self::Item>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter().copied()
+    }
+}
+
+impl FromIterator<(AtomicOperation, AtomicCapabilities)> for AtomicTable {
+    fn from_iter<I: IntoIterator<Item = (AtomicOperation, AtomicCapabilities)>>(rows: I) -> Self {
+        Self(rows.into_iter().collect())
+    }
+}
+
+impl fmt::Display for AtomicTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, (operation, capabilities)) in self.iter().enumerate() {
+            write!(f, "{}{operation:<18}{capabilities}", if index > 0 { "\n" } else { "" })?;
+        }
+        Ok(())
+    }
+}

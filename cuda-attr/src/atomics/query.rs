@@ -1,0 +1,143 @@
+//! Asking the driver about atomics.
+
+use super::{AtomicCapabilities, AtomicOperation, AtomicTable};
+use crate::driver::call;
+use crate::sys::{
+    CUatomicOperation, CUdevice, CUdevice_P2PAttribute as PeerAttribute,
+    CUdevice_attribute as Attribute,
+};
+use crate::{Device, Driver, Error, Feature, Result};
+
+impl Device {
+    /// What the link to the host supports for each of `operations`, in one driver call. It needs
+    /// [`Feature::AtomicCapabilities`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DriverTooOld`] or [`Error::Driver`].
+    #[doc(alias = "cuDeviceGetHostAtomicCapabilities")]
+    pub fn host_atomic_capabilities(&self, operations: &[AtomicOperation]) -> Result<AtomicTable> {
+        self.driver().atomic_table(self.handle(), None, operations)
+    }
+
+    /// What this device can do natively on the memory of `peer`, in one driver call. It needs
+    /// [`Feature::AtomicCapabilities`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DriverTooOld`], [`Error::OwnPeer`], [`Error::DifferentDrivers`] or [`Error::Driver`].
+    #[doc(alias = "cuDeviceGetP2PAtomicCapabilities")]
+    pub fn peer_atomic_capabilities(
+        &self,
+        peer: &Self,
+        operations: &[AtomicOperation],
+    ) -> Result<AtomicTable> {
+        let (ours, theirs) = self.pair_with(peer)?;
+        self.driver().atomic_table(ours, Some(theirs), operations)
+    }
+
+    /// Whether the link to the host supports every atomic natively. Any driver knows.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`].
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED")]
+    pub fn has_native_host_atomics(&self) -> Result<bool> {
+        Ok(self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED)? != 0)
+    }
+
+    /// Whether the link to the host supports only some atomics natively. It needs
+    /// [`Feature::AtomicCapabilities`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DriverTooOld`] or [`Error::Driver`].
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED")]
+    pub fn has_only_partial_host_atomics(&self) -> Result<bool> {
+        self.driver().require(Feature::AtomicCapabilities)?;
+        Ok(self
+            .attribute(Attribute::CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED)?
+            != 0)
+    }
+
+    /// Whether this device can do every atomic natively on the memory of `peer`. Any driver knows.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OwnPeer`], [`Error::DifferentDrivers`] or [`Error::Driver`].
+    #[doc(alias = "CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED")]
+    pub fn has_native_peer_atomics(&self, peer: &Self) -> Result<bool> {
+        let attribute = PeerAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+        self.driver().peer_attribute(self.pair_with(peer)?, attribute)
+    }
+
+    /// Whether this device can do only some atomics natively on the memory of `peer`. It needs
+    /// [`Feature::AtomicCapabilities`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`peer_atomic_capabilities`](Self::peer_atomic_capabilities).
+    #[doc(alias = "CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED")]
+    pub fn has_only_partial_peer_atomics(&self, peer: &Self) -> Result<bool> {
+        self.driver().require(Feature::AtomicCapabilities)?;
+        let attribute = PeerAttribute::CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED;
+        self.driver().peer_attribute(self.pair_with(peer)?, attribute)
+    }
+
+    /// Whether stream memory operations can do atomic reductions. It needs
+    /// [`Feature::AtomicReductionQuery`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DriverTooOld`] or [`Error::Driver`].
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_ATOMIC_REDUCTION_SUPPORTED")]
+    pub fn has_stream_atomic_reductions(&self) -> Result<bool> {
+        self.driver().require(Feature::AtomicReductionQuery)?;
+        Ok(self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_ATOMIC_REDUCTION_SUPPORTED)? != 0)
+    }
+}
+
+impl Driver {
+    /// Asks about the link from `device` to `peer`, or else to the host.
+    pub(super) fn atomic_table(
+        &self,
+        device: CUdevice,
+        peer: Option<CUdevice>,
+        operations: &[AtomicOperation],
+    ) -> Result<AtomicTable> {
+        self.require(Feature::AtomicCapabilities)?;
+        let (what, limit) = ("operations", u32::MAX as usize);
+        let count = u32::try_from(operations.len()).map_err(|_| Error::TooLarge {
+            what,
+            count: operations.len(),
+            limit,
+        })?;
+        let raw: Vec<CUatomicOperation> = operations.iter().map(|it| it.to_raw()).collect();
+        let mut masks = vec![0; raw.len()];
+        let (out, raw) = (masks.as_mut_ptr(), raw.as_ptr());
+        // SAFETY: both arrays hold `count` values.
+        unsafe {
+            match peer {
+                // The driver refuses an empty list.
+                _ if count == 0 => Ok(()),
+                None => call!(self, cuDeviceGetHostAtomicCapabilities(out, raw, count, device)),
+                Some(peer) => {
+                    call!(self, cuDeviceGetP2PAtomicCapabilities(out, raw, count, device, peer))
+                }
+            }
+        }?;
+        let capabilities = masks.into_iter().map(AtomicCapabilities::from_bits_retain);
+        Ok(operations.iter().copied().zip(capabilities).collect())
+    }
+
+    pub(super) fn peer_attribute(
+        &self,
+        (from, to): (CUdevice, CUdevice),
+        attribute: PeerAttribute,
+    ) -> Result<bool> {
+        let mut value = 0;
+        // SAFETY: `value` is writable.
+        unsafe { call!(self, cuDeviceGetP2PAttribute(&mut value, attribute, from, to)) }?;
+        Ok(value != 0)
+    }
+}

@@ -1,0 +1,87 @@
+//! What a copy may tell the driver.
+
+use crate::Location;
+use crate::device::raw_location;
+use crate::sys::{CUmemcpyAttributes, CUmemcpyFlags, CUmemcpySrcAccessOrder};
+
+/// When the driver may read a copy's source.
+///
+/// For buffers and slices, an order is a permission and never a race: while a write to the source
+/// may be pending, the copy keeps stream order, and its [`Route`](crate::Route) says so.
+#[doc(alias = "CUmemcpySrcAccessOrder")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum AccessOrder {
+    /// After the stream's earlier work.
+    #[default]
+    Stream,
+    /// Before the call returns, even if that is ahead of the stream. The call may block.
+    DuringApiCall,
+    /// At any time from the call until the stream reaches the copy.
+    Any,
+}
+
+/// An access order and hints, for copies of every shape. The default is stream order and no hints.
+#[doc(alias = "CUmemcpyAttributes")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct CopyAttributes {
+    pub(crate) order: AccessOrder,
+    pub(crate) src_location: Option<Location>,
+    pub(crate) dst_location: Option<Location>,
+    overlap_with_compute: bool,
+}
+
+impl CopyAttributes {
+    /// Stream order, and no hints.
+    pub const fn new() -> Self {
+        let order = AccessOrder::Stream;
+        Self { order, src_location: None, dst_location: None, overlap_with_compute: false }
+    }
+
+    /// Sets when the driver may read the source.
+    #[doc(alias = "srcAccessOrder")]
+    pub const fn src_access_order(self, order: AccessOrder) -> Self {
+        Self { order, ..self }
+    }
+
+    /// Hints at where a managed or pageable source resides.
+    #[doc(alias = "srcLocHint")]
+    pub const fn src_location(self, location: Location) -> Self {
+        Self { src_location: Some(location), ..self }
+    }
+
+    /// Hints at where a managed or pageable destination resides.
+    #[doc(alias = "dstLocHint")]
+    pub const fn dst_location(self, location: Location) -> Self {
+        Self { dst_location: Some(location), ..self }
+    }
+
+    /// Hints that the copy should leave the multiprocessors to kernels.
+    ///
+    /// Measure before you set it: on CUDA 13.2 it makes large device-to-device copies many times
+    /// slower, and batches of small ones faster.
+    #[doc(alias = "CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE")]
+    pub const fn overlap_with_compute(self, overlap: bool) -> Self {
+        Self { overlap_with_compute: overlap, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn to_raw(self) -> CUmemcpyAttributes {
+        CUmemcpyAttributes {
+            srcAccessOrder: match self.order {
+                AccessOrder::Stream => CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+                AccessOrder::DuringApiCall => {
+                    CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL
+                }
+                AccessOrder::Any => CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_ANY,
+            },
+            srcLocHint: raw_location(self.src_location),
+            dstLocHint: raw_location(self.dst_location),
+            flags: match self.overlap_with_compute {
+                true => CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE.0,
+                false => CUmemcpyFlags::CU_MEMCPY_FLAG_DEFAULT.0,
+            },
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Bounds and overlap of contiguous copies. Nothing here calls the driver.
+
+use std::cell::Cell;
+
+use super::scratch::with_scratch;
+use super::work::{Span, check_limit};
+use crate::{Error, Result, Side};
+
+/// A range of addresses: its start and its end.
+pub(crate) type Extent = (u64, u64);
+
+/// Clearing this many words of a bitset costs about as much as sorting one entry.
+const WORDS_AN_ENTRY: usize = 16;
+
+/// Checks that each block exists, and that none is written twice, or in `one_pool` both read and
+/// written.
+pub(super) fn check_blocks(
+    pairs: &[(usize, usize)],
+    source_blocks: usize,
+    destination_blocks: usize,
+    one_pool: bool,
+) -> Result<()> {
+    thread_local!(static WRITTEN: Cell<Vec<u64>> = Cell::default());
+
+    check_limit("entries", pairs.len())?;
+    let words = destination_blocks.div_ceil(64);
+    // The quick pass only says whether all is well. The slow one finds the first fault.
+    let is_valid = |written: &mut Vec<u64>| {
+        written.resize(words, 0);
+        let mut twice = 0;
+        for &(from, to) in pairs {
+            if from >= source_blocks || to >= destination_blocks {
+                return false;
+            }
+            twice |= written[to / 64] & 1 << (to % 64);
+            written[to / 64] |= 1 << (to % 64);
+        }
+        let is_written = |&(from, _): &(usize, usize)| written[from / 64] & 1 << (from % 64) != 0;
+        twice == 0 && !(one_pool && pairs.iter().any(is_written))
+    };
+    if words <= pairs.len() * WORDS_AN_ENTRY && with_scratch(&WRITTEN, is_valid) {
+        return Ok(());
+    }
+
+    for (entry, &(from, to)) in pairs.iter().enumerate() {
+        let sides =
+            [(Side::Source, from, source_blocks), (Side::Destination, to, destination_blocks)];
+        if let Some((side, block, blocks)) =
+            sides.into_iter().find(|(_, block, blocks)| block >= blocks)
+        {
+            return Err(Error::BlockOutOfRange { side, entry, block, blocks });
+        }
+    }
+    let spans = pairs.iter().map(|&(from, to)| Span { src: from as u64, dst: to as u64, bytes: 1 });
+    with_extents(|extents| check_spans(spans.clone(), spans, one_pool, extents))
+}
+
+pub(super) fn with_extents<R>(body: impl FnOnce(&mut Vec<Extent>) -> R) -> R {
+    thread_local!(static EXTENTS: Cell<Vec<Extent>> = Cell::default());
+    with_scratch(&EXTENTS, body)
+}
+
+/// Checks that no span writes what another writes, or with `check_sources` what any reads.
+///
+/// `entries` are the caller's own, which the error names. `spans` cover the same bytes, but may be
+/// merged, and none is empty.
+pub(super) fn check_spans(
+    spans: impl Iterator<Item = Span> + Clone,
+    entries: impl Iterator<Item = Span> + Clone,
+    check_sources: bool,
+    scratch: &mut Vec<Extent>,
+) -> Result<()> {
+    let read = |span: Span| (span.src, span.src + span.bytes as u64);
+    let write = |span: Span| (span.dst, span.dst + span.bytes as u64);
+    scratch.clear();
+    scratch.extend(spans.clone().map(write));
+    let reads = check_sources.then_some(spans).into_iter().flatten().map(read);
+    let Some(clash) = find_clash(scratch, reads) else { return Ok(()) };
+    Err(clash.name(entries.clone().map(read).enumerate(), entries.map(write).enumerate()))
+}
+
+/// An address that is written, and that `side` of some entry touches too.
+pub(super) struct Clash {
+    side: Side,
+    address: u64,
+}
+
+/// Sorts `writes`, and takes O(n log n) time. No extent may be empty.
+pub(super) fn find_clash(
+    writes: &mut [Extent],
+    mut reads: impl Iterator<Item = Extent>,
+) -> Option<Clash> {
+    writes.sort_unstable_by_key(|&(start, _)| start);
+    if let Some(pair) = writes.windows(2).find(|pair| pair[1].0 < pair[0].1) {
+        return Some(Clash { side: Side::Destination, address: pair[1].0 });
+    }
+    let (lowest, highest) = (writes.first()?.0, writes.last()?.1);
+    reads.find_map(|(start, end)| {
+        if end <= lowest || start >= highest {
+            return None;
+        }
+        let (next_start, _) = writes[writes.partition_point(|write| write.1 <= start)];
+        (next_start < end).then_some(Clash { side: Side::Source, address: start.max(next_start) })
+    })
+}
+
+impl Clash {
+    /// Finds the entries behind the clash, among the extents that it was found in.
+    #[cold]
+    pub fn name(
+        self,
+        mut reads: impl Iterator<Item = (usize, Extent)>,
+        mut writes: impl Iterator<Item = (usize, Extent)>,
+    ) -> Error {
+        let covers = |(entry, (start, end)): (usize, Extent)| {
+            (start..end).contains(&self.address).then_some(entry)
+        };
+        let first = writes.find_map(covers).expect("some entry writes the address");
+        let second = match self.side {
+            Side::Source => reads.find_map(covers),
+            Side::Destination => writes.find_map(covers),
+        };
+        let second = second.expect("another access touches the address");
+        match self.side {
+            Side::Source => Error::Overlap { side: self.side, entry: second, writer: first },
+            Side::Destination => Error::Overlap {
+                side: self.side,
+                entry: first.max(second),
+                writer: first.min(second),
+            },
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A context, and making it current for the length of a call.
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use crate::driver::{Handle, call};
+use crate::sys::{CUcontext, CUctx_st, CUdevice, CUstreamCaptureMode};
+use crate::{Driver, Result};
+
+pub(crate) struct Context {
+    pub driver: Driver,
+    handle: Handle<CUctx_st>,
+    /// The device whose primary context we retained, or `None` for a borrowed context.
+    retained: Option<CUdevice>,
+}
+
+impl Context {
+    pub fn retain_primary(driver: &Driver, device: CUdevice) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is writable.
+        unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
+        Ok(Self { driver: driver.clone(), handle: Handle(raw), retained: Some(device) })
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be a context of `driver` that outlives the result.
+    pub unsafe fn borrow(driver: &Driver, raw: CUcontext) -> Self {
+        Self { driver: driver.clone(), handle: Handle(raw), retained: None }
+    }
+
+    #[inline]
+    pub fn raw(&self) -> CUcontext {
+        self.handle.0
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        self.retained.is_none()
+    }
+
+    /// Makes the context current until the guard drops.
+    #[inline]
+    pub fn enter(&self) -> Result<Entered<'_>> {
+        let mut current = ptr::null_mut();
+        // SAFETY: `current` is writable.
+        unsafe { call!(self.driver, cuCtxGetCurrent(&mut current)) }?;
+        let pushed = current != self.raw();
+        if pushed {
+            // SAFETY: the context lives as long as `self`.
+            unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw())) }?;
+        }
+        Ok(Entered { context: self, pushed, capture_mode: None, on_this_thread: PhantomData })
+    }
+
+    /// Like [`enter`](Self::enter), for calls that wait, poll, allocate or free. Those would
+    /// otherwise fail, and ruin the graph, while anyone in the process captures in global mode.
+    pub fn enter_relaxed(&self) -> Result<Entered<'_>> {
+        let mut entered = self.enter()?;
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: `mode` is writable.
+        unsafe { call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        entered.capture_mode = Some(mode);
+        Ok(entered)
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        let _entered = self.enter_relaxed()?;
+        // SAFETY: the call takes no pointer.
+        unsafe { call!(self.driver, cuCtxSynchronize()) }
+    }
+
+    /// Releases a resource from a `Drop`, and returns whether that worked.
+    ///
+    /// `release` is never tried twice: a failed call may have freed the handle all the same.
+    pub fn release(&self, release: impl FnOnce(&Driver) -> Result<()>) -> bool {
+        let entered = self.enter_relaxed().or_else(|error| {
+            self.driver.report(Err(error));
+            self.enter_relaxed()
+        });
+        let result = entered.and_then(|_entered| release(&self.driver));
+        let released = result.is_ok();
+        self.driver.report(result);
+        released
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if let Some(device) = self.retained {
+            // SAFETY: this undoes our own retain, and all that used the context held `self`.
+            self.driver.report(unsafe { call!(self.driver, cuDevicePrimaryCtxRelease_v2(device)) });
+        }
+    }
+}
+
+/// Puts the thread back as it was found.
+pub(crate) struct Entered<'a> {
+    context: &'a Context,
+    pushed: bool,
+    capture_mode: Option<CUstreamCaptureMode>,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Drop for Entered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let driver = &self.context.driver;
+        if let Some(mut mode) = self.capture_mode {
+            // SAFETY: `mode` is writable.
+            driver.report(unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) });
+        }
+        if self.pushed {
+            let mut popped = ptr::null_mut();
+            // SAFETY: `popped` is writable.
+            driver.report(unsafe { call!(driver, cuCtxPopCurrent_v2(&mut popped)) });
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Markers: points in a stream that stand for "the work up to here".
+
+use std::process;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::{Context, RawEvent, RawStream, StreamId};
+use crate::driver::call;
+use crate::sys::{CUevent, CUevent_flags};
+use crate::{Error, Result, lock};
+
+/// More spare events than this are destroyed.
+const MAX_SPARE: usize = 256;
+
+/// One recorded event, shared by all the memory that its work touches.
+#[derive(Clone)]
+pub(crate) struct Marker(Arc<Inner>);
+
+struct Inner {
+    event: RawEvent,
+    stream: StreamId,
+    ticket: u64,
+    /// False if recording failed. Only a wait for the whole context then covers the work.
+    recorded: bool,
+    complete: AtomicBool,
+}
+
+impl Marker {
+    #[inline]
+    pub fn stream(&self) -> StreamId {
+        self.0.stream
+    }
+
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.event.context
+    }
+
+    /// The event that another stream can wait for, if there is one.
+    pub fn event(&self) -> Option<CUevent> {
+        self.0.recorded.then(|| self.0.event.raw())
+    }
+
+    /// Whether this marker covers all the work of `other`, which is on the same stream.
+    #[inline]
+    pub fn covers(&self, other: &Self) -> bool {
+        self.0.ticket >= other.0.ticket
+    }
+
+    #[inline]
+    pub fn is_known_complete(&self) -> bool {
+        self.0.complete.load(Ordering::Acquire)
+    }
+
+    pub fn is_complete(&self) -> Result<bool> {
+        if !self.is_known_complete() && self.0.recorded && self.0.event.is_complete()? {
+            self.0.complete.store(true, Ordering::Release);
+        }
+        Ok(self.is_known_complete())
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        if !self.is_known_complete() {
+            match self.0.recorded {
+                true => self.0.event.synchronize()?,
+                false => self.context().synchronize()?,
+            }
+            self.0.complete.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// Waits for memory that is about to go away. If the wait fails, it waits for the context.
+    pub fn finish(&self) -> Result<(), FailedWait> {
+        let Err(error) = self.wait() else { return Ok(()) };
+        if error.is_context_fault() {
+            return Err(FailedWait { error, work: Work::Faulted });
+        }
+        Err(match self.context().synchronize() {
+            Ok(()) => {
+                self.0.complete.store(true, Ordering::Release);
+                FailedWait { error, work: Work::Finished }
+            }
+            Err(error) if error.is_context_fault() => FailedWait { error, work: Work::Faulted },
+            Err(_) => FailedWait { error, work: Work::Unknown },
+        })
+    }
+}
+
+/// What is known of some work after a wait for it failed, best case first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Work {
+    Finished,
+    Faulted,
+    Unknown,
+}
+
+pub(crate) struct FailedWait {
+    error: Error,
+    work: Work,
+}
+
+impl FailedWait {
+    /// Finishes every marker, even after a failure, and returns the worst outcome.
+    pub fn finish_all<'a>(markers: impl IntoIterator<Item = &'a Marker>) -> Result<(), Self> {
+        let failures = markers.into_iter().filter_map(|marker| marker.finish().err());
+        failures
+            .reduce(|worst, it| if it.work > worst.work { it } else { worst })
+            .map_or(Ok(()), Err)
+    }
+
+    /// For memory that we own, and can leak. Returns whether it may be freed.
+    pub fn report(self, context: &Context) -> bool {
+        context.driver.report(Err(self.error));
+        self.work == Work::Finished
+    }
+
+    /// For borrowed memory, which its owner is about to reuse: there is no safe way on if the GPU
+    /// may still touch it.
+    pub fn or_abort(self) -> Error {
+        if self.work == Work::Unknown {
+            eprintln!(
+                "cuda-attr: aborting, because the GPU may still be using borrowed memory and every \
+                 wait for it failed: {}",
+                self.error
+            );
+            process::abort();
+        }
+        self.error
+    }
+}
+
+/// A marker that is yet to be recorded. Nothing else refers to it.
+pub(crate) struct Blank(Arc<Inner>);
+
+impl Blank {
+    /// Covers all that `stream`, whose context must be current, has been given. The marker is
+    /// valid even if recording fails.
+    #[inline]
+    pub fn record(mut self, stream: &RawStream) -> (Marker, Result<()>) {
+        let inner = Arc::get_mut(&mut self.0).expect("a blank marker is not shared");
+        (inner.stream, inner.ticket) = (stream.id(), stream.next_ticket());
+        *inner.complete.get_mut() = false;
+        let event = &inner.event;
+        // SAFETY: both handles are alive.
+        let result =
+            unsafe { call!(event.context.driver, cuEventRecord(event.raw(), stream.raw())) };
+        inner.recorded = result.is_ok();
+        (Marker(self.0), result)
+    }
+}
+
+/// Reuses events, so that a warm copy neither creates one nor allocates.
+pub(crate) struct MarkerPool {
+    context: Arc<Context>,
+    spare: Mutex<Vec<Blank>>,
+}
+
+impl MarkerPool {
+    pub fn new(context: &Arc<Context>) -> Self {
+        Self { context: Arc::clone(context), spare: Mutex::new(Vec::with_capacity(MAX_SPARE)) }
+    }
+
+    /// The pool's context must be current.
+    #[inline]
+    pub fn take(&self) -> Result<Blank> {
+        let spare = lock(&self.spare).pop();
+        spare.map_or_else(|| self.create(), Ok)
+    }
+
+    #[cold]
+    fn create(&self) -> Result<Blank> {
+        let event = RawEvent::create(&self.context, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?;
+        let (stream, complete) = (StreamId::default(), AtomicBool::new(false));
+        Ok(Blank(Arc::new(Inner { event, stream, ticket: 0, recorded: false, complete })))
+    }
+
+    /// Keeps the event if nothing else refers to the marker. It need not be complete: a stream
+    /// that waits for an event waits for the record of that moment.
+    #[inline]
+    pub fn recycle(&self, marker: Marker) {
+        if Arc::strong_count(&marker.0) == 1 && Arc::ptr_eq(&marker.0.event.context, &self.context)
+        {
+            let mut spare = lock(&self.spare);
+            if spare.len() < MAX_SPARE {
+                spare.push(Blank(marker.0));
+            }
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Loading the driver, and calling it.
+
+use std::ffi::CStr;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::{fmt, mem, ptr};
+
+#[cfg(feature = "sim")]
+use crate::sim::{Config, Simulator};
+use crate::sys::{CUresult, Functions, LIBRARY_NAME};
+use crate::{Error, Feature, Result, Version, lock};
+
+/// Calls a row of the table, and turns its result code into a `Result`.
+macro_rules! call {
+    ($driver:expr, $name:ident($($argument:expr),* $(,)?)) => {
+        match $driver.functions().$name {
+            Some(function) => $driver.check(stringify!($name), function($($argument),*)),
+            None => Err($crate::Error::MissingSymbol { name: stringify!($name) }),
+        }
+    };
+}
+pub(crate) use call;
+
+/// A handle of the driver's, which any thread may use.
+pub(crate) struct Handle<T>(pub *mut T);
+
+// SAFETY: the driver is thread-safe, and its handles are never dereferenced here.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// A faulted context fails every `Drop`, so the list must not grow for ever.
+const MAX_DROP_ERRORS: usize = 64;
+
+/// The CUDA driver. Cloning is cheap, and two loads of one library give equal drivers.
+#[derive(Clone)]
+pub struct Driver(Arc<Inner>);
+
+struct Inner {
+    functions: Functions,
+    version: Version,
+    drop_errors: Mutex<Vec<Error>>,
+    #[cfg(feature = "sim")]
+    simulator: Option<Simulator>,
+}
+
+impl Driver {
+    /// Loads the system's driver. This needs no GPU.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LibraryNotFound`], [`Error::StubLibrary`], [`Error::MissingSymbol`], or
+    /// [`Error::DriverTooOld`] below CUDA 12.0.
+    #[doc(alias = "cuDriverGetVersion")]
+    pub fn load() -> Result<Self> {
+        // SAFETY: the library of this name is the CUDA driver.
+        unsafe { Self::load_from(LIBRARY_NAME) }
+    }
+
+    /// Loads the driver at `path`. The library is never unloaded.
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load).
+    ///
+    /// # Safety
+    ///
+    /// Loading a library runs its code. If the file exists, it must be a CUDA driver, or else be
+    /// harmless to load and export nothing under the name of a driver call.
+    pub unsafe fn load_from(path: impl AsRef<Path>) -> Result<Self> {
+        static LOADED: Mutex<Vec<Driver>> = Mutex::new(Vec::new());
+
+        let path = path.as_ref();
+        // SAFETY: the caller vouches for the library.
+        let functions = unsafe { Functions::load(path) }.map_err(|reason| {
+            Error::LibraryNotFound { path: path.to_owned(), reason: reason.to_string() }
+        })?;
+        // Two paths to one library give one address.
+        let identity = |table: &Functions| table.cuDriverGetVersion.map(|it| it as usize);
+        let mut loaded = lock(&LOADED);
+        if let Some(known) =
+            loaded.iter().find(|it| identity(it.functions()) == identity(&functions))
+        {
+            return Ok(known.clone());
+        }
+        // SAFETY: the table is a CUDA driver's, and its library stays loaded.
+        let driver = unsafe { Self::from_functions(functions) }?;
+        loaded.push(driver.clone());
+        Ok(driver)
+    }
+
+    /// Wraps a table that you filled yourself, to trace calls or to hide some. The result is a
+    /// driver of its own, equal to no other.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::StubLibrary`], [`Error::MissingSymbol`], or [`Error::DriverTooOld`] below CUDA 12.0.
+    ///
+    /// # Safety
+    ///
+    /// Each function must behave as the CUDA driver's does, for as long as this driver or anything
+    /// made from it lives.
+    pub unsafe fn from_functions(functions: Functions) -> Result<Self> {
+        Inner::new(functions).map(|inner| Self(Arc::new(inner)))
+    }
+
+    /// Starts a simulated driver, which needs no GPU. Nothing else ever selects one.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::CannotStart`] if too many are alive, or [`Error::DriverTooOld`] below CUDA 12.0.
+    #[cfg(feature = "sim")]
+    pub fn simulated(config: Config) -> Result<Self> {
+        let simulator = Simulator::new(config).map_err(|reason| Error::CannotStart {
+            what: "a simulated driver",
+            reason: reason.to_string(),
+        })?;
+        let inner = Inner::new(simulator.functions())?;
+        Ok(Self(Arc::new(Inner { simulator: Some(simulator), ..inner })))
+    }
+
+    /// The simulator behind this driver, if it is a simulated one.
+    #[cfg(feature = "sim")]
+    pub fn simulator(&self) -> Option<&Simulator> {
+        self.0.simulator.as_ref()
+    }
+
+    /// The newest CUDA version that the driver supports.
+    pub fn version(&self) -> Version {
+        self.0.version
+    }
+
+    /// Whether the driver has `feature`. This needs no GPU.
+    #[inline]
+    pub fn supports(&self, feature: Feature) -> bool {
+        self.0.version >= feature.required_version() && self.missing_symbol(feature).is_none()
+    }
+
+    /// Like [`supports`](Self::supports), with an error that says what to do.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DriverTooOld`], or [`Error::MissingSymbol`] if the version promises too much.
+    #[inline]
+    pub fn require(&self, feature: Feature) -> Result<()> {
+        require_version(feature, self.0.version)?;
+        self.missing_symbol(feature).map_or(Ok(()), |name| Err(Error::MissingSymbol { name }))
+    }
+
+    /// The raw function table.
+    #[inline]
+    pub fn functions(&self) -> &Functions {
+        &self.0.functions
+    }
+
+    /// Takes the errors that had no caller to go to, oldest first: those met in a `Drop`, or while
+    /// restoring a thread's context. At most 64 are kept.
+    ///
+    /// Memory that such an error left in doubt was leaked, not freed.
+    pub fn take_drop_errors(&self) -> Vec<Error> {
+        mem::take(&mut lock(&self.0.drop_errors))
+    }
+
+    /// Keeps an error for [`take_drop_errors`](Self::take_drop_errors).
+    #[inline]
+    pub(crate) fn report(&self, result: Result<()>) {
+        if let Err(error) = result {
+            let mut errors = lock(&self.0.drop_errors);
+            if errors.len() < MAX_DROP_ERRORS {
+                errors.push(error);
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn require_same(&self, other: &Self) -> Result<()> {
+        if self == other { Ok(()) } else { Err(Error::DifferentDrivers) }
+    }
+
+    #[inline]
+    pub(crate) fn check(&self, call: &'static str, code: CUresult) -> Result<()> {
+        if code == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(self.0.error(call, code)) }
+    }
+
+    #[inline]
+    fn missing_symbol(&self, feature: Feature) -> Option<&'static str> {
+        macro_rules! unless {
+            ($name:ident) => {
+                self.0.functions.$name.is_none().then_some(stringify!($name))
+            };
+        }
+        match feature {
+            Feature::Baseline | Feature::AtomicReductionQuery => None,
+            Feature::CopyBatch => unless!(cuMemcpyBatchAsync_v2).and(unless!(cuMemcpyBatchAsync)),
+            Feature::Copy3dBatch => {
+                unless!(cuMemcpy3DBatchAsync_v2).and(unless!(cuMemcpy3DBatchAsync))
+            }
+            Feature::PrefetchBatch => {
+                unless!(cuMemPrefetchBatchAsync).or(unless!(cuMemDiscardAndPrefetchBatchAsync))
+            }
+            Feature::Discard => unless!(cuMemDiscardBatchAsync),
+            Feature::AtomicCapabilities => unless!(cuDeviceGetHostAtomicCapabilities)
+                .or(unless!(cuDeviceGetP2PAtomicCapabilities)),
+            Feature::CopyWithAttributes => unless!(cuMemcpyWithAttributesAsync),
+            Feature::Copy3dWithAttributes => unless!(cuMemcpy3DWithAttributesAsync),
+        }
+    }
+}
+
+#[inline]
+fn require_version(feature: Feature, found: Version) -> Result<()> {
+    let required = feature.required_version();
+    if found >= required { Ok(()) } else { Err(Error::DriverTooOld { feature, required, found }) }
+}
+
+impl Inner {
+    /// The table must be a working driver's.
+    fn new(functions: Functions) -> Result<Self> {
+        let name = "cuDriverGetVersion";
+        let get_version = functions.cuDriverGetVersion.ok_or(Error::MissingSymbol { name })?;
+        let mut raw = 0;
+        // SAFETY: `raw` is writable.
+        let code = unsafe { get_version(&mut raw) };
+        let inner = Self {
+            functions,
+            version: Version::from_raw(raw.try_into().unwrap_or(0)),
+            drop_errors: Mutex::default(),
+            #[cfg(feature = "sim")]
+            simulator: None,
+        };
+        if code != CUresult::CUDA_SUCCESS {
+            return Err(inner.error(name, code));
+        }
+        require_version(Feature::Baseline, inner.version)?;
+        Ok(inner)
+    }
+
+    #[cold]
+    fn error(&self, call: &'static str, code: CUresult) -> Error {
+        match code {
+            CUresult::CUDA_ERROR_STUB_LIBRARY => Error::StubLibrary,
+            CUresult::CUDA_ERROR_NO_DEVICE => Error::NoDevice,
+            CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH
+            | CUresult::CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE => {
+                Error::DriverMismatch { library: self.version, code }
+            }
+            _ => Error::Driver { call, code, name: self.error_name(code) },
+        }
+    }
+
+    fn error_name(&self, code: CUresult) -> Option<&'static str> {
+        let mut name = ptr::null();
+        // SAFETY: `name` is writable.
+        let answer = unsafe { self.functions.cuGetErrorName?(code, &mut name) };
+        if answer != CUresult::CUDA_SUCCESS || name.is_null() {
+            return None;
+        }
+        // SAFETY: it is a static string of a library that is never unloaded.
+        unsafe { CStr::from_ptr(name) }.to_str().ok()
+    }
+}
+
+impl PartialEq for Driver {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Driver {}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        #[cfg(feature = "sim")]
+        if self.simulator().is_some() {
+            f.write_str("simulated ")?;
+        }
+        write!(f, "CUDA {} driver", self.0.version)
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Driver({self})")
+    }
+}

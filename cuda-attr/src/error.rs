@@ -1,0 +1,303 @@
+//! Everything that can go wrong.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::sys::CUresult;
+use crate::{Feature, MemoryKind, Side, Version};
+
+/// The result of a call in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+///
+/// Lengths and offsets count elements unless a field says bytes. An `entry` is an index into the
+/// caller's own list; a single copy is entry 0.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what its fields are")]
+pub enum Error {
+    /// The driver's library could not be opened.
+    #[error(
+        "cannot load the CUDA driver from {}: {reason}; install NVIDIA's driver (in a container, \
+         pass the GPU through), or give its path to Driver::load_from",
+        path.display()
+    )]
+    #[non_exhaustive]
+    LibraryNotFound { path: PathBuf, reason: String },
+
+    /// The library lacks a call that a driver of its version has.
+    #[error(
+        "the library does not export {name}, so it is not a complete CUDA driver; reinstall the \
+         driver, or check which library was loaded"
+    )]
+    #[non_exhaustive]
+    MissingSymbol { name: &'static str },
+
+    /// The library is the toolkit's link-time stub.
+    #[error(
+        "the loaded libcuda is the CUDA toolkit's stub; take its `stubs` folder off the library \
+         path, and install NVIDIA's driver"
+    )]
+    StubLibrary,
+
+    /// The driver sees no GPU.
+    #[error(
+        "the CUDA driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, and in a \
+         container pass the GPU through"
+    )]
+    NoDevice,
+
+    /// The driver's library and its kernel module do not belong together.
+    #[error(
+        "the CUDA {library} library does not match the loaded kernel module (error {}); reboot \
+         after a driver update, or take the compatibility library off the library path",
+        code.0
+    )]
+    #[non_exhaustive]
+    DriverMismatch { library: Version, code: CUresult },
+
+    /// The driver is older than a feature.
+    #[error(
+        "{feature} requires CUDA {required} (driver R{} or newer), but this driver supports CUDA \
+         {found}; update the driver{}",
+        feature.release().1,
+        if feature.has_fallback() {
+            ", or allow an equivalent older call with Policy::Compatible"
+        } else {
+            ""
+        }
+    )]
+    #[non_exhaustive]
+    DriverTooOld { feature: Feature, required: Version, found: Version },
+
+    /// A driver call failed. `name` is the driver's own name for `code`, if it has one.
+    #[error("{call} failed with {} ({})", name.unwrap_or("an unknown error"), code.0)]
+    #[non_exhaustive]
+    Driver { call: &'static str, code: CUresult, name: Option<&'static str> },
+
+    /// The operating system refused a thread, or the simulator a slot.
+    #[error("cannot start {what}: {reason}")]
+    #[non_exhaustive]
+    CannotStart { what: &'static str, reason: String },
+
+    /// An ordinal names no device.
+    #[error("there is no device {ordinal}: the driver has {count}")]
+    #[non_exhaustive]
+    NoSuchDevice { ordinal: usize, count: usize },
+
+    /// The device lacks something that the call depends on.
+    #[error("device {ordinal} lacks {what}")]
+    #[non_exhaustive]
+    Unsupported { ordinal: usize, what: &'static str },
+
+    /// A question about peers named one device twice.
+    #[error("device {ordinal} cannot be its own peer")]
+    #[non_exhaustive]
+    OwnPeer { ordinal: usize },
+
+    /// There is no link over which one device could reach the other's memory.
+    #[error("device {from} cannot access the memory of device {to}")]
+    #[non_exhaustive]
+    NoPeerAccess { from: usize, to: usize },
+
+    /// Handles of two different drivers met in one call.
+    #[error("these handles belong to two different drivers")]
+    DifferentDrivers,
+
+    /// Two handles must share a context, and do not.
+    #[error("the {what} belongs to another context; use handles of one device")]
+    #[non_exhaustive]
+    WrongContext { what: &'static str },
+
+    /// The driver refuses this feature on the NULL or legacy stream.
+    #[error(
+        "{feature} cannot run on the NULL or legacy default stream; use another stream{}",
+        if feature.has_fallback() { ", or allow plain calls with Policy::Compatible" } else { "" }
+    )]
+    #[non_exhaustive]
+    LegacyStream { feature: Feature },
+
+    /// The stream is capturing a graph, which cannot hold this call.
+    #[error("the stream is capturing a graph, and {why}")]
+    #[non_exhaustive]
+    Capturing { why: &'static str },
+
+    /// An allocation is too large.
+    #[error("cannot allocate {bytes} bytes of {kind} memory: out of memory")]
+    #[non_exhaustive]
+    OutOfMemory { bytes: usize, kind: MemoryKind },
+
+    /// A size or an address does not fit its type.
+    #[error("{what} overflows: {count} times {each}")]
+    #[non_exhaustive]
+    SizeOverflow { what: &'static str, count: usize, each: usize },
+
+    /// Buffers cannot hold this element type.
+    #[error(
+        "an element of {size} bytes aligned to {align} is not supported: it must not be \
+         zero-sized, nor aligned to more than 256 bytes"
+    )]
+    #[non_exhaustive]
+    UnsupportedElement { size: usize, align: usize },
+
+    /// An address is null or misaligned, or its range wraps around.
+    #[error("the address {address:#x} of entry {entry} {problem}")]
+    #[non_exhaustive]
+    BadAddress { entry: usize, address: u64, problem: &'static str },
+
+    /// Memory is of another kind than the call needs.
+    #[error("entry {entry} is {found} memory, but {expected} memory is needed")]
+    #[non_exhaustive]
+    WrongMemoryKind { entry: usize, expected: MemoryKind, found: MemoryKind },
+
+    /// A range runs off the end of an allocation or a host registration.
+    #[error(
+        "the {side} of entry {entry} runs off the end of its allocation or host registration \
+         after {available} bytes; split it there"
+    )]
+    #[non_exhaustive]
+    CrossesAllocations { side: Side, entry: usize, available: usize },
+
+    /// The two sides of a copy differ in length.
+    #[error("the source has {source_len} elements, but the destination has {destination_len}")]
+    #[non_exhaustive]
+    LengthMismatch { source_len: usize, destination_len: usize },
+
+    /// Lists that go together differ in length.
+    #[error("there are {found} {what}, but {expected} are needed")]
+    #[non_exhaustive]
+    CountMismatch { what: &'static str, expected: usize, found: usize },
+
+    /// A range does not lie within a buffer, an axis or an allocation.
+    #[error("the range {start}..{end} does not fit in a length of {len}")]
+    #[non_exhaustive]
+    InvalidRange { start: usize, end: usize, len: usize },
+
+    /// An entry reaches past the end of a buffer.
+    #[error("the {side} of entry {entry} ends at {end}, but there are only {len} elements")]
+    #[non_exhaustive]
+    OutOfRange { side: Side, entry: usize, end: usize, len: usize },
+
+    /// An entry names a block that its buffer does not have.
+    #[error("entry {entry} names block {block} of the {side}, which has {blocks} blocks")]
+    #[non_exhaustive]
+    BlockOutOfRange { side: Side, entry: usize, block: usize, blocks: usize },
+
+    /// An entry names a buffer that was not submitted.
+    #[error("entry {entry} names {side} buffer {buffer}, but {buffers} were submitted")]
+    #[non_exhaustive]
+    NoSuchBuffer { side: Side, entry: usize, buffer: usize, buffers: usize },
+
+    /// An entry reads or writes bytes that entry `writer` writes. A strided destination that
+    /// overlaps itself is its own `writer`.
+    #[error(
+        "the {side} of entry {entry} overlaps {}",
+        if (*side, entry) == (Side::Destination, writer) {
+            "itself: its strides reach some element twice".to_owned()
+        } else {
+            format!("the destination of entry {writer}, and the entries of a copy have no order")
+        }
+    )]
+    #[non_exhaustive]
+    Overlap { side: Side, entry: usize, writer: usize },
+
+    /// A copy is over the limit of 2^24 entries or operations.
+    #[error("the copy needs {count} {what}, over the limit of {limit}; split it")]
+    #[non_exhaustive]
+    TooLarge { what: &'static str, count: usize, limit: usize },
+
+    /// A layout or an array has a number of dimensions that is not supported.
+    #[error("{found} dimensions are not supported here: the range is {min} to {max}")]
+    #[non_exhaustive]
+    Dimensions { found: usize, min: usize, max: usize },
+
+    /// An axis does not exist, or was named twice.
+    #[error("axis {axis} is repeated, or is not one of the layout's {dimensions}")]
+    #[non_exhaustive]
+    BadAxis { axis: usize, dimensions: usize },
+
+    /// A stride runs backwards, which the driver cannot copy.
+    #[error(
+        "axis {axis} has the negative stride {stride}, and the driver copies only forwards; \
+         reverse that axis on both sides"
+    )]
+    #[non_exhaustive]
+    NegativeStride { axis: usize, stride: isize },
+
+    /// The two sides of a strided copy differ in shape.
+    #[error(
+        "the source of entry {entry} has the shape {source_shape:?}, but its destination has \
+         {destination_shape:?}"
+    )]
+    #[non_exhaustive]
+    ShapeMismatch { entry: usize, source_shape: Vec<usize>, destination_shape: Vec<usize> },
+
+    /// A number is below its minimum.
+    #[error("{what} is {found}, but must be at least {min}")]
+    #[non_exhaustive]
+    TooSmall { what: &'static str, found: usize, min: usize },
+
+    /// A copy took several driver calls, and one after the first failed.
+    ///
+    /// The first `submitted` entries will be copied. Any of the others may be, in whole or in part.
+    #[error("only the first {submitted} of {total} entries were submitted: {cause}")]
+    #[non_exhaustive]
+    PartlySubmitted { submitted: usize, total: usize, cause: Box<Error> },
+}
+
+impl Error {
+    /// The driver's result code, if a driver call failed.
+    pub fn code(&self) -> Option<CUresult> {
+        match self {
+            Self::Driver { code, .. } | Self::DriverMismatch { code, .. } => Some(*code),
+            Self::PartlySubmitted { cause, .. } => cause.code(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_context_fault(&self) -> bool {
+        self.code().is_some_and(CUresult::is_context_fault)
+    }
+
+    /// Says how far a copy got, if it had `begun`.
+    pub(crate) fn after(self, begun: bool, submitted: usize, total: usize) -> Self {
+        let cause = match self {
+            Self::PartlySubmitted { cause, .. } => cause,
+            cause if begun => Box::new(cause),
+            cause => return cause,
+        };
+        Self::PartlySubmitted { submitted, total, cause }
+    }
+
+    /// Names the size and the kind, if the driver ran out of memory.
+    pub(crate) fn allocating(self, bytes: usize, kind: MemoryKind) -> Self {
+        match self.code() {
+            Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Self::OutOfMemory { bytes, kind },
+            _ => self,
+        }
+    }
+}
+
+/// An error, and the value that the failed call was given. `?` turns it into an [`Error`].
+#[derive(thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Rejected<T> {
+    /// Why the call failed.
+    pub error: Error,
+    /// The value, unchanged.
+    pub value: T,
+}
+
+impl<T> fmt::Debug for Rejected<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rejected").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<T> From<Rejected<T>> for Error {
+    fn from(rejected: Rejected<T>) -> Self {
+        rejected.error
+    }
+}

@@ -1,0 +1,61 @@
+//! Small vocabulary that errors and the layers above share.
+
+use std::fmt;
+
+/// What kind of memory an address belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// A GPU's own memory.
+    Device,
+    /// Host memory that the driver allocated or registered, and that the GPU can reach.
+    Pinned,
+    /// Memory that migrates between the host and the GPUs.
+    Managed,
+    /// Ordinary host memory.
+    Pageable,
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Device => "device",
+            Self::Pinned => "pinned",
+            Self::Managed => "managed",
+            Self::Pageable => "pageable",
+        })
+    }
+}
+
+/// One side of a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    /// The side that is read.
+    Source,
+    /// The side that is written.
+    Destination,
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Source => "source",
+            Self::Destination => "destination",
+        })
+    }
+}
+
+/// A place where managed or pageable memory can reside.
+#[doc(alias = "CUmemLocation")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Location {
+    /// The device with this ordinal.
+    Device(usize),
+    /// Host memory.
+    Host,
+    /// Host memory on this NUMA node.
+    HostNuma(u16),
+    /// Host memory on the NUMA node nearest to the calling thread.
+    HostNumaCurrent,
+}

@@ -1,0 +1,122 @@
+//! Allocating buffers.
+
+use std::{ptr, slice};
+
+use bytemuck::Pod;
+
+use super::allocation::{Allocation, Release, byte_len};
+use super::storage::{Managed, OnDevice, Pinned};
+use crate::device::alloc_pinned;
+use crate::driver::call;
+use crate::stream::{NOTHING, Tracker, track};
+use crate::sys::{CUdevice_attribute, CUmemAttach_flags};
+use crate::{
+    Buffer, Device, DeviceBuffer, Error, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
+};
+
+impl Device {
+    /// Allocates `len` zeroed elements on the GPU.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`], [`Error::SizeOverflow`], [`Error::UnsupportedElement`] or
+    /// [`Error::Driver`].
+    #[doc(alias = "cuMemAlloc")]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let (address, allocation) = self.alloc_zeroed::<T>(len, MemoryKind::Device)?;
+        Ok(Buffer::new(address, len, OnDevice(allocation)))
+    }
+
+    /// Allocates zeroed elements on the GPU, with each row padded to the alignment that the device
+    /// likes best. The layout has the given shape, whose last axis is the row.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Dimensions`], and those of [`alloc`](Self::alloc).
+    #[doc(alias = "cuMemAllocPitch")]
+    pub fn alloc_pitched<T: Pod>(&self, shape: &[usize]) -> Result<(DeviceBuffer<T>, Layout)> {
+        let size = byte_len::<T>(1)?;
+        let alignment =
+            self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)?;
+        // The alignment is a power of two; an element's size need not be.
+        let elements = (alignment as usize).checked_shr(size.trailing_zeros()).unwrap_or(0).max(1);
+        let (layout, len) = Layout::padded(shape, elements)?;
+        Ok((self.alloc(len)?, layout))
+    }
+
+    /// Allocates `len` zeroed elements of page-locked host memory, which every device can reach.
+    ///
+    /// # Errors
+    ///
+    /// As for [`alloc`](Self::alloc).
+    #[doc(alias = "cuMemHostAlloc")]
+    pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
+        let bytes = byte_len::<T>(len)?;
+        let (host, release) = match bytes {
+            0 => (ptr::dangling_mut::<T>().cast(), Release::Nothing),
+            _ => (alloc_pinned(self.context(), bytes)?, Release::FreeHost),
+        };
+        // SAFETY: the memory is ours, and this long.
+        unsafe { host.write_bytes(0, bytes) };
+        let allocation = Allocation::new(Tracker::new(self, MemoryKind::Pinned), host, release);
+        Ok(Buffer::new(host.expose_provenance() as u64, len, Pinned(allocation)))
+    }
+
+    /// Allocates `len` zeroed elements of managed memory.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] without concurrent managed access, as on Windows and WSL, where a
+    /// host access crashes while any kernel runs. Otherwise as for [`alloc`](Self::alloc).
+    #[doc(alias = "cuMemAllocManaged")]
+    pub fn alloc_managed<T: Pod>(&self, len: usize) -> Result<ManagedBuffer<T>> {
+        self.require_concurrent_managed_access()?;
+        let (address, allocation) = self.alloc_zeroed::<T>(len, MemoryKind::Managed)?;
+        Ok(Buffer::new(address, len, Managed(allocation)))
+    }
+
+    pub(super) fn require_concurrent_managed_access(&self) -> Result<()> {
+        match self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? {
+            0 => Err(Error::Unsupported {
+                ordinal: self.ordinal(),
+                what: "concurrent managed access, without which a host access to managed memory \
+                       crashes while any kernel runs; use pinned memory instead",
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    fn alloc_zeroed<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
+        let bytes = byte_len::<T>(len)?;
+        let dangling = ptr::dangling_mut::<T>().cast();
+        let mut allocation = Allocation::new(Tracker::new(self, kind), dangling, Release::Nothing);
+        if bytes == 0 {
+            return Ok((0, allocation));
+        }
+
+        let _relaxed = self.context().enter_relaxed()?;
+        let (driver, mut address) = (self.driver(), 0);
+        let global = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
+        // SAFETY: `address` is writable.
+        unsafe {
+            match kind {
+                MemoryKind::Managed => {
+                    call!(driver, cuMemAllocManaged(&mut address, bytes, global))
+                }
+                _ => call!(driver, cuMemAlloc_v2(&mut address, bytes)),
+            }
+        }
+        .map_err(|error| error.allocating(bytes, kind))?;
+        allocation.release = Release::Free(address);
+        if kind == MemoryKind::Managed {
+            allocation.host.0 = ptr::with_exposed_provenance_mut(address as usize);
+        }
+
+        let lane = self.zeroing_lane()?;
+        track(&lane, NOTHING, slice::from_mut(&mut allocation.tracker), || {
+            // SAFETY: the memory is this long, and its tracker keeps it alive.
+            unsafe { call!(driver, cuMemsetD8Async(address, 0, bytes, lane.raw())) }
+        })?;
+        Ok((address, allocation))
+    }
+}

@@ -1,0 +1,40 @@
+//! The user's own work on our buffers.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::stream::track;
+use crate::sys::CUstream;
+use crate::{Result, Stream, View, ViewMut};
+
+impl Stream {
+    /// Runs `launch`, which enqueues your own work on this stream, such as a kernel.
+    ///
+    /// The work is ordered after whatever is queued on `reads` and `writes`, and they stay alive and
+    /// ordered as after a copy, even if `launch` panics. The context is current inside `launch`.
+    /// Your unsafe code in it must keep to these buffers, write only to `writes`, and use this
+    /// stream.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DifferentDrivers`](crate::Error::DifferentDrivers),
+    /// [`Error::Capturing`](crate::Error::Capturing) or [`Error::Driver`](crate::Error::Driver).
+    #[doc(alias = "cuLaunchKernel")]
+    pub fn enqueue<R>(
+        &self,
+        reads: &[View<'_, u8>],
+        writes: &mut [ViewMut<'_, u8>],
+        launch: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        let lane = self.tracked_lane()?;
+        let mut panicked = None;
+        let tracked = track(&lane, reads, writes, || {
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| launch(lane.raw())));
+            Ok(outcome.map_err(|payload| panicked = Some(payload)))
+        });
+        if let Some(payload) = panicked {
+            lane.driver().report(tracked.map(drop));
+            panic::resume_unwind(payload);
+        }
+        tracked.map(|outcome| outcome.expect("`launch` did not panic"))
+    }
+}

@@ -1,0 +1,142 @@
+//! Lending ordinary slices to copies.
+
+use std::marker::PhantomData;
+use std::sync::Mutex;
+use std::{fmt, mem};
+
+use bytemuck::Pod;
+
+use super::allocation::byte_len;
+use super::storage::{Exclusive, Shared};
+use crate::device::FailedWait;
+use crate::driver::Handle;
+use crate::stream::Tracker;
+use crate::{Buffer, Device, MemoryKind, Result, Stream, View, ViewMut, lock};
+
+/// Lends slices to copies until [`Stream::scope`] returns.
+pub struct Scope<'scope, 'env: 'scope> {
+    /// `Stream::scope` owns these, not the closure, so nothing in it can skip the wait.
+    loans: &'scope Loans,
+    /// Invariance keeps `'scope` from shrinking to a local of the closure.
+    scope: PhantomData<&'scope mut &'scope ()>,
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+struct Loans {
+    device: Device,
+    /// Leaked boxes, which views refer to.
+    trackers: Mutex<Vec<Handle<Tracker>>>,
+}
+
+impl Stream {
+    /// Runs `body`, which may lend ordinary slices to copies with no staging, under any access
+    /// order. Like [`std::thread::scope`], it waits for those copies on every way out, panics
+    /// included. It waits for no other work.
+    ///
+    /// A lent slice is a view like any other, so what one copy wrote can feed the next, on this
+    /// stream or another.
+    ///
+    /// # Errors
+    ///
+    /// The error of `body`, or else [`Error::Driver`](crate::Error::Driver) if a wait failed.
+    ///
+    /// # Aborts
+    ///
+    /// If a wait fails, the scope waits for the whole context. If that fails too, and not because
+    /// a fault has ended all work, the GPU may still use the slices, and the process aborts.
+    pub fn scope<'env, R>(
+        &self,
+        body: impl for<'scope> FnOnce(Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        let loans = Loans { device: self.device().clone(), trackers: Mutex::default() };
+        let result = body(Scope { loans: &loans, scope: PhantomData, env: PhantomData });
+        // SAFETY: the views are limited to `'scope`, which has ended.
+        let ended = unsafe { loans.end() };
+        if result.is_ok() {
+            ended?
+        } else {
+            self.device().driver().report(ended)
+        }
+        result
+    }
+}
+
+impl<'scope, 'env> Scope<'scope, 'env> {
+    /// Lends a slice for copies to read.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnsupportedElement`](crate::Error::UnsupportedElement).
+    pub fn lend<T: Pod>(&self, slice: &'env [T]) -> Result<View<'scope, T>> {
+        byte_len::<T>(slice.len())?;
+        let address = slice.as_ptr().expose_provenance() as u64;
+        Ok(Buffer::new(address, slice.len(), Shared(self.new_tracker())))
+    }
+
+    /// Lends a slice for copies to read and write.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnsupportedElement`](crate::Error::UnsupportedElement).
+    pub fn lend_mut<T: Pod>(&self, slice: &'env mut [T]) -> Result<ViewMut<'scope, T>> {
+        byte_len::<T>(slice.len())?;
+        let address = slice.as_mut_ptr().expose_provenance() as u64;
+        Ok(Buffer::new(address, slice.len(), Exclusive(self.new_tracker())))
+    }
+
+    fn new_tracker(&self) -> &'scope mut Tracker {
+        let tracker =
+            Box::into_raw(Box::new(Tracker::new(&self.loans.device, MemoryKind::Pageable)));
+        lock(&self.loans.trackers).push(Handle(tracker));
+        // SAFETY: nothing else uses the box until `'scope` has ended.
+        unsafe { &mut *tracker }
+    }
+}
+
+impl Loans {
+    /// # Safety
+    ///
+    /// No view of a loan may be used again.
+    unsafe fn end(&self) -> Result<()> {
+        let trackers = mem::take(&mut *lock(&self.trackers));
+        let mut result = Ok(());
+        // Every loan is waited for, even after a failure.
+        for tracker in trackers {
+            // SAFETY: `new_tracker` leaked this box, and its view is gone.
+            let mut tracker = unsafe { Box::from_raw(tracker.0) };
+            result = result.and(tracker.finish().map_err(FailedWait::or_abort));
+        }
+        result
+    }
+}
+
+impl Drop for Loans {
+    fn drop(&mut self) {
+        // SAFETY: the views borrow `self`.
+        self.device.driver().report(unsafe { self.end() });
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+/// A scope of one loan, which may be uninitialised, around this crate's own code.
+///
+/// # Safety
+///
+/// `pointer` must have room for `len` elements, and `copy` must not read them.
+pub(crate) unsafe fn lend_briefly<T: Pod, R>(
+    device: &Device,
+    pointer: *mut T,
+    len: usize,
+    copy: impl FnOnce(&mut ViewMut<'_, T>) -> Result<R>,
+) -> Result<R> {
+    let mut tracker = Tracker::new(device, MemoryKind::Pageable);
+    let address = pointer.expose_provenance() as u64;
+    let result = copy(&mut Buffer::new(address, len, Exclusive(&mut tracker)));
+    let finished = tracker.finish().map_err(FailedWait::or_abort);
+    result.and_then(|value| finished.map(|()| value))
+}

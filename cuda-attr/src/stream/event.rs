@@ -1,0 +1,149 @@
+//! Events that users hold.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use crate::device::{RawEvent, StreamId};
+use crate::driver::call;
+use crate::sys::{CUevent, CUevent_flags};
+use crate::{Device, Error, Result, Stream};
+
+const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+
+/// A point in a stream: it completes once the work before it has finished.
+///
+/// Poll it, wait for it, time it, make another stream wait for it, or `.await` it under any
+/// executor. Cloning is cheap.
+#[doc(alias = "CUevent")]
+#[derive(Clone)]
+pub struct Event {
+    pub(super) raw: Arc<RawEvent>,
+    /// The stream and the place in it, if we recorded the event.
+    pub(super) position: Option<(StreamId, u64)>,
+}
+
+impl Stream {
+    /// Marks the work that this stream has been given so far.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Capturing`] or [`Error::Driver`].
+    #[doc(alias = "cuEventCreate", alias = "cuEventRecord")]
+    pub fn record_event(&self) -> Result<Event> {
+        let lane = self.lane()?;
+        lane.refuse_capture("an event in one never completes")?;
+        // A thread that waits for it sleeps instead of spinning.
+        let raw = RawEvent::create(self.device.context(), CUevent_flags::CU_EVENT_BLOCKING_SYNC.0)?;
+        let position = Some((lane.id, self.raw.next_ticket()));
+        // SAFETY: both handles are alive.
+        unsafe { call!(lane.driver(), cuEventRecord(raw.raw(), lane.raw())) }?;
+        Ok(Event { raw: Arc::new(raw), position })
+    }
+
+    /// Makes later work on this stream wait for `event`, on the GPU. The event may be of another
+    /// device.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DifferentDrivers`], [`Error::Capturing`] or [`Error::Driver`].
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn wait_event(&self, event: &Event) -> Result<()> {
+        self.device.driver().require_same(&event.raw.context.driver)?;
+        let lane = self.lane()?;
+        lane.refuse_capture("it cannot wait for work outside that graph")?;
+        // SAFETY: both handles are alive.
+        unsafe { call!(lane.driver(), cuStreamWaitEvent(lane.raw(), event.as_raw(), 0)) }
+    }
+}
+
+impl Event {
+    /// Uses an event that someone else owns and records.
+    ///
+    /// # Safety
+    ///
+    /// `event` must be an event in the device's context. It must stay alive until the result, its
+    /// clones and their futures have been dropped.
+    pub unsafe fn borrow_raw(device: &Device, event: CUevent) -> Self {
+        // SAFETY: the caller keeps the event alive.
+        Self { raw: Arc::new(unsafe { RawEvent::borrow(device.context(), event) }), position: None }
+    }
+
+    /// The event's handle, which is valid while this event lives.
+    pub fn as_raw(&self) -> CUevent {
+        self.raw.raw()
+    }
+
+    /// Whether the work before the event has finished. This does not wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`], if some work faulted.
+    #[doc(alias = "cuEventQuery")]
+    pub fn is_complete(&self) -> Result<bool> {
+        self.raw.is_complete()
+    }
+
+    /// Waits until the work before the event has finished.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`], if some work faulted.
+    #[doc(alias = "cuEventSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        self.raw.synchronize()
+    }
+
+    /// Waits for at most `timeout`, and returns whether the event is complete. The driver has no
+    /// timed wait, so this sleeps between polls, for a millisecond at most.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`], if some work faulted.
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
+        let start = Instant::now();
+        while !self.is_complete()? {
+            let waited = start.elapsed();
+            if waited >= timeout {
+                return Ok(false);
+            }
+            thread::sleep(pause_after(waited).min(timeout - waited));
+        }
+        Ok(true)
+    }
+
+    /// The time on the GPU from `earlier` to this event, or zero if that one came later. It waits
+    /// for both.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongContext`] if they are of two devices, [`Error::DifferentDrivers`], or
+    /// [`Error::Driver`], as for a borrowed event that has timing disabled.
+    #[doc(alias = "cuEventElapsedTime")]
+    pub fn duration_since(&self, earlier: &Self) -> Result<Duration> {
+        let context = &self.raw.context;
+        context.driver.require_same(&earlier.raw.context.driver)?;
+        if context.raw() != earlier.raw.context.raw() {
+            return Err(Error::WrongContext { what: "earlier event" });
+        }
+        earlier.synchronize()?;
+        self.synchronize()?;
+        let _entered = context.enter_relaxed()?;
+        let (mut milliseconds, start, end) = (0.0, earlier.as_raw(), self.as_raw());
+        // SAFETY: both events are alive, and `milliseconds` is writable.
+        unsafe { call!(context.driver, cuEventElapsedTime(&mut milliseconds, start, end)) }?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
+    }
+}
+
+/// How long to sleep between polls: a fraction of the time waited so far.
+pub(super) fn pause_after(waited: Duration) -> Duration {
+    (waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Event").field(&self.as_raw()).finish()
+    }
+}
