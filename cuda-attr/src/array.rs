@@ -1,7 +1,7 @@
 //! CUDA arrays: the opaque memory behind textures and surfaces.
 
 use std::marker::PhantomData;
-use std::{fmt, mem, ptr, slice};
+use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
@@ -327,7 +327,7 @@ impl<T> TrackedMut for Array<T> {
 impl<T> Drop for Array<T> {
     fn drop(&mut self) {
         if !self.tracker.finish_or_leak() {
-            return mem::forget(self.tracker.device.clone());
+            return;
         }
         // SAFETY: the array is ours, and no work uses it any more.
         self.tracker

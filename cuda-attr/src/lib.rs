@@ -19,6 +19,9 @@ mod error;
 mod kinds;
 #[allow(unsafe_code)]
 mod memory;
+#[cfg(feature = "mover")]
+#[allow(unsafe_code)]
+mod mover;
 #[allow(unsafe_code)]
 mod stream;
 mod version;
@@ -38,6 +41,8 @@ pub use memory::{
     Buffer, DeviceBuffer, Layout, ManagedBuffer, PinnedBuffer, RegisteredBuffer, Scope, View,
     ViewMut, storage,
 };
+#[cfg(feature = "mover")]
+pub use mover::{Mover, MoverConfig, MoverQueue};
 pub use stream::{Completion, Event, Method, Policy, Stream};
 pub use version::{Feature, Version};
 
@@ -47,9 +52,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+const fn assert_shareable<T: Send + Sync>() {}
+
 const _: () = {
-    const fn shareable<T: Send + Sync>() {}
-    shareable::<(Driver, Device, Stream, Event, Completion, Batch, Error, Scope<'_, '_>)>();
-    shareable::<(DeviceBuffer<u8>, PinnedBuffer<u8>, ManagedBuffer<u8>, RegisteredBuffer<u8>)>();
-    shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
+    assert_shareable::<(Driver, Device, Stream, Event, Completion, Batch, Error, Scope<'_, '_>)>();
+    assert_shareable::<(DeviceBuffer<u8>, PinnedBuffer<u8>, ManagedBuffer<u8>, RegisteredBuffer<u8>)>(
+    );
+    assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
 };

@@ -106,3 +106,10 @@ fn download_once(
     }
     Ok(folder)
 }
+
+/// The oldest NVRTC of CUDA 12, whose PTX every supported driver can load.
+pub const NVRTC: Wheel = Wheel {
+    name: "nvidia-cuda-nvrtc-cu12",
+    version: "12.0.140",
+    sha256: "8e94e991d85c422de4da87bdc7472fdc1364367bd4aace7000b559cd33122071",
+};

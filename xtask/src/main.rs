@@ -9,6 +9,7 @@ use xshell::Shell;
 mod bindings;
 mod fetch;
 mod generated;
+mod ptx;
 
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -22,6 +23,12 @@ enum Task {
         #[arg(long, value_name = "PATH")]
         header: Option<PathBuf>,
     },
+    /// Rewrite the committed PTX from the kernels' source, with NVRTC
+    RegenPtx {
+        /// Fail if a committed file differs, and change nothing
+        #[arg(long)]
+        check: bool,
+    },
 }
 
 fn main() -> Result<()> {
@@ -29,5 +36,6 @@ fn main() -> Result<()> {
     sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a member"));
     match Task::parse() {
         Task::RegenBindings { check, header } => bindings::regenerate(&sh, header, check),
+        Task::RegenPtx { check } => ptx::regenerate(&sh, check),
     }
 }

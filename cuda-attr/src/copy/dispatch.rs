@@ -153,13 +153,17 @@ impl<'a> Dispatch<'a> {
     }
 
     #[inline]
-    pub fn method_for(&self, feature: Feature) -> Result<Method> {
-        let policy = match self.stream.policy() {
+    pub fn policy(&self) -> Policy {
+        match self.stream.policy() {
             // An engine was asked for the fastest route, whichever that is.
             Policy::Native if self.engine.is_some() => Policy::Compatible,
             policy => policy,
-        };
-        policy.choose(self.lane.driver(), feature, self.state)
+        }
+    }
+
+    #[inline]
+    pub fn method_for(&self, feature: Feature) -> Result<Method> {
+        self.policy().choose(self.lane.driver(), feature, self.state)
     }
 
     #[inline]
@@ -258,8 +262,7 @@ impl<'a> Dispatch<'a> {
             return Ok(route);
         }
         let (ring, mut route) = (self.lane.device.ring(), Route::NOTHING);
-        for offset in (0..span.bytes).step_by(ring.slot_bytes) {
-            let part = span.part(offset, ring.slot_bytes);
+        for part in span.parts(ring.slot_bytes) {
             let sent = ring.lease(&self.lane, part.bytes).and_then(|mut lease| {
                 let source = std::ptr::with_exposed_provenance(part.src as usize);
                 // SAFETY: the caller vouches for the source, and the lease is as long.
@@ -268,7 +271,7 @@ impl<'a> Dispatch<'a> {
                 // SAFETY: the lease keeps the source, and the caller the destination.
                 lease.enqueue(&self.lane, || unsafe { self.sender(self.method).send(work) })
             });
-            route = route.then_staged(sent.map_err(|error| error.after(offset > 0, 0, 1))?);
+            route = route.then_staged(sent.map_err(|error| error.after(route.calls() > 0, 0, 1))?);
         }
         Ok(route)
     }

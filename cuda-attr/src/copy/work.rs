@@ -43,6 +43,11 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    /// Cuts it into parts of at most `bytes`.
+    pub fn parts(self, bytes: usize) -> impl Iterator<Item = Self> {
+        (0..self.bytes).step_by(bytes).map(move |offset| self.part(offset, bytes))
+    }
+
     /// The part that starts `offset` bytes in, and is at most `bytes` long.
     pub fn part(self, offset: usize, bytes: usize) -> Self {
         let (src, dst) = (self.src + offset as u64, self.dst + offset as u64);

@@ -110,8 +110,12 @@ impl FailedWait {
     }
 
     /// For memory that we own, and can leak. Returns whether it may be freed.
-    pub fn report(self, context: &Context) -> bool {
+    pub fn report(self, context: &Arc<Context>) -> bool {
         context.driver.report(Err(self.error));
+        if self.work == Work::Unknown {
+            // Releasing the last reference to the context would free the memory after all.
+            std::mem::forget(Arc::clone(context));
+        }
         self.work == Work::Finished
     }
 

@@ -21,6 +21,8 @@ pub(crate) use handles::{RawEvent, RawStream, StreamId};
 pub(crate) use lane::Lane;
 use marker::MarkerPool;
 pub(crate) use marker::{FailedWait, Marker};
+#[cfg(feature = "mover")]
+pub(crate) use staging::Lease;
 pub(crate) use staging::{StagingPool, alloc_pinned};
 
 /// The ring that uploads from slices go through.

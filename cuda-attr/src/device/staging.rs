@@ -1,7 +1,7 @@
 //! A bounded pool of pinned memory that queued work reads or writes on our behalf.
 
 use std::collections::VecDeque;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
@@ -108,18 +108,26 @@ impl StagingPool {
     fn lend(&self, slot: Slot, bytes: usize) -> Lease<'_> {
         Lease { pool: self, slot: ManuallyDrop::new(slot), bytes, enqueued: false }
     }
+
+    /// Frees every slot whose work can be shown to have finished, and returns whether all had.
+    pub fn free(&mut self) -> bool {
+        let mut all_finished = true;
+        for Slot { memory, last_use, .. } in mem::take(&mut *lock(&self.slots)).idle {
+            let finished = last_use.as_ref().map_or(Ok(()), Marker::finish);
+            if finished.map_or_else(|failed| failed.report(&self.context), |()| true) {
+                // SAFETY: the memory is ours, and all work on it has finished.
+                self.context.release(|it| unsafe { call!(it, cuMemFreeHost(memory.0.cast())) });
+            } else {
+                all_finished = false;
+            }
+        }
+        all_finished
+    }
 }
 
 impl Drop for StagingPool {
     fn drop(&mut self) {
-        for slot in lock(&self.slots).idle.drain(..) {
-            let finished = slot.last_use.as_ref().map_or(Ok(()), Marker::finish);
-            if finished.map_or_else(|failed| failed.report(&self.context), |()| true) {
-                // SAFETY: the memory is ours, and all work on it has finished.
-                self.context
-                    .release(|it| unsafe { call!(it, cuMemFreeHost(slot.memory.0.cast())) });
-            }
-        }
+        self.free();
     }
 }
 

@@ -1,7 +1,6 @@
 //! Owned memory, which is released only once its work has finished.
 
 use std::alloc::{self, Layout};
-use std::mem;
 
 use crate::driver::{Handle, call};
 use crate::stream::Tracker;
@@ -35,8 +34,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         if !self.tracker.finish_or_leak() {
-            // Releasing the last reference to the context would free the memory after all.
-            return mem::forget(self.tracker.device.clone());
+            return;
         }
         let (context, host) = (self.tracker.device.context(), self.host.0);
         // SAFETY: `release` undoes the call that made the memory, and no work uses it any more.

@@ -1,0 +1,80 @@
+//! What a mover may use, and where its routes change.
+
+use std::thread;
+
+/// Limits and thresholds of a [`Mover`](crate::Mover). The defaults were measured on an H100 over
+/// PCIe 5.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct MoverConfig {
+    pub(super) max_thread_blocks: u32,
+    pub(super) link_thread_blocks: u32,
+    pub(super) pinned_bytes: usize,
+    pub(super) threads: usize,
+    pub(super) kernel_min_entries: usize,
+    pub(super) kernel_max_link_entry_bytes: usize,
+    pub(super) staging_min_bytes: usize,
+}
+
+impl Default for MoverConfig {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl MoverConfig {
+    /// The defaults.
+    pub fn new() -> Self {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            max_thread_blocks: u32::MAX,
+            link_thread_blocks: 8,
+            pinned_bytes: 64 << 20,
+            threads: (cores * 3 / 4).min(12),
+            kernel_min_entries: 3,
+            kernel_max_link_entry_bytes: 256 << 10,
+            staging_min_bytes: 1 << 20,
+        }
+    }
+
+    /// Caps the thread blocks of 256 threads in any launch; 0 forbids kernels. By default a copy
+    /// within the device takes up to four for each multiprocessor.
+    pub fn max_thread_blocks(self, count: u32) -> Self {
+        Self { max_thread_blocks: count, ..self }
+    }
+
+    /// Sets how many thread blocks a copy to or from the host takes; 0 leaves such copies to the
+    /// driver. The default is 8. A link faster than PCIe 5 may need more.
+    pub fn link_thread_blocks(self, count: u32) -> Self {
+        Self { link_thread_blocks: count, ..self }
+    }
+
+    /// Bounds the pinned memory for staging and for the kernel's descriptors, which is allocated as
+    /// it is needed. The default is 64 MiB, and the least is 64 KiB.
+    pub fn pinned_bytes(self, bytes: usize) -> Self {
+        Self { pinned_bytes: bytes, ..self }
+    }
+
+    /// Sets the worker threads that copy between slices and pinned memory; with 0, the calling
+    /// thread does. The default is three quarters of the cores, and at most 12.
+    pub fn threads(self, count: usize) -> Self {
+        Self { threads: count, ..self }
+    }
+
+    /// Leaves copies of fewer entries than this to the driver. The default is 3.
+    pub fn kernel_min_entries(self, count: usize) -> Self {
+        Self { kernel_min_entries: count, ..self }
+    }
+
+    /// Leaves copies to or from the host to the driver if their mean entry is larger than this. The
+    /// default is 256 KiB.
+    pub fn kernel_max_link_entry_bytes(self, bytes: usize) -> Self {
+        Self { kernel_max_link_entry_bytes: bytes, ..self }
+    }
+
+    /// Stages pageable copies of this size or more, and smaller ones only if they have enough
+    /// entries for the kernel. The default is 1 MiB.
+    pub fn staging_min_bytes(self, bytes: usize) -> Self {
+        Self { staging_min_bytes: bytes, ..self }
+    }
+}

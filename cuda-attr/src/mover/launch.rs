@@ -1,0 +1,200 @@
+//! Loading and launching the copy kernel.
+
+use std::iter::Peekable;
+use std::ptr;
+use std::sync::Arc;
+
+use super::routing::Load;
+use crate::copy::work::{Blocks, Span};
+use crate::device::{Context, Lane, Lease, StagingPool};
+use crate::driver::{Handle, call};
+use crate::sys::{CUfunc_st, CUmod_st};
+use crate::{Device, Method, Result, Route};
+
+const PTX: &str = concat!(include_str!("kernel.ptx"), "\0");
+const THREADS: u32 = 256;
+const WORD: usize = 16;
+/// What one thread block has in flight at once, and the largest tile.
+const ROUND_BYTES: usize = 32 << 10;
+const DESCRIPTOR_SLOTS: usize = 8;
+
+/// `Job` in `kernel.cu`.
+#[derive(Default)]
+#[repr(C)]
+struct Job {
+    descriptors: u64,
+    src: u64,
+    dst: u64,
+    block_bytes: u64,
+    tiles: u64,
+    word_shift: u32,
+    ragged: u32,
+}
+
+pub(super) struct Kernel {
+    context: Arc<Context>,
+    module: Handle<CUmod_st>,
+    function: Handle<CUfunc_st>,
+    /// The kernel reads its descriptors from here, so this also knows of every launch.
+    descriptors: StagingPool,
+}
+
+impl Kernel {
+    pub fn load(device: &Device, descriptor_bytes: usize) -> Result<Self> {
+        let (context, driver) = (device.context(), device.driver());
+        let _entered = context.enter_relaxed()?;
+        let mut module = ptr::null_mut();
+        // SAFETY: the PTX ends in a NUL, and `module` is writable.
+        unsafe { call!(driver, cuModuleLoadData(&mut module, PTX.as_ptr().cast())) }?;
+        let mut kernel = Self {
+            context: Arc::clone(context),
+            module: Handle(module),
+            function: Handle(ptr::null_mut()),
+            descriptors: StagingPool::new(
+                context,
+                descriptor_bytes / DESCRIPTOR_SLOTS,
+                DESCRIPTOR_SLOTS,
+            ),
+        };
+        let (function, name) = (&mut kernel.function.0, c"cuda_attr_move".as_ptr());
+        // SAFETY: the module is loaded, and `function` is writable.
+        unsafe { call!(driver, cuModuleGetFunction(function, module, name)) }?;
+        Ok(kernel)
+    }
+
+    /// # Safety
+    ///
+    /// The device must be able to reach the blocks, which must stay valid and free of conflicting
+    /// uses until the stream has run the copy.
+    pub unsafe fn copy_blocks(
+        &self,
+        lane: &Lane<'_>,
+        blocks: Blocks<'_>,
+        load: Load,
+        thread_blocks: u32,
+    ) -> Result<Route> {
+        let tile_bytes = tile_bytes(load, thread_blocks);
+        let pairs_a_launch = self.descriptors.slot_bytes / size_of::<[u64; 2]>();
+        let launch = |pairs: &[(usize, usize)]| {
+            let lease = self.descriptors.lease(lane, size_of::<[u64; 2]>() * pairs.len())?;
+            let descriptors = lease.pointer().cast::<[u64; 2]>();
+            for (index, &(from, to)) in pairs.iter().enumerate() {
+                // SAFETY: the lease is aligned, and has room for every pair.
+                unsafe { descriptors.add(index).write([from as u64, to as u64]) };
+            }
+            let Blocks { src, dst, bytes, .. } = blocks;
+            let tiles = (pairs.len() * bytes.div_ceil(tile_bytes)) as u64;
+            let ragged = is_ragged(src | dst | bytes as u64);
+            let job = Job { src, dst, block_bytes: bytes as u64, tiles, ragged, ..Job::default() };
+            // SAFETY: the caller vouches for the blocks.
+            unsafe { self.launch(lane, lease, job, tile_bytes, thread_blocks) }
+        };
+        for (index, pairs) in blocks.pairs.chunks(pairs_a_launch).enumerate() {
+            launch(pairs)
+                .map_err(|it| it.after(index > 0, index * pairs_a_launch, blocks.pairs.len()))?;
+        }
+        Ok(Route::new(Method::Kernel, blocks.pairs.len().div_ceil(pairs_a_launch)))
+    }
+
+    /// Each span comes with the first of the caller's `entries` behind it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy_blocks`](Self::copy_blocks).
+    pub unsafe fn copy_spans(
+        &self,
+        lane: &Lane<'_>,
+        spans: impl Iterator<Item = (usize, Span)>,
+        entries: usize,
+        load: Load,
+        thread_blocks: u32,
+    ) -> Result<Route> {
+        let tile_bytes = tile_bytes(load, thread_blocks);
+        let most_tiles = load.rows.saturating_add(load.bytes / tile_bytes);
+        let capacity = most_tiles.min(self.descriptors.slot_bytes / size_of::<[u64; 3]>());
+        let launch = |tiles: &mut Peekable<_>| {
+            let lease = self.descriptors.lease(lane, size_of::<[u64; 3]>() * capacity)?;
+            let descriptors = lease.pointer().cast::<[u64; 3]>();
+            let (mut count, mut low_bits) = (0, 0);
+            for (_, Span { src, dst, bytes }) in tiles.take(capacity) {
+                // SAFETY: the lease is aligned, and has room for `capacity` tiles.
+                unsafe { descriptors.add(count).write([src, dst, bytes as u64]) };
+                count += 1;
+                low_bits |= src | dst | bytes as u64;
+            }
+            let job = Job { tiles: count as u64, ragged: is_ragged(low_bits), ..Job::default() };
+            // SAFETY: the caller vouches for the spans.
+            unsafe { self.launch(lane, lease, job, tile_bytes, thread_blocks) }
+        };
+        let mut tiles = spans
+            .flat_map(|(entry, span)| span.parts(tile_bytes).map(move |it| (entry, it)))
+            .peekable();
+        let mut launches = 0;
+        while let Some(&(entry, _)) = tiles.peek() {
+            launch(&mut tiles).map_err(|error| error.after(launches > 0, entry, entries))?;
+            launches += 1;
+        }
+        Ok(Route::new(Method::Kernel, launches))
+    }
+
+    /// # Safety
+    ///
+    /// `descriptors` must hold the job's tiles or pairs, and those must be safe to copy.
+    unsafe fn launch(
+        &self,
+        lane: &Lane<'_>,
+        mut descriptors: Lease<'_>,
+        job: Job,
+        tile_bytes: usize,
+        thread_blocks: u32,
+    ) -> Result<()> {
+        let tiles_a_round = (ROUND_BYTES / tile_bytes).min(THREADS as usize);
+        let grid = job.tiles.div_ceil(tiles_a_round as u64).min(thread_blocks.into()) as u32;
+        let mut job = Job {
+            descriptors: descriptors.address(),
+            word_shift: (tile_bytes / WORD).ilog2(),
+            ..job
+        };
+        let mut parameters = [(&raw mut job).cast()];
+        let (function, parameters, extra) =
+            (self.function.0, parameters.as_mut_ptr(), ptr::null_mut());
+        // SAFETY: the kernel takes one `Job`, which the driver copies. The lease outlasts the kernel.
+        descriptors.enqueue(lane, || unsafe {
+            call!(
+                lane.driver(),
+                cuLaunchKernel(
+                    function,
+                    grid,
+                    1,
+                    1,
+                    THREADS,
+                    1,
+                    1,
+                    0,
+                    lane.raw(),
+                    parameters,
+                    extra
+                )
+            )
+        })
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        if self.descriptors.free() {
+            // SAFETY: the module is ours, and every launch has finished.
+            self.context.release(|driver| unsafe { call!(driver, cuModuleUnload(self.module.0)) });
+        }
+    }
+}
+
+/// A power of two: about one row, but small enough to share the bytes evenly among thread blocks.
+fn tile_bytes(load: Load, thread_blocks: u32) -> usize {
+    let even_share = (load.bytes / thread_blocks as usize / 32).max(4096);
+    (load.bytes / load.rows).min(even_share).clamp(WORD, ROUND_BYTES).next_power_of_two()
+}
+
+fn is_ragged(low_bits: u64) -> u32 {
+    (!low_bits.is_multiple_of(WORD as u64)).into()
+}
