@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::sys::CUresult;
-use crate::{Feature, MemoryKind, Side, Version};
+use crate::{AtomicOperand, AtomicOperation, Feature, MemoryKind, Side, Version};
 
 /// The result of a call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -232,6 +232,11 @@ pub enum Error {
     )]
     #[non_exhaustive]
     ShapeMismatch { entry: usize, source_shape: Vec<usize>, destination_shape: Vec<usize> },
+
+    /// An atomic operation makes no sense for an operand type.
+    #[error("{operation} makes no sense for an operand of type {operand}")]
+    #[non_exhaustive]
+    WrongOperand { operation: AtomicOperation, operand: AtomicOperand },
 
     /// A number is below its minimum.
     #[error("{what} is {found}, but must be at least {min}")]

@@ -7,7 +7,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[allow(unsafe_code)]
 mod array;
-#[allow(unsafe_code)]
 mod atomics;
 #[allow(unsafe_code)]
 mod copy;
@@ -27,7 +26,10 @@ mod stream;
 mod version;
 
 pub use array::{Array, ArrayElement};
-pub use atomics::{AtomicCapabilities, AtomicOperation, AtomicTable};
+pub use atomics::{
+    AtomicCapabilities, AtomicFacts, AtomicOperand, AtomicOperation, AtomicPlan, AtomicTable,
+    DeviceFacts, Link, Residence, Strategy,
+};
 pub use bytemuck::Pod;
 pub use copy::{AccessOrder, Batch, CopyAttributes, Queue, Route, raw};
 pub use cuda_attr_sys as sys;

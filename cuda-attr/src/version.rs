@@ -38,6 +38,11 @@ impl fmt::Display for Version {
 
 /// Something that only drivers from a certain version on can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum Feature {
     /// Streams, buffers and plain copies: CUDA 12.0. An older driver does not load.
@@ -47,6 +52,7 @@ pub enum Feature {
     CopyBatch,
     /// Many 3D copies in one call: CUDA 12.8.
     #[doc(alias = "cuMemcpy3DBatchAsync")]
+    #[cfg_attr(feature = "serde", serde(rename = "copy_3d_batch"))]
     Copy3dBatch,
     /// Many prefetches of managed memory in one call: CUDA 13.0.
     #[doc(alias = "cuMemPrefetchBatchAsync", alias = "cuMemDiscardAndPrefetchBatchAsync")]
@@ -65,6 +71,7 @@ pub enum Feature {
     CopyWithAttributes,
     /// One 3D copy with attributes: CUDA 13.2.
     #[doc(alias = "cuMemcpy3DWithAttributesAsync")]
+    #[cfg_attr(feature = "serde", serde(rename = "copy_3d_with_attributes"))]
     Copy3dWithAttributes,
 }
 

@@ -7,6 +7,11 @@ use crate::sys::{CUatomicOperation as Raw, CUatomicOperationCapability as Bit};
 /// An atomic operation that a link may support.
 #[doc(alias = "CUatomicOperation")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum AtomicOperation {
     /// Integer addition.
@@ -130,8 +135,24 @@ impl fmt::Display for AtomicCapabilities {
     }
 }
 
+/// As the driver's mask, so that unknown bits survive.
+#[cfg(feature = "serde")]
+impl serde::Serialize for AtomicCapabilities {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.bits().serialize(serializer)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for AtomicCapabilities {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        u32::deserialize(deserializer).map(Self::from_bits_retain)
+    }
+}
+
 /// What a link supports, for each operation that was asked about. It prints a line for each.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct AtomicTable(Vec<(AtomicOperation, AtomicCapabilities)>);
 
 impl AtomicTable {

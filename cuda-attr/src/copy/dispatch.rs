@@ -13,7 +13,7 @@ use crate::{
 
 /// Where a copy runs: a [`Stream`], or with the `mover` feature a mover on a stream.
 ///
-/// This trait is sealed.
+/// To choose at run time, pass a reference to a `&dyn Queue`. This trait is sealed.
 pub trait Queue: sealed::Queue {}
 
 pub(crate) mod sealed {
@@ -39,9 +39,9 @@ impl sealed::Queue for Stream {
 
 macro_rules! forward_queue {
     ($($pointer:ty),*) => {$(
-        impl<Q: Queue> Queue for $pointer {}
+        impl<Q: Queue + ?Sized> Queue for $pointer {}
 
-        impl<Q: Queue> sealed::Queue for $pointer {
+        impl<Q: Queue + ?Sized> sealed::Queue for $pointer {
             fn target(&self) -> sealed::Target<'_> {
                 (**self).target()
             }
@@ -49,7 +49,7 @@ macro_rules! forward_queue {
     )*};
 }
 
-forward_queue!(&Q, &mut Q, Arc<Q>);
+forward_queue!(&Q, &mut Q, Box<Q>, Arc<Q>);
 
 /// Something that can carry out a copy by other means than the driver's own calls.
 pub(crate) trait Engine {

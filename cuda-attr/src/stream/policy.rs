@@ -22,6 +22,11 @@ pub enum Policy {
 
 /// The kind of call that moved the bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
 #[non_exhaustive]
 pub enum Method {
     /// There were no bytes to move.

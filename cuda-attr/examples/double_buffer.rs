@@ -1,0 +1,60 @@
+//! Fills one pinned buffer while the other uploads.
+//!
+//! There is no event in sight: `as_mut_slice` waits for that buffer's own upload, and for no other.
+
+use std::time::{Duration, Instant};
+
+use cuda_attr::{DeviceBuffer, PinnedBuffer, Result, Stream};
+
+mod common;
+
+const CHUNK: usize = 1 << 18;
+const CHUNKS: usize = 256;
+
+fn produce(chunk: usize, values: &mut [u32]) {
+    (chunk as u32 * CHUNK as u32..).zip(values).for_each(|(index, value)| *value = !index);
+}
+
+fn pipeline(
+    buffers: &mut [PinnedBuffer<u32>; 2],
+    gpu: &mut DeviceBuffer<u32>,
+    stream: &Stream,
+    [fill, upload]: [bool; 2],
+) -> Result<Duration> {
+    let start = Instant::now();
+    for chunk in 0..CHUNKS {
+        let buffer = &mut buffers[chunk % 2];
+        if fill {
+            produce(chunk, buffer.as_mut_slice()?);
+        }
+        if upload {
+            buffer.copy_to(&mut gpu.view_mut(chunk * CHUNK..(chunk + 1) * CHUNK)?, stream)?;
+        }
+    }
+    stream.synchronize()?;
+    Ok(start.elapsed())
+}
+
+fn main() -> Result<()> {
+    let device = common::device()?;
+    let stream = device.new_stream()?;
+    let mut buffers = [device.alloc_pinned(CHUNK)?, device.alloc_pinned(CHUNK)?];
+    let mut gpu = device.alloc(CHUNK * CHUNKS)?;
+
+    let mut median = |steps| -> Result<Duration> {
+        let times = (0..5).map(|_| pipeline(&mut buffers, &mut gpu, &stream, steps));
+        let mut times = times.collect::<Result<Vec<_>>>()?;
+        times.sort();
+        Ok(times[2])
+    };
+    let (filling, uploading) = (median([true, false])?, median([false, true])?);
+    let both = median([true, true])?;
+
+    assert!((0..).zip(gpu.to_vec(&stream)?).all(|(index, value): (u32, _)| value == !index));
+    println!("filling alone {filling:.2?}, uploading alone {uploading:.2?}, both {both:.2?}");
+    println!(
+        "{:.2}x the slower of the two; the bytes are right",
+        both.div_duration_f64(filling.max(uploading))
+    );
+    Ok(())
+}

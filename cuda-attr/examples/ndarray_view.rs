@@ -1,0 +1,42 @@
+//! Uploads a strided `ndarray` view, with no packing on the host.
+
+use cuda_attr::{CopyAttributes, Device, Layout, Policy, Result};
+use ndarray::{Array3, ArrayView3, s};
+
+mod common;
+
+/// Where `view` lies in `storage`, the slice that it was cut from.
+fn layout_of(view: &ArrayView3<'_, f32>, storage: &[f32]) -> Result<Layout> {
+    let offset = (view.as_ptr().addr() - storage.as_ptr().addr()) / size_of::<f32>();
+    Layout::new(view.shape(), view.strides(), offset)
+}
+
+fn run(device: &Device) -> Result<()> {
+    let stream = device.new_stream()?.with_policy(Policy::Compatible);
+    let volume = Array3::from_shape_fn((16, 32, 64), |(z, y, x)| (z * 10_000 + y * 100 + x) as f32);
+    let storage = volume.as_slice().expect("a new array is contiguous");
+
+    let view = volume.slice(s![2..10, ..;2, 8..40]);
+    let (from, to) = (layout_of(&view, storage)?, Layout::contiguous(view.shape())?);
+    let mut gpu = device.alloc::<f32>(view.len())?;
+    let route = stream.scope(|scope| {
+        scope.lend(storage)?.copy_strided_to(&mut gpu, from, to, &stream, CopyAttributes::new())
+    })?;
+    assert!(gpu.to_vec(&stream)?.iter().eq(view.iter()));
+    assert_eq!(route.calls(), 1);
+    println!("copied a view of shape {:?} and strides {:?}: {route}", view.shape(), view.strides());
+
+    let error =
+        layout_of(&volume.slice(s![.., ..;-1, ..]), storage).expect_err("it runs backwards");
+    println!("a flipped view is refused: {error}");
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    run(&common::device()?)
+}
+
+#[test]
+fn a_view_arrives_packed() -> Result<()> {
+    run(&cuda_attr::Driver::simulated(Default::default())?.device(0)?)
+}

@@ -1,0 +1,253 @@
+//! From facts to a decision. Nothing here calls the driver.
+
+use std::fmt;
+
+use super::{AtomicFacts, AtomicOperand, AtomicOperation, DeviceFacts, Link};
+use crate::{Error, Result};
+
+/// The first compute capability with atomics of system scope.
+const SYSTEM_SCOPE: (u32, u32) = (6, 0);
+
+/// Where the word of an atomic lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum Residence {
+    /// In the memory of the device with this ordinal: the kernel's own, or a peer. Only GPUs use it.
+    Device(usize),
+    /// In pinned host memory, which the host uses too.
+    MappedHost,
+    /// In managed memory, which the host uses too.
+    Managed,
+    /// In ordinary heap or stack memory, which the host uses too.
+    SystemAllocated,
+}
+
+/// How a kernel can carry out an atomic without losing updates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "snake_case")
+)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Use the instruction.
+    Native,
+    /// Use a loop around compare-and-swap.
+    CasLoop,
+    /// It is safe, because the page moves to whoever uses it; contention is slow. See
+    /// [`AtomicPlan::needs_cas_loop`].
+    PageMigration,
+    /// The driver is too old to say. Treat it as unsafe.
+    Unknown,
+    /// No kernel can do it safely. Leave it to the host, or move the word.
+    HostFallback,
+}
+
+impl Strategy {
+    /// Whether a kernel may go ahead.
+    pub fn is_safe_on_gpu(self) -> bool {
+        matches!(self, Self::Native | Self::CasLoop | Self::PageMigration)
+    }
+}
+
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Native => "native",
+            Self::CasLoop => "CAS loop",
+            Self::PageMigration => "page migration",
+            Self::Unknown => "unknown",
+            Self::HostFallback => "host fallback",
+        })
+    }
+}
+
+/// A strategy, and why. It prints both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AtomicPlan {
+    strategy: Strategy,
+    needs_cas_loop: bool,
+    device: usize,
+    reason: &'static str,
+}
+
+impl AtomicPlan {
+    /// What to do.
+    pub fn strategy(&self) -> Strategy {
+        self.strategy
+    }
+
+    /// Whether the kernel must loop around compare-and-swap. It must under [`Strategy::CasLoop`],
+    /// and under [`Strategy::PageMigration`] where the GPU has no instruction.
+    pub fn needs_cas_loop(&self) -> bool {
+        self.needs_cas_loop
+    }
+
+    /// The ordinal of the device that decided the answer.
+    pub fn device(&self) -> usize {
+        self.device
+    }
+
+    /// Why, in words that may change from one release to the next.
+    pub fn reason(&self) -> &'static str {
+        self.reason
+    }
+}
+
+impl fmt::Display for AtomicPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let looped = self.needs_cas_loop && self.strategy != Strategy::CasLoop;
+        let with = if looped { " with a CAS loop" } else { "" };
+        write!(f, "{}{with} (device {}: {})", self.strategy, self.device, self.reason)
+    }
+}
+
+impl AtomicFacts {
+    /// Decides how kernels on `devices`, which share one word, can apply `operation` to it. The
+    /// answer is the weakest of theirs. It assumes system scope, unless one device works alone on
+    /// its own memory.
+    ///
+    /// ```
+    /// # use cuda_attr::{AtomicOperand, AtomicOperation, Driver, Residence, Strategy};
+    /// # let driver = Driver::simulated(Default::default())?;
+    /// let facts = driver.atomic_facts()?; // an H100 on PCIe
+    /// let plan = |place| facts.plan(AtomicOperation::FloatAdd, AtomicOperand::F32, place, &[0]);
+    /// assert_eq!(plan(Residence::MappedHost)?.strategy(), Strategy::HostFallback);
+    /// assert_eq!(plan(Residence::Managed)?.strategy(), Strategy::PageMigration);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongOperand`], [`Error::NoSuchDevice`], or [`Error::TooSmall`] for no devices.
+    pub fn plan(
+        &self,
+        operation: AtomicOperation,
+        operand: AtomicOperand,
+        residence: Residence,
+        devices: &[usize],
+    ) -> Result<AtomicPlan> {
+        if !operand.suits(operation) {
+            return Err(Error::WrongOperand { operation, operand });
+        }
+        let count = self.devices.len();
+        let owner = if let Residence::Device(owner) = residence { Some(owner) } else { None };
+        if let Some(&ordinal) = devices.iter().chain(&owner).find(|&&it| it >= count) {
+            return Err(Error::NoSuchDevice { ordinal, count });
+        }
+        let alone = devices.iter().all(|&device| Some(device) == owner);
+        let plans = devices.iter().map(|&device| {
+            Question { facts: &self.devices[device], device, operation, operand }
+                .answer(residence, alone)
+        });
+        // The strategies are declared from the strongest to the weakest.
+        let weakest =
+            plans.clone().rev().max_by_key(|plan| (plan.strategy as u8, plan.needs_cas_loop));
+        let weakest =
+            weakest.ok_or(Error::TooSmall { what: "the number of devices", found: 0, min: 1 })?;
+        let needs_cas_loop =
+            weakest.strategy.is_safe_on_gpu() && plans.clone().any(|it| it.needs_cas_loop);
+        Ok(AtomicPlan { needs_cas_loop, ..weakest })
+    }
+}
+
+/// One device's part of a question.
+struct Question<'a> {
+    facts: &'a DeviceFacts,
+    device: usize,
+    operation: AtomicOperation,
+    operand: AtomicOperand,
+}
+
+impl Question<'_> {
+    fn answer(&self, residence: Residence, alone: bool) -> AtomicPlan {
+        let facts = self.facts;
+        if !self.has_instruction(self.operation)
+            && !self.has_instruction(AtomicOperation::CompareAndSwap)
+        {
+            return self.no("the GPU has no instruction for it, and no compare-and-swap that wide");
+        }
+        if !alone && facts.compute_capability < SYSTEM_SCOPE {
+            return self.no("atomics of system scope need compute capability 6.0");
+        }
+        match residence {
+            Residence::Device(owner) if owner == self.device => {
+                match self.has_instruction(self.operation) {
+                    true => self
+                        .plan(Strategy::Native, "the GPU has the instruction, and owns the memory"),
+                    false => self.plan(
+                        Strategy::CasLoop,
+                        "the GPU owns the memory, but has no instruction for it",
+                    ),
+                }
+            }
+            Residence::Device(owner) => self.over(facts.peers.get(owner).unwrap_or(&Link::Unknown)),
+            Residence::MappedHost => self.over(&facts.host),
+            Residence::Managed if facts.concurrent_managed_access => {
+                self.migrating("a managed page moves to the processor that uses it")
+            }
+            Residence::Managed => self.no("the device has no concurrent managed access"),
+            Residence::SystemAllocated if !facts.pageable_memory_access => {
+                self.no("the device cannot reach system-allocated memory")
+            }
+            Residence::SystemAllocated if facts.uses_host_page_tables => self.over(&facts.host),
+            Residence::SystemAllocated => self.migrating(
+                "the page moves to the processor that uses it, unless a file or hugetlbfs backs it",
+            ),
+        }
+    }
+
+    fn over(&self, link: &Link) -> AtomicPlan {
+        // `None` is unknown.
+        let is_native = |operation| match link {
+            _ if !self.has_instruction(operation) => Some(false),
+            Link::Unknown => None,
+            Link::Unreachable => Some(false),
+            Link::Native => Some(true),
+            Link::Table(table) => {
+                table.get(operation).map(|it| it.contains(self.operand.link_needs(operation)))
+            }
+        };
+        match (is_native(self.operation), is_native(AtomicOperation::CompareAndSwap)) {
+            _ if *link == Link::Unreachable => self.no("the device cannot reach that memory"),
+            (Some(true), _) => self.plan(Strategy::Native, "the GPU and the link both support it"),
+            (_, Some(true)) => {
+                self.plan(Strategy::CasLoop, "it is not native, but compare-and-swap is, at that width")
+            }
+            (Some(false), Some(false)) => {
+                self.no("neither it nor compare-and-swap is native on the link, so a CAS loop loses updates too")
+            }
+            _ => self.plan(Strategy::Unknown, "not every atomic is native on the link; CUDA 13.0 can say which are"),
+        }
+    }
+
+    fn has_instruction(&self, operation: AtomicOperation) -> bool {
+        self.operand
+            .instruction_since(operation)
+            .is_some_and(|since| self.facts.compute_capability >= since)
+    }
+
+    fn plan(&self, strategy: Strategy, reason: &'static str) -> AtomicPlan {
+        AtomicPlan {
+            strategy,
+            needs_cas_loop: strategy == Strategy::CasLoop,
+            device: self.device,
+            reason,
+        }
+    }
+
+    fn migrating(&self, reason: &'static str) -> AtomicPlan {
+        let needs_cas_loop = !self.has_instruction(self.operation);
+        AtomicPlan { needs_cas_loop, ..self.plan(Strategy::PageMigration, reason) }
+    }
+
+    fn no(&self, reason: &'static str) -> AtomicPlan {
+        self.plan(Strategy::HostFallback, reason)
+    }
+}
