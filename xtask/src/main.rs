@@ -7,6 +7,7 @@ use clap::Parser;
 use xshell::Shell;
 
 mod bindings;
+mod bundle;
 mod fetch;
 mod generated;
 mod ptx;
@@ -29,6 +30,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Pack the GPU tests, the examples, the benchmark and the 13.2 driver into target/gpu-bundle
+    GpuBundle,
 }
 
 fn main() -> Result<()> {
@@ -37,5 +40,6 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::RegenBindings { check, header } => bindings::regenerate(&sh, header, check),
         Task::RegenPtx { check } => ptx::regenerate(&sh, check),
+        Task::GpuBundle => bundle::pack(&sh),
     }
 }

@@ -1,0 +1,47 @@
+//! Compiles the C parts of the tests.
+
+use std::env;
+use std::path::PathBuf;
+
+/// Name, version, and the results of `cuInit` and `cuDriverGetVersion`.
+const DRIVERS: [(&str, u32, u32, u32); 8] = [
+    ("11.8", 11080, 0, 0),
+    ("12.4", 12040, 0, 0),
+    ("12.8", 12080, 0, 0),
+    ("13.0", 13000, 0, 0),
+    ("13.2", 13020, 0, 0),
+    ("no-device", 13020, 100, 0),
+    ("mismatch", 12090, 803, 0),
+    ("stub", 13020, 34, 34),
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=c");
+    println!("cargo::rerun-if-changed=../cuda-attr/src/mover/kernel.cu");
+    println!("cargo::rerun-if-env-changed=CUDA_ATTR_HEADER");
+
+    let mut build = cc::Build::new();
+    if let Ok(header) = env::var("CUDA_ATTR_HEADER") {
+        build.define("REAL_HEADER", format!("{header:?}").as_str());
+    }
+    // The kernel reads any memory as words, and GCC cannot see that it stores only what it loaded.
+    build.opt_level(2).flag("-fno-strict-aliasing").flag_if_supported("-Wno-maybe-uninitialized");
+    build.files(["c/kernel_on_cpu.c", "c/layouts.c"]).compile("c_parts");
+
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    for (name, version, init, get_version) in DRIVERS {
+        let mut compiler = cc::Build::new().warnings(false).get_compiler().to_command();
+        compiler.args([
+            format!("-DVERSION={version}"),
+            format!("-DINIT={init}"),
+            format!("-DGET_VERSION={get_version}"),
+        ]);
+        compiler
+            .args(["-shared", "c/driver.c", "-o"])
+            .arg(out_dir.join(format!("libcuda-{name}.so")));
+        assert!(
+            compiler.status().expect("a C compiler runs").success(),
+            "c/driver.c did not compile"
+        );
+    }
+}

@@ -1,0 +1,227 @@
+//! Scattered blocks, shuffled on both sides, and slices.
+
+use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
+
+use cuda_attr::{CopyAttributes, Queue};
+use cuda_attr_tests::ok;
+use fastrand::Rng;
+
+use crate::Result;
+use crate::bench::{Bench, Outputs, POOL_BYTES, Place};
+use crate::single::in_stream_order;
+
+type Direction = (&'static str, Place, Place);
+
+pub const H2D: Direction = ("h2d", Place::Host, Place::Gpu);
+const D2H: Direction = ("d2h", Place::Gpu, Place::Host);
+const D2D: Direction = ("d2d", Place::Gpu, Place::Gpu);
+const FROM_HEAP: Direction = ("h2d-pageable", Place::Heap, Place::Gpu);
+const TO_HEAP: Direction = ("d2h-pageable", Place::Gpu, Place::Heap);
+
+const ALL: &[&str] = &["loop", "batch", "cudarc", "mover", "contiguous"];
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub direction: Direction,
+    pub count: usize,
+    pub bytes: usize,
+}
+
+pub fn run(bench: &mut Bench, sweep: bool) -> Result {
+    let named = [
+        (H2D, 256),
+        (H2D, 4096),
+        (H2D, 16_384),
+        (H2D, 65_536),
+        (D2H, 4096),
+        (D2D, 4096),
+        (D2D, 65_536),
+        (FROM_HEAP, 65_536),
+    ];
+    for (direction, bytes) in named {
+        let thin: &[_] = if (direction.0, bytes) == ("h2d", 4096) { &["raw", "safe"] } else { &[] };
+        Case { direction, count: 4096, bytes }.race(
+            bench,
+            &format!("{}-4096x{bytes}", direction.0),
+            &[thin, ALL].concat(),
+        )?;
+    }
+    for direction in [FROM_HEAP, TO_HEAP] {
+        Case { direction, count: 1, bytes: POOL_BYTES }.race(
+            bench,
+            &format!("{}-1g", direction.0),
+            &[&["safe"], ALL].concat(),
+        )?;
+    }
+    for direction in [H2D, D2H, D2D].into_iter().filter(|_| sweep) {
+        for count in [1, 2, 4, 16, 64, 256, 1024, 4096, 16_384, 65_536] {
+            for bytes in
+                (3..12).map(|power| 1 << (2 * power)).filter(|bytes| count * bytes <= POOL_BYTES)
+            {
+                let name = format!("sweep-{}-{count}x{bytes}", direction.0);
+                Case { direction, count, bytes }.race(
+                    bench,
+                    &name,
+                    &["loop", "batch", "mover", "contiguous"],
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Case {
+    pub fn pairs(self, random: &mut Rng) -> Vec<(usize, usize)> {
+        let [from, to] = [(); 2].map(|()| {
+            let mut blocks = Vec::from_iter(0..self.count);
+            random.shuffle(&mut blocks);
+            blocks
+        });
+        from.into_iter().zip(to).collect()
+    }
+
+    fn race(self, bench: &Bench, name: &str, contenders: &[&'static str]) -> Result {
+        if !bench.wants(name) {
+            return Ok(());
+        }
+        let mut random = Rng::with_seed(3);
+        for &contender in contenders {
+            self.verify(bench, contender, &self.pairs(&mut random))?;
+        }
+        bench.race(name, contenders, |contender| {
+            self.time(bench, contender, &self.pairs(&mut random))
+        })
+    }
+
+    /// This also warms the contender up.
+    pub fn verify(self, bench: &Bench, contender: &str, pairs: &[(usize, usize)]) -> Result {
+        let (Self { direction: (_, _, to), bytes, .. }, total) = (self, self.count * self.bytes);
+        let copy = || self.time(bench, contender, pairs).map(drop);
+        if contender == "contiguous" {
+            let place = if to == Place::Heap { Place::Host } else { to };
+            return bench.verify((place, total), copy, |found| found == &bench.heap_in[..total]);
+        }
+        bench.verify((to, total), copy, |found| {
+            pairs.iter().all(|&(from, to)| {
+                found[to * bytes..][..bytes] == bench.heap_in[from * bytes..][..bytes]
+            })
+        })
+    }
+
+    pub fn time(
+        self,
+        bench: &Bench,
+        contender: &str,
+        pairs: &[(usize, usize)],
+    ) -> Result<Duration> {
+        let Self { direction: (_, from, to), bytes, count } = self;
+        let outputs = &mut *bench.outputs.borrow_mut();
+        let (driver, stream) = (bench.device.driver(), bench.stream.as_raw());
+        let pinned_for_heap = |place| {
+            if place == Place::Heap && contender == "contiguous" { Place::Host } else { place }
+        };
+        let src = match pinned_for_heap(from) {
+            Place::Host => bench.host_in.address(),
+            Place::Gpu => bench.gpu_in.address(),
+            Place::Heap => bench.heap_in.as_ptr() as u64,
+        };
+        let dst = match pinned_for_heap(to) {
+            Place::Host => outputs.host.address(),
+            Place::Gpu => outputs.gpu.address(),
+            Place::Heap => outputs.heap.as_mut_ptr() as u64,
+        };
+        let addresses = pairs
+            .iter()
+            .map(|&(from, to)| (src + (from * bytes) as u64, dst + (to * bytes) as u64));
+        // The raw batch gets its arrays for free.
+        let (mut srcs, mut dsts): (Vec<_>, Vec<_>) = addresses.clone().unzip();
+        let (mut sizes, mut attributes) = (vec![bytes; count], in_stream_order());
+        let (srcs, dsts, sizes) = (srcs.as_mut_ptr(), dsts.as_mut_ptr(), sizes.as_mut_ptr());
+        if contender == "cudarc" {
+            return self.time_cudarc(bench, outputs, pairs);
+        }
+        bench.until_done(|| {
+            // SAFETY: every block lies in its pool, and the stream is waited for.
+            unsafe {
+                match contender {
+                    "contiguous" => ok!(driver, cuMemcpyAsync(dst, src, count * bytes, stream)),
+                    "loop" => addresses
+                        .for_each(|(src, dst)| ok!(driver, cuMemcpyAsync(dst, src, bytes, stream))),
+                    "raw" | "batch" => ok!(
+                        driver,
+                        cuMemcpyBatchAsync_v2(
+                            dsts,
+                            srcs,
+                            sizes,
+                            count,
+                            &mut attributes,
+                            &mut 0,
+                            1,
+                            stream
+                        )
+                    ),
+                    "safe" => self.copy(bench, outputs, pairs, &bench.stream)?,
+                    _ => self.copy(bench, outputs, pairs, &bench.mover.on(&bench.stream)?)?,
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn copy(
+        self,
+        bench: &Bench,
+        outputs: &mut Outputs,
+        pairs: &[(usize, usize)],
+        queue: &impl Queue,
+    ) -> Result {
+        let (Self { direction: (_, from, to), bytes, count }, none) = (self, CopyAttributes::new());
+        let Outputs { host, gpu, heap } = outputs;
+        match (from, to) {
+            (Place::Heap, _) if count == 1 => gpu.copy_from_slice(&bench.heap_in, queue),
+            (Place::Heap, _) => bench.stream.scope(|scope| {
+                scope.lend(&bench.heap_in)?.copy_blocks_to(gpu, bytes, pairs, queue, none)
+            }),
+            (_, Place::Heap) => bench.gpu_in.copy_to_slice(heap, queue),
+            (Place::Host, _) => bench.host_in.copy_blocks_to(gpu, bytes, pairs, queue, none),
+            (_, Place::Host) => bench.gpu_in.copy_blocks_to(host, bytes, pairs, queue, none),
+            _ => bench.gpu_in.copy_blocks_to(gpu, bytes, pairs, queue, none),
+        }?;
+        Ok(())
+    }
+
+    /// cudarc's safe copies, one for each block, on the same memory.
+    fn time_cudarc(
+        self,
+        bench: &Bench,
+        outputs: &mut Outputs,
+        pairs: &[(usize, usize)],
+    ) -> Result<Duration> {
+        let (Self { direction: (_, from, to), bytes, .. }, stream) = (self, &bench.cudarc);
+        let [gpu_in, mut gpu_out] =
+            [bench.gpu_in.address(), outputs.gpu.address()].map(|address| {
+                // SAFETY: the pools are this long and idle, and cudarc never gets to free them.
+                ManuallyDrop::new(unsafe { stream.upgrade_device_ptr::<u8>(address, POOL_BYTES) })
+            });
+        let host_in =
+            if from == Place::Heap { &bench.heap_in } else { bench.host_in.as_slice()? };
+        let host_out =
+            if to == Place::Heap { &mut outputs.heap } else { outputs.host.as_mut_slice()? };
+        let start = Instant::now();
+        for (source, target) in pairs
+            .iter()
+            .map(|&(from, to)| (from * bytes..(from + 1) * bytes, to * bytes..(to + 1) * bytes))
+        {
+            match (from, to) {
+                (Place::Gpu, Place::Gpu) => {
+                    stream.memcpy_dtod(&gpu_in.slice(source), &mut gpu_out.slice_mut(target))
+                }
+                (Place::Gpu, _) => stream.memcpy_dtoh(&gpu_in.slice(source), &mut host_out[target]),
+                _ => stream.memcpy_htod(&host_in[source], &mut gpu_out.slice_mut(target)),
+            }?;
+        }
+        stream.synchronize()?;
+        Ok(start.elapsed())
+    }
+}

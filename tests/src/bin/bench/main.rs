@@ -1,0 +1,88 @@
+//! The benchmark. docs/performance.md describes its method.
+
+use clap::Parser;
+use cuda_attr::MoverConfig;
+use serde::Serialize;
+
+mod bench;
+mod blocks;
+mod busy;
+mod shapes;
+mod single;
+mod targets;
+
+use bench::{Bench, Row};
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Runs contenders side by side on the first GPU, and checks the bytes that each one moves
+#[derive(Parser)]
+struct Arguments {
+    /// Run only the cases whose names contain one of these
+    filters: Vec<String>,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+    /// Also run the sweep over counts and sizes, which takes about a minute
+    #[arg(long)]
+    sweep: bool,
+    /// Override this setting of the mover
+    #[arg(long, value_name = "N")]
+    link_thread_blocks: Option<u32>,
+    /// Override this setting of the mover
+    #[arg(long, value_name = "N")]
+    max_thread_blocks: Option<u32>,
+    /// Override this setting of the mover
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    commit: &'static str,
+    gpu: String,
+    driver: String,
+    rows: Vec<Row>,
+}
+
+fn run(arguments: Arguments) -> Result {
+    let mut config = MoverConfig::new();
+    config = arguments.link_thread_blocks.map_or(config, |it| config.link_thread_blocks(it));
+    config = arguments.max_thread_blocks.map_or(config, |it| config.max_thread_blocks(it));
+    config = arguments.threads.map_or(config, |it| config.threads(it));
+
+    let mut bench = Bench::new(config, arguments.filters)?;
+    single::run(&mut bench)?;
+    blocks::run(&mut bench, arguments.sweep)?;
+    shapes::run(&mut bench)?;
+    busy::run(&mut bench)?;
+
+    let report = Report {
+        commit: option_env!("CUDA_ATTR_COMMIT").unwrap_or("unknown"),
+        gpu: bench.device.name()?,
+        driver: bench.device.driver().version().to_string(),
+        rows: bench.rows.take(),
+    };
+    if arguments.json {
+        println!("{}", serde_json::to_string(&report)?);
+    } else {
+        println!("{}, CUDA {}, commit {}; medians in µs", report.gpu, report.driver, report.commit);
+        for rows in report.rows.chunk_by(|a, b| a.case == b.case) {
+            let cells =
+                rows.iter().map(|row| format!("{:>11} {:<9.1}", row.contender, row.median_us));
+            println!("{:<28}{}", rows[0].case, cells.collect::<String>().trim_end());
+        }
+    }
+    eprint!("{}", targets::verdicts(&report.rows));
+    Ok(())
+}
+
+fn main() -> std::process::ExitCode {
+    run(Arguments::parse()).map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            std::process::ExitCode::FAILURE
+        },
+        |()| std::process::ExitCode::SUCCESS,
+    )
+}

@@ -1,0 +1,63 @@
+//! The ratios that the project holds itself to.
+
+use crate::bench::Row;
+
+/// In this case, this contender takes at most this many times as long as that one.
+const TARGETS: [(&str, &str, f64, &str); 18] = [
+    ("h2d-single-256", "safe", 1.25, "raw"),
+    ("d2d-single-256", "safe", 1.25, "raw"),
+    ("h2d-single-256", "safe", 1.0, "cudarc"),
+    ("d2d-single-256", "safe", 1.0, "cudarc"),
+    ("h2d-4096x4096", "safe", 1.03, "raw"),
+    ("h2d-box", "safe", 1.05, "raw"),
+    ("h2d-adjacent", "safe", 1.2, "contiguous"),
+    ("check-batch", "1000000", 15.0, "100000"),
+    ("h2d-4096x4096", "mover", 1.15, "contiguous"),
+    ("d2h-4096x4096", "mover", 1.15, "contiguous"),
+    ("h2d-4096x16384", "mover", 1.08, "contiguous"),
+    ("h2d-4096x65536", "mover", 1.08, "contiguous"),
+    ("h2d-4096x256", "mover", 2.5, "contiguous"),
+    ("d2d-4096x4096", "mover", 2.7, "contiguous"),
+    ("d2d-4096x65536", "mover", 1.2, "contiguous"),
+    ("h2d-pageable-1g", "mover", 1.35, "contiguous"),
+    ("d2h-pageable-1g", "mover", 1.35, "contiguous"),
+    ("h2d-pageable-4096x65536", "mover", 2.0, "contiguous"),
+];
+
+/// A line for each target whose case has run, and for each cell of the sweep that misses its own.
+pub fn verdicts(rows: &[Row]) -> String {
+    let time = |case: &str, contender| {
+        rows.iter().find(|it| it.case == case && it.contender == contender).map(|it| it.median_us)
+    };
+    let mut text = String::new();
+    for (case, ours, limit, theirs) in TARGETS {
+        if let Some(ratio) =
+            time(case, ours).zip(time(case, theirs)).map(|(ours, theirs)| ours / theirs)
+        {
+            let verdict = if ratio <= limit { "met" } else { "MISSED" };
+            text +=
+                &format!("{verdict:<7}{case}: {ours} is {ratio:.3}x {theirs} (at most {limit})\n");
+        }
+    }
+    let cells: Vec<_> =
+        rows.iter().filter(|it| it.case.starts_with("sweep") && it.contender == "mover").collect();
+    let mut met = 0;
+    for Row { case, median_us, .. } in &cells {
+        let best = ["loop", "batch"]
+            .into_iter()
+            .filter_map(|it| time(case, it))
+            .fold(f64::INFINITY, f64::min);
+        if *median_us <= 1.1 * best + 2.0 {
+            met += 1;
+        } else {
+            text += &format!("MISSED {case}: mover takes {median_us} µs, and the driver {best}\n");
+        }
+    }
+    if !cells.is_empty() {
+        text += &format!(
+            "{met} of {} cells of the sweep are within 1.1x the driver's best, plus 2 µs\n",
+            cells.len()
+        );
+    }
+    text
+}

@@ -1,0 +1,216 @@
+//! Where a conformance case runs: on simulated drivers, or on a GPU.
+//!
+//! `CUDA_ATTR_TEST=gpu` picks the GPU, and `gpu-old-batch` the GPU with every copy call newer than
+//! CUDA 12.9 hidden. A case then fails if there is no GPU.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{env, thread};
+
+use cuda_attr::sim::{Config, Simulator, Timing};
+use cuda_attr::{Device, Driver, Feature, Mover, MoverConfig, Policy, Queue, Result, Stream};
+
+use crate::kernels::Kernels;
+use crate::with_kernels;
+
+const STALL: Duration = Duration::from_millis(15);
+
+pub fn on_gpu() -> bool {
+    env::var_os("CUDA_ATTR_TEST").is_some()
+}
+
+/// The first device stays open, since making a context takes a long time.
+fn gpu() -> Driver {
+    static DEVICE: OnceLock<Device> = OnceLock::new();
+    let open = || {
+        let driver = Driver::load()?;
+        match env::var("CUDA_ATTR_TEST").as_deref() {
+            Ok("gpu") => driver.device(0),
+            Ok("gpu-old-batch") => {
+                let mut old = driver.functions().clone();
+                (old.cuMemcpyBatchAsync_v2, old.cuMemcpy3DBatchAsync_v2) = (None, None);
+                (old.cuMemcpyWithAttributesAsync, old.cuMemcpy3DWithAttributesAsync) = (None, None);
+                (old.cuMemPrefetchBatchAsync, old.cuMemPrefetchAsync_v2) = (None, None);
+                // SAFETY: these are the real driver's functions.
+                unsafe { Driver::from_functions(old) }?.device(0)
+            }
+            other => panic!("CUDA_ATTR_TEST must be gpu or gpu-old-batch, not {other:?}"),
+        }
+    };
+    DEVICE
+        .get_or_init(|| open().unwrap_or_else(|it| panic!("a GPU was asked for: {it}")))
+        .driver()
+        .clone()
+}
+
+/// Runs a case on the GPU if one was asked for, and otherwise on each simulated driver.
+pub fn each_rig(case: impl Fn(&Rig) -> Result<()>) {
+    if on_gpu() {
+        return Rig::gpu().run(case);
+    }
+    let versions = [(12, 0), (12, 4), (12, 8), (13, 0), (13, 2)]
+        .map(|(major, minor)| Config::new(major, minor));
+    let awkward = Config::default().late_pageable_reads(true).distinct_registered_addresses(true);
+    let others = [
+        awkward.clone(),
+        awkward.timing(Timing::Shuffled(1)),
+        Config::default().timing(Timing::Early),
+    ];
+    for (index, config) in versions.into_iter().chain(others).enumerate() {
+        let holds_work = index <= 5;
+        let mut rig = Rig::simulated(config);
+        rig.holds_work = holds_work;
+        rig.run(&case);
+    }
+}
+
+/// Runs a case that only the simulator can stage. It is skipped where a GPU was asked for.
+pub fn simulated(config: Config, case: impl FnOnce(&Rig, &Simulator) -> Result<()>) {
+    if !on_gpu() {
+        Rig::simulated(config)
+            .run(|rig| case(rig, rig.driver.simulator().expect("it is simulated")));
+    }
+}
+
+#[derive(Debug)]
+pub struct Rig {
+    pub driver: Driver,
+    pub device: Device,
+    pub kernels: Kernels,
+    /// Whether work behind [`stall`](Self::stall) is sure to be pending for a while.
+    pub holds_work: bool,
+    name: String,
+    movers: OnceLock<[Mover; 3]>,
+}
+
+/// A stream with one policy, alone or behind a mover.
+pub struct Way<'a> {
+    pub stream: &'a Stream,
+    pub queue: &'a (dyn Queue + Sync),
+    pub is_mover: bool,
+}
+
+impl std::fmt::Debug for Way<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?}{}", self.stream.policy(), if self.is_mover { " with a mover" } else { "" })
+    }
+}
+
+/// Says where a case was when it panicked.
+struct Breadcrumb(String);
+
+impl Drop for Breadcrumb {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("  while on {}", self.0);
+        }
+    }
+}
+
+impl Rig {
+    pub fn gpu() -> Self {
+        Self::new(gpu(), "the GPU".to_owned())
+    }
+
+    pub fn simulated(config: Config) -> Self {
+        let name = format!("{config:?}");
+        Self::new(Driver::simulated(with_kernels(config)).expect("a simulator starts"), name)
+    }
+
+    fn new(driver: Driver, name: String) -> Self {
+        let device = driver.device(0).expect("there is a device");
+        Self {
+            kernels: Kernels::load(&device),
+            driver,
+            device,
+            holds_work: true,
+            name,
+            movers: OnceLock::new(),
+        }
+    }
+
+    /// Runs a case, then checks that it caused no race, left no error behind and leaked nothing.
+    pub fn run(self, case: impl FnOnce(&Self) -> Result<()>) {
+        let (_breadcrumb, driver) = (Breadcrumb(self.name.clone()), self.driver.clone());
+        case(&self).unwrap_or_else(|error| panic!("{error}"));
+        drop(self);
+        assert_eq!(driver.take_drop_errors(), []);
+        if let Some(simulator) = driver.simulator() {
+            assert_eq!(simulator.problems(), []);
+            assert_eq!(simulator.live_resources(), [""; 0]);
+        }
+    }
+
+    /// A stream on which every copy works.
+    pub fn stream(&self) -> Result<Stream> {
+        Ok(self.device.new_stream()?.with_policy(Policy::Compatible))
+    }
+
+    /// Keeps later work on the stream pending. A simulator that runs work late does so anyway.
+    pub fn stall(&self, stream: &Stream) {
+        if self.driver.simulator().is_none() {
+            self.kernels.stall(stream, STALL);
+        }
+    }
+
+    /// The default mover, one that takes even the smallest copy through little memory, and one that
+    /// may launch no kernel.
+    pub fn movers(&self) -> &[Mover; 3] {
+        self.movers.get_or_init(|| {
+            let eager = MoverConfig::new()
+                .kernel_min_entries(1)
+                .staging_min_bytes(1)
+                .pinned_bytes(256 << 10);
+            [
+                MoverConfig::new(),
+                eager.threads(2).max_thread_blocks(5),
+                eager.threads(0).max_thread_blocks(0),
+            ]
+            .map(|config| {
+                let mover = Mover::new(&self.device, config).expect("a mover starts");
+                assert_eq!(mover.kernel_error(), None);
+                mover
+            })
+        })
+    }
+
+    /// Runs a case under each policy that lets it use `feature`, and through each mover.
+    pub fn each_way(
+        &self,
+        feature: Feature,
+        mut case: impl FnMut(&Way<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut run = |way: Way<'_>| {
+            let _breadcrumb = Breadcrumb(format!("{way:?}"));
+            case(&way).unwrap_or_else(|error| panic!("{error}"));
+        };
+        for policy in [Policy::Native, Policy::Compatible, Policy::Plain] {
+            if policy != Policy::Native || self.driver.supports(feature) {
+                let stream = &self.device.new_stream()?.with_policy(policy);
+                run(Way { stream, queue: stream, is_mover: false });
+            }
+        }
+        for mover in self.movers() {
+            let stream = &self.device.new_stream()?;
+            run(Way { stream, queue: &mover.on(stream)?, is_mover: true });
+        }
+        Ok(())
+    }
+
+    /// Runs `body`, and on the simulator checks that it enqueued nothing.
+    pub fn enqueues_nothing<R>(&self, body: impl FnOnce() -> R) -> R {
+        let calls = [
+            "cuMemcpy",
+            "cuMemset",
+            "cuLaunch",
+            "cuStreamWait",
+            "cuEventRecord",
+            "cuMemPrefetch",
+            "cuMemDiscard",
+        ];
+        let count = || self.driver.simulator().map(|it| calls.map(|prefix| it.calls(prefix)));
+        let (before, result) = (count(), body());
+        assert_eq!(before, count(), "something was enqueued");
+        result
+    }
+}

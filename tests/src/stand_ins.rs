@@ -1,0 +1,94 @@
+//! What the simulator runs in place of each kernel.
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
+
+/// `Job` in the mover's `kernel.cu`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Job {
+    descriptors: u64,
+    src: u64,
+    dst: u64,
+    block_bytes: u64,
+    tiles: u64,
+    word_shift: u32,
+    ragged: u32,
+}
+
+/// Sorted start and end addresses.
+type Allowed = Vec<(u64, u64)>;
+type Locate = unsafe extern "C" fn(&Allowed, u64, usize) -> *mut c_void;
+
+unsafe extern "C" {
+    #[allow(improper_ctypes)]
+    fn run_mover_kernel(job: &Job, thread_blocks: u32, locate: Locate, allowed: &Allowed);
+}
+
+/// Aborts if the kernel touches a byte outside its job.
+extern "C" fn locate(allowed: &Allowed, address: u64, bytes: usize) -> *mut c_void {
+    let before = allowed.partition_point(|range| range.0 <= address);
+    assert!(before > 0 && address + bytes as u64 <= allowed[before - 1].1, "the kernel strayed");
+    host_pointer(address).cast()
+}
+
+/// Declares what the descriptors say now. The kernel itself reads them when it runs, so descriptors
+/// that are reused too early give wrong bytes or an abort.
+fn mover(launch: &Launch) -> KernelRun {
+    assert_eq!(launch.block, [256, 1, 1]);
+    // SAFETY: the mover passes one `Job`.
+    let (job, thread_blocks) = (unsafe { launch.argument::<Job>(0) }, launch.grid[0]);
+    let (count, words) = match job.block_bytes {
+        0 => (job.tiles as usize, 3),
+        bytes => ((job.tiles / bytes.div_ceil(16 << job.word_shift)) as usize, 2),
+    };
+    // SAFETY: the mover has written this many descriptors.
+    let descriptors = unsafe {
+        std::slice::from_raw_parts(host_pointer(job.descriptors).cast::<u64>(), count * words)
+    };
+    let (mut reads, mut writes) =
+        (vec![(job.descriptors, size_of_val(descriptors) as u64)], Vec::new());
+    for it in descriptors.chunks(words) {
+        let (src, dst, bytes) = match job.block_bytes {
+            0 => (it[0], it[1], it[2]),
+            bytes => (job.src + it[0] * bytes, job.dst + it[1] * bytes, bytes),
+        };
+        reads.push((src, bytes));
+        writes.push((dst, bytes));
+    }
+
+    let mut allowed: Allowed =
+        reads.iter().chain(&writes).map(|&(start, bytes)| (start, start + bytes)).collect();
+    allowed.sort_unstable();
+    // Sources may nest, so each range reaches as far as any before it.
+    (1..allowed.len()).for_each(|i| allowed[i].1 = allowed[i].1.max(allowed[i - 1].1));
+    // SAFETY: `locate` confines the kernel to ranges that the simulator keeps alive.
+    let run =
+        KernelRun::new(move || unsafe { run_mover_kernel(&job, thread_blocks, locate, &allowed) });
+    let run = reads.into_iter().fold(run, |run, (start, bytes)| run.reads(start, bytes as usize));
+    writes.into_iter().fold(run, |run, (start, bytes)| run.writes(start, bytes as usize))
+}
+
+fn stall(launch: &Launch) -> KernelRun {
+    // SAFETY: the kernel takes one `u64`.
+    KernelRun::new(|| ()).lasting(Duration::from_nanos(unsafe { launch.argument(0) }))
+}
+
+fn add_one(launch: &Launch) -> KernelRun {
+    // SAFETY: the kernel takes an address and a count.
+    let (address, count) = unsafe { (launch.argument::<u64>(0), launch.argument::<usize>(1)) };
+    let body = move || {
+        // SAFETY: the simulator checks the declared range, and keeps it alive.
+        let values =
+            unsafe { std::slice::from_raw_parts_mut(host_pointer(address).cast::<u32>(), count) };
+        values.iter_mut().for_each(|value| *value = value.wrapping_add(1));
+    };
+    KernelRun::new(body).writes(address, count * size_of::<u32>())
+}
+
+/// Gives a simulated driver the mover's kernel and the helper kernels.
+pub fn with_kernels(config: Config) -> Config {
+    config.kernel("cuda_attr_move", mover).kernel("stall", stall).kernel("add_one", add_one)
+}

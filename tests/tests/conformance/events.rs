@@ -1,0 +1,123 @@
+//! Polling, waiting, timing and awaiting.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use futures_lite::future::block_on;
+
+use crate::prelude::*;
+
+/// Long enough that a busy test machine still gets to look before it is over.
+const LONG: Duration = Duration::from_millis(400);
+const FOR_EVER: Duration = Duration::from_secs(60);
+
+fn one_rig(case: impl FnOnce(&Rig) -> Result<()>) {
+    if on_gpu() { Rig::gpu() } else { Rig::simulated(Config::default()) }.run(|rig| {
+        case(rig)?;
+        // A waiting thread lets go of its event a moment after it has woken the task.
+        std::thread::sleep(LONG / 4);
+        Ok(())
+    });
+}
+
+struct Signal(usize, Sender<usize>);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.1.send(self.0).unwrap();
+    }
+}
+
+fn poll(future: &mut Completion, id: usize, woken: &Sender<usize>) -> Poll<Result<()>> {
+    let waker = Waker::from(Arc::new(Signal(id, woken.clone())));
+    Pin::new(future).poll(&mut Context::from_waker(&waker))
+}
+
+#[test]
+fn an_event_can_be_polled_waited_for_and_timed() {
+    one_rig(|rig| {
+        let (stream, other) = (rig.stream()?, rig.stream()?);
+        let start = stream.record_event()?;
+        start.synchronize()?;
+        rig.kernels.stall(&stream, LONG);
+        let end = stream.record_event()?;
+        other.wait_event(&end)?;
+        let after = other.record_event()?;
+        assert!(!end.is_complete()? && !after.wait_timeout(Duration::from_millis(5))?);
+        assert!(after.wait_timeout(Duration::MAX)? && end.is_complete()?);
+        assert!((LONG * 9 / 10..FOR_EVER).contains(&end.duration_since(&start)?));
+        assert_eq!(start.duration_since(&end)?, Duration::ZERO);
+        Ok(())
+    });
+}
+
+#[test]
+fn awaiting_wakes_each_task_in_its_turn_without_polling() {
+    one_rig(|rig| {
+        let (stream, (sender, woken)) = (rig.stream()?, mpsc::channel());
+        let mut futures = Vec::new();
+        for _ in 0..2 {
+            rig.kernels.stall(&stream, LONG * (futures.len() as u32 + 1));
+            futures.push(stream.record_event()?.into_future());
+        }
+        // The later event is awaited first, and must not hold the earlier one up.
+        assert!(poll(&mut futures[1], 1, &sender).is_pending());
+        std::thread::sleep(Duration::from_millis(20));
+        assert!(
+            poll(&mut futures[0], 9, &sender).is_pending()
+                && poll(&mut futures[0], 0, &sender).is_pending()
+        );
+        assert_eq!(woken.recv_timeout(FOR_EVER), Ok(0));
+        assert!(poll(&mut futures[1], 1, &sender).is_pending());
+        assert_eq!(woken.recv_timeout(FOR_EVER), Ok(1));
+        assert!(futures.iter_mut().all(|it| poll(it, 9, &sender) == Poll::Ready(Ok(()))));
+        assert!(rig.driver.simulator().is_none_or(|it| it.calls("cuEventQuery") == 2));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_cancelled_future_is_harmless_and_a_borrowed_event_can_be_awaited() {
+    one_rig(|rig| {
+        let (stream, (sender, woken)) = (rig.stream()?, mpsc::channel());
+        rig.kernels.stall(&stream, LONG);
+        let (owned, doomed) = (stream.record_event()?, stream.record_event()?);
+        // SAFETY: each event outlives its future.
+        let [kept, borrowed] =
+            [&owned, &doomed].map(|it| unsafe { Event::borrow_raw(&rig.device, it.as_raw()) });
+        for event in [owned.clone(), borrowed] {
+            assert!(poll(&mut event.into_future(), 0, &sender).is_pending());
+        }
+        drop(doomed);
+        block_on(kept.into_future())?;
+        assert!(owned.is_complete()?);
+        drop(sender);
+        assert!(woken.recv().is_err());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_waker_may_drop_buffers() {
+    struct Owner {
+        _buffer: DeviceBuffer<u8>,
+        _dropped: Sender<()>,
+    }
+    impl Wake for Owner {
+        fn wake(self: Arc<Self>) {}
+    }
+    one_rig(|rig| {
+        let (stream, _buffer, (_dropped, dropped)) =
+            (rig.stream()?, rig.device.alloc(8)?, mpsc::channel());
+        rig.kernels.stall(&stream, LONG);
+        let mut future = stream.record_event()?.into_future();
+        let waker = Waker::from(Arc::new(Owner { _buffer, _dropped }));
+        assert!(Pin::new(&mut future).poll(&mut Context::from_waker(&waker)).is_pending());
+        drop(waker);
+        assert!(dropped.recv().is_err());
+        block_on(future)
+    });
+}

@@ -1,0 +1,56 @@
+//! Each case is written once, and runs on the simulator or, with `CUDA_ATTR_TEST=gpu`, on a GPU.
+
+mod arrays;
+mod atomics;
+mod bad_input;
+mod batches;
+mod buffers;
+mod driver_facts;
+mod events;
+mod foreign;
+mod managed;
+mod mover;
+mod ordering;
+mod peers;
+mod policies;
+mod raw_layer;
+mod scopes;
+mod strided;
+
+/// What most cases need.
+mod prelude {
+    pub use cuda_attr::sim::Config;
+    pub use cuda_attr::*;
+    pub use cuda_attr_tests::memory::Kind;
+    pub use cuda_attr_tests::random::{self, ORDERS, pick};
+    pub use cuda_attr_tests::{
+        Rig, SIZES, assert_error, cu, each_rig, ok, on_gpu, pattern, simulated,
+    };
+    pub use fastrand::Rng;
+
+    pub const NONE: CopyAttributes = CopyAttributes::new();
+    pub const ANY: CopyAttributes = NONE.src_access_order(AccessOrder::Any);
+    pub const DURING: CopyAttributes = NONE.src_access_order(AccessOrder::DuringApiCall);
+
+    pub fn pinned(rig: &Rig, bytes: &[u8]) -> Result<PinnedBuffer<u8>> {
+        let mut buffer = rig.device.alloc_pinned(bytes.len())?;
+        buffer.as_mut_slice()?.copy_from_slice(bytes);
+        Ok(buffer)
+    }
+
+    /// A buffer with no work pending.
+    pub fn on_device(rig: &Rig, bytes: &[u8]) -> Result<DeviceBuffer<u8>> {
+        let (mut buffer, stream) = (rig.device.alloc(bytes.len())?, rig.stream()?);
+        buffer.copy_from_slice(bytes, &stream)?;
+        stream.synchronize()?;
+        Ok(buffer)
+    }
+
+    pub fn reversed(blocks: usize) -> Vec<(usize, usize)> {
+        (0..blocks).map(|block| (block, blocks - 1 - block)).collect()
+    }
+
+    pub fn reverse_blocks(bytes: &[u8], len: usize) -> Vec<u8> {
+        bytes.chunks(len).rev().flatten().copied().collect()
+    }
+}

@@ -1,0 +1,253 @@
+//! What only the mover does. The other cases run through it too.
+
+use std::thread;
+
+use crate::prelude::*;
+
+#[test]
+fn the_kernel_is_right_for_every_size_and_alignment_in_one_launch() {
+    each_rig(|rig| {
+        let (stream, bytes) = (rig.stream()?, pattern(1, 1 << 20));
+        let sizes = [1, 2, 3, 4, 12, 15, 16, 17, 31, 33, 100, 255, 1024, 4097];
+        let (mut batch, mut expected, mut end) = (Batch::new(), vec![0; 1 << 21], 0);
+        let alignments = (0..16).flat_map(|from| (0..16).map(move |to| (from, to)));
+        let entries = alignments.flat_map(|(from, to)| sizes.map(|size| (from, to, size)));
+        for (from, to, size) in
+            entries.chain([(0, 0, 200_000), (5, 5, 70_001), (1, 2, 70_003), (4, 8, 70_004)])
+        {
+            let (from, to) = (end / 64 * 16 + from, usize::next_multiple_of(end + 1, 16) + to);
+            batch.push((0, from), (0, to), size, NONE)?;
+            expected[to..][..size].copy_from_slice(&bytes[from..][..size]);
+            end = to + size;
+        }
+        for (from, to) in [
+            (Kind::Pinned, Kind::Device),
+            (Kind::Device, Kind::Registered),
+            (Kind::Device, Kind::Device),
+        ] {
+            let (source, mut destination) =
+                (from.filled(&stream, &bytes)?, to.zeroed(&rig.device, expected.len())?);
+            let route = batch.submit(
+                &[source.view()],
+                &mut [destination.view_mut()],
+                &rig.movers()[0].on(&stream)?,
+            )?;
+            assert_eq!(route.to_string(), "kernel");
+            assert!(destination.read(&stream)? == expected, "{from:?} to {to:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn descriptors_are_not_reused_under_queued_launches() {
+    each_rig(|rig| {
+        let (stream, bytes) = (rig.stream()?, pattern(2, 4000 * 16));
+        let (host, mut gpu) = (pinned(rig, &bytes)?, rig.device.alloc(bytes.len())?);
+        // Far more descriptors than this mover has room for.
+        let (queue, pairs) = (rig.movers()[1].on(&stream)?, reversed(4000));
+        rig.stall(&stream);
+        for pairs in pairs[..2000].chunks(50) {
+            assert_eq!(host.copy_blocks_to(&mut gpu, 16, pairs, &queue, NONE)?.calls(), 1);
+        }
+        assert_eq!(host.copy_blocks_to(&mut gpu, 16, &pairs[2000..], &queue, NONE)?.calls(), 16);
+        assert!(gpu.to_vec(&stream)? == reverse_blocks(&bytes, 16));
+        Ok(())
+    });
+}
+
+#[test]
+fn slices_are_staged_both_ways_whole_or_scattered_from_many_threads() {
+    each_rig(|rig| {
+        let round_trip = |mover: &Mover, seed, len: usize| -> Result<()> {
+            let (stream, bytes) = (rig.stream()?, pattern(seed, len * 300));
+            let (queue, mut gpu, mut back) =
+                (mover.on(&stream)?, rig.device.alloc(bytes.len())?, vec![0; bytes.len()]);
+            rig.stall(&stream);
+            assert!(gpu.copy_from_slice(&bytes, &queue)?.is_staged());
+            assert!(gpu.copy_to_slice(&mut back, &queue)?.is_staged());
+            assert!(back == bytes);
+            stream.scope(|scope| {
+                assert!(
+                    scope
+                        .lend(&bytes)?
+                        .copy_blocks_to(&mut gpu, len, &reversed(300), &queue, ANY)?
+                        .is_staged()
+                );
+                gpu.copy_blocks_to(
+                    &mut scope.lend_mut(&mut back)?,
+                    len * 2,
+                    &reversed(150),
+                    &queue,
+                    ANY,
+                )
+            })?;
+            assert!(back == reverse_blocks(&reverse_blocks(&bytes, len), len * 2));
+            Ok(())
+        };
+        for mover in rig.movers() {
+            thread::scope(|scope| {
+                for (seed, len) in [(1, 4096), (2, 4001), (3, 3504)] {
+                    scope.spawn(move || round_trip(mover, seed, len).unwrap());
+                }
+            });
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn pinned_memory_stays_within_its_bound() {
+    simulated(Config::default(), |rig, simulator| {
+        let (stream, bytes) = (rig.stream()?, pattern(3, 8 << 20));
+        let (mover, mut gpu) = (
+            Mover::new(&rig.device, MoverConfig::new().pinned_bytes(300_000).threads(3))?,
+            rig.device.alloc(bytes.len())?,
+        );
+        stream.scope(|scope| {
+            scope.lend(&bytes)?.copy_blocks_to(
+                &mut gpu,
+                4096,
+                &reversed(2048),
+                &mover.on(&stream)?,
+                NONE,
+            )
+        })?;
+        assert!(gpu.to_vec(&mover.on(&stream)?)? == reverse_blocks(&bytes, 4096));
+        let pinned = simulator
+            .live_resources()
+            .into_iter()
+            .filter_map(|it| it.strip_suffix(" bytes (Pinned)")?.parse::<usize>().ok());
+        assert!((200_000..=300_000).contains(&pinned.sum::<usize>()));
+        assert_error!(
+            Mover::new(&rig.device, MoverConfig::new().pinned_bytes(65_535)),
+            Error::TooSmall { min: 65_536, .. }
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn routes_follow_the_kind_the_size_the_count_and_the_settings() {
+    use Kind::{Device, Managed, Pinned};
+    simulated(Config::default(), |rig, _| {
+        let base = MoverConfig::new()
+            .threads(0)
+            .kernel_min_entries(4)
+            .kernel_max_link_entry_bytes(64)
+            .staging_min_bytes(1000);
+        // `None` is a lent slice.
+        let route =
+            |config, policy, from: Option<Kind>, to: Option<Kind>, blocks, len| -> Result<String> {
+                let (mover, stream) =
+                    (Mover::new(&rig.device, config)?, rig.stream()?.with_policy(policy));
+                let [source, mut destination] =
+                    [from, to].map(|it| it.unwrap_or(Pinned).zeroed(&rig.device, 4096).unwrap());
+                let mut slice = [0; 4096];
+                stream.scope(|scope| {
+                    let source =
+                        if from.is_some() { source.view() } else { scope.lend(&[0; 4096])? };
+                    let mut destination = if to.is_some() {
+                        destination.view_mut()
+                    } else {
+                        scope.lend_mut(&mut slice)?
+                    };
+                    Ok(source
+                        .copy_blocks_to(
+                            &mut destination,
+                            len,
+                            &reversed(blocks),
+                            &mover.on(&stream)?,
+                            NONE,
+                        )?
+                        .to_string())
+                })
+            };
+        let (device, pinned, native) = (Some(Device), Some(Pinned), Policy::Native);
+        let table = [
+            (base, native, pinned, device, 4, 64, "kernel"),
+            (base, native, device, pinned, 4, 64, "kernel"),
+            (base, native, pinned, device, 3, 64, "batch"),
+            (base, native, pinned, device, 4, 65, "batch"),
+            (base, native, device, device, 4, 1000, "kernel"),
+            (base, native, device, device, 3, 8, "batch"),
+            (base, native, pinned, pinned, 4, 8, "batch"),
+            (base, native, Some(Managed), device, 4, 8, "batch"),
+            (base, native, None, device, 4, 8, "kernel, staged"),
+            (base, native, device, None, 2, 500, "batch, staged"),
+            (base, native, None, device, 2, 499, "batch"),
+            (base, native, None, pinned, 4, 500, "batch"),
+            (base, Policy::Plain, device, device, 4, 8, "plain, 4 calls"),
+            (base.max_thread_blocks(0), native, device, device, 4, 8, "batch"),
+            (base.max_thread_blocks(0), native, None, device, 4, 8, "batch"),
+            (base.max_thread_blocks(0), native, None, device, 4, 250, "batch, staged"),
+            (base.link_thread_blocks(0), native, pinned, device, 4, 8, "batch"),
+            (base.link_thread_blocks(0), native, device, device, 4, 8, "kernel"),
+        ];
+        for (row, (config, policy, from, to, blocks, len, expected)) in
+            table.into_iter().enumerate()
+        {
+            assert_eq!(route(config, policy, from, to, blocks, len)?, expected, "row {row}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn boxes_go_to_the_kernel_only_if_they_are_many_and_short() {
+    simulated(Config::default(), |rig, _| {
+        let (stream, source, mut destination) =
+            (rig.stream()?, rig.device.alloc::<u8>(1 << 16)?, rig.device.alloc(1 << 16)?);
+        let queue = rig.movers()[0].on(&stream)?;
+        let mut method = |boxes: usize, rows| -> Result<Method> {
+            let column = |index: usize| Layout::new(&[rows], &[16], index).map(|it| (it, it));
+            let pairs = (0..boxes).map(column).collect::<Result<Vec<_>>>()?;
+            Ok(source.copy_strided_batch_to(&mut destination, &pairs, &queue, NONE)?.method())
+        };
+        assert_eq!(
+            [method(16, 80)?, method(1, 80)?, method(16, 4096)?],
+            [Method::Kernel, Method::Batch, Method::Batch]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn launches_keep_to_the_cap() -> Result<()> {
+    let (sender, grids) = std::sync::mpsc::channel();
+    let config = Config::default().kernel("cuda_attr_move", move |launch| {
+        sender.send(launch.grid[0]).unwrap();
+        sim::KernelRun::new(|| ())
+    });
+    let device = Driver::simulated(config)?.device(0)?;
+    let (stream, host) = (device.new_stream()?, device.alloc_pinned::<u8>(32 << 20)?);
+    let (gpu, mut out) = (device.alloc::<u8>(32 << 20)?, device.alloc(32 << 20)?);
+    for config in [
+        MoverConfig::new(),
+        MoverConfig::new().max_thread_blocks(3),
+        MoverConfig::new().link_thread_blocks(20),
+    ] {
+        let mover = Mover::new(&device, config)?;
+        for source in [host.as_bytes(), gpu.as_bytes()] {
+            source.copy_blocks_to(&mut out, 4096, &reversed(8192), &mover.on(&stream)?, NONE)?;
+        }
+    }
+    assert_eq!(Vec::from_iter(grids.try_iter()), [8, 528, 3, 3, 20, 528]);
+    Ok(())
+}
+
+#[test]
+fn a_kernel_that_does_not_load_is_reported_and_the_driver_takes_over() -> Result<()> {
+    let device = Driver::simulated(Config::new(12, 4))?.device(0)?;
+    let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+    assert!(matches!(mover.kernel_error(), Some(Error::Driver { call: "cuModuleLoadData", .. })));
+    let (mut source, mut destination) = (device.alloc::<u8>(8)?, device.alloc(8)?);
+    source.copy_from_slice(&[1, 2, 3, 4, 5, 6, 7, 8], &stream)?;
+    let route =
+        source.copy_blocks_to(&mut destination, 1, &reversed(8), &mover.on(&stream)?, NONE)?;
+    assert_eq!(
+        (route.method(), destination.to_vec(&stream)?),
+        (Method::Plain, vec![8, 7, 6, 5, 4, 3, 2, 1])
+    );
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! Lending slices.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::prelude::*;
+
+#[test]
+fn what_one_copy_wrote_feeds_the_next() {
+    each_rig(|rig| {
+        let other = rig.stream()?;
+        let (mut first, mut second) =
+            (rig.device.alloc::<u8>(1 << 20)?, rig.device.alloc::<u8>(1 << 20)?);
+        let mut seed = 0;
+        rig.each_way(Feature::CopyWithAttributes, |way| {
+            for size in SIZES {
+                seed += 1;
+                let attributes = NONE.src_access_order(ORDERS[seed % 3]);
+                let (input, mut middle, mut output) =
+                    (pattern(seed as u64, size), vec![0; size], vec![0; size]);
+                let (mut first, mut second) = (first.view_mut(..size)?, second.view_mut(..size)?);
+                way.stream.scope(|scope| {
+                    let (mut middle, mut output) =
+                        (scope.lend_mut(&mut middle)?, scope.lend_mut(&mut output)?);
+                    scope.lend(&input)?.copy_to_with(&mut first, &way.queue, attributes)?;
+                    rig.stall(&other);
+                    // This returns before it has written, and a plain copy could read that at once.
+                    first.copy_to_with(&mut middle, &other, NONE)?;
+                    middle.copy_to(&mut second, &other)?;
+                    second.copy_to_with(&mut output, &way.queue, attributes)
+                })?;
+                assert!(middle == input && output == input);
+            }
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_scope_waits_on_an_error_and_on_a_panic() {
+    each_rig(|rig| {
+        let (stream, bytes) = (rig.stream()?, pattern(1, 1 << 20));
+        let gpu = on_device(rig, &bytes)?;
+        for panics in [false, true] {
+            let mut output = vec![0; bytes.len()];
+            let leave = || {
+                stream.scope(|scope| -> Result<()> {
+                    rig.stall(&stream);
+                    gpu.copy_to_with(&mut scope.lend_mut(&mut output)?, &stream, NONE)?;
+                    if panics { panic::resume_unwind(Box::new(())) } else { Err(Error::NoDevice) }
+                })
+            };
+            let outcome = panic::catch_unwind(AssertUnwindSafe(leave));
+            assert_eq!(outcome.ok(), (!panics).then_some(Err(Error::NoDevice)));
+            assert!(output == bytes);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_lent_source_may_change_once_the_scope_has_ended() {
+    each_rig(|rig| {
+        rig.each_way(Feature::CopyWithAttributes, |way| {
+            for attributes in [NONE, DURING, ANY] {
+                let (mut bytes, mut gpu) = (pattern(2, 1 << 20), rig.device.alloc(1 << 20)?);
+                rig.stall(way.stream);
+                let route = way.stream.scope(|scope| {
+                    scope.lend(&bytes)?.copy_to_with(&mut gpu, &way.queue, attributes)
+                })?;
+                assert_eq!(route.is_staged(), way.is_mover);
+                std::hint::black_box(&mut bytes).fill(0);
+                assert!(gpu.to_vec(way.stream)? == pattern(2, 1 << 20));
+            }
+            Ok(())
+        })
+    });
+}

@@ -1,0 +1,43 @@
+//! Random programs. `CUDA_ATTR_PROGRAMS` sets how many, and `CUDA_ATTR_SEED` the first seed.
+
+use std::{env, thread};
+
+use cuda_attr::sim::{Config, Timing};
+use cuda_attr_tests::{Rig, model, on_gpu};
+
+/// A rig keeps what its programs forget, so it is replaced now and then.
+const PROGRAMS_A_RIG: u64 = 25_000;
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |it| it.parse().expect("a number"))
+}
+
+/// The seed picks the driver, so that it is enough to reproduce a failure.
+fn config(seed: u64) -> Config {
+    let (major, minor) = [(12, 0), (12, 8), (13, 0), (13, 2)][seed as usize % 4];
+    let timing = [Timing::Late, Timing::Early, Timing::Shuffled(seed)][seed as usize % 3];
+    let awkward = seed % 12 >= 6;
+    Config::new(major, minor)
+        .timing(timing)
+        .late_pageable_reads(awkward)
+        .distinct_registered_addresses(awkward)
+}
+
+#[test]
+fn random_programs_agree_with_a_sequential_reference() {
+    let first = setting("CUDA_ATTR_SEED", 0);
+    let seeds = first..first + setting("CUDA_ATTR_PROGRAMS", 1200);
+    let (lanes, seeds) = (if on_gpu() { 2 } else { 12 }, &seeds);
+    thread::scope(|scope| {
+        for lane in 0..lanes {
+            scope.spawn(move || {
+                let seeds: Vec<_> = seeds.clone().filter(|seed| seed % lanes == lane).collect();
+                for chunk in seeds.chunks(PROGRAMS_A_RIG as usize) {
+                    let rig = if on_gpu() { Rig::gpu() } else { Rig::simulated(config(chunk[0])) };
+                    chunk.iter().for_each(|&seed| model::run(&rig, seed));
+                }
+            });
+        }
+    });
+    println!("{} programs agreed", seeds.end - seeds.start);
+}

@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Runs the GPU checks from a bundle. It needs neither Rust nor a network.
+#
+#   bash run.sh [STEP...]        the default steps are: tests examples info bench
+#   bash run.sh exec PROGRAM...  one program of the bundle, on the 13.2 driver
+#
+# Further steps: sweep (the benchmark with its sweep), model, soak, sanitizer.
+# The benchmark's JSON goes to $RESULTS, or to the current folder.
+set -uo pipefail
+
+here=$(cd "$(dirname "$0")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/driver"
+tar -C "$work" -xf "$here/programs.tar.xz" && tar -C "$work/driver" -xf "$here/driver-13.2.tar.xz" || exit 1
+export PATH="$work:$PATH" CUDA_ATTR_TEST=gpu RUST_TEST_THREADS=1
+
+failures=()
+
+own_driver() { "$@"; }
+driver_13_2() { LD_LIBRARY_PATH="$work/driver${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"; }
+
+check() {
+    echo "== $*" >&2
+    "$@" || failures+=("$*")
+}
+
+step() {
+    case $1 in
+    tests)
+        check driver_13_2 conformance --quiet
+        check own_driver conformance --quiet
+        check own_driver env CUDA_ATTR_TEST=gpu-old-batch conformance --quiet
+        check driver_13_2 conformance --quiet --ignored --nocapture
+        check driver_13_2 context_fault --quiet
+        ;;
+    examples)
+        check own_driver tour
+        for example in tour double_buffer halo_exchange kv_offload ndarray_view with_cudarc; do
+            check driver_13_2 "$example"
+        done
+        ;;
+    info) check driver_13_2 cuda-attr-info --check ;;
+    bench) check driver_13_2 bench --json >"${RESULTS:-.}/benchmark.json" ;;
+    sweep) check driver_13_2 bench --json --sweep >"${RESULTS:-.}/benchmark.json" ;;
+    model) check driver_13_2 env CUDA_ATTR_PROGRAMS=10000 model --quiet --nocapture ;;
+    soak) check driver_13_2 soak --quiet --ignored --nocapture ;;
+    sanitizer)
+        # Many cases provoke a driver error on purpose. The driver's own facts are not our code.
+        sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
+        check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts
+        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover::
+        ;;
+    *) failures+=("there is no step called $1") ;;
+    esac
+}
+
+if [[ ${1-} == exec ]]; then
+    driver_13_2 "${@:2}"
+    exit
+fi
+(($#)) || set -- tests examples info bench
+for name; do step "$name"; done
+
+((${#failures[@]} == 0)) || { printf 'FAILED: %s\n' "${failures[@]}"; exit 1; }
+echo "all passed"

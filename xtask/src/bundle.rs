@@ -1,0 +1,77 @@
+//! `cargo xtask gpu-bundle`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::fetch;
+
+const LIMIT: u64 = 50 << 20;
+const EXAMPLES: [&str; 6] =
+    ["tour", "double_buffer", "halo_exchange", "kv_offload", "ndarray_view", "with_cudarc"];
+const TESTS: [&str; 4] = ["conformance", "context_fault", "model", "soak"];
+
+pub fn pack(sh: &Shell) -> Result<()> {
+    let (bundle, programs) = (Path::new("target/gpu-bundle"), Path::new("target/gpu-programs"));
+    for folder in [bundle, programs] {
+        sh.remove_path(folder)?;
+        sh.create_dir(folder)?;
+    }
+    for (name, path) in build(sh)? {
+        let stripped = programs.join(name);
+        cmd!(sh, "strip -o {stripped} {path}").run()?;
+    }
+    cmd!(sh, "tar -C {programs} -cJf {bundle}/programs.tar.xz .").env("XZ_OPT", "-1 -T0").run()?;
+    sh.copy_file(packed_driver(sh)?, bundle)?;
+    sh.copy_file("xtask/gpu-run.sh", bundle.join("run.sh"))?;
+
+    let bytes: u64 =
+        sh.read_dir(bundle)?.iter().filter_map(|it| Some(it.metadata().ok()?.len())).sum();
+    ensure!(bytes < LIMIT, "the bundle is {bytes} bytes, over its limit of 50 MiB");
+    println!("{} is {} MiB. On the GPU machine: bash run.sh", bundle.display(), bytes >> 20);
+    Ok(())
+}
+
+/// Returns each program's name and path.
+fn build(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
+    let commit =
+        cmd!(sh, "git describe --always --dirty").read().unwrap_or_else(|_| "unknown".to_owned());
+    let examples = EXAMPLES.iter().flat_map(|name| ["--example", name]);
+    let tests = TESTS.iter().flat_map(|name| ["--test", name]);
+    let messages = cmd!(
+        sh,
+        "cargo build --release --locked -p cuda-attr -p cuda-attr-tests --bins {examples...} {tests...}
+         --message-format json-render-diagnostics"
+    )
+    .env("CUDA_ATTR_COMMIT", commit)
+    .read()?;
+    let mut programs = Vec::new();
+    for line in messages.lines() {
+        let message: serde_json::Value = serde_json::from_str(line)?;
+        if let Some(path) = message["executable"].as_str() {
+            let name = message["target"]["name"].as_str().context("a target has a name")?;
+            programs.push((name.to_owned(), path.into()));
+        }
+    }
+    Ok(programs)
+}
+
+/// The library, and the compiler that it loads PTX with. Packing is slow, so the archive is kept.
+fn packed_driver(sh: &Shell) -> Result<PathBuf> {
+    let folder = fetch::DRIVER_13_2.unpack(sh)?;
+    let archive = folder.with_file_name("driver-13.2.tar.xz");
+    if !archive.exists() {
+        let names = sh
+            .read_dir(&folder)?
+            .into_iter()
+            .filter_map(|it| it.file_name()?.to_str().map(str::to_owned));
+        let names = names.filter(|it| {
+            it.starts_with("libcuda.so") || it.starts_with("libnvidia-ptxjitcompiler.so")
+        });
+        let partial = archive.with_extension("partial");
+        cmd!(sh, "tar -C {folder} -cJf {partial} {names...}").env("XZ_OPT", "-1 -T0").run()?;
+        std::fs::rename(partial, &archive)?;
+    }
+    Ok(archive)
+}
