@@ -6,7 +6,7 @@
 
 #define SIZE(type) sizeof(type), _Alignof(type)
 
-const size_t c_layouts[25] = {
+const size_t c_layouts[24] = {
     SIZE(CUmemLocation),
     offsetof(CUmemLocation, id),
     SIZE(CUmemcpyAttributes),

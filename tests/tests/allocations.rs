@@ -1,0 +1,66 @@
+//! Warm copies allocate nothing. The C driver allocates only with malloc, which is not counted.
+
+use std::alloc::{GlobalAlloc, Layout as AllocLayout, System};
+use std::cell::Cell;
+use std::num::NonZeroUsize;
+
+use cuda_attr::*;
+use cuda_attr_tests::c_driver;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: it only counts, and leaves the rest to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: AllocLayout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: AllocLayout) {
+        // SAFETY: the caller's contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn warm_copies_of_every_shape_allocate_nothing() -> Result<()> {
+    let device = c_driver("13.2")?.device(0)?;
+    let streams = [
+        device.new_stream()?,
+        device.new_stream()?.with_batch_limit(NonZeroUsize::new(7).unwrap()),
+    ];
+    let (mut host, mut gpu) = (device.alloc_pinned::<u32>(1024)?, device.alloc::<u32>(1024)?);
+    let (pairs, mut batch) =
+        (Vec::from_iter((0..64).map(|block| (block, 63 - block))), Batch::new());
+    let (any, half) = (
+        CopyAttributes::new().src_access_order(AccessOrder::Any),
+        Layout::contiguous(&[32, 32])?.slice(1, ..16)?,
+    );
+    let mut round = |index: usize| -> Result<()> {
+        let (stream, other) = (&streams[index % 2], &streams[1 - index % 2]);
+        host.as_mut_slice()?.fill(index as u32);
+        host.copy_to_with(&mut gpu, stream, any)?;
+        gpu.view(..8)?.copy_to(&mut host.view_mut(8..16)?, other)?;
+        gpu.copy_from_slice(&[1; 1024], stream)?;
+        gpu.copy_to_slice(&mut [0; 1024], stream)?;
+        host.copy_blocks_to(&mut gpu, 16, &pairs, stream, any)?;
+        host.copy_strided_to(&mut gpu, half, half, stream, any)?;
+        batch.clear();
+        pairs.iter().try_for_each(|&(from, to)| {
+            batch.push((0, from), (0, to), 1, if from < 9 { any } else { CopyAttributes::new() })
+        })?;
+        batch.submit(&[host.view(..)?], &mut [gpu.view_mut(..)?], stream).map(drop)
+    };
+    (0..6).try_for_each(&mut round)?;
+    let before = ALLOCATIONS.get();
+    (0..100).try_for_each(&mut round)?;
+    assert!(before > 0);
+    assert_eq!(ALLOCATIONS.get(), before);
+    Ok(())
+}

@@ -1,0 +1,249 @@
+//! Fails each driver call of each scenario in turn, once and for good.
+
+use std::num::NonZeroUsize;
+use std::process::Command;
+use std::time::Duration;
+
+use cuda_attr::raw::Direction;
+use cuda_attr::sim::{AtomicMasks, Config, Fault};
+use cuda_attr::sys::CUresult;
+use cuda_attr::*;
+use cuda_attr_tests::with_kernels;
+
+type Scenario = fn(&Device) -> Result<()>;
+
+const ANY: CopyAttributes = CopyAttributes::new().src_access_order(AccessOrder::Any);
+const DURING: CopyAttributes = CopyAttributes::new().src_access_order(AccessOrder::DuringApiCall);
+const PAIRS: [(usize, usize); 4] = [(0, 3), (1, 2), (2, 1), (3, 0)];
+
+/// A call that fails to release something leaks it, since trying again could release it twice.
+const RELEASES: [&str; 8] = [
+    "cuMemFree",
+    "cuMemHostUnregister",
+    "cuArrayDestroy",
+    "cuEventDestroy",
+    "cuStreamDestroy",
+    "cuModuleUnload",
+    "cuDevicePrimaryCtxRelease",
+    "cuMemFreeHost",
+];
+
+fn stream(device: &Device) -> Result<Stream> {
+    Ok(device.new_stream()?.with_policy(Policy::Compatible))
+}
+
+/// Every error that the scenario returned or left behind, and the driver that it ran on.
+fn attempt(config: &Config, scenario: Scenario, fault: Option<Fault>) -> (Vec<Error>, Driver) {
+    let driver = Driver::simulated(config.clone()).unwrap();
+    driver.simulator().unwrap().set_fault(fault);
+    let returned = driver.device(0).and_then(|device| scenario(&device)).err();
+    (returned.into_iter().chain(driver.take_drop_errors()).collect(), driver)
+}
+
+fn fail_every_call(scenario: Scenario) {
+    for (major, minor) in [(12, 0), (13, 2)] {
+        let config =
+            with_kernels(Config::new(major, minor).devices(2).peer_link(0, 1, AtomicMasks::FULL));
+        let (errors, driver) = attempt(&config, scenario, None);
+        assert_eq!(errors, []);
+        // The version is asked for before the fault is armed, and naming an error never fails.
+        let simulator = driver.simulator().unwrap();
+        let calls = simulator.calls("") - 1 - simulator.calls("cuGetErrorName");
+        assert!(calls > 20);
+
+        let (once, for_good) = (
+            Fault::new(CUresult::CUDA_ERROR_UNKNOWN),
+            Fault::new(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS).for_good(),
+        );
+        for call in 0..calls {
+            for (fault, lasts) in [
+                (once.clone(), false),
+                (once.clone().after_enqueuing(), false),
+                (for_good.clone(), true),
+            ] {
+                let fault = fault.after(call);
+                let (errors, driver) = attempt(&config, scenario, Some(fault.clone()));
+                let simulator = driver.simulator().unwrap();
+                assert!(
+                    !errors.is_empty() && errors.iter().all(|it| it.code().is_some()),
+                    "{fault:?}: {errors:?}"
+                );
+                assert_eq!(simulator.problems(), [], "{fault:?}: {errors:?}");
+                let could_not_release =
+                    RELEASES.iter().any(|it| errors[0].to_string().starts_with(it));
+                if !lasts && !could_not_release {
+                    assert_eq!(simulator.live_resources(), [""; 0], "{fault:?}: {errors:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn buffers_on_several_streams() {
+    fail_every_call(|device| {
+        let (first, second) = (stream(device)?, stream(device)?);
+        let (mut host, mut gpu) = (device.alloc_pinned::<u8>(64)?, device.alloc::<u8>(64)?);
+        let (mut managed, mut registered) =
+            (device.alloc_managed::<u8>(64)?, device.register(vec![0_u8; 64])?);
+        host.as_mut_slice()?.fill(1);
+        host.copy_to_with(&mut gpu, &first, ANY)?;
+        gpu.copy_to_with(&mut managed, &first, ANY)?;
+        gpu.copy_to(&mut registered, &second)?;
+        gpu.copy_from_slice(&[2; 64], &second)?;
+        second.prefetch(&[(managed.as_bytes(), Location::Host)])?;
+        assert_eq!((managed.as_slice()?, gpu.to_vec(&first)?), (&[1; 64][..], vec![2; 64]));
+        assert_eq!(registered.into_vec()?, [1; 64]);
+        host.copy_to(&mut gpu, &second).map(drop)
+    });
+}
+
+#[test]
+fn batches_boxes_and_arrays() {
+    fail_every_call(|device| {
+        let stream = stream(device)?.with_batch_limit(NonZeroUsize::new(2).unwrap());
+        let (host, mut gpu, mut array) =
+            (device.alloc_pinned::<u8>(64)?, device.alloc(64)?, device.alloc_array(&[2, 4, 4])?);
+        let (cube, mut batch) = (Layout::contiguous(&[2, 4, 4])?, Batch::new());
+        host.copy_blocks_to(&mut gpu, 16, &PAIRS, &stream, ANY)?;
+        PAIRS.iter().try_for_each(|&(from, to)| batch.push((0, from), (0, to), 1, ANY))?;
+        batch.submit(&[host.as_bytes()], &mut [gpu.as_bytes_mut()], &stream)?;
+        host.copy_strided_to(&mut gpu, cube, cube.permute(&[0, 2, 1])?, &stream, ANY)?;
+        array.copy_from(&gpu, cube, &[0; 3], &stream, ANY).map(drop)
+    });
+}
+
+#[test]
+fn scopes_and_short_lived_sources() {
+    fail_every_call(|device| {
+        let (stream, mut gpu, other) =
+            (stream(device)?, device.alloc::<u8>(70_000)?, stream(device)?);
+        let (input, mut output) = (vec![1; 70_000], vec![0; 70_000]);
+        let scope = stream.scope(|scope| {
+            scope.lend(&input)?.copy_to_with(&mut gpu, &stream, DURING)?;
+            gpu.copy_to_with(&mut scope.lend_mut(&mut output)?, &other, ANY)
+        });
+        // Registering and releasing a range makes the simulator look for work that still uses it.
+        let raw = scope.and_then(|_| {
+            // SAFETY: the source is short-lived, and the call waits for the copy.
+            unsafe {
+                raw::copy(
+                    input.as_ptr() as u64,
+                    gpu.address(),
+                    70_000,
+                    Direction::UNKNOWN,
+                    &stream,
+                    DURING,
+                )
+            }
+        });
+        let checked = [input, output].into_iter().try_for_each(|it| device.register(it).map(drop));
+        raw.map(drop).and(checked.map_err(Error::from))
+    });
+}
+
+#[test]
+fn the_mover() {
+    fail_every_call(|device| {
+        let config = MoverConfig::new()
+            .threads(0)
+            .pinned_bytes(64 << 10)
+            .kernel_min_entries(2)
+            .staging_min_bytes(1);
+        let (mover, stream, bytes) =
+            (Mover::new(device, config)?, stream(device)?, vec![1; 20_000]);
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let (queue, mut first, mut second) =
+            (mover.on(&stream)?, device.alloc::<u8>(20_000)?, device.alloc(20_000)?);
+        stream.scope(|scope| {
+            scope.lend(&bytes)?.copy_blocks_to(&mut first, 5000, &PAIRS, &queue, ANY)
+        })?;
+        first.copy_blocks_to(&mut second, 5000, &PAIRS, &queue, ANY)?;
+        assert_eq!(second.to_vec(&queue)?, bytes);
+        second.copy_blocks_to(&mut first, 5000, &PAIRS, &queue, ANY).map(drop)
+    });
+}
+
+#[test]
+fn events_peers_and_queries() {
+    fail_every_call(|device| {
+        let (stream, peer) = (stream(device)?, device.driver().device(1)?);
+        device.enable_peer_access(&peer)?;
+        let (start, theirs, mut ours) =
+            (stream.record_event()?, peer.alloc::<u8>(8)?, device.alloc(8)?);
+        theirs.copy_to(&mut ours, &stream)?;
+        stream.enqueue(&[ours.as_bytes()], &mut [], |_| ())?;
+        let end = stream.record_event()?;
+        peer.new_stream()?.wait_event(&end)?;
+        end.wait_timeout(Duration::ZERO)?;
+        end.duration_since(&start)?;
+        device.driver().atomic_facts()?;
+        // SAFETY: both handles outlive their borrows.
+        unsafe {
+            Stream::borrow_raw(
+                &Device::borrow_raw(device.driver(), device.as_raw())?,
+                stream.as_raw(),
+            )
+        }?
+        .synchronize()
+    });
+}
+
+#[test]
+fn memory_whose_work_cannot_be_proved_finished_is_leaked_with_its_context() -> Result<()> {
+    let driver = Driver::simulated(Config::default())?;
+    let (simulator, device) = (driver.simulator().unwrap(), driver.device(0)?);
+    let (host, mut gpu) = (device.register(vec![1_u8; 100])?, device.alloc(100)?);
+    host.copy_to(&mut gpu, &device.new_stream()?)?;
+    for buffer in [Box::new(host) as Box<dyn Send>, Box::new(gpu)] {
+        simulator.set_fault(Some(
+            Fault::new(CUresult::CUDA_ERROR_UNKNOWN).on("cuEventSynchronize").for_good(),
+        ));
+        drop(buffer);
+        simulator.set_fault(None);
+    }
+    drop(device);
+    assert_eq!(
+        simulator.calls("cuMemFree")
+            + simulator.calls("cuMemHostUnregister")
+            + simulator.calls("cuDevicePrimaryCtxRelease"),
+        0
+    );
+    assert!(
+        driver
+            .take_drop_errors()
+            .iter()
+            .any(|it| matches!(it, Error::Driver { call: "cuEventSynchronize", .. }))
+    );
+    assert_eq!(driver.take_drop_errors(), []);
+    Ok(())
+}
+
+#[test]
+fn a_scope_that_cannot_prove_its_work_finished_aborts() -> Result<()> {
+    const NAME: &str = "a_scope_that_cannot_prove_its_work_finished_aborts";
+    if std::env::var_os("CUDA_ATTR_CHILD").is_none() {
+        let child = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", NAME, "--nocapture"])
+            .env("CUDA_ATTR_CHILD", "1")
+            .output()
+            .unwrap();
+        assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.status), Some(6));
+        assert!(
+            String::from_utf8_lossy(&child.stderr)
+                .contains("the GPU may still be using borrowed memory")
+        );
+        return Ok(());
+    }
+    let device = Driver::simulated(Config::default())?.device(0)?;
+    let (stream, gpu, mut slice) = (device.new_stream()?, device.alloc::<u8>(8)?, [0; 8]);
+    stream.scope(|scope| {
+        gpu.copy_to_with(&mut scope.lend_mut(&mut slice)?, &stream, ANY)?;
+        device
+            .driver()
+            .simulator()
+            .unwrap()
+            .set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).for_good()));
+        Ok(())
+    })
+}

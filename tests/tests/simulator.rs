@@ -1,0 +1,88 @@
+//! The simulator notices the misuse that the other tests trust it to notice.
+
+use std::ptr;
+
+use cuda_attr::raw::{self, Direction};
+use cuda_attr::sim::{Config, Problem, Timing};
+use cuda_attr::{AccessOrder, CopyAttributes, Device, Driver, Result, Stream};
+use cuda_attr_tests::cu;
+
+const NONE: CopyAttributes = CopyAttributes::new();
+
+/// Gives `misuse` two streams and three idle buffers of 8 bytes, and returns what was noticed.
+fn problems(
+    timing: Timing,
+    misuse: impl Fn(&Device, &[Stream; 2], [u64; 3]) -> Result<()>,
+) -> Result<Vec<Problem>> {
+    let device = Driver::simulated(Config::default().timing(timing))?.device(0)?;
+    let buffers = [device.alloc::<u8>(8)?, device.alloc(8)?, device.alloc(8)?];
+    device.synchronize()?;
+    misuse(
+        &device,
+        &[device.new_stream()?, device.new_stream()?],
+        buffers.each_ref().map(|it| it.address()),
+    )?;
+    device.synchronize()?;
+    Ok(device.driver().simulator().unwrap().problems())
+}
+
+fn copy(src: u64, dst: u64, stream: &Stream, attributes: CopyAttributes) -> Result<()> {
+    // SAFETY: the simulator keeps its own memory alive under queued work.
+    unsafe { raw::copy(src, dst, 8, Direction::UNKNOWN, stream, attributes) }.map(drop)
+}
+
+#[test]
+fn unordered_accesses_are_races_however_early_they_ran() -> Result<()> {
+    for timing in [Timing::Late, Timing::Early, Timing::Shuffled(1)] {
+        // After a copy from 0 to 1: read after write, write after read, write after write, two reads.
+        for ((from, to), races) in [((1, 2), true), ((2, 0), true), ((2, 1), true), ((0, 2), false)]
+        {
+            for ordered in [false, true] {
+                let found = problems(timing, |_, [first, second], at| {
+                    copy(at[0], at[1], first, NONE)?;
+                    if ordered {
+                        second.wait_event(&first.record_event()?)?;
+                    }
+                    copy(at[from], at[to], second, NONE)
+                })?;
+                assert_eq!(matches!(found[..], [Problem::Race(_)]), races && !ordered, "{found:?}");
+            }
+        }
+        let early = NONE.src_access_order(AccessOrder::Any);
+        let found = problems(timing, |_, [stream, _], at| {
+            copy(at[0], at[1], stream, NONE).and(copy(at[1], at[2], stream, early))
+        })?;
+        assert!(matches!(found[..], [Problem::Race(_)]));
+    }
+    Ok(())
+}
+
+#[test]
+fn frees_under_work_stale_handles_and_leaks_are_reported() -> Result<()> {
+    let found = problems(Timing::Early, |device, [stream, _], at| {
+        let doomed = device.alloc::<u8>(8)?;
+        let (address, handle) = (doomed.address(), device.new_stream()?.as_raw());
+        device.synchronize()?;
+        copy(address, at[0], stream, NONE)?;
+        drop(doomed);
+        assert!(copy(address, at[1], stream, NONE).is_err());
+        // SAFETY: the simulator checks its handles.
+        unsafe { cu!(device.driver(), cuStreamGetCtx(handle, &mut ptr::null_mut())) };
+        Ok(())
+    })?;
+    assert!(
+        matches!(
+            found[..],
+            [Problem::UseAfterFree(_), Problem::UseAfterFree(_), .., Problem::Invalid(_)]
+        ),
+        "{found:?}"
+    );
+
+    let driver = Driver::simulated(Config::default())?;
+    std::mem::forget(driver.device(0)?.alloc_pinned::<u8>(5)?);
+    assert_eq!(
+        driver.simulator().unwrap().live_resources(),
+        ["5 bytes (Pinned)", "context reference", "stream"]
+    );
+    Ok(())
+}
