@@ -18,12 +18,8 @@ const DRIVERS: [(&str, u32, u32, u32); 8] = [
 fn main() {
     println!("cargo::rerun-if-changed=c");
     println!("cargo::rerun-if-changed=../cuda-attr/src/mover/kernel.cu");
-    println!("cargo::rerun-if-env-changed=CUDA_ATTR_HEADER");
 
     let mut build = cc::Build::new();
-    if let Ok(header) = env::var("CUDA_ATTR_HEADER") {
-        build.define("REAL_HEADER", format!("{header:?}").as_str());
-    }
     // The kernel reads any memory as words, and GCC cannot see that it stores only what it loaded.
     build.opt_level(2).flag("-fno-strict-aliasing").flag_if_supported("-Wno-maybe-uninitialized");
     build.files(["c/kernel_on_cpu.c", "c/layouts.c"]).compile("c_parts");

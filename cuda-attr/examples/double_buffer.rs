@@ -8,8 +8,8 @@ use cuda_attr::{DeviceBuffer, PinnedBuffer, Result, Stream};
 
 mod common;
 
-const CHUNK: usize = 1 << 18;
-const CHUNKS: usize = 256;
+/// 16 MiB: far more than a core's cache, which would flatter filling alone.
+const CHUNK: usize = 4 << 20;
 
 fn produce(chunk: usize, values: &mut [u32]) {
     (chunk as u32 * CHUNK as u32..).zip(values).for_each(|(index, value)| *value = !index);
@@ -22,7 +22,7 @@ fn pipeline(
     [fill, upload]: [bool; 2],
 ) -> Result<Duration> {
     let start = Instant::now();
-    for chunk in 0..CHUNKS {
+    for chunk in 0..gpu.len() / CHUNK {
         let buffer = &mut buffers[chunk % 2];
         if fill {
             produce(chunk, buffer.as_mut_slice()?);
@@ -39,7 +39,8 @@ fn main() -> Result<()> {
     let device = common::device()?;
     let stream = device.new_stream()?;
     let mut buffers = [device.alloc_pinned(CHUNK)?, device.alloc_pinned(CHUNK)?];
-    let mut gpu = device.alloc(CHUNK * CHUNKS)?;
+    let chunks = if device.driver().simulator().is_some() { 2 } else { 32 };
+    let mut gpu = device.alloc(CHUNK * chunks)?;
 
     let mut median = |steps| -> Result<Duration> {
         let times = (0..5).map(|_| pipeline(&mut buffers, &mut gpu, &stream, steps));

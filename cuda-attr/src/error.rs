@@ -151,7 +151,8 @@ pub enum Error {
     #[non_exhaustive]
     WrongMemoryKind { entry: usize, expected: MemoryKind, found: MemoryKind },
 
-    /// A range runs off the end of an allocation or a host registration.
+    /// A range runs off the end of an allocation or a host registration. Only the driver can tell,
+    /// so other entries of its batch may have been enqueued.
     #[error(
         "the {side} of entry {entry} runs off the end of its allocation or host registration \
          after {available} bytes; split it there"

@@ -1,4 +1,54 @@
-//! Sound, thin wrappers for CUDA's copies and atomic capability queries.
+//! Sound, thin wrappers for CUDA's copies and atomic capability queries. One binary runs on every
+//! driver from CUDA 12.0 on, and needs no toolkit.
+//!
+//! ```no_run
+//! use cuda_attr::{AccessOrder, CopyAttributes, Driver, Policy};
+//!
+//! let device = Driver::load()?.device(0)?;
+//! let stream = device.new_stream()?.with_policy(Policy::Compatible);
+//! let mut host = device.alloc_pinned::<f32>(1024)?;
+//! let mut gpu = device.alloc::<f32>(1024)?;
+//! host.as_mut_slice()?.fill(1.0);
+//!
+//! let attributes = CopyAttributes::new().src_access_order(AccessOrder::Any);
+//! let route = host.copy_blocks_to(&mut gpu, 256, &[(0, 3), (2, 1)], &stream, attributes)?;
+//! println!("{route}: {:?}", gpu.to_vec(&stream)?);
+//! # Ok::<(), cuda_attr::Error>(())
+//! ```
+//!
+//! # By task
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run on old drivers | [`Policy`], [`Driver::require`] |
+//! | Copy a buffer, a part of one, or a slice | [`Buffer::copy_to`], [`Buffer::view`], [`Buffer::copy_from_slice`], [`Buffer::to_vec`] |
+//! | Copy many pieces in one call | [`Buffer::copy_blocks_to`], [`Batch`] |
+//! | Copy boxes and strided views | [`Buffer::copy_strided_to`], [`Layout`], [`Array`] |
+//! | Use host memory that you have, unstaged | [`Stream::scope`], [`Device::register`] |
+//! | Reach the hardware's speed on scattered or pageable memory | `Mover` |
+//! | Move managed memory | [`Stream::prefetch`] |
+//! | Launch your own kernels on these buffers | [`Stream::enqueue`] |
+//! | Use another library's handles | [`Stream::borrow_raw`], [`DeviceBuffer::borrow_raw`], [`raw`] |
+//! | Wait without blocking | [`Event`] |
+//! | Decide whether an atomic is safe | [`AtomicFacts::plan`], [`Device::host_atomic_capabilities`] |
+//! | Test with no GPU | `Driver::simulated` |
+//!
+//! # Guarantees
+//!
+//! Safe code cannot corrupt memory, whatever it drops, forgets or panics in, and whichever driver
+//! call fails. Bad input is an [`Error`] before anything is enqueued. Each call leaves the thread's
+//! current context as it found it.
+//!
+//! This crate does not compile or launch kernels, and wraps none of NVIDIA's libraries. It works
+//! beside a crate that does, such as cudarc.
+//!
+//! # Features
+//!
+//! - `bindgen` (default): generate the bindings from an installed `cuda.h`, where there is one.
+//! - `mover`: the `Mover`, which holds threads and pinned memory, and launches a kernel.
+//! - `sim`: the simulated driver.
+//! - `serde`: `Serialize` and `Deserialize` for [`AtomicFacts`] and the planner's enums.
+//! - `cli`: the `cuda-attr-info` binary.
 
 #![warn(missing_docs, clippy::missing_errors_doc)]
 #![deny(unsafe_code)]

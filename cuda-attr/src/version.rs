@@ -90,11 +90,13 @@ impl Feature {
     ];
 
     /// The first version that has this feature.
+    #[inline]
     pub const fn required_version(self) -> Version {
         self.release().0
     }
 
     /// The first version, and the driver branch that shipped it.
+    #[inline]
     pub(crate) const fn release(self) -> (Version, u32) {
         match self {
             Self::Baseline => (Version::new(12, 0), 525),

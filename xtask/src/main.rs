@@ -8,9 +8,14 @@ use xshell::Shell;
 
 mod bindings;
 mod bundle;
+mod chart;
+mod ci;
 mod fetch;
 mod generated;
+mod package;
 mod ptx;
+mod public_api;
+mod real_drivers;
 
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -32,6 +37,24 @@ enum Task {
     },
     /// Pack the GPU tests, the examples, the benchmark and the 13.2 driver into target/gpu-bundle
     GpuBundle,
+    /// Check the function table and the errors against NVIDIA's real headers and user-mode drivers
+    RealDrivers,
+    /// Redraw docs/throughput.svg from docs/benchmark.json
+    Chart {
+        /// Fail if the committed file differs, and change nothing
+        #[arg(long)]
+        check: bool,
+    },
+    /// Rewrite the listing of the public API
+    PublicApi {
+        /// Fail if the committed file differs, and change nothing
+        #[arg(long)]
+        check: bool,
+    },
+    /// Build and run a new crate outside the checkout, from the packages and from git
+    PackageCheck,
+    /// Every check of CI but the test suite itself
+    Ci,
 }
 
 fn main() -> Result<()> {
@@ -41,5 +64,10 @@ fn main() -> Result<()> {
         Task::RegenBindings { check, header } => bindings::regenerate(&sh, header, check),
         Task::RegenPtx { check } => ptx::regenerate(&sh, check),
         Task::GpuBundle => bundle::pack(&sh),
+        Task::RealDrivers => real_drivers::check(&sh),
+        Task::Chart { check } => chart::draw(&sh, check),
+        Task::PublicApi { check } => public_api::list(&sh, check),
+        Task::PackageCheck => package::check(&sh),
+        Task::Ci => ci::run(&sh),
     }
 }

@@ -2,7 +2,9 @@
 
 use crate::Location;
 use crate::device::raw_location;
-use crate::sys::{CUmemcpyAttributes, CUmemcpyFlags, CUmemcpySrcAccessOrder};
+use crate::sys::{
+    CUmemLocation, CUmemLocationType, CUmemcpyAttributes, CUmemcpyFlags, CUmemcpySrcAccessOrder,
+};
 
 /// When the driver may read a copy's source.
 ///
@@ -27,16 +29,35 @@ pub enum AccessOrder {
 #[must_use]
 pub struct CopyAttributes {
     pub(crate) order: AccessOrder,
-    pub(crate) src_location: Option<Location>,
-    pub(crate) dst_location: Option<Location>,
+    src_location: Hint,
+    dst_location: Hint,
     overlap_with_compute: bool,
+}
+
+/// A location as the driver takes it, which is quick to compare in a batch's inner loop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+struct Hint {
+    kind: u32,
+    id: i32,
+}
+
+impl Hint {
+    const fn new(location: Option<Location>) -> Self {
+        let CUmemLocation { type_, id } = raw_location(location);
+        Self { kind: type_.0, id }
+    }
+
+    #[inline]
+    fn to_raw(self) -> CUmemLocation {
+        CUmemLocation { type_: CUmemLocationType(self.kind), id: self.id }
+    }
 }
 
 impl CopyAttributes {
     /// Stream order, and no hints.
     pub const fn new() -> Self {
-        let order = AccessOrder::Stream;
-        Self { order, src_location: None, dst_location: None, overlap_with_compute: false }
+        let (order, nowhere) = (AccessOrder::Stream, Hint::new(None));
+        Self { order, src_location: nowhere, dst_location: nowhere, overlap_with_compute: false }
     }
 
     /// Sets when the driver may read the source.
@@ -48,13 +69,13 @@ impl CopyAttributes {
     /// Hints at where a managed or pageable source resides.
     #[doc(alias = "srcLocHint")]
     pub const fn src_location(self, location: Location) -> Self {
-        Self { src_location: Some(location), ..self }
+        Self { src_location: Hint::new(Some(location)), ..self }
     }
 
     /// Hints at where a managed or pageable destination resides.
     #[doc(alias = "dstLocHint")]
     pub const fn dst_location(self, location: Location) -> Self {
-        Self { dst_location: Some(location), ..self }
+        Self { dst_location: Hint::new(Some(location)), ..self }
     }
 
     /// Hints that the copy should leave the multiprocessors to kernels.
@@ -67,6 +88,11 @@ impl CopyAttributes {
     }
 
     #[inline]
+    pub(crate) fn hints(self) -> [CUmemLocation; 2] {
+        [self.src_location.to_raw(), self.dst_location.to_raw()]
+    }
+
+    #[inline]
     pub(crate) fn to_raw(self) -> CUmemcpyAttributes {
         CUmemcpyAttributes {
             srcAccessOrder: match self.order {
@@ -76,8 +102,8 @@ impl CopyAttributes {
                 }
                 AccessOrder::Any => CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_ANY,
             },
-            srcLocHint: raw_location(self.src_location),
-            dstLocHint: raw_location(self.dst_location),
+            srcLocHint: self.src_location.to_raw(),
+            dstLocHint: self.dst_location.to_raw(),
             flags: match self.overlap_with_compute {
                 true => CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE.0,
                 false => CUmemcpyFlags::CU_MEMCPY_FLAG_DEFAULT.0,

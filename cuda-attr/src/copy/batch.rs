@@ -60,6 +60,7 @@ impl Batch {
     /// # Errors
     ///
     /// [`Error::TooLarge`] if the batch has 2^24 entries already.
+    #[inline]
     pub fn push(
         &mut self,
         from: (usize, usize),
@@ -174,6 +175,7 @@ impl Entry {
     }
 }
 
+#[inline(always)]
 fn locate<T: Pod, S: Storage>(
     buffers: &[Buffer<T, S>],
     side: Side,

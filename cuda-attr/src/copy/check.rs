@@ -2,15 +2,28 @@
 
 use std::cell::Cell;
 
-use super::scratch::with_scratch;
+use super::scratch::{Scratch, with_scratch};
 use super::work::{Span, check_limit};
 use crate::{Error, Result, Side};
 
 /// A range of addresses: its start and its end.
 pub(crate) type Extent = (u64, u64);
 
-/// Clearing this many words of a bitset costs about as much as sorting one entry.
+/// A bitset may have this many words for each entry, or else 2 MiB in all. Larger pools are sorted.
 const WORDS_AN_ENTRY: usize = 16;
+const SMALL_BITSET_WORDS: usize = 1 << 18;
+
+/// All zeros between uses, so that a check costs nothing for the blocks that it does not name.
+#[derive(Default)]
+struct Bitset(Vec<u64>);
+
+impl Scratch for Bitset {
+    fn clear(&mut self) {}
+
+    fn capacity(&self) -> usize {
+        self.0.len()
+    }
+}
 
 /// Checks that each block exists, and that none is written twice, or in `one_pool` both read and
 /// written.
@@ -20,25 +33,30 @@ pub(super) fn check_blocks(
     destination_blocks: usize,
     one_pool: bool,
 ) -> Result<()> {
-    thread_local!(static WRITTEN: Cell<Vec<u64>> = Cell::default());
+    thread_local!(static WRITTEN: Cell<Bitset> = Cell::default());
 
     check_limit("entries", pairs.len())?;
     let words = destination_blocks.div_ceil(64);
     // The quick pass only says whether all is well. The slow one finds the first fault.
-    let is_valid = |written: &mut Vec<u64>| {
-        written.resize(words, 0);
-        let mut twice = 0;
+    let is_valid = |Bitset(written): &mut Bitset| {
+        written.resize(words.max(written.len()), 0);
+        let (written, mut marked) = (&mut written[..words], 0);
         for &(from, to) in pairs {
-            if from >= source_blocks || to >= destination_blocks {
-                return false;
+            if from >= source_blocks || to >= destination_blocks || written[to / 64] & bit(to) != 0
+            {
+                break;
             }
-            twice |= written[to / 64] & 1 << (to % 64);
-            written[to / 64] |= 1 << (to % 64);
+            written[to / 64] |= bit(to);
+            marked += 1;
         }
-        let is_written = |&(from, _): &(usize, usize)| written[from / 64] & 1 << (from % 64) != 0;
-        twice == 0 && !(one_pool && pairs.iter().any(is_written))
+        let is_written = |&(from, _): &(usize, usize)| written[from / 64] & bit(from) != 0;
+        let valid = marked == pairs.len() && !(one_pool && pairs.iter().any(is_written));
+        pairs[..marked].iter().for_each(|&(_, to)| written[to / 64] = 0);
+        valid
     };
-    if words <= pairs.len() * WORDS_AN_ENTRY && with_scratch(&WRITTEN, is_valid) {
+    if words <= SMALL_BITSET_WORDS.max(pairs.len() * WORDS_AN_ENTRY)
+        && with_scratch(&WRITTEN, is_valid)
+    {
         return Ok(());
     }
 
@@ -53,6 +71,10 @@ pub(super) fn check_blocks(
     }
     let spans = pairs.iter().map(|&(from, to)| Span { src: from as u64, dst: to as u64, bytes: 1 });
     with_extents(|extents| check_spans(spans.clone(), spans, one_pool, extents))
+}
+
+fn bit(block: usize) -> u64 {
+    1 << (block % 64)
 }
 
 pub(super) fn with_extents<R>(body: impl FnOnce(&mut Vec<Extent>) -> R) -> R {

@@ -168,8 +168,7 @@ impl<'a> Dispatch<'a> {
 
     #[inline]
     pub fn check_hints(&self, attributes: CopyAttributes) -> Result<()> {
-        self.lane.device.check_location(attributes.src_location)?;
-        self.lane.device.check_location(attributes.dst_location)
+        attributes.hints().into_iter().try_for_each(|hint| self.lane.device.check_location(hint))
     }
 
     /// Checks the hints, and withdraws the permission to read early if a write may be pending.

@@ -113,11 +113,12 @@ impl Ranges {
             if found != expected {
                 return Err(Error::WrongMemoryKind { entry, expected, found });
             }
+            let location = raw_location(location);
             dispatch.lane.device.check_location(location)?;
             if !view.is_empty() {
                 list.addresses.push(view.address());
                 list.sizes.push(view.byte_len());
-                list.locations.push(raw_location(location));
+                list.locations.push(location);
                 list.origins.push(entry);
             }
         }

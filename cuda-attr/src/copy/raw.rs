@@ -187,6 +187,7 @@ pub unsafe fn copy_strided(
     })
 }
 
+#[inline]
 fn checked_span(entry: usize, src: u64, dst: u64, bytes: usize) -> Result<Span> {
     for address in [src, dst] {
         if address == 0 && bytes > 0 {

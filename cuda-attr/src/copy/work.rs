@@ -9,6 +9,7 @@ use crate::{CopyAttributes, Error, Result};
 /// The most entries, or operations after lowering, that one copy may have.
 pub(crate) const LIMIT: usize = 1 << 24;
 
+#[inline]
 pub(crate) fn check_limit(what: &'static str, count: usize) -> Result<()> {
     if count > LIMIT { Err(Error::TooLarge { what, count, limit: LIMIT }) } else { Ok(()) }
 }
@@ -49,6 +50,7 @@ impl Span {
     }
 
     /// The part that starts `offset` bytes in, and is at most `bytes` long.
+    #[inline]
     pub fn part(self, offset: usize, bytes: usize) -> Self {
         let (src, dst) = (self.src + offset as u64, self.dst + offset as u64);
         Self { src, dst, bytes: bytes.min(self.bytes - offset) }
@@ -68,6 +70,7 @@ pub(crate) struct Blocks<'a> {
 }
 
 impl Blocks<'_> {
+    #[inline]
     pub fn span(&self, (from, to): (usize, usize)) -> Span {
         let bytes = self.bytes;
         Span { src: self.src + (from * bytes) as u64, dst: self.dst + (to * bytes) as u64, bytes }
@@ -108,7 +111,7 @@ impl SpanList {
 
     /// Adds a span unless it is empty. With `may_merge`, the caller knows that it lies in the same
     /// two allocations as the last span, which it may then lengthen.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: usize, span: Span, attributes: CopyAttributes, may_merge: bool) {
         if span.bytes == 0 {
             return;

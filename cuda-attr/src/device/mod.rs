@@ -246,13 +246,12 @@ impl Device {
 
     /// Refuses a location on a device that does not exist.
     #[inline]
-    pub(crate) fn check_location(&self, location: Option<Location>) -> Result<()> {
-        match location {
-            Some(Location::Device(ordinal)) if ordinal >= self.0.device_count => {
-                Err(Error::NoSuchDevice { ordinal, count: self.0.device_count })
-            }
-            _ => Ok(()),
+    pub(crate) fn check_location(&self, location: CUmemLocation) -> Result<()> {
+        let (ordinal, count) = (location.id as usize, self.0.device_count);
+        if location.type_ == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE && ordinal >= count {
+            return Err(Error::NoSuchDevice { ordinal, count });
         }
+        Ok(())
     }
 
     pub(crate) fn handle(&self) -> CUdevice {
@@ -277,15 +276,17 @@ impl Device {
     }
 }
 
-/// `location` must have passed [`Device::check_location`].
-#[inline]
-pub(crate) fn raw_location(location: Option<Location>) -> CUmemLocation {
+/// An ordinal that is too large becomes the largest, which [`Device::check_location`] refuses.
+pub(crate) const fn raw_location(location: Option<Location>) -> CUmemLocation {
     let (type_, id) = match location {
         None => (CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID, 0),
-        Some(Location::Device(id)) => (CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id as i32),
+        Some(Location::Device(id)) => {
+            let id = if id > i32::MAX as usize { i32::MAX } else { id as i32 };
+            (CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id)
+        }
         Some(Location::Host) => (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST, 0),
         Some(Location::HostNuma(id)) => {
-            (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id.into())
+            (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id as i32)
         }
         Some(Location::HostNumaCurrent) => {
             (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT, 0)

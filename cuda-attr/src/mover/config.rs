@@ -31,7 +31,7 @@ impl MoverConfig {
             link_thread_blocks: 8,
             pinned_bytes: 64 << 20,
             threads: (cores * 3 / 4).min(12),
-            kernel_min_entries: 3,
+            kernel_min_entries: 8,
             kernel_max_link_entry_bytes: 256 << 10,
             staging_min_bytes: 1 << 20,
         }
@@ -61,7 +61,7 @@ impl MoverConfig {
         Self { threads: count, ..self }
     }
 
-    /// Leaves copies of fewer entries than this to the driver. The default is 3.
+    /// Leaves copies of fewer entries than this to the driver. The default is 8.
     pub fn kernel_min_entries(self, count: usize) -> Self {
         Self { kernel_min_entries: count, ..self }
     }

@@ -160,6 +160,7 @@ impl Stream {
         Ok(lane)
     }
 
+    #[inline]
     pub(crate) fn batch_limit(&self) -> usize {
         self.batch_limit.get()
     }

@@ -101,6 +101,7 @@ impl Tracker {
         }
     }
 
+    #[inline]
     pub(crate) fn write_may_be_pending(&self) -> Result<bool> {
         Ok(self.foreign || !self.writer.as_ref().map_or(Ok(true), Marker::is_complete)?)
     }

@@ -41,11 +41,9 @@ fn a_view_must_lie_in_its_buffer() {
 fn bad_blocks_are_named_in_small_pools_and_in_huge_ones() {
     each_rig(|rig| {
         // A bitset checks the first, and a sort the second.
-        for blocks in [10, 100_000] {
-            let (host, mut gpu) = (
-                rig.device.alloc_pinned::<u16>(2 * blocks + 1)?,
-                rig.device.alloc(2 * blocks + 1)?,
-            );
+        for blocks in [10, 17_000_000] {
+            let (host, mut gpu) =
+                (rig.device.alloc::<u16>(2 * blocks + 1)?, rig.device.alloc(2 * blocks + 1)?);
             rig.each_way(Feature::CopyBatch, |way| {
                 rig.enqueues_nothing(|| {
                     let mut copy = |len, pairs: &[_]| host.copy_blocks_to(&mut gpu, len, pairs, &way.queue, NONE);

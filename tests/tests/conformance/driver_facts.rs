@@ -167,6 +167,8 @@ fn attributed_calls_refuse_what_the_real_driver_refuses() {
         let mut wrong = Vec::new();
         for call in calls(&rig.driver) {
             for (what, copy, expected) in table {
+                let is_3d = matches!(call, Call::Single3d | Call::Batch3d | Call::OldBatch3d);
+                let expected = if is_3d && what == "a missing device" { SUCCESS } else { expected };
                 let found = copy.by(call, &rig.driver);
                 wrong.extend((found != expected).then(|| format!("{call:?}, {what}: {found:?}")));
                 rig.device.synchronize()?;
@@ -223,7 +225,7 @@ fn a_capture_refuses_attributed_calls_and_stays_valid() {
 }
 
 #[test]
-fn a_bad_batch_runs_none_of_its_entries() {
+fn bad_attributes_stop_a_whole_batch_but_a_bad_size_only_the_rest() {
     with_copy(|rig, stream, copy, gpu| {
         let batch = |count, mut sizes: [usize; 2], mut attributes: [CUmemcpyAttributes; 2]| {
             let (mut dsts, mut srcs, mut starts) =
@@ -248,9 +250,10 @@ fn a_bad_batch_runs_none_of_its_entries() {
             }
         };
         assert_eq!(batch(0, [8, 8], [IN_ORDER; 2]), INVALID_VALUE);
-        assert_eq!(batch(2, [8, 0], [IN_ORDER; 2]), INVALID_VALUE);
         assert_eq!(batch(2, [8, 8], [IN_ORDER, ordered(Order(0))]), INVALID_VALUE);
         assert_eq!(gpu.view(..8)?.to_vec(stream)?, [0; 8]);
+        assert_eq!(batch(2, [8, 0], [IN_ORDER; 2]), INVALID_VALUE);
+        assert_eq!(gpu.view(..8)?.to_vec(stream)?, [1; 8]);
         Ok(())
     });
 }

@@ -73,11 +73,15 @@ impl State {
         require(location.type_.0 <= CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT.0)
     }
 
-    fn check_attributes(&self, attributes: CUmemcpyAttributes) -> Answer {
+    pub(super) fn check_attributes(&self, attributes: CUmemcpyAttributes) -> Answer {
         require(
             (1..=Order::CU_MEMCPY_SRC_ACCESS_ORDER_ANY.0).contains(&attributes.srcAccessOrder.0),
         )?;
         require(attributes.flags <= CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE.0)?;
+        // The 3D calls do not look at the hints of memory that has no use for them.
+        if self.call.contains("3D") {
+            return Ok(());
+        }
         self.check_location(attributes.srcLocHint)?;
         self.check_location(attributes.dstLocHint)
     }

@@ -13,7 +13,7 @@ use crate::Result;
 
 pub const POOL_BYTES: usize = 1 << 30;
 /// A case takes rounds until it has had this long, within these bounds.
-const BUDGET: Duration = Duration::from_millis(120);
+const BUDGET: Duration = Duration::from_millis(60);
 const ROUNDS: (usize, usize) = (5, 101);
 
 #[derive(Serialize)]
@@ -142,7 +142,7 @@ impl Bench {
         let (start, mut random) = (Instant::now(), fastrand::Rng::with_seed(2));
         let (mut order, mut times) =
             (Vec::from_iter(0..contenders.len()), vec![Vec::new(); contenders.len()]);
-        let budget = if case.starts_with("sweep") { BUDGET } else { BUDGET * 8 };
+        let budget = if case.starts_with("sweep") { BUDGET } else { BUDGET * 12 };
         while times[0].len() < ROUNDS.0 || times[0].len() < ROUNDS.1 && start.elapsed() < budget {
             random.shuffle(&mut order);
             for &index in &order {

@@ -55,7 +55,7 @@ pub fn run(bench: &mut Bench, sweep: bool) -> Result {
         )?;
     }
     for direction in [H2D, D2H, D2D].into_iter().filter(|_| sweep) {
-        for count in [1, 2, 4, 16, 64, 256, 1024, 4096, 16_384, 65_536] {
+        for count in [1, 4, 8, 16, 64, 256, 1024, 4096, 16_384, 65_536] {
             for bytes in
                 (3..12).map(|power| 1 << (2 * power)).filter(|bytes| count * bytes <= POOL_BYTES)
             {

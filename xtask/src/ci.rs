@@ -1,0 +1,109 @@
+//! `cargo xtask ci`
+
+use std::env;
+
+use anyhow::{Result, ensure};
+use xshell::{PushEnv, Shell, cmd};
+
+use crate::{bindings, chart, fetch, package, ptx, public_api, real_drivers};
+
+pub const CROSS_TARGET_DIR: &str = "target/rust-1.94";
+const CROSS_TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-unknown-linux-gnu"];
+const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
+
+pub fn run(sh: &Shell) -> Result<()> {
+    lint(sh)?;
+    bindings::regenerate(sh, None, true)?;
+    bindings::regenerate(sh, Some(fetch::NEWER_HEADER.header(sh)?), true)?;
+    ptx::regenerate(sh, true)?;
+    chart::draw(sh, true)?;
+    build_script(sh)?;
+    real_drivers::check(sh)?;
+    for example in ["tour", "double_buffer", "halo_exchange", "kv_offload", "ndarray_view"] {
+        let program = format!("target/debug/examples/{example}");
+        cmd!(sh, "{program}").run()?;
+    }
+    address_sanitizer(sh)?;
+    other_toolchains(sh)?;
+    public_api::list(sh, true)?;
+    package::check(sh)
+}
+
+fn lint(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
+        .run()?;
+    cmd!(sh, "cargo check --locked {PUBLISHED...}").run()?;
+    for feature in ["", "bindgen", "cli", "mover", "serde", "sim"] {
+        cmd!(sh, "cargo clippy --quiet --locked -p cuda-attr --no-default-features --features={feature} -- -D warnings").run()?;
+    }
+    let doc = cmd!(sh, "cargo doc --locked {PUBLISHED...} --all-features --no-deps");
+    Ok(doc.env("DOCS_RS", "1").env("RUSTDOCFLAGS", "-D warnings").run()?)
+}
+
+/// Each row of the table in docs/bindings.md.
+fn build_script(sh: &Shell) -> Result<()> {
+    let (header, old) = (fetch::PINNED_HEADER.header(sh)?, fetch::OLDER_HEADER.header(sh)?);
+    let toolkit = |header: &std::path::Path| {
+        header.ancestors().nth(2).map(ToOwned::to_owned).unwrap_or_default()
+    };
+    let no_libclang = ("LIBCLANG_PATH", sh.current_dir().join("docs"));
+    let cases = [
+        (vec![("CUDA_ATTR_HEADER", header.clone())], true, "bindgen ran"),
+        (vec![("CUDA_PATH", toolkit(&header))], true, "bindgen ran"),
+        (vec![("CUDA_HOME", toolkit(&old))], true, "is from CUDA 13.0"),
+        (vec![("CUDA_HOME", toolkit(&header)), no_libclang.clone()], true, "libclang did not load"),
+        (vec![("CUDA_HOME", toolkit(&header)), ("DOCS_RS", "1".into())], true, "docs.rs"),
+        (vec![("CUDA_ATTR_HEADER", old)], false, "or unset it"),
+        (vec![("CUDA_ATTR_HEADER", header), no_libclang], false, "install libclang"),
+    ];
+    for (variables, builds, expected) in cases {
+        let command = cmd!(sh, "cargo run --quiet --locked -p cuda-attr-sys --example origin");
+        let output = command.envs(variables.clone()).ignore_status().output()?;
+        let text = String::from_utf8_lossy(if builds { &output.stdout } else { &output.stderr });
+        ensure!(
+            output.status.success() == builds && text.contains(expected),
+            "{variables:?} gave {output:?}"
+        );
+        println!("build script: {expected}");
+    }
+    Ok(())
+}
+
+/// The simulator's memory is on the heap, so this sees a stray copy too. Some tests leak on purpose.
+fn address_sanitizer(sh: &Shell) -> Result<()> {
+    let tests = ["conformance", "context_fault", "faults", "loader", "model"]
+        .map(|it| format!("--test={it}"));
+    let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
+    cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --target {target} --target-dir target/asan {tests...}")
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTFLAGS", "-Zsanitizer=address -Copt-level=1 -Cdebuginfo=0")
+        .env("ASAN_OPTIONS", "detect_leaks=0")
+        .run()?;
+    Ok(())
+}
+
+fn other_toolchains(sh: &Shell) -> Result<()> {
+    {
+        let _oldest = toolchain(sh, "rust-1.88", &["rust=1.88"])?;
+        cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} --all-features").run()?;
+    }
+    let _cross = cross_toolchain(sh)?;
+    for target in CROSS_TARGETS {
+        cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} --all-features --target {target}")
+            .run()?;
+    }
+    Ok(())
+}
+
+pub fn cross_toolchain(sh: &Shell) -> Result<[PushEnv<'_>; 2]> {
+    let [windows, arm] = CROSS_TARGETS.map(|target| format!("rust-std-{target}=1.94"));
+    toolchain(sh, "rust-1.94", &["rust=1.94", &windows, &arm])
+}
+
+/// Puts a toolchain from conda-forge first on the path, with a target folder of its own.
+fn toolchain<'a>(sh: &'a Shell, name: &str, packages: &[&str]) -> Result<[PushEnv<'a>; 2]> {
+    let bin = fetch::conda(sh, name, packages)?.join("bin");
+    let path = env::join_paths([bin].into_iter().chain(env::split_paths(&sh.var("PATH")?)))?;
+    Ok([sh.push_env("PATH", path), sh.push_env("CARGO_TARGET_DIR", format!("target/{name}"))])
+}

@@ -1,0 +1,91 @@
+//! `cargo xtask package-check`
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+const VERSION: &str = "1.0.0";
+const MAX_DEPENDENCIES: usize = 12;
+
+pub fn check(sh: &Shell) -> Result<()> {
+    let tree =
+        cmd!(sh, "cargo tree -p cuda-attr --no-default-features -e normal,build --prefix none")
+            .read()?;
+    let names: std::collections::BTreeSet<_> =
+        tree.lines().skip(1).filter_map(|it| it.split(' ').next()).collect();
+    println!("{} dependencies without default features: {names:?}", names.len());
+    ensure!(names.len() <= MAX_DEPENDENCIES, "there are more than {MAX_DEPENDENCIES}");
+
+    let (root, outside) = (sh.current_dir(), sh.create_temp_dir()?);
+    let outside = outside.path();
+    cmd!(sh, "cargo package --quiet --allow-dirty --no-verify -p cuda-attr-sys -p cuda-attr")
+        .run()?;
+    for name in ["cuda-attr-sys", "cuda-attr"] {
+        cmd!(sh, "tar -C {outside} -xf target/package/{name}-{VERSION}.crate").run()?;
+    }
+    let (packaged, sys) = (
+        outside.join(format!("cuda-attr-{VERSION}")),
+        outside.join(format!("cuda-attr-sys-{VERSION}")),
+    );
+    let patch = format!("patch.crates-io.cuda-attr-sys.path={sys:?}");
+
+    let _target = sh.push_env("CARGO_TARGET_DIR", root.join("target/package-check"));
+    run_new_crate(
+        sh,
+        &outside.join("from-package"),
+        &format!("path = {packaged:?}"),
+        &["--config", &patch],
+    )?;
+    run_new_crate(
+        sh,
+        &outside.join("from-git"),
+        &format!("git = \"file://{}\"", root.display()),
+        &[],
+    )?;
+
+    let _outside = sh.push_dir(outside);
+    cmd!(
+        sh,
+        "cargo install --quiet --debug --config {patch} --features cli --path {packaged} --root ."
+    )
+    .run()?;
+    let tool = outside.join("bin/cuda-attr-info");
+    ensure!(
+        cmd!(sh, "{tool} --simulate").read()?.contains("CUDA 13.2"),
+        "the tool printed no report"
+    );
+    Ok(())
+}
+
+/// Its program is the README's example, and its test the one that docs/testing.md shows.
+fn run_new_crate(sh: &Shell, folder: &Path, source: &str, flags: &[&str]) -> Result<()> {
+    let manifest = format!(
+        "[package]\nname = \"stranger\"\nedition = \"2024\"\n\n\
+         [dependencies]\ncuda-attr = {{ {source}, features = [\"sim\"] }}\n"
+    );
+    let (example, test) =
+        (first_rust_block(sh, "README.md")?, first_rust_block(sh, "docs/testing.md")?);
+    ensure!(test.lines().count() < 15, "the test in docs/testing.md has grown to 15 lines");
+    sh.write_file(folder.join("Cargo.toml"), manifest)?;
+    sh.write_file(folder.join("tests/simulated.rs"), test)?;
+    // The example as it stands must build. To run with no GPU, it needs another driver.
+    sh.write_file(folder.join("src/main.rs"), &example)?;
+    ensure!(example.contains("Driver::load()"), "the README's example loads no driver");
+    let simulated = example.replace("Driver::load()", "Driver::simulated(Default::default())");
+    sh.write_file(folder.join("src/bin/simulated.rs"), simulated)?;
+
+    let _inside = sh.push_dir(folder);
+    cmd!(sh, "cargo test --quiet {flags...} --test simulated").run()?;
+    cmd!(sh, "cargo run --quiet {flags...} --bin simulated").run()?;
+    Ok(())
+}
+
+fn first_rust_block(sh: &Shell, page: &str) -> Result<String> {
+    let text = sh.read_file(page)?;
+    let (_, block) = text
+        .split_once("```rust")
+        .and_then(|(_, rest)| rest.split_once('\n'))
+        .context("no Rust block")?;
+    Ok(block.split_once("```").context("an open block")?.0.to_owned())
+}
