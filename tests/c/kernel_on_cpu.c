@@ -8,15 +8,23 @@ typedef struct {
     unsigned y, z, w;
 } uint4;
 
-static _Thread_local struct { unsigned x; } blockIdx, gridDim;
-// Told of every access to memory, and returns where that memory really is.
-static _Thread_local void *(*locate)(void *context, uint64_t address, size_t bytes);
-static _Thread_local void *locate_context;
+// Addresses that the job names, and where that memory really is.
+typedef struct {
+    uint64_t start, end;
+    char *memory;
+} Range;
 
+static _Thread_local struct { unsigned x; } blockIdx, gridDim;
+static _Thread_local const Range *allowed;
+static _Thread_local size_t allowed_count;
+
+// Aborts on an access that is outside the job, or that a GPU would fault on as misaligned.
 static void *at(uint64_t address, size_t bytes, size_t alignment) {
-    // A GPU faults on a misaligned access, which a CPU might let pass.
-    if (address % alignment) abort();
-    return locate(locate_context, address, bytes);
+    const Range *range = allowed;
+    for (size_t count = allowed_count; count > 1; count -= count / 2)
+        if (range[count / 2].start <= address) range += count / 2;
+    if (address % alignment || address < range->start || address + bytes > range->end) abort();
+    return range->memory + (address - range->start);
 }
 
 #define KERNEL static
@@ -29,10 +37,10 @@ static void *at(uint64_t address, size_t bytes, size_t alignment) {
 
 #include "../../cuda-attr/src/mover/kernel.cu"
 
-void run_mover_kernel(const Job *job, unsigned thread_blocks,
-                      void *(*locator)(void *, uint64_t, size_t), void *context) {
-    locate = locator;
-    locate_context = context;
+// The ranges are sorted.
+void run_mover_kernel(const Job *job, unsigned thread_blocks, const Range *ranges, size_t count) {
+    allowed = ranges;
+    allowed_count = count;
     gridDim.x = thread_blocks;
     for (blockIdx.x = 0; blockIdx.x < thread_blocks; blockIdx.x++) cuda_attr_move(*job);
 }

@@ -1,6 +1,5 @@
 //! What the simulator runs in place of each kernel.
 
-use std::ffi::c_void;
 use std::time::Duration;
 
 use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
@@ -18,20 +17,9 @@ struct Job {
     ragged: u32,
 }
 
-/// Sorted start and end addresses.
-type Allowed = Vec<(u64, u64)>;
-type Locate = unsafe extern "C" fn(&Allowed, u64, usize) -> *mut c_void;
-
 unsafe extern "C" {
-    #[allow(improper_ctypes)]
-    fn run_mover_kernel(job: &Job, thread_blocks: u32, locate: Locate, allowed: &Allowed);
-}
-
-/// Aborts if the kernel touches a byte outside its job.
-extern "C" fn locate(allowed: &Allowed, address: u64, bytes: usize) -> *mut c_void {
-    let before = allowed.partition_point(|range| range.0 <= address);
-    assert!(before > 0 && address + bytes as u64 <= allowed[before - 1].1, "the kernel strayed");
-    host_pointer(address).cast()
+    /// Each range is a start, an end, and where that memory really is.
+    fn run_mover_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
 }
 
 /// Declares what the descriptors say now. The kernel itself reads them when it runs, so descriptors
@@ -59,14 +47,15 @@ fn mover(launch: &Launch) -> KernelRun {
         writes.push((dst, bytes));
     }
 
-    let mut allowed: Allowed =
-        reads.iter().chain(&writes).map(|&(start, bytes)| (start, start + bytes)).collect();
+    let range = |&(start, bytes)| [start, start + bytes, host_pointer(start) as u64];
+    let mut allowed: Vec<[u64; 3]> = reads.iter().chain(&writes).map(range).collect();
     allowed.sort_unstable();
     // Sources may nest, so each range reaches as far as any before it.
-    (1..allowed.len()).for_each(|i| allowed[i].1 = allowed[i].1.max(allowed[i - 1].1));
-    // SAFETY: `locate` confines the kernel to ranges that the simulator keeps alive.
-    let run =
-        KernelRun::new(move || unsafe { run_mover_kernel(&job, thread_blocks, locate, &allowed) });
+    (1..allowed.len()).for_each(|i| allowed[i][1] = allowed[i][1].max(allowed[i - 1][1]));
+    // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
+    let body =
+        move || unsafe { run_mover_kernel(&job, thread_blocks, allowed.as_ptr(), allowed.len()) };
+    let run = KernelRun::new(body);
     let run = reads.into_iter().fold(run, |run, (start, bytes)| run.reads(start, bytes as usize));
     writes.into_iter().fold(run, |run, (start, bytes)| run.writes(start, bytes as usize))
 }
