@@ -19,6 +19,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     chart::draw(sh, true)?;
     build_script(sh)?;
     real_drivers::check(sh)?;
+    cmd!(sh, "cargo build --quiet --locked --workspace --examples").run()?;
     for example in ["tour", "double_buffer", "halo_exchange", "kv_offload", "ndarray_view"] {
         let program = format!("target/debug/examples/{example}");
         cmd!(sh, "{program}").run()?;
