@@ -20,8 +20,8 @@ fn main() {
     println!("cargo::rerun-if-changed=../cuda-attr/src/mover/kernel.cu");
 
     let mut build = cc::Build::new();
-    // The kernel reads any memory as words, and GCC cannot see that it stores only what it loaded.
-    build.opt_level(2).flag("-fno-strict-aliasing").flag_if_supported("-Wno-maybe-uninitialized");
+    // The kernel reads any memory as words.
+    build.opt_level(2).flag("-fno-strict-aliasing");
     build.files(["c/kernel_on_cpu.c", "c/layouts.c"]).compile("c_parts");
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));

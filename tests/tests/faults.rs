@@ -236,9 +236,9 @@ fn a_scope_that_cannot_prove_its_work_finished_aborts() -> Result<()> {
         return Ok(());
     }
     let device = Driver::simulated(Config::default())?.device(0)?;
-    let (stream, gpu, mut slice) = (device.new_stream()?, device.alloc::<u8>(8)?, [0; 8]);
+    let (stream, mut gpu, slice) = (device.new_stream()?, device.alloc::<u8>(8)?, [0; 8]);
     stream.scope(|scope| {
-        gpu.copy_to_with(&mut scope.lend_mut(&mut slice)?, &stream, ANY)?;
+        scope.lend(&slice)?.copy_to_with(&mut gpu, &stream, ANY)?;
         device
             .driver()
             .simulator()

@@ -51,6 +51,10 @@ pub(super) struct Work {
     /// Reads that the driver may make ahead of the stream.
     pub early_reads: Ranges,
     pub writes: Ranges,
+    /// Whether the driver makes the writes ahead of the stream too.
+    pub writes_early: bool,
+    /// Whether the driver copies pageable memory on a thread of its own, which no fault stops.
+    pub outlives_a_fault: bool,
     /// Whether the work is a set of copies, among which there is no order.
     pub is_copy: bool,
     pub not_before: Option<Instant>,
@@ -129,10 +133,11 @@ impl Schedule {
             return race("overlaps itself");
         }
         for (stream, queue) in &self.queues {
-            let ordered = after.get(stream).map_or(0, |count| count - queue.retired) as usize;
+            let ordered = after.get(stream).filter(|_| !work.writes_early);
+            let ordered = ordered.map_or(0, |count| count - queue.retired) as usize;
             for (other, _) in queue.pending.range(ordered..) {
                 if work.touches(&other.writes) || other.reads_from(&work.writes) {
-                    return race(&format!("is not ordered after {} on another stream", other.call));
+                    return race(&format!("is not ordered after {}", other.call));
                 }
             }
             if !work.early_reads.0.is_empty()
@@ -218,9 +223,13 @@ impl Schedule {
         self.queues.keys().copied()
     }
 
-    pub fn end_all_work(&mut self, fault: CUresult) {
-        self.queues.clear();
+    pub fn end_all_work(&mut self, fault: CUresult) -> Option<Problem> {
         self.ended_by = Some(fault);
+        let mut pending = std::mem::take(&mut self.queues).into_values().flat_map(|it| it.pending);
+        let (work, _) = pending.find(|(work, _)| work.outlives_a_fault)?;
+        let problem =
+            format!("{} may touch pageable memory after the fault has been reported", work.call);
+        Some(Problem::UseAfterFree(problem))
     }
 }
 

@@ -151,7 +151,7 @@ impl State {
         *self.calls.entry(name).or_default() += 1;
         if let Some(strike) = self.fault.as_mut().and_then(|fault| fault.strike(name)) {
             if strike.ends_all_work {
-                self.schedule.end_all_work(strike.code);
+                self.problems.extend(self.schedule.end_all_work(strike.code));
             }
             if strike.enqueues {
                 call(self)?;

@@ -97,8 +97,8 @@ impl Batch {
     /// Checks every entry, then enqueues them all. It needs [`Feature::CopyBatch`].
     ///
     /// To mix kinds of memory in one list, pass [views](Buffer::view); to mix element types,
-    /// [bytes](Buffer::as_bytes). Consecutive entries that are adjacent on both sides are merged,
-    /// unless a side is a lent slice. The entries stay in the batch.
+    /// [bytes](Buffer::as_bytes). Consecutive entries that are adjacent on both sides are merged.
+    /// With a lent slice in either list, each entry takes a plain call. The entries stay in the batch.
     ///
     /// # Errors
     ///
@@ -129,17 +129,27 @@ impl Batch {
         self.list.entries = self.entries.len();
         self.may_read_early.clear();
         self.may_read_early.resize(sources.len(), None);
-        let (mut start, mut last_buffers) = (0, None);
+        let mut index = 0;
         for &(attributes, end) in &self.runs {
             dispatch.check_hints(attributes)?;
-            for (index, entry) in (start..).zip(&self.entries[start..end]) {
-                let source = locate(sources, Side::Source, index, entry.from, entry.len)?;
-                let destination =
-                    locate(destinations, Side::Destination, index, entry.to, entry.len)?;
-                if entry.len == 0 {
-                    continue;
-                }
-                let may_read_early = &mut self.may_read_early[entry.from.0];
+            for run in self.entries[index..end].chunk_by(Entry::is_followed_by) {
+                let locate = |index, entry: &Entry| -> Result<_> {
+                    let source = locate(sources, Side::Source, index, entry.from, entry.len)?;
+                    Ok((
+                        source,
+                        locate(destinations, Side::Destination, index, entry.to, entry.len)?,
+                    ))
+                };
+                // If the last of a run of adjacent entries fits, they all do.
+                let (first, last) = (&run[0], &run[run.len() - 1]);
+                let (source, destination) =
+                    locate(index + run.len() - 1, last).map_err(|error| {
+                        (index..)
+                            .zip(run)
+                            .find_map(|(index, it)| locate(index, it).err())
+                            .unwrap_or(error)
+                    })?;
+                let may_read_early = &mut self.may_read_early[first.from.0];
                 if attributes.order != AccessOrder::Stream && may_read_early.is_none() {
                     *may_read_early = Some(dispatch.permit(attributes, source)? == attributes);
                 }
@@ -147,20 +157,25 @@ impl Batch {
                     Some(true) => attributes,
                     _ => attributes.src_access_order(AccessOrder::Stream),
                 };
-                let buffers = Some((entry.from.0, entry.to.0));
-                let may_merge = buffers == last_buffers
-                    && source.is_one_allocation()
-                    && destination.is_one_allocation();
-                self.list.push(index, entry.span(sources, destinations), permitted, may_merge);
-                last_buffers = buffers;
+                let merged = [Entry { len: last.from.1 + last.len - first.from.1, ..*first }];
+                let may_merge = source.is_one_allocation() && destination.is_one_allocation();
+                for (index, entry) in (index..).zip(if may_merge { &merged } else { run }) {
+                    self.list.push(index, entry.span(sources, destinations), permitted, false);
+                }
+                index += run.len();
             }
-            start = end;
         }
         Ok(())
     }
 }
 
 impl Entry {
+    #[inline]
+    fn is_followed_by(&self, next: &Self) -> bool {
+        let end = |(buffer, offset): (usize, usize)| Some((buffer, offset.checked_add(self.len)?));
+        (end(self.from), end(self.to)) == (Some(next.from), Some(next.to))
+    }
+
     /// The entry must have passed [`locate`].
     fn span<T: Pod>(
         &self,

@@ -16,7 +16,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Copies blocks of `block_len` elements in one driver call. Each pair is the index of a block
     /// here and of a block in `destination`. It needs [`Feature::CopyBatch`].
     ///
-    /// Consecutive pairs that are adjacent on both sides are merged, unless a side is a lent slice.
+    /// Consecutive pairs that are adjacent on both sides are merged. A lent slice takes a plain
+    /// call for each pair instead.
     ///
     /// # Errors
     ///

@@ -51,7 +51,10 @@ pub(super) fn check_blocks(
         }
         let is_written = |&(from, _): &(usize, usize)| written[from / 64] & bit(from) != 0;
         let valid = marked == pairs.len() && !(one_pool && pairs.iter().any(is_written));
-        pairs[..marked].iter().for_each(|&(_, to)| written[to / 64] = 0);
+        match words / 8 <= marked {
+            true => written.fill(0),
+            false => pairs[..marked].iter().for_each(|&(_, to)| written[to / 64] = 0),
+        }
         valid
     };
     if words <= SMALL_BITSET_WORDS.max(pairs.len() * WORDS_AN_ENTRY)

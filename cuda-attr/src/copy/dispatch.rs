@@ -211,9 +211,12 @@ impl<'a> Dispatch<'a> {
             let to = Reach::of(&self.lane, writes);
             [if reads.is_empty() { to } else { Reach::of(&self.lane, reads) }, to]
         });
+        let mut trackers =
+            reads.iter().map(Tracked::tracker).chain(writes.iter().map(Tracked::tracker));
+        let pageable = trackers.any(|it| it.kind == MemoryKind::Pageable);
         // SAFETY: `track` orders the work, and keeps the buffers alive under it.
         let mut route =
-            track(&self.lane, reads, writes, || unsafe { self.untracked(work, reach) })?;
+            track(&self.lane, reads, writes, || unsafe { self.untracked(work, reach, pageable) })?;
         route.kept_stream_order = self.kept_stream_order.get();
         Ok(route)
     }
@@ -223,16 +226,26 @@ impl<'a> Dispatch<'a> {
         crate::stream::require_one_driver(&self.lane, reads, writes).map(|()| Route::NOTHING)
     }
 
+    /// Work that may touch `pageable` memory goes by plain calls, which are done with it on the
+    /// calling thread. An attributed call can write a host destination ahead of the stream, and can
+    /// go on copying after a context fault has been reported, when no wait is left to cover it.
+    ///
     /// # Safety
     ///
     /// As for [`Engine::copy`].
     #[inline]
-    pub unsafe fn untracked(&self, work: Work<'_>, reach: [Reach; 2]) -> Result<Route> {
+    pub unsafe fn untracked(
+        &self,
+        work: Work<'_>,
+        reach: [Reach; 2],
+        pageable: bool,
+    ) -> Result<Route> {
+        let method = if pageable { Method::Plain } else { self.method };
         // SAFETY: the caller's contract.
         unsafe {
             match self.offer_to_engine(work, reach)? {
                 Some(route) => Ok(route),
-                None => self.sender(self.method).send(work),
+                None => self.sender(method).send(work),
             }
         }
     }

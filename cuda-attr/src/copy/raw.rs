@@ -19,6 +19,8 @@
 //!   is needed only until the call returns.
 //! - Work that writes a source is ordered before the copy on its stream. If the source is pageable,
 //!   or the order is not [`AccessOrder::Stream`], that work has finished before the call.
+//! - Pageable memory is declared as such. The driver's attributed calls are not safe on it, so it
+//!   then goes by plain calls, which may block.
 //! - For a captured copy, all of this holds whenever the graph runs.
 //!
 //! The driver does not keep its promise about `DuringApiCall`, so this crate does: [`copy`] stages a
@@ -39,7 +41,8 @@ use crate::{AccessOrder, CopyAttributes, Error, Feature, Layout, MemoryKind, Res
 pub struct Direction(Option<[MemoryKind; 2]>);
 
 impl Direction {
-    /// Any kinds, even a mixture, or a peer's memory. Only the driver's own calls are used.
+    /// Any mixture of device, pinned, managed and peer memory, which only the driver's own calls
+    /// can copy. Under [`AccessOrder::DuringApiCall`] it may be pageable too, and goes by plain calls.
     pub const UNKNOWN: Self = Self(None);
 
     /// Every source is of the kind `from`, and every destination of the kind `to`.
@@ -228,13 +231,15 @@ unsafe fn submit(
     if work.is_empty() {
         return Ok(Route::NOTHING);
     }
+    // The caller answers for undeclared memory, except that we promise when a short life may end.
+    let pageable = direction.0.map_or(wait, |kinds| kinds.contains(&MemoryKind::Pageable));
     // SAFETY: the caller's contract; the wait below covers a short-lived source.
-    let enqueue = || unsafe { dispatch.untracked(work, direction.reach()) };
+    let enqueue = || unsafe { dispatch.untracked(work, direction.reach(), pageable) };
     if !wait {
         return enqueue();
     }
     let mut finished = Ok(());
-    let route = dispatch.lane.mark(enqueue, |marker| {
+    let route = dispatch.lane.mark(None, enqueue, |marker| {
         finished = marker.finish().map_err(FailedWait::or_abort);
         dispatch.lane.recycle(marker);
     })?;

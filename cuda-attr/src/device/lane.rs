@@ -1,6 +1,6 @@
 //! A stream with its context current: the state in which work is enqueued.
 
-use super::{Context, Device, Entered, Marker, RawStream, StreamId};
+use super::{Blank, Context, Device, Entered, Marker, RawStream, StreamId};
 use crate::driver::call;
 use crate::sys::{CUstream, CUstreamCaptureStatus};
 use crate::{Driver, Error, Result};
@@ -56,10 +56,11 @@ impl<'a> Lane<'a> {
     #[inline]
     pub fn mark<R>(
         &self,
+        spare: Option<Blank>,
         enqueue: impl FnOnce() -> Result<R>,
         keep: impl FnOnce(Marker),
     ) -> Result<R> {
-        let blank = self.device.0.markers.take()?;
+        let blank = self.device.0.markers.take(spare)?;
         let result = enqueue();
         let (marker, recorded) = blank.record(self.stream);
         keep(marker);

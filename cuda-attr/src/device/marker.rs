@@ -52,6 +52,13 @@ impl Marker {
         self.0.complete.load(Ordering::Acquire)
     }
 
+    /// Gives up the marker, and returns its event if nothing else refers to it. It need not be
+    /// complete: a stream that waits for an event waits for the record of that moment.
+    #[inline]
+    pub fn reclaim(self) -> Option<Blank> {
+        (Arc::strong_count(&self.0) == 1).then_some(Blank(self.0))
+    }
+
     pub fn is_complete(&self) -> Result<bool> {
         if !self.is_known_complete() && self.0.recorded && self.0.event.is_complete()? {
             self.0.complete.store(true, Ordering::Release);
@@ -167,8 +174,9 @@ impl MarkerPool {
 
     /// The pool's context must be current.
     #[inline]
-    pub fn take(&self) -> Result<Blank> {
-        let spare = lock(&self.spare).pop();
+    pub fn take(&self, offered: Option<Blank>) -> Result<Blank> {
+        let offered = offered.filter(|it| Arc::ptr_eq(&it.0.event.context, &self.context));
+        let spare = offered.or_else(|| lock(&self.spare).pop());
         spare.map_or_else(|| self.create(), Ok)
     }
 
@@ -179,15 +187,15 @@ impl MarkerPool {
         Ok(Blank(Arc::new(Inner { event, stream, ticket: 0, recorded: false, complete })))
     }
 
-    /// Keeps the event if nothing else refers to the marker. It need not be complete: a stream
-    /// that waits for an event waits for the record of that moment.
+    /// Keeps the event if nothing else refers to the marker.
     #[inline]
     pub fn recycle(&self, marker: Marker) {
-        if Arc::strong_count(&marker.0) == 1 && Arc::ptr_eq(&marker.0.event.context, &self.context)
+        if let Some(blank) =
+            marker.reclaim().filter(|it| Arc::ptr_eq(&it.0.event.context, &self.context))
         {
             let mut spare = lock(&self.spare);
             if spare.len() < MAX_SPARE {
-                spare.push(Blank(marker.0));
+                spare.push(blank);
             }
         }
     }

@@ -20,7 +20,7 @@ pub(crate) use context::{Context, Entered};
 pub(crate) use handles::{RawEvent, RawStream, StreamId};
 pub(crate) use lane::Lane;
 use marker::MarkerPool;
-pub(crate) use marker::{FailedWait, Marker};
+pub(crate) use marker::{Blank, FailedWait, Marker};
 #[cfg(feature = "mover")]
 pub(crate) use staging::Lease;
 pub(crate) use staging::{StagingPool, alloc_pinned};

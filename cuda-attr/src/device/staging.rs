@@ -157,7 +157,7 @@ impl Lease<'_> {
         enqueue: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
         self.enqueued = true;
-        lane.mark(enqueue, |marker| {
+        lane.mark(None, enqueue, |marker| {
             if let Some(earlier) = self.slot.last_use.replace(marker) {
                 lane.recycle(earlier);
             }

@@ -34,7 +34,10 @@ impl Stream {
     /// included. It waits for no other work.
     ///
     /// A lent slice is a view like any other, so what one copy wrote can feed the next, on this
-    /// stream or another.
+    /// stream or another. Its copies go by plain calls, which may block, or through a mover: the
+    /// driver's attributed calls are not safe on pageable memory. To have those, [register] it.
+    ///
+    /// [register]: Device::register
     ///
     /// # Errors
     ///

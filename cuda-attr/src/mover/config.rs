@@ -38,7 +38,7 @@ impl MoverConfig {
     }
 
     /// Caps the thread blocks of 256 threads in any launch; 0 forbids kernels. By default a copy
-    /// within the device takes up to four for each multiprocessor.
+    /// within the device takes up to 16 for each multiprocessor.
     pub fn max_thread_blocks(self, count: u32) -> Self {
         Self { max_thread_blocks: count, ..self }
     }

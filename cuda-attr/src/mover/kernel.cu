@@ -10,7 +10,8 @@
 #define WARP 32
 
 #ifdef __CUDACC__
-#define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 4)
+// A tighter bound spills the words in flight, which makes each load wait for the last.
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 2)
 #define FUNCTION static __device__ __forceinline__
 #define SHARED __shared__
 #define FOR_EACH_THREAD(thread) for (u32 thread = threadIdx.x, once = 1; once; once = 0)
@@ -67,7 +68,8 @@ FUNCTION Tile aligned_part(Tile tile) {
 // as large ones.
 FUNCTION void copy_words(const Tile *parts, u32 count, u32 shift, u32 thread) {
     for (u32 first = thread; first < count << shift; first += THREADS * UNROLL) {
-        uint4 words[UNROLL];
+        // Without a value here, each word stays alive from one round to the next.
+        uint4 words[UNROLL] = {{0}};
         UNROLLED for (u32 k = 0; k < UNROLL; k++) {
             u32 word = first + k * THREADS, tile = word >> shift;
             u32 offset = (word - (tile << shift)) * WORD;
@@ -85,7 +87,7 @@ FUNCTION void copy_words(const Tile *parts, u32 count, u32 shift, u32 thread) {
 
 #define COPY_BY_WARP(type, src, dst, bytes, lane)                                             \
     for (u32 first = lane * sizeof(type); first < bytes; first += WARP * UNROLL * sizeof(type)) { \
-        type values[UNROLL];                                                                  \
+        type values[UNROLL] = {0};                                                            \
         UNROLLED for (u32 k = 0; k < UNROLL; k++) {                                           \
             u32 offset = first + k * WARP * sizeof(type);                                     \
             if (offset < bytes) values[k] = AT(type, src + offset);                           \

@@ -191,7 +191,7 @@ impl Drop for Kernel {
 
 /// A power of two: about one row, but small enough to share the bytes evenly among thread blocks.
 fn tile_bytes(load: Load, thread_blocks: u32) -> usize {
-    let even_share = (load.bytes / thread_blocks as usize / 32).max(4096);
+    let even_share = (load.bytes / thread_blocks as usize / 8).max(4096);
     (load.bytes / load.rows).min(even_share).clamp(WORD, ROUND_BYTES).next_power_of_two()
 }
 

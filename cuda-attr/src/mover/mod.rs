@@ -22,7 +22,7 @@ use workers::Workers;
 
 const MIN_PINNED_BYTES: usize = 64 << 10;
 const MAX_SLOT_BYTES: usize = 2 << 20;
-const THREAD_BLOCKS_A_MULTIPROCESSOR: u32 = 4;
+const THREAD_BLOCKS_A_MULTIPROCESSOR: u32 = 16;
 
 /// Sends each copy by the fastest route: the driver, a copy kernel, or staging by worker threads.
 ///

@@ -5,7 +5,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::device::{FailedWait, Lane, Marker};
+use crate::device::{Blank, FailedWait, Lane, Marker};
 use crate::{Device, MemoryKind, Result, lock};
 
 /// Readers are first checked for completion once there are this many.
@@ -22,6 +22,8 @@ pub struct Tracker {
     writer: Option<Marker>,
     /// The last read since then on each stream.
     readers: Mutex<Vec<Marker>>,
+    /// An event for the next write, which then need not lock the pool.
+    spare: Option<Blank>,
 }
 
 /// Something that queued work can read.
@@ -64,7 +66,8 @@ pub(crate) fn track<R>(
     for write in &mut *writes {
         write.tracker_mut().before_write(lane)?;
     }
-    lane.mark(enqueue, |marker| {
+    let spare = writes.last_mut().and_then(|it| it.tracker_mut().spare.take());
+    lane.mark(spare, enqueue, |marker| {
         for read in reads {
             read.tracker().after_read(lane, marker.clone());
         }
@@ -98,6 +101,7 @@ impl Tracker {
             foreign: false,
             writer: None,
             readers: Mutex::default(),
+            spare: None,
         }
     }
 
@@ -175,9 +179,10 @@ impl Tracker {
     #[inline]
     fn after_write(&mut self, lane: &Lane<'_>, marker: Marker) {
         let readers = self.readers.get_mut().unwrap_or_else(PoisonError::into_inner);
-        for covered in readers.drain(..).chain(self.writer.replace(marker)) {
+        while let Some(covered) = readers.pop() {
             lane.recycle(covered);
         }
+        self.spare = self.writer.replace(marker).and_then(Marker::reclaim);
     }
 }
 

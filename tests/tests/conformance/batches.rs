@@ -195,7 +195,7 @@ fn only_entries_adjacent_on_both_sides_of_one_allocation_merge() {
 
         let mut batch = Batch::new();
         for (source, offset, len, attributes) in
-            [(0, 0, 8, NONE), (0, 8, 0, ANY), (0, 8, 8, NONE), (0, 16, 8, ANY), (1, 24, 8, ANY)]
+            [(0, 0, 8, NONE), (0, 8, 0, NONE), (0, 8, 8, NONE), (0, 16, 8, ANY), (1, 24, 8, ANY)]
         {
             batch.push((source, offset), (0, offset), len, attributes)?;
         }

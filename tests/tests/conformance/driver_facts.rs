@@ -413,3 +413,16 @@ fn during_api_call_is_broken_above_64_kib() {
         Ok(())
     });
 }
+
+#[test]
+fn during_api_call_writes_a_host_destination_ahead_of_the_stream() {
+    with_copy(|rig, stream, copy, _| {
+        let (source, host) = ([2_u8; 64], pinned(rig, &[0; 64])?);
+        let attributes = ordered(Order::CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL);
+        let copy = Copy { src: source.as_ptr() as u64, dst: host.address(), attributes, ..copy };
+        rig.stall(stream);
+        assert_eq!(copy.by(calls(&rig.driver).next().unwrap(), &rig.driver), SUCCESS);
+        assert_eq!(host.as_slice()?, source);
+        stream.synchronize()
+    });
+}

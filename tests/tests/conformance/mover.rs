@@ -175,11 +175,11 @@ fn routes_follow_the_kind_the_size_the_count_and_the_settings() {
             (base, native, Some(Managed), device, 4, 8, "batch"),
             (base, native, None, device, 4, 8, "kernel, staged"),
             (base, native, device, None, 2, 500, "batch, staged"),
-            (base, native, None, device, 2, 499, "batch"),
-            (base, native, None, pinned, 4, 500, "batch"),
+            (base, native, None, device, 2, 499, "plain, 2 calls"),
+            (base, native, None, pinned, 4, 500, "plain, 4 calls"),
             (base, Policy::Plain, device, device, 4, 8, "plain, 4 calls"),
             (base.max_thread_blocks(0), native, device, device, 4, 8, "batch"),
-            (base.max_thread_blocks(0), native, None, device, 4, 8, "batch"),
+            (base.max_thread_blocks(0), native, None, device, 4, 8, "plain, 4 calls"),
             (base.max_thread_blocks(0), native, None, device, 4, 250, "batch, staged"),
             (base.link_thread_blocks(0), native, pinned, device, 4, 8, "batch"),
             (base.link_thread_blocks(0), native, device, device, 4, 8, "kernel"),
@@ -232,7 +232,7 @@ fn launches_keep_to_the_cap() -> Result<()> {
             source.copy_blocks_to(&mut out, 4096, &reversed(8192), &mover.on(&stream)?, NONE)?;
         }
     }
-    assert_eq!(Vec::from_iter(grids.try_iter()), [8, 528, 3, 3, 20, 528]);
+    assert_eq!(Vec::from_iter(grids.try_iter()), [8, 1024, 3, 3, 20, 1024]);
     Ok(())
 }
 

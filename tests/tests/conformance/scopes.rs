@@ -23,7 +23,6 @@ fn what_one_copy_wrote_feeds_the_next() {
                         (scope.lend_mut(&mut middle)?, scope.lend_mut(&mut output)?);
                     scope.lend(&input)?.copy_to_with(&mut first, &way.queue, attributes)?;
                     rig.stall(&other);
-                    // This returns before it has written, and a plain copy could read that at once.
                     first.copy_to_with(&mut middle, &other, NONE)?;
                     middle.copy_to(&mut second, &other)?;
                     second.copy_to_with(&mut output, &way.queue, attributes)
@@ -73,5 +72,19 @@ fn a_lent_source_may_change_once_the_scope_has_ended() {
             }
             Ok(())
         })
+    });
+}
+
+#[test]
+fn a_lent_source_never_overtakes_a_queued_write_to_its_destination() {
+    each_rig(|rig| {
+        let (stream, gpu, mut host) =
+            (rig.stream()?, on_device(rig, &[1; 64])?, pinned(rig, &[0; 64])?);
+        rig.stall(&stream);
+        gpu.copy_to(&mut host, &stream)?;
+        let route =
+            stream.scope(|scope| scope.lend(&[2; 64])?.copy_to_with(&mut host, &stream, DURING))?;
+        assert_eq!((host.as_slice()?, route.method()), (&[2; 64][..], Method::Plain));
+        Ok(())
     });
 }

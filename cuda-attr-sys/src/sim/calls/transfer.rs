@@ -108,6 +108,12 @@ impl State {
             let read = if capturing { Read::InStreamOrder } else { self.read_of(transfer, bytes) };
             blocks |= read == Read::Blocking;
             let ahead = matches!(read, Read::DuringCall | Read::AnyTime);
+            let attributed = transfer.attributes.is_some();
+            let writes_now = attributed && read == Read::DuringCall && transfer.to.is_host();
+            work.writes_early |= writes_now;
+            work.outlives_a_fault |= attributed
+                && matches!(read, Read::InStreamOrder | Read::AnyTime)
+                && [transfer.from, transfer.to].contains(&Kind::Pageable);
             let reads_now = match self.config.timing {
                 Timing::Late => read == Read::DuringCall,
                 Timing::Early => ahead,
@@ -119,6 +125,11 @@ impl State {
                 let range = |start| untagged(start)..untagged(start) + row.bytes as u64;
                 work.writes.0.push(range(row.dst));
                 if ahead { &mut work.early_reads } else { &mut work.reads }.0.push(range(row.src));
+                if writes_now {
+                    // SAFETY: `classify` found both ranges, or the caller vouches for them.
+                    unsafe { ptr::copy(host_pointer(row.src), host_pointer(row.dst), row.bytes) };
+                    continue;
+                }
                 let snapshot = reads_now.then(|| {
                     let source = ptr::slice_from_raw_parts(host_pointer(row.src), row.bytes);
                     // SAFETY: `classify` found the range, or the caller vouches for it.
