@@ -32,8 +32,9 @@ fn main() {
             format!("-DINIT={init}"),
             format!("-DGET_VERSION={get_version}"),
         ]);
+        // GCC's sanitizer runtime cannot be loaded into a program that has Rust's.
         compiler
-            .args(["-shared", "c/driver.c", "-o"])
+            .args(["-fno-sanitize=all", "-shared", "c/driver.c", "-o"])
             .arg(out_dir.join(format!("libcuda-{name}.so")));
         assert!(
             compiler.status().expect("a C compiler runs").success(),
