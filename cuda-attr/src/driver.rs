@@ -94,7 +94,8 @@ impl Driver {
     ///
     /// # Errors
     ///
-    /// [`Error::StubLibrary`], [`Error::MissingSymbol`], or [`Error::DriverTooOld`] below CUDA 12.0.
+    /// [`Error::StubLibrary`], [`Error::MissingSymbol`], or [`Error::DriverTooOld`] below CUDA
+    /// 12.0.
     ///
     /// # Safety
     ///

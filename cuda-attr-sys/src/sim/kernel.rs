@@ -51,7 +51,8 @@ pub struct KernelRun {
 }
 
 impl KernelRun {
-    /// Runs `body` in stream order. It reaches memory through [`host_pointer`](super::host_pointer).
+    /// Runs `body` in stream order. It reaches memory through
+    /// [`host_pointer`](super::host_pointer).
     pub fn new(body: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             body: Arc::new(body),

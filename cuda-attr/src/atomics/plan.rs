@@ -17,7 +17,8 @@ const SYSTEM_SCOPE: (u32, u32) = (6, 0);
 )]
 #[non_exhaustive]
 pub enum Residence {
-    /// In the memory of the device with this ordinal: the kernel's own, or a peer. Only GPUs use it.
+    /// In the memory of the device with this ordinal: the kernel's own, or a peer. Only GPUs use
+    /// it.
     Device(usize),
     /// In pinned host memory, which the host uses too.
     MappedHost,
@@ -217,13 +218,16 @@ impl Question<'_> {
         match (is_native(self.operation), is_native(AtomicOperation::CompareAndSwap)) {
             _ if *link == Link::Unreachable => self.no("the device cannot reach that memory"),
             (Some(true), _) => self.plan(Strategy::Native, "the GPU and the link both support it"),
-            (_, Some(true)) => {
-                self.plan(Strategy::CasLoop, "it is not native, but compare-and-swap is, at that width")
-            }
-            (Some(false), Some(false)) => {
-                self.no("neither it nor compare-and-swap is native on the link, so a CAS loop loses updates too")
-            }
-            _ => self.plan(Strategy::Unknown, "not every atomic is native on the link; CUDA 13.0 can say which are"),
+            (_, Some(true)) => self.plan(
+                Strategy::CasLoop,
+                "it is not native, but compare-and-swap is, at that width",
+            ),
+            (Some(false), Some(false)) => self.no("neither it nor compare-and-swap is native on \
+                                                   the link, so a CAS loop loses updates too"),
+            _ => self.plan(
+                Strategy::Unknown,
+                "not every atomic is native on the link; CUDA 13.0 can say which are",
+            ),
         }
     }
 

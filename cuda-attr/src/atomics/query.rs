@@ -25,7 +25,8 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`Error::DriverTooOld`], [`Error::OwnPeer`], [`Error::DifferentDrivers`] or [`Error::Driver`].
+    /// [`Error::DriverTooOld`], [`Error::OwnPeer`], [`Error::DifferentDrivers`] or
+    /// [`Error::Driver`].
     #[doc(alias = "cuDeviceGetP2PAtomicCapabilities")]
     pub fn peer_atomic_capabilities(
         &self,

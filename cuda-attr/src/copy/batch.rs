@@ -55,7 +55,8 @@ impl Batch {
         Self::default()
     }
 
-    /// Adds a copy of `len` elements. `from` and `to` are each a buffer's index and an offset in it.
+    /// Adds a copy of `len` elements. `from` and `to` are each a buffer's index and an offset in
+    /// it.
     ///
     /// # Errors
     ///
@@ -98,7 +99,8 @@ impl Batch {
     ///
     /// To mix kinds of memory in one list, pass [views](Buffer::view); to mix element types,
     /// [bytes](Buffer::as_bytes). Consecutive entries that are adjacent on both sides are merged.
-    /// With a lent slice in either list, each entry takes a plain call. The entries stay in the batch.
+    /// With a lent slice in either list, each entry takes a plain call. The entries stay in the
+    /// batch.
     ///
     /// # Errors
     ///

@@ -14,7 +14,8 @@
 //! - Each range lies in memory that the stream's context can use, of the kind that the
 //!   [`Direction`] says. Give registered host memory by its device address.
 //! - A destination stays allocated, and nothing else reads or writes it, until the stream has run
-//!   the copy, even if the call fails.
+//!   the copy, even if the call fails. A context fault does not end a copy from host memory to host
+//!   memory, so after one, neither side of such a copy may be freed.
 //! - A source stays allocated and unchanged for as long. Under [`AccessOrder::DuringApiCall`], that
 //!   is needed only until the call returns.
 //! - Work that writes a source is ordered before the copy on its stream. If the source is pageable,
@@ -23,8 +24,8 @@
 //!   then goes by plain calls, which may block.
 //! - For a captured copy, all of this holds whenever the graph runs.
 //!
-//! The driver does not keep its promise about `DuringApiCall`, so this crate does: [`copy`] stages a
-//! source that is declared pageable, and every other such call waits for its copy. If that wait
+//! The driver does not keep its promise about `DuringApiCall`, so this crate does: [`copy`] stages
+//! a source that is declared pageable, and every other such call waits for its copy. If that wait
 //! fails, it ends as a [scope](crate::Stream::scope) does.
 
 use super::check::{check_spans, with_extents};
@@ -42,7 +43,8 @@ pub struct Direction(Option<[MemoryKind; 2]>);
 
 impl Direction {
     /// Any mixture of device, pinned, managed and peer memory, which only the driver's own calls
-    /// can copy. Under [`AccessOrder::DuringApiCall`] it may be pageable too, and goes by plain calls.
+    /// can copy. Under [`AccessOrder::DuringApiCall`] it may be pageable too, and goes by plain
+    /// calls.
     pub const UNKNOWN: Self = Self(None);
 
     /// Every source is of the kind `from`, and every destination of the kind `to`.
@@ -102,7 +104,8 @@ pub unsafe fn copy(
 ///
 /// # Errors
 ///
-/// [`Error::CountMismatch`], [`Error::TooLarge`], [`Error::PartlySubmitted`], and those of [`copy`].
+/// [`Error::CountMismatch`], [`Error::TooLarge`], [`Error::PartlySubmitted`], and those of
+/// [`copy`].
 ///
 /// # Safety
 ///

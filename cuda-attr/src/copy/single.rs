@@ -83,7 +83,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::OutOfMemory`]. If the wait fails, this ends as a [scope](crate::Stream::scope) does.
+    /// [`Error::OutOfMemory`]. If the wait fails, this ends as a [scope](crate::Stream::scope)
+    /// does.
     pub fn to_vec(&self, queue: &impl Queue) -> Result<Vec<T>> {
         let (device, len, mut vec) = (queue.target().stream.device(), self.len(), Vec::new());
         vec.try_reserve_exact(len).map_err(|_| Error::OutOfMemory {

@@ -40,8 +40,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         self.strided(destination, &[(from, to)], queue, Feature::Copy3dWithAttributes, attributes)
     }
 
-    /// Like [`copy_strided_to`](Self::copy_strided_to) for each pair of layouts, in one driver call.
-    /// It needs [`Feature::Copy3dBatch`].
+    /// Like [`copy_strided_to`](Self::copy_strided_to) for each pair of layouts, in one driver
+    /// call. It needs [`Feature::Copy3dBatch`].
     ///
     /// # Errors
     ///

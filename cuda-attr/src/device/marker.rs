@@ -131,8 +131,8 @@ impl FailedWait {
     pub fn or_abort(self) -> Error {
         if self.work == Work::Unknown {
             eprintln!(
-                "cuda-attr: aborting, because the GPU may still be using borrowed memory and every \
-                 wait for it failed: {}",
+                "cuda-attr: aborting, because the GPU may still be using borrowed memory and \
+                 every wait for it failed: {}",
                 self.error
             );
             process::abort();

@@ -69,7 +69,8 @@ impl Driver {
     ///
     /// # Errors
     ///
-    /// [`Error::NoSuchDevice`], [`Error::NoDevice`], [`Error::DriverMismatch`] or [`Error::Driver`].
+    /// [`Error::NoSuchDevice`], [`Error::NoDevice`], [`Error::DriverMismatch`] or
+    /// [`Error::Driver`].
     #[doc(alias = "cuDeviceGet", alias = "cuDevicePrimaryCtxRetain")]
     pub fn device(&self, ordinal: usize) -> Result<Device> {
         let count = self.device_count()?;

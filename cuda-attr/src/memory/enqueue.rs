@@ -9,10 +9,10 @@ use crate::{Result, Stream, View, ViewMut};
 impl Stream {
     /// Runs `launch`, which enqueues your own work on this stream, such as a kernel.
     ///
-    /// The work is ordered after whatever is queued on `reads` and `writes`, and they stay alive and
-    /// ordered as after a copy, even if `launch` panics. The context is current inside `launch`.
-    /// Your unsafe code in it must keep to these buffers, write only to `writes`, and use this
-    /// stream.
+    /// The work is ordered after whatever is queued on `reads` and `writes`, and they stay alive
+    /// and ordered as after a copy, even if `launch` panics. The context is current inside
+    /// `launch`. Your unsafe code in it must keep to these buffers, write only to `writes`, and
+    /// use this stream.
     ///
     /// # Errors
     ///

@@ -119,8 +119,8 @@ impl<T: Pod> DeviceBuffer<T> {
     /// # Safety
     ///
     /// - The memory must be initialised. It must stay allocated until the buffer has been dropped;
-    ///   for ever, if the buffer is forgotten or its drop
-    ///   [reports an error](crate::Driver::take_drop_errors) other than a context fault.
+    ///   for ever, if the buffer is forgotten or its drop [reports an
+    ///   error](crate::Driver::take_drop_errors).
     /// - No other buffer may cover any of it.
     /// - You must order every other use of it against this buffer's copies and host accesses, for
     ///   example by using one stream for both.

@@ -48,7 +48,7 @@ impl Device {
     ///
     /// `pointer` must point to `len` initialised, writable elements. They must stay mapped, and be
     /// used only through the buffer, until it has been dropped; for ever, if it is forgotten or its
-    /// drop [reports an error](crate::Driver::take_drop_errors) other than a context fault.
+    /// drop [reports an error](crate::Driver::take_drop_errors).
     #[doc(alias = "cuMemHostRegister")]
     pub unsafe fn register_raw<T: Pod>(
         &self,

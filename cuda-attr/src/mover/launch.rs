@@ -158,7 +158,8 @@ impl Kernel {
         let mut parameters = [(&raw mut job).cast()];
         let (function, parameters, extra) =
             (self.function.0, parameters.as_mut_ptr(), ptr::null_mut());
-        // SAFETY: the kernel takes one `Job`, which the driver copies. The lease outlasts the kernel.
+        // SAFETY: the kernel takes one `Job`, which the driver copies. The lease outlasts the
+        // kernel.
         descriptors.enqueue(lane, || unsafe {
             call!(
                 lane.driver(),

@@ -26,8 +26,8 @@ const THREAD_BLOCKS_A_MULTIPROCESSOR: u32 = 16;
 
 /// Sends each copy by the fastest route: the driver, a copy kernel, or staging by worker threads.
 ///
-/// Give [`mover.on(&stream)`](Self::on) to any copy, safe or raw, in place of the stream. The checks
-/// and guarantees stay the same, and the [`Route`] says which way the bytes went.
+/// Give [`mover.on(&stream)`](Self::on) to any copy, safe or raw, in place of the stream. The
+/// checks and guarantees stay the same, and the [`Route`] says which way the bytes went.
 ///
 /// ```
 /// # use cuda_attr::{CopyAttributes, Driver, Mover, MoverConfig};
@@ -43,6 +43,9 @@ const THREAD_BLOCKS_A_MULTIPROCESSOR: u32 = 16;
 /// Make one for a device, and share it among threads and streams. It holds a loaded kernel, worker
 /// threads and bounded pinned memory; a copy blocks while that memory is all in use. A staged
 /// download returns once its bytes have arrived. Dropping a mover waits for its work.
+///
+/// The kernel waits for a free multiprocessor. Beside compute work, use a stream of
+/// [higher priority](Device::new_stream_with_priority).
 ///
 /// A mover works on every driver and stream, so [`Policy::Native`] acts as [`Policy::Compatible`].
 /// Under [`Policy::Plain`] it launches no kernel. The kernel and staging keep stream order, and

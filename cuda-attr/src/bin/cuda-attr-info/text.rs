@@ -113,7 +113,10 @@ fn device(page: &mut Page, report: &Report, ordinal: usize, facts: &DeviceFacts)
     }
     let operands: Vec<_> = AtomicOperand::ALL.iter().map(ToString::to_string).collect();
     page.line(format!("Each cell has a letter for each of {}.", operands.join(" ")));
-    page.line("N native, C CAS loop, M page migration, m the same with a CAS loop, - host fallback, ? unknown");
+    page.line(
+        "N native, C CAS loop, M page migration, m the same with a CAS loop, - host fallback, ? \
+         unknown",
+    );
 }
 
 fn summary(link: &Link) -> &'static str {
@@ -162,8 +165,13 @@ fn checks(page: &mut Page, checks: &Checks) {
         page.text += &wrap(row.error.as_deref().unwrap_or(""), "        ");
     }
     page.line(match checks.during_api_call {
-        Promise::Broken => "The driver BREAKS DURING_API_CALL: it read a pageable source after the call had returned.",
-        Promise::Kept => "The driver kept DURING_API_CALL for a 1 MiB pageable source behind a busy stream.",
+        Promise::Broken => {
+            "The driver BREAKS DURING_API_CALL: it read a pageable source after the call had \
+             returned."
+        }
+        Promise::Kept => {
+            "The driver kept DURING_API_CALL for a 1 MiB pageable source behind a busy stream."
+        }
         Promise::NotOffered => "This driver has no DURING_API_CALL to test.",
     });
     page.line(match checks.safe_upload_holds {
