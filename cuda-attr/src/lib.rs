@@ -104,6 +104,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+#[allow(dead_code, reason = "Rust 1.88 does not count a use in an unnamed constant")]
 const fn assert_shareable<T: Send + Sync>() {}
 
 const _: () = {
