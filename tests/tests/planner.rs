@@ -155,6 +155,15 @@ fn devices_that_share_a_word_get_the_weakest_answer() -> Result<()> {
 }
 
 #[test]
+fn a_cas_loop_that_one_device_needs_is_not_hidden_by_a_weaker_device() -> Result<()> {
+    let mut facts = facts(in_place(Config::default()).devices(2).host_atomics(partial()));
+    facts.devices[1].uses_host_page_tables = false;
+    let plan = facts.plan(AtomicOperation::Xor, AtomicOperand::U32, SystemAllocated, &[0, 1])?;
+    assert_eq!((plan.strategy(), plan.needs_cas_loop()), (Strategy::PageMigration, true));
+    Ok(())
+}
+
+#[test]
 fn nonsense_is_an_error() {
     let facts = facts(Config::default());
     let plan = |operand, residence, devices: &[_]| {
