@@ -122,6 +122,16 @@ fn compatible_walks_down_to_the_newest_call_and_plain_stays_plain() {
 }
 
 #[test]
+fn a_query_has_no_method() {
+    simulated(Config::default(), |rig, _| {
+        for feature in [Feature::AtomicCapabilities, Feature::AtomicReductionQuery] {
+            assert_eq!(Policy::Plain.method(&rig.driver, feature)?, Method::Nothing);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn attributes_reach_the_driver_and_the_default_sends_no_hint() {
     let place = |type_, id| CUmemLocation { type_, id };
     let nowhere = CUmemLocation::default();
