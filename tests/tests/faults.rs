@@ -223,16 +223,20 @@ fn memory_whose_work_cannot_be_proved_finished_is_leaked_with_its_context() -> R
 fn a_scope_that_cannot_prove_its_work_finished_aborts() -> Result<()> {
     const NAME: &str = "a_scope_that_cannot_prove_its_work_finished_aborts";
     if std::env::var_os("CUDA_ATTR_CHILD").is_none() {
-        let child = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", NAME, "--nocapture"])
-            .env("CUDA_ATTR_CHILD", "1")
-            .output()
-            .unwrap();
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args(["--exact", NAME, "--nocapture"]).env("CUDA_ATTR_CHILD", "1");
+        let child = command.output().unwrap();
         assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.status), Some(6));
         assert!(
             String::from_utf8_lossy(&child.stderr)
                 .contains("the GPU may still be using borrowed memory")
         );
+
+        // Failing to print the reason must not turn the abort into a panic.
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let child = command.stderr(writer).output().unwrap();
+        assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.status), Some(6));
         return Ok(());
     }
     let device = Driver::simulated(Config::default())?.device(0)?;

@@ -1,5 +1,6 @@
 //! Markers: points in a stream that stand for "the work up to here".
 
+use std::io::{self, Write};
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -130,7 +131,9 @@ impl FailedWait {
     /// may still touch it.
     pub fn or_abort(self) -> Error {
         if self.work == Work::Unknown {
-            eprintln!(
+            // `eprintln!` panics if stderr is closed, and unwinding would release the memory.
+            let _ = writeln!(
+                io::stderr(),
                 "cuda-attr: aborting, because the GPU may still be using borrowed memory and \
                  every wait for it failed: {}",
                 self.error
