@@ -1,13 +1,15 @@
 //! Memory stays flat under long use. These are for a GPU: `soak --ignored`.
 
+use std::time::Duration;
 use std::{fs, thread};
 
 use cuda_attr::{AccessOrder, CopyAttributes, Result};
 use cuda_attr_tests::kernels::with_context;
 use cuda_attr_tests::{Rig, ok, pattern};
 
-/// Growth below this is the allocators' own noise. A leak of one byte a copy would exceed it.
-const SLACK: i64 = 8 << 20;
+/// Growth below this is the allocators' own noise. A leak of 16 bytes a stream would exceed it.
+const SLACK: i64 = 1 << 20;
+const RING_BYTES: usize = 16 << 20;
 
 /// Resident host bytes, and used device bytes.
 fn usage(rig: &Rig) -> [i64; 2] {
@@ -47,6 +49,12 @@ fn ten_million_copies_from_four_threads() {
     Rig::gpu().run(|rig| {
         let (bytes, mut shared) = (pattern(1, 256), rig.device.alloc_pinned(256)?);
         shared.as_mut_slice()?.copy_from_slice(&bytes);
+        // The upload ring is bounded, but allocates a slot only when it first needs it.
+        let (stream, ring) = (rig.stream()?, pattern(2, RING_BYTES));
+        let mut sink = rig.device.alloc(RING_BYTES)?;
+        rig.kernels.stall(&stream, Duration::from_millis(500));
+        sink.copy_from_slice(&ring, &stream)?;
+
         let any = CopyAttributes::new().src_access_order(AccessOrder::Any);
         let copies = |count: usize| -> Result<()> {
             let (stream, mut gpu) = (rig.stream()?, rig.device.alloc(256)?);
