@@ -30,7 +30,7 @@ impl<T: ArrayElement> Array<T> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(queue, Feature::Copy3dWithAttributes)?;
+        let dispatch = Dispatch::open(queue.target(), Feature::Copy3dWithAttributes)?;
         BoxList::with_scratch(1, |list| {
             self.lower(Side::Destination, origin, source, &from, dispatch.lane.device, list)?;
             let work = Work::Boxes(list, dispatch.permit(attributes, source)?);
@@ -54,7 +54,7 @@ impl<T: ArrayElement> Array<T> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(queue, Feature::Copy3dWithAttributes)?;
+        let dispatch = Dispatch::open(queue.target(), Feature::Copy3dWithAttributes)?;
         BoxList::with_scratch(1, |list| {
             self.lower(Side::Source, origin, destination, &to, dispatch.lane.device, list)?;
             let work = Work::Boxes(list, dispatch.permit(attributes, self)?);
@@ -80,7 +80,7 @@ impl<T: ArrayElement> Array<T> {
     ) -> Result<Route> {
         let src = self.operand(self.corner(Side::Source, from, shape)?);
         let dst = destination.operand(destination.corner(Side::Destination, to, shape)?);
-        let dispatch = Dispatch::open(queue, Feature::Copy3dWithAttributes)?;
+        let dispatch = Dispatch::open(queue.target(), Feature::Copy3dWithAttributes)?;
         BoxList::with_scratch(1, |list| {
             let [depth, height, width] = widen(shape, 1);
             if !shape.contains(&0) {

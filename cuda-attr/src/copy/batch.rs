@@ -5,7 +5,8 @@ use std::fmt;
 use bytemuck::Pod;
 
 use super::check::{Extent, check_spans};
-use super::dispatch::{Dispatch, Queue};
+use super::dispatch::Dispatch;
+use super::queue::Queue;
 use super::scratch::Scratch;
 use super::work::{Span, SpanList, Work, check_limit};
 use crate::storage::{Storage, StorageMut};
@@ -112,7 +113,7 @@ impl Batch {
         destinations: &mut [Buffer<T, impl StorageMut>],
         queue: &impl Queue,
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(queue, Feature::CopyBatch)?;
+        let dispatch = Dispatch::open(queue.target(), Feature::CopyBatch)?;
         self.lower(&dispatch, sources, destinations)?;
         let entries = self.entries.iter().map(|entry| entry.span(sources, destinations));
         // A source and a destination cannot alias: one is borrowed shared, the other exclusively.

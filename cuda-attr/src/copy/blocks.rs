@@ -5,7 +5,8 @@ use std::slice;
 use bytemuck::Pod;
 
 use super::check::check_blocks;
-use super::dispatch::{Dispatch, Queue};
+use super::dispatch::Dispatch;
+use super::queue::Queue;
 use super::work::{Blocks, Work};
 use crate::memory::byte_len;
 use crate::storage::{Storage, StorageMut};
@@ -36,7 +37,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         let blocks = self.blocks(destination, block_len, pairs, false)?;
-        let dispatch = Dispatch::open(queue, Feature::CopyBatch)?;
+        let dispatch = Dispatch::open(queue.target(), Feature::CopyBatch)?;
         let work = Work::Blocks(blocks, dispatch.permit(attributes, self)?);
         // SAFETY: every block was found to lie in its buffer.
         unsafe { dispatch.tracked(slice::from_ref(self), slice::from_mut(destination), work) }
@@ -73,7 +74,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         let blocks = self.blocks(self, block_len, pairs, true)?;
-        let dispatch = Dispatch::open(queue, Feature::CopyBatch)?;
+        let dispatch = Dispatch::open(queue.target(), Feature::CopyBatch)?;
         let work = Work::Blocks(blocks, dispatch.permit(attributes, self)?);
         // SAFETY: every block was found to lie in this buffer.
         unsafe { dispatch.tracked(NOTHING, slice::from_mut(self), work) }

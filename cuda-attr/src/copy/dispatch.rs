@@ -1,55 +1,13 @@
 //! The one way from a checked copy to the driver.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
+use super::queue::Target;
 use super::send::Sender;
 use super::work::{Span, Work};
 use crate::device::Lane;
 use crate::stream::{StreamState, Tracked, TrackedMut, Tracker, track};
-use crate::{
-    AccessOrder, CopyAttributes, Feature, MemoryKind, Method, Policy, Result, Route, Stream,
-};
-
-/// Where a copy runs: a [`Stream`], or with the `mover` feature a mover on a stream.
-///
-/// To choose at run time, pass a reference to a `&dyn Queue`. This trait is sealed.
-pub trait Queue: sealed::Queue {}
-
-pub(crate) mod sealed {
-    #[allow(missing_debug_implementations)]
-    pub struct Target<'a> {
-        pub(crate) stream: &'a crate::Stream,
-        pub(crate) engine: Option<&'a dyn super::Engine>,
-    }
-
-    pub trait Queue {
-        fn target(&self) -> Target<'_>;
-    }
-}
-
-impl Queue for Stream {}
-
-impl sealed::Queue for Stream {
-    #[inline]
-    fn target(&self) -> sealed::Target<'_> {
-        sealed::Target { stream: self, engine: None }
-    }
-}
-
-macro_rules! forward_queue {
-    ($($pointer:ty),*) => {$(
-        impl<Q: Queue + ?Sized> Queue for $pointer {}
-
-        impl<Q: Queue + ?Sized> sealed::Queue for $pointer {
-            fn target(&self) -> sealed::Target<'_> {
-                (**self).target()
-            }
-        }
-    )*};
-}
-
-forward_queue!(&Q, &mut Q, Box<Q>, Arc<Q>);
+use crate::{AccessOrder, CopyAttributes, Feature, MemoryKind, Method, Policy, Result, Route};
 
 /// Something that can carry out a copy by other means than the driver's own calls.
 pub(crate) trait Engine {
@@ -109,70 +67,61 @@ impl Reach {
 pub(crate) struct Dispatch<'a> {
     pub lane: Lane<'a>,
     pub method: Method,
-    stream: &'a Stream,
-    engine: Option<&'a dyn Engine>,
+    pub policy: Policy,
     pub state: StreamState,
+    batch_limit: usize,
+    engine: Option<&'a dyn Engine>,
     kept_stream_order: Cell<bool>,
 }
 
 impl<'a> Dispatch<'a> {
     /// For a copy between buffers, which a graph must not capture.
-    #[inline]
-    pub fn open(queue: &'a impl Queue, feature: Feature) -> Result<Self> {
-        let target = queue.target();
+    #[inline(always)]
+    pub fn open(target: Target<'a>, feature: Feature) -> Result<Self> {
         let lane = target.stream.tracked_lane()?;
         Self::new(target, lane, false, feature)
     }
 
     /// For a copy between plain addresses.
-    pub fn open_raw(queue: &'a impl Queue, feature: Feature) -> Result<Self> {
-        let target = queue.target();
+    pub fn open_raw(target: Target<'a>, feature: Feature) -> Result<Self> {
         let lane = target.stream.lane()?;
         let capturing = lane.is_capturing()?;
         Self::new(target, lane, capturing, feature)
     }
 
-    #[inline]
-    fn new(
-        target: sealed::Target<'a>,
-        lane: Lane<'a>,
-        capturing: bool,
-        feature: Feature,
-    ) -> Result<Self> {
-        let sealed::Target { stream, engine } = target;
+    #[inline(always)]
+    fn new(target: Target<'a>, lane: Lane<'a>, capturing: bool, feature: Feature) -> Result<Self> {
+        let Target { stream, engine } = target;
         let state = match () {
             () if capturing => StreamState::Capturing,
             () if lane.is_legacy() => StreamState::Legacy,
             () => StreamState::Ordinary,
         };
-        let kept_stream_order = Cell::new(false);
-        let mut dispatch =
-            Self { lane, method: Method::Plain, stream, engine, state, kept_stream_order };
-        dispatch.method = dispatch.method_for(feature)?;
-        Ok(dispatch)
-    }
-
-    #[inline]
-    pub fn policy(&self) -> Policy {
-        match self.stream.policy() {
+        let policy = match stream.policy() {
             // An engine was asked for the fastest route, whichever that is.
-            Policy::Native if self.engine.is_some() => Policy::Compatible,
+            Policy::Native if engine.is_some() => Policy::Compatible,
             policy => policy,
-        }
+        };
+        let method = policy.choose(lane.driver(), feature, state)?;
+        // A graph would replay an engine's work after its memory has been reused.
+        let engine = engine.filter(|_| !capturing);
+        let (batch_limit, kept_stream_order) = (stream.batch_limit(), Cell::new(false));
+        Ok(Self { lane, method, policy, state, batch_limit, engine, kept_stream_order })
     }
 
-    #[inline]
     pub fn method_for(&self, feature: Feature) -> Result<Method> {
-        self.policy().choose(self.lane.driver(), feature, self.state)
+        self.policy.choose(self.lane.driver(), feature, self.state)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check_hints(&self, attributes: CopyAttributes) -> Result<()> {
-        attributes.hints().into_iter().try_for_each(|hint| self.lane.device.check_location(hint))
+        let [source, destination] = attributes.hints();
+        self.lane.device.check_location(source)?;
+        self.lane.device.check_location(destination)
     }
 
     /// Checks the hints, and withdraws the permission to read early if a write may be pending.
-    #[inline]
+    #[inline(always)]
     pub fn permit(
         &self,
         attributes: CopyAttributes,
@@ -188,7 +137,7 @@ impl<'a> Dispatch<'a> {
 
     #[inline]
     pub fn sender(&self, method: Method) -> Sender<'_> {
-        Sender { lane: &self.lane, method, batch_limit: self.stream.batch_limit() }
+        Sender { lane: &self.lane, method, batch_limit: self.batch_limit }
     }
 
     /// Enqueues a copy between buffers.
@@ -197,7 +146,7 @@ impl<'a> Dispatch<'a> {
     ///
     /// The work must read only `reads` or `writes`, and write only `writes`. Its attributes must
     /// have passed [`permit`](Self::permit).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn tracked(
         &self,
         reads: &[impl Tracked],
@@ -211,14 +160,16 @@ impl<'a> Dispatch<'a> {
             let to = Reach::of(&self.lane, writes);
             [if reads.is_empty() { to } else { Reach::of(&self.lane, reads) }, to]
         });
-        let mut trackers =
-            reads.iter().map(Tracked::tracker).chain(writes.iter().map(Tracked::tracker));
-        let pageable = trackers.any(|it| it.kind == MemoryKind::Pageable);
+        let pageable = any_pageable(reads) || any_pageable(writes);
         // SAFETY: `track` orders the work, and keeps the buffers alive under it.
-        let mut route =
-            track(&self.lane, reads, writes, || unsafe { self.untracked(work, reach, pageable) })?;
-        route.kept_stream_order = self.kept_stream_order.get();
-        Ok(route)
+        let route = track(
+            &self.lane,
+            reads,
+            writes,
+            #[inline(always)]
+            || unsafe { self.untracked(work, reach, pageable) },
+        )?;
+        Ok(route.keeping_stream_order(self.kept_stream_order.get()))
     }
 
     /// Mixing drivers is a mistake even when there is nothing to copy.
@@ -233,7 +184,7 @@ impl<'a> Dispatch<'a> {
     /// # Safety
     ///
     /// As for [`Engine::copy`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn untracked(
         &self,
         work: Work<'_>,
@@ -243,10 +194,12 @@ impl<'a> Dispatch<'a> {
         let method = if pageable { Method::Plain } else { self.method };
         // SAFETY: the caller's contract.
         unsafe {
-            match self.offer_to_engine(work, reach)? {
-                Some(route) => Ok(route),
-                None => self.sender(method).send(work),
+            if let Some(engine) = self.engine
+                && let Some(route) = engine.copy(self, work, reach)?
+            {
+                return Ok(route);
             }
+            self.sender(method).send(work)
         }
     }
 
@@ -269,8 +222,10 @@ impl<'a> Dispatch<'a> {
             _ => attributes.src_access_order(AccessOrder::Any),
         };
         let work = Work::Single(span, attributes);
-        // SAFETY: the caller's contract. An engine that takes the work is done with the source.
-        if let Some(route) = unsafe { self.offer_to_engine(work, [Reach::Pageable, to]) }? {
+        if let Some(engine) = self.engine
+            // SAFETY: the caller's contract. An engine that takes the work is done with the source.
+            && let Some(route) = unsafe { engine.copy(self, work, [Reach::Pageable, to]) }?
+        {
             return Ok(route);
         }
         let (ring, mut route) = (self.lane.device.ring(), Route::NOTHING);
@@ -287,12 +242,9 @@ impl<'a> Dispatch<'a> {
         }
         Ok(route)
     }
+}
 
-    #[inline]
-    unsafe fn offer_to_engine(&self, work: Work<'_>, reach: [Reach; 2]) -> Result<Option<Route>> {
-        // A graph would replay an engine's work after its memory has been reused.
-        let engine = self.engine.filter(|_| self.state != StreamState::Capturing);
-        // SAFETY: the caller's contract.
-        engine.map_or(Ok(None), |engine| unsafe { engine.copy(self, work, reach) })
-    }
+#[inline(always)]
+fn any_pageable(buffers: &[impl Tracked]) -> bool {
+    buffers.iter().any(|it| it.tracker().kind == MemoryKind::Pageable)
 }

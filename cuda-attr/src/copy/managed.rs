@@ -3,6 +3,7 @@
 use bytemuck::Pod;
 
 use super::dispatch::Dispatch;
+use super::queue::Sealed;
 use super::send::input;
 use super::work::check_limit;
 use crate::device::raw_location;
@@ -24,7 +25,7 @@ impl Stream {
     /// [every copy](Buffer).
     #[doc(alias = "cuMemPrefetchBatchAsync", alias = "cuMemPrefetchAsync")]
     pub fn prefetch<T: Pod>(&self, ranges: &[(View<'_, T>, Location)]) -> Result<Route> {
-        let dispatch = Dispatch::open(self, Feature::PrefetchBatch)?;
+        let dispatch = Dispatch::open(self.target(), Feature::PrefetchBatch)?;
         let list = Ranges::new(&dispatch, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
         list.submit(&dispatch, ranges, &mut [] as &mut [Tracker], Action::Prefetch)
     }
@@ -46,7 +47,7 @@ impl Stream {
         &self,
         ranges: &mut [Buffer<T, impl StorageMut>],
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(self, Feature::Discard)?;
+        let dispatch = Dispatch::open(self.target(), Feature::Discard)?;
         let list = Ranges::new(&dispatch, ranges.iter().map(|view| (view, None)))?;
         list.submit(&dispatch, NOTHING, ranges, Action::Discard)
     }
@@ -66,7 +67,7 @@ impl Stream {
         &self,
         ranges: &mut [(ViewMut<'_, T>, Location)],
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(self, Feature::PrefetchBatch)?;
+        let dispatch = Dispatch::open(self.target(), Feature::PrefetchBatch)?;
         let list = Ranges::new(&dispatch, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
         list.submit(&dispatch, NOTHING, ranges, Action::DiscardAndPrefetch)
     }

@@ -12,6 +12,7 @@ pub(crate) mod dispatch;
 pub(crate) mod footprint;
 pub(crate) mod lower;
 mod managed;
+pub(crate) mod queue;
 pub mod raw;
 mod route;
 mod scratch;
@@ -22,6 +23,6 @@ pub(crate) mod work;
 
 pub use attributes::{AccessOrder, CopyAttributes};
 pub use batch::Batch;
-pub use dispatch::Queue;
+pub use queue::Queue;
 pub use route::Route;
 pub(crate) use send::Sender;

@@ -29,8 +29,9 @@
 //! fails, it ends as a [scope](crate::Stream::scope) does.
 
 use super::check::{check_spans, with_extents};
-use super::dispatch::{Dispatch, Queue, Reach};
+use super::dispatch::{Dispatch, Reach};
 use super::lower::{Pool, Strided};
+use super::queue::Queue;
 use super::work::{BoxList, Span, SpanList, Work, check_limit};
 use crate::device::FailedWait;
 use crate::stream::StreamState;
@@ -83,7 +84,7 @@ pub unsafe fn copy(
     if source.abs_diff(destination) < bytes as u64 {
         return Err(Error::Overlap { side: crate::Side::Source, entry: 0, writer: 0 });
     }
-    let dispatch = Dispatch::open_raw(queue, Feature::CopyWithAttributes)?;
+    let dispatch = Dispatch::open_raw(queue.target(), Feature::CopyWithAttributes)?;
     let short_lived = admit(&dispatch, attributes)?;
     // SAFETY: the caller's contract. `admit` refuses a short-lived source during a capture.
     unsafe {
@@ -131,7 +132,7 @@ pub unsafe fn copy_batch(
     }
     check_limit("entries", expected)?;
 
-    let dispatch = Dispatch::open_raw(queue, Feature::CopyBatch)?;
+    let dispatch = Dispatch::open_raw(queue.target(), Feature::CopyBatch)?;
     let short_lived =
         attributes.iter().try_fold(false, |any, &it| admit(&dispatch, it).map(|it| any | it))?;
     SpanList::with_scratch(|list| {
@@ -176,7 +177,7 @@ pub unsafe fn copy_strided(
     if let Some(entry) = pairs.iter().position(|(from, _)| !from.is_empty()) {
         checked_span(entry, source, destination, element_bytes)?;
     }
-    let mut dispatch = Dispatch::open_raw(queue, Feature::Copy3dBatch)?;
+    let mut dispatch = Dispatch::open_raw(queue.target(), Feature::Copy3dBatch)?;
     dispatch.method = dispatch.method_for(Feature::Copy3dWithAttributes).unwrap_or(dispatch.method);
     let short_lived = admit(&dispatch, attributes)?;
     let pool = |address: u64| {

@@ -9,8 +9,8 @@ use crate::Method;
 pub struct Route {
     method: Method,
     calls: usize,
-    pub(crate) staged: bool,
-    pub(crate) kept_stream_order: bool,
+    staged: bool,
+    kept_stream_order: bool,
 }
 
 impl Route {
@@ -24,6 +24,10 @@ impl Route {
     pub(crate) fn then_staged(self, part: Self) -> Self {
         let method = if self.calls == 0 { part.method } else { self.method };
         Self { method, calls: self.calls + part.calls, staged: true, ..self }
+    }
+
+    pub(crate) fn keeping_stream_order(self, kept_stream_order: bool) -> Self {
+        Self { kept_stream_order, ..self }
     }
 
     /// The kind of call that moved the bytes; for a staged copy, its first part.

@@ -23,7 +23,7 @@ impl Sender<'_> {
     ///
     /// The work must not be empty. Its memory must stay valid, and free of conflicting uses, until
     /// the stream has run it; under an order other than `Stream`, its sources must be ready now.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(&self, work: Work<'_>) -> Result<Route> {
         // SAFETY: the caller's contract.
         unsafe {
@@ -38,7 +38,7 @@ impl Sender<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn single(&self, span: Span, attributes: CopyAttributes) -> Result<Route> {
         let (driver, stream, Span { src, dst, bytes }) =
             (self.lane.driver(), self.lane.raw(), span);

@@ -4,11 +4,12 @@ use std::slice;
 
 use bytemuck::Pod;
 
-use super::dispatch::{Dispatch, Queue, Reach};
+use super::dispatch::{Dispatch, Reach};
+use super::queue::{Queue, Target};
 use super::work::{Span, Work};
 use crate::memory::lend_briefly;
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{NOTHING, track};
+use crate::stream::{NOTHING, Tracked, TrackedMut, Tracker, track};
 use crate::{Buffer, CopyAttributes, Error, Feature, MemoryKind, Result, Route};
 
 #[inline]
@@ -28,10 +29,29 @@ fn copy<T: Pod>(
     attributes: CopyAttributes,
 ) -> Result<Route> {
     check_lengths(source.len(), destination.len())?;
-    let dispatch = Dispatch::open(queue, feature)?;
     let span = Span { src: source.address(), dst: destination.address(), bytes: source.byte_len() };
-    let work = Work::Single(span, dispatch.permit(attributes, source)?);
+    let (source, destination) = (source.tracker(), destination.tracker_mut());
     // SAFETY: the span is exactly these two buffers.
+    unsafe { copy_span(span, source, destination, queue.target(), feature, attributes) }
+}
+
+/// The path of a small copy, where nanoseconds count. What it calls is `#[inline(always)]`, which
+/// halves its time; it is not generic, so that the result is compiled once.
+///
+/// # Safety
+///
+/// The span must read the memory of `source`, and write that of `destination`.
+unsafe fn copy_span(
+    span: Span,
+    source: &Tracker,
+    destination: &mut Tracker,
+    target: Target<'_>,
+    feature: Feature,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    let dispatch = Dispatch::open(target, feature)?;
+    let work = Work::Single(span, dispatch.permit(attributes, source)?);
+    // SAFETY: the caller's contract.
     unsafe { dispatch.tracked(slice::from_ref(source), slice::from_mut(destination), work) }
 }
 
@@ -166,7 +186,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         check_lengths(source.len(), self.len())?;
-        let dispatch = Dispatch::open(queue, feature)?;
+        let dispatch = Dispatch::open(queue.target(), feature)?;
         dispatch.check_hints(attributes)?;
         let src = source.as_ptr().expose_provenance() as u64;
         let span = Span { src, dst: self.address(), bytes: self.byte_len() };

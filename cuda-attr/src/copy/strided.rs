@@ -4,8 +4,9 @@ use std::slice;
 
 use bytemuck::Pod;
 
-use super::dispatch::{Dispatch, Queue};
+use super::dispatch::Dispatch;
 use super::lower::{Pool, Strided};
+use super::queue::Queue;
 use super::work::{BoxList, Work};
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Feature, Layout, Result, Route};
@@ -65,7 +66,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         feature: Feature,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(queue, feature)?;
+        let dispatch = Dispatch::open(queue.target(), feature)?;
         let strided = Strided {
             source: Pool { address: self.address(), len: self.len() },
             destination: Pool { address: destination.address(), len: destination.len() },

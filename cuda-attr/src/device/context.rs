@@ -39,28 +39,33 @@ impl Context {
     }
 
     /// Makes the context current until the guard drops.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&self) -> Result<Entered<'_>> {
         let mut current = ptr::null_mut();
         // SAFETY: `current` is writable.
         unsafe { call!(self.driver, cuCtxGetCurrent(&mut current)) }?;
-        let pushed = current != self.raw();
-        if pushed {
+        let pushed = (current != self.raw()).then_some(self);
+        if pushed.is_some() {
             // SAFETY: the context lives as long as `self`.
             unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw())) }?;
         }
-        Ok(Entered { context: self, pushed, capture_mode: None, on_this_thread: PhantomData })
+        Ok(Entered { pushed, on_this_thread: PhantomData })
     }
 
     /// Like [`enter`](Self::enter), for calls that wait, poll, allocate or free. Those would
     /// otherwise fail, and ruin the graph, while anyone in the process captures in global mode.
-    pub fn enter_relaxed(&self) -> Result<Entered<'_>> {
-        let mut entered = self.enter()?;
+    pub fn enter_relaxed(&self) -> Result<Relaxed<'_>> {
+        let entered = self.enter()?;
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: `mode` is writable.
         unsafe { call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
-        entered.capture_mode = Some(mode);
-        Ok(entered)
+        Ok(Relaxed { driver: &self.driver, mode, _entered: entered })
+    }
+
+    fn pop(&self) {
+        let mut popped = ptr::null_mut();
+        // SAFETY: `popped` is writable.
+        self.driver.report(unsafe { call!(self.driver, cuCtxPopCurrent_v2(&mut popped)) });
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -93,26 +98,32 @@ impl Drop for Context {
     }
 }
 
-/// Puts the thread back as it was found.
+/// Gives the thread its own context back.
 pub(crate) struct Entered<'a> {
-    context: &'a Context,
-    pushed: bool,
-    capture_mode: Option<CUstreamCaptureMode>,
+    pushed: Option<&'a Context>,
     on_this_thread: PhantomData<*const ()>,
 }
 
 impl Drop for Entered<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let driver = &self.context.driver;
-        if let Some(mut mode) = self.capture_mode {
-            // SAFETY: `mode` is writable.
-            driver.report(unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) });
+        if let Some(context) = self.pushed {
+            context.pop();
         }
-        if self.pushed {
-            let mut popped = ptr::null_mut();
-            // SAFETY: `popped` is writable.
-            driver.report(unsafe { call!(driver, cuCtxPopCurrent_v2(&mut popped)) });
-        }
+    }
+}
+
+/// Gives the thread its own capture mode back, too.
+pub(crate) struct Relaxed<'a> {
+    driver: &'a Driver,
+    mode: CUstreamCaptureMode,
+    _entered: Entered<'a>,
+}
+
+impl Drop for Relaxed<'_> {
+    fn drop(&mut self) {
+        let Self { driver, mode, .. } = self;
+        // SAFETY: `mode` is writable.
+        driver.report(unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(mode)) });
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct Lane<'a> {
 
 impl<'a> Lane<'a> {
     /// `stream` must belong to `device`.
-    #[inline]
+    #[inline(always)]
     pub fn enter(device: &'a Device, stream: &'a RawStream) -> Result<Self> {
         Ok(Self { device, stream, id: stream.id(), _entered: device.context().enter()? })
     }
@@ -38,7 +38,7 @@ impl<'a> Lane<'a> {
         self.device.as_raw() == context.raw()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_capturing(&self) -> Result<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive, and `status` is writable.
@@ -46,14 +46,14 @@ impl<'a> Lane<'a> {
         Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn refuse_capture(&self, why: &'static str) -> Result<()> {
         if self.is_capturing()? { Err(Error::Capturing { why }) } else { Ok(()) }
     }
 
     /// Runs `enqueue`, then gives `keep` a marker that covers its work. It does so even if
     /// `enqueue` fails, since a failed call may have enqueued something.
-    #[inline]
+    #[inline(always)]
     pub fn mark<R>(
         &self,
         spare: Option<Blank>,
@@ -62,12 +62,13 @@ impl<'a> Lane<'a> {
     ) -> Result<R> {
         let blank = self.device.0.markers.take(spare)?;
         let result = enqueue();
-        let (marker, recorded) = blank.record(self.stream);
+        let (marker, recorded) = blank.record(self.stream, self.id);
         keep(marker);
-        result.and_then(|value| recorded.map(|()| value))
+        let value = result?;
+        recorded.map(|()| value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&self, marker: Marker) {
         self.device.0.markers.recycle(marker);
     }
@@ -79,7 +80,7 @@ impl<'a> Lane<'a> {
     }
 
     /// Orders later work on this stream after `marker`.
-    #[inline]
+    #[inline(always)]
     pub fn follow(&self, marker: &Marker) -> Result<()> {
         if self.follows(marker) {
             return Ok(());

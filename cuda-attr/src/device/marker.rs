@@ -150,10 +150,10 @@ pub(crate) struct Blank(Arc<Inner>);
 impl Blank {
     /// Covers all that `stream`, whose context must be current, has been given. The marker is
     /// valid even if recording fails.
-    #[inline]
-    pub fn record(mut self, stream: &RawStream) -> (Marker, Result<()>) {
+    #[inline(always)]
+    pub fn record(mut self, stream: &RawStream, id: StreamId) -> (Marker, Result<()>) {
         let inner = Arc::get_mut(&mut self.0).expect("a blank marker is not shared");
-        (inner.stream, inner.ticket) = (stream.id(), stream.next_ticket());
+        (inner.stream, inner.ticket) = (id, stream.next_ticket());
         *inner.complete.get_mut() = false;
         let event = &inner.event;
         // SAFETY: both handles are alive.
@@ -176,11 +176,20 @@ impl MarkerPool {
     }
 
     /// The pool's context must be current.
-    #[inline]
+    #[inline(always)]
     pub fn take(&self, offered: Option<Blank>) -> Result<Blank> {
-        let offered = offered.filter(|it| Arc::ptr_eq(&it.0.event.context, &self.context));
-        let spare = offered.or_else(|| lock(&self.spare).pop());
-        spare.map_or_else(|| self.create(), Ok)
+        match offered {
+            Some(blank) if self.is_home_of(&blank) => Ok(blank),
+            _ => {
+                let spare = lock(&self.spare).pop();
+                spare.map_or_else(|| self.create(), Ok)
+            }
+        }
+    }
+
+    #[inline]
+    fn is_home_of(&self, blank: &Blank) -> bool {
+        Arc::ptr_eq(&blank.0.event.context, &self.context)
     }
 
     #[cold]
@@ -191,15 +200,17 @@ impl MarkerPool {
     }
 
     /// Keeps the event if nothing else refers to the marker.
-    #[inline]
+    #[inline(always)]
     pub fn recycle(&self, marker: Marker) {
-        if let Some(blank) =
-            marker.reclaim().filter(|it| Arc::ptr_eq(&it.0.event.context, &self.context))
-        {
-            let mut spare = lock(&self.spare);
-            if spare.len() < MAX_SPARE {
-                spare.push(blank);
-            }
+        if let Some(blank) = marker.reclaim() {
+            self.keep(blank);
+        }
+    }
+
+    fn keep(&self, blank: Blank) {
+        let mut spare = lock(&self.spare);
+        if self.is_home_of(&blank) && spare.len() < MAX_SPARE {
+            spare.push(blank);
         }
     }
 }

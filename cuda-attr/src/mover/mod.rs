@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::copy::dispatch::{Dispatch, Engine, Reach, sealed};
+use crate::copy::dispatch::{Dispatch, Engine, Reach};
+use crate::copy::queue::{Sealed, Target};
 use crate::copy::work::{BoxList, Span, Work};
 use crate::device::StagingPool;
 use crate::sys::CUdevice_attribute;
@@ -164,7 +165,7 @@ impl Engine for Mover {
     ) -> Result<Option<Route>> {
         let Some(load) = measure(work) else { return Ok(None) };
         let kernel = self.kernel.as_ref().and_then(|it| it.as_ref().ok());
-        let kernel = kernel.filter(|_| dispatch.policy() != Policy::Plain);
+        let kernel = kernel.filter(|_| dispatch.policy != Policy::Plain);
         let config = if kernel.is_some() { self.config } else { self.config.max_thread_blocks(0) };
         let way = routing::choose(&config, reach, load);
         let pipeline = |entries| Pipeline { mover: self, dispatch, load, entries };
@@ -236,9 +237,9 @@ pub struct MoverQueue<'a> {
 
 impl Queue for MoverQueue<'_> {}
 
-impl sealed::Queue for MoverQueue<'_> {
-    fn target(&self) -> sealed::Target<'_> {
-        sealed::Target { stream: self.stream, engine: Some(self.mover) }
+impl Sealed for MoverQueue<'_> {
+    fn target(&self) -> Target<'_> {
+        Target { stream: self.stream, engine: Some(self.mover) }
     }
 }
 

@@ -147,13 +147,13 @@ impl Stream {
         unsafe { call!(lane.driver(), cuStreamSynchronize(lane.raw())) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lane(&self) -> Result<Lane<'_>> {
         Lane::enter(&self.device, &self.raw)
     }
 
     /// A lane for work on tracked memory.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tracked_lane(&self) -> Result<Lane<'_>> {
         let lane = self.lane()?;
         lane.refuse_capture("a graph can outlive the buffers; capture copies with the raw layer")?;

@@ -76,7 +76,7 @@ impl Policy {
         self.choose(driver, feature, StreamState::Ordinary)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn choose(
         self,
         driver: &Driver,
@@ -86,26 +86,10 @@ impl Policy {
         if feature == Feature::Baseline {
             return Ok(Method::Plain);
         }
-        let may_fall_back = self != Self::Native && feature.has_fallback();
-        if may_fall_back && (self == Self::Plain || state != StreamState::Ordinary) {
-            return Ok(Method::Plain);
+        let wants_plain = self == Self::Plain && feature.has_fallback();
+        if wants_plain || state != StreamState::Ordinary || !driver.supports(feature) {
+            return self.fall_back(driver, feature, state);
         }
-        match state {
-            StreamState::Ordinary => {}
-            StreamState::Legacy => return Err(Error::LegacyStream { feature }),
-            StreamState::Capturing => {
-                let why = "only plain copies can enter one; allow them with Policy::Compatible";
-                return Err(Error::Capturing { why });
-            }
-        }
-        if may_fall_back && !driver.supports(feature) {
-            return match feature {
-                Feature::CopyWithAttributes => self.method(driver, Feature::CopyBatch),
-                Feature::Copy3dWithAttributes => self.method(driver, Feature::Copy3dBatch),
-                _ => Ok(Method::Plain),
-            };
-        }
-        driver.require(feature)?;
         let functions = driver.functions();
         Ok(match feature {
             Feature::CopyWithAttributes | Feature::Copy3dWithAttributes => Method::WithAttributes,
@@ -114,5 +98,23 @@ impl Policy {
             Feature::AtomicCapabilities | Feature::AtomicReductionQuery => Method::Nothing,
             _ => Method::Batch,
         })
+    }
+
+    /// The feature's own call is not to be made: this gives the next best, or the reason.
+    fn fall_back(self, driver: &Driver, feature: Feature, state: StreamState) -> Result<Method> {
+        if self == Self::Native || !feature.has_fallback() {
+            return Err(match state {
+                StreamState::Ordinary => driver.require(feature).expect_err("it is not supported"),
+                StreamState::Legacy => Error::LegacyStream { feature },
+                StreamState::Capturing => Error::Capturing {
+                    why: "only plain copies can enter one; allow them with Policy::Compatible",
+                },
+            });
+        }
+        match feature {
+            Feature::CopyWithAttributes => self.choose(driver, Feature::CopyBatch, state),
+            Feature::Copy3dWithAttributes => self.choose(driver, Feature::Copy3dBatch, state),
+            _ => Ok(Method::Plain),
+        }
     }
 }

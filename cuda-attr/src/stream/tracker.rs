@@ -52,7 +52,7 @@ impl TrackedMut for Tracker {
 pub(crate) const NOTHING: &[Tracker] = &[];
 
 /// Orders `enqueue` after the queued work that it conflicts with, and records it.
-#[inline]
+#[inline(always)]
 pub(crate) fn track<R>(
     lane: &Lane<'_>,
     reads: &[impl Tracked],
@@ -67,30 +67,35 @@ pub(crate) fn track<R>(
         write.tracker_mut().before_write(lane)?;
     }
     let spare = writes.last_mut().and_then(|it| it.tracker_mut().spare.take());
-    lane.mark(spare, enqueue, |marker| {
-        for read in reads {
-            read.tracker().after_read(lane, marker.clone());
-        }
-        if let Some((last, others)) = writes.split_last_mut() {
-            for write in others {
-                write.tracker_mut().after_write(lane, marker.clone());
+    lane.mark(
+        spare,
+        enqueue,
+        #[inline(always)]
+        |marker| {
+            for read in reads {
+                read.tracker().after_read(lane, marker.clone());
             }
-            last.tracker_mut().after_write(lane, marker);
-        } else {
-            lane.recycle(marker);
-        }
-    })
+            if let Some((last, others)) = writes.split_last_mut() {
+                for write in others {
+                    write.tracker_mut().after_write(lane, marker.clone());
+                }
+                last.tracker_mut().after_write(lane, marker);
+            } else {
+                lane.recycle(marker);
+            }
+        },
+    )
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn require_one_driver(
     lane: &Lane<'_>,
     reads: &[impl Tracked],
     writes: &[impl Tracked],
 ) -> Result<()> {
-    let mut trackers =
-        reads.iter().map(Tracked::tracker).chain(writes.iter().map(Tracked::tracker));
-    trackers.try_for_each(|tracker| lane.driver().require_same(tracker.device.driver()))
+    let require = |tracker: &Tracker| lane.driver().require_same(tracker.device.driver());
+    reads.iter().map(Tracked::tracker).try_for_each(require)?;
+    writes.iter().map(Tracked::tracker).try_for_each(require)
 }
 
 impl Tracker {
@@ -136,7 +141,7 @@ impl Tracker {
         readers.iter().chain(&self.writer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn before_read(&self, lane: &Lane<'_>) -> Result<()> {
         let Some(writer) = &self.writer else { return Ok(()) };
         // The driver may read pageable memory during the call, whatever is queued before it.
@@ -150,20 +155,21 @@ impl Tracker {
         lane.follow(writer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn before_write(&mut self, lane: &Lane<'_>) -> Result<()> {
         let borrowed = self.kind == MemoryKind::Pageable;
-        self.markers().try_for_each(|marker| {
+        for marker in self.markers() {
             // A fault in this context releases borrowed memory, but would not stop another's work.
             if borrowed && !lane.is_in(marker.context()) {
-                marker.wait()
+                marker.wait()?;
             } else {
-                lane.follow(marker)
+                lane.follow(marker)?;
             }
-        })
+        }
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn after_read(&self, lane: &Lane<'_>, mut marker: Marker) {
         let mut readers = lock(&self.readers);
         let Some(earlier) = readers.iter_mut().find(|it| it.stream() == lane.id) else {
@@ -176,7 +182,7 @@ impl Tracker {
         lane.recycle(marker);
     }
 
-    #[inline]
+    #[inline(always)]
     fn after_write(&mut self, lane: &Lane<'_>, marker: Marker) {
         let readers = self.readers.get_mut().unwrap_or_else(PoisonError::into_inner);
         while let Some(covered) = readers.pop() {

@@ -1,0 +1,45 @@
+//! What every copy takes to say where it runs.
+
+use std::sync::Arc;
+
+use super::dispatch::Engine;
+use crate::Stream;
+
+/// Where a copy runs: a [`Stream`], or with the `mover` feature a mover on a stream.
+///
+/// To choose at run time, pass a reference to a `&dyn Queue`. This trait is sealed.
+pub trait Queue: Sealed {}
+
+/// This and [`Target`] are `pub` only so that [`Queue`] can name them.
+pub trait Sealed {
+    fn target(&self) -> Target<'_>;
+}
+
+#[allow(missing_debug_implementations)]
+pub struct Target<'a> {
+    pub(crate) stream: &'a Stream,
+    pub(crate) engine: Option<&'a dyn Engine>,
+}
+
+impl Queue for Stream {}
+
+impl Sealed for Stream {
+    #[inline]
+    fn target(&self) -> Target<'_> {
+        Target { stream: self, engine: None }
+    }
+}
+
+macro_rules! forward_queue {
+    ($($pointer:ty),*) => {$(
+        impl<Q: Queue + ?Sized> Queue for $pointer {}
+
+        impl<Q: Queue + ?Sized> Sealed for $pointer {
+            fn target(&self) -> Target<'_> {
+                (**self).target()
+            }
+        }
+    )*};
+}
+
+forward_queue!(&Q, &mut Q, Box<Q>, Arc<Q>);
