@@ -163,7 +163,7 @@ impl Batch {
                 let merged = [Entry { len: last.from.1 + last.len - first.from.1, ..*first }];
                 let may_merge = source.is_one_allocation() && destination.is_one_allocation();
                 for (index, entry) in (index..).zip(if may_merge { &merged } else { run }) {
-                    self.list.push(index, entry.span(sources, destinations), permitted, false);
+                    self.list.push(index, entry.span(sources, destinations), permitted);
                 }
                 index += run.len();
             }

@@ -139,7 +139,7 @@ pub unsafe fn copy_batch(
         list.entries = expected;
         for (entry, &attributes) in (0..expected).zip(attributes.iter().cycle()) {
             let span = checked_span(entry, sources[entry], destinations[entry], sizes[entry])?;
-            list.push(entry, span, attributes, false);
+            list.push(entry, span, attributes);
         }
         let entries =
             (0..expected).map(|i| Span { src: sources[i], dst: destinations[i], bytes: sizes[i] });

@@ -79,8 +79,16 @@ impl Blocks<'_> {
     pub fn with_list<R>(&self, attributes: CopyAttributes, body: impl FnOnce(&SpanList) -> R) -> R {
         SpanList::with_scratch(|list| {
             list.entries = self.pairs.len();
-            for (entry, &pair) in self.pairs.iter().enumerate() {
-                list.push(entry, self.span(pair), attributes, self.may_merge);
+            let adjacent =
+                |&(from, to): &_, next: &_| self.may_merge && (from + 1, to + 1) == *next;
+            let mut entry = 0;
+            for run in self.pairs.chunk_by(adjacent) {
+                list.push(
+                    entry,
+                    Span { bytes: run.len() * self.bytes, ..self.span(run[0]) },
+                    attributes,
+                );
+                entry += run.len();
             }
             body(list)
         })
@@ -109,10 +117,9 @@ impl SpanList {
         with_scratch(&LIST, body)
     }
 
-    /// Adds a span unless it is empty. With `may_merge`, the caller knows that it lies in the same
-    /// two allocations as the last span, which it may then lengthen.
+    /// Adds a span unless it is empty.
     #[inline(always)]
-    pub fn push(&mut self, entry: usize, span: Span, attributes: CopyAttributes, may_merge: bool) {
+    pub fn push(&mut self, entry: usize, span: Span, attributes: CopyAttributes) {
         if span.bytes == 0 {
             return;
         }
@@ -120,13 +127,6 @@ impl SpanList {
             self.last_attributes = Some(attributes);
             self.attributes.push(attributes.to_raw());
             self.starts.push(self.sizes.len());
-        } else if may_merge {
-            let last = self.sizes.len() - 1;
-            let size = self.sizes[last] as u64;
-            if (self.srcs[last] + size, self.dsts[last] + size) == (span.src, span.dst) {
-                self.sizes[last] += span.bytes;
-                return;
-            }
         }
         self.srcs.push(span.src);
         self.dsts.push(span.dst);

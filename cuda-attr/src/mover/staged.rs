@@ -182,7 +182,7 @@ impl Pipeline<'_> {
         reach: [Reach; 2],
     ) -> Result<Route> {
         SpanList::with_scratch(|list| {
-            spans.into_iter().for_each(|span| list.push(0, span, CopyAttributes::new(), false));
+            spans.into_iter().for_each(|span| list.push(0, span, CopyAttributes::new()));
             // SAFETY: the caller's contract, and the lease outlasts the work.
             slot.enqueue(&self.dispatch.lane, || unsafe {
                 self.mover.copy_or_send(self.dispatch, Work::List(list), reach)
