@@ -1,5 +1,6 @@
 //! What the simulator runs in place of each kernel.
 
+use std::slice;
 use std::time::Duration;
 
 use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
@@ -22,30 +23,34 @@ unsafe extern "C" {
     fn run_mover_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
 }
 
+/// The size of the job's descriptors, and the source, destination and size behind each.
+fn spans(job: &Job) -> (usize, Vec<[u64; 3]>) {
+    let (descriptors, bytes) = (host_pointer(job.descriptors), job.block_bytes);
+    if bytes == 0 {
+        // SAFETY: the mover has written this many tiles.
+        let tiles: &[[u64; 3]] =
+            unsafe { slice::from_raw_parts(descriptors.cast(), job.tiles as usize) };
+        return (size_of_val(tiles), tiles.to_vec());
+    }
+    let count = (job.tiles / bytes.div_ceil(16 << job.word_shift)) as usize;
+    // SAFETY: the mover has written this many pairs.
+    let pairs: &[[u32; 2]] = unsafe { slice::from_raw_parts(descriptors.cast(), count) };
+    let span = |&[from, to]: &[u32; 2]| {
+        [job.src + u64::from(from) * bytes, job.dst + u64::from(to) * bytes, bytes]
+    };
+    (size_of_val(pairs), pairs.iter().map(span).collect())
+}
+
 /// Declares what the descriptors say now. The kernel itself reads them when it runs, so descriptors
 /// that are reused too early give wrong bytes or an abort.
 fn mover(launch: &Launch) -> KernelRun {
     assert_eq!(launch.block, [256, 1, 1]);
     // SAFETY: the mover passes one `Job`.
     let (job, thread_blocks) = (unsafe { launch.argument::<Job>(0) }, launch.grid[0]);
-    let (count, words) = match job.block_bytes {
-        0 => (job.tiles as usize, 3),
-        bytes => ((job.tiles / bytes.div_ceil(16 << job.word_shift)) as usize, 2),
-    };
-    // SAFETY: the mover has written this many descriptors.
-    let descriptors = unsafe {
-        std::slice::from_raw_parts(host_pointer(job.descriptors).cast::<u64>(), count * words)
-    };
-    let (mut reads, mut writes) =
-        (vec![(job.descriptors, size_of_val(descriptors) as u64)], Vec::new());
-    for it in descriptors.chunks(words) {
-        let (src, dst, bytes) = match job.block_bytes {
-            0 => (it[0], it[1], it[2]),
-            bytes => (job.src + it[0] * bytes, job.dst + it[1] * bytes, bytes),
-        };
-        reads.push((src, bytes));
-        writes.push((dst, bytes));
-    }
+    let (descriptor_bytes, spans) = spans(&job);
+    let mut reads = vec![(job.descriptors, descriptor_bytes as u64)];
+    reads.extend(spans.iter().map(|&[src, _, bytes]| (src, bytes)));
+    let writes = Vec::from_iter(spans.iter().map(|&[_, dst, bytes]| (dst, bytes)));
 
     let range = |&(start, bytes)| [start, start + bytes, host_pointer(start) as u64];
     let mut allowed: Vec<[u64; 3]> = reads.iter().chain(&writes).map(range).collect();
@@ -71,7 +76,7 @@ fn add_one(launch: &Launch) -> KernelRun {
     let body = move || {
         // SAFETY: the simulator checks the declared range, and keeps it alive.
         let values =
-            unsafe { std::slice::from_raw_parts_mut(host_pointer(address).cast::<u32>(), count) };
+            unsafe { slice::from_raw_parts_mut(host_pointer(address).cast::<u32>(), count) };
         values.iter_mut().for_each(|value| *value = value.wrapping_add(1));
     };
     KernelRun::new(body).writes(address, count * size_of::<u32>())

@@ -51,11 +51,20 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         one_pool: bool,
     ) -> Result<Blocks<'a>> {
         let bytes = byte_len::<T>(block_len)?;
-        if let Some(source_blocks) = self.len().checked_div(block_len) {
-            check_blocks(pairs, source_blocks, destination.len() / block_len, one_pool)?;
+        let [from, to] = [self.len(), destination.len()].map(|len| len / block_len.max(1));
+        if block_len > 0 {
+            check_blocks(pairs, from, to, one_pool)?;
         }
+        let pool_blocks = from.max(to);
         let may_merge = self.is_one_allocation() && destination.is_one_allocation();
-        Ok(Blocks { src: self.address(), dst: destination.address(), bytes, pairs, may_merge })
+        Ok(Blocks {
+            src: self.address(),
+            dst: destination.address(),
+            bytes,
+            pairs,
+            pool_blocks,
+            may_merge,
+        })
     }
 }
 

@@ -65,6 +65,8 @@ pub(crate) struct Blocks<'a> {
     pub dst: u64,
     pub bytes: usize,
     pub pairs: &'a [(usize, usize)],
+    /// How many blocks the larger pool has.
+    pub pool_blocks: usize,
     /// Whether each pool is known to be one allocation.
     pub may_merge: bool,
 }

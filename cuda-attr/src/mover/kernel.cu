@@ -29,7 +29,7 @@ typedef struct {
 } Tile;
 
 typedef struct {
-    u64 from, to;
+    u32 from, to;
 } Pair;
 
 // `Job` in launch.rs has the same layout.

@@ -1,5 +1,7 @@
 //! Loading and launching the copy kernel.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{_mm_sfence, _mm_stream_si64};
 use std::iter::Peekable;
 use std::ptr;
 use std::sync::Arc;
@@ -62,10 +64,15 @@ impl Kernel {
         Ok(kernel)
     }
 
+    /// Filling the descriptors is most of the host's work, so a block's index has only 32 bits.
+    pub fn can_index(blocks: Blocks<'_>) -> bool {
+        u32::try_from(blocks.pool_blocks).is_ok()
+    }
+
     /// # Safety
     ///
-    /// The device must be able to reach the blocks, which must stay valid and free of conflicting
-    /// uses until the stream has run the copy.
+    /// The blocks must pass [`can_index`](Self::can_index). The device must be able to reach them,
+    /// and they must stay valid and free of conflicting uses until the stream has run the copy.
     pub unsafe fn copy_blocks(
         &self,
         lane: &Lane<'_>,
@@ -74,14 +81,11 @@ impl Kernel {
         thread_blocks: u32,
     ) -> Result<Route> {
         let tile_bytes = tile_bytes(load, thread_blocks);
-        let pairs_a_launch = self.descriptors.slot_bytes / size_of::<[u64; 2]>();
+        let pairs_a_launch = self.descriptors.slot_bytes / size_of::<[u32; 2]>();
         let launch = |pairs: &[(usize, usize)]| {
-            let lease = self.descriptors.lease(lane, size_of::<[u64; 2]>() * pairs.len())?;
-            let descriptors = lease.pointer().cast::<[u64; 2]>();
-            for (index, &(from, to)) in pairs.iter().enumerate() {
-                // SAFETY: the lease is aligned, and has room for every pair.
-                unsafe { descriptors.add(index).write([from as u64, to as u64]) };
-            }
+            let lease = self.descriptors.lease(lane, size_of::<[u32; 2]>() * pairs.len())?;
+            // SAFETY: the lease is aligned, and has room for every pair.
+            unsafe { write_pairs(lease.pointer().cast(), pairs) };
             let Blocks { src, dst, bytes, .. } = blocks;
             let tiles = (pairs.len() * bytes.div_ceil(tile_bytes)) as u64;
             let ragged = is_ragged(src | dst | bytes as u64);
@@ -100,7 +104,7 @@ impl Kernel {
     ///
     /// # Safety
     ///
-    /// As for [`copy_blocks`](Self::copy_blocks).
+    /// The spans must be as safe to copy as the blocks of [`copy_blocks`](Self::copy_blocks).
     pub unsafe fn copy_spans(
         &self,
         lane: &Lane<'_>,
@@ -187,6 +191,30 @@ impl Drop for Kernel {
             // SAFETY: the module is ours, and every launch has finished.
             self.context.release(|driver| unsafe { call!(driver, cuModuleUnload(self.module.0)) });
         }
+    }
+}
+
+/// Only the GPU will read the pairs, so on x86 they bypass the cache, which is faster.
+///
+/// # Safety
+///
+/// `descriptors` must be aligned to 8, and have room for every pair.
+unsafe fn write_pairs(descriptors: *mut [u32; 2], pairs: &[(usize, usize)]) {
+    for (index, &(from, to)) in pairs.iter().enumerate() {
+        let pair = [from as u32, to as u32];
+        // SAFETY: the caller's contract. The fence below comes before any other use of the memory.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            _mm_stream_si64(descriptors.add(index).cast(), bytemuck::cast(pair));
+            #[cfg(not(target_arch = "x86_64"))]
+            descriptors.add(index).write(pair);
+        }
+    }
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unused_unsafe, reason = "Rust 1.88 needs it")]
+    // SAFETY: every x86-64 processor has this instruction.
+    unsafe {
+        _mm_sfence();
     }
 }
 

@@ -172,7 +172,9 @@ impl Engine for Mover {
         // SAFETY: the caller's contract, and the way was chosen for this work.
         unsafe {
             match (work, way, kernel) {
-                (Work::Blocks(blocks, _), Way::Kernel { thread_blocks }, Some(kernel)) => {
+                (Work::Blocks(blocks, _), Way::Kernel { thread_blocks }, Some(kernel))
+                    if Kernel::can_index(blocks) =>
+                {
                     kernel.copy_blocks(&dispatch.lane, blocks, load, thread_blocks).map(Some)
                 }
                 (Work::Blocks(blocks, _), ..) => {

@@ -71,6 +71,9 @@ impl Workers {
 }
 
 impl Task {
+    /// # Safety
+    ///
+    /// As for [`Workers::run`].
     unsafe fn run(self) {
         for &Span { src, dst, bytes } in &self.spans {
             let src = ptr::with_exposed_provenance::<u8>(src as usize);

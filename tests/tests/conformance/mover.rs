@@ -50,7 +50,7 @@ fn descriptors_are_not_reused_under_queued_launches() {
         for pairs in pairs[..2000].chunks(50) {
             assert_eq!(host.copy_blocks_to(&mut gpu, 16, pairs, &queue, NONE)?.calls(), 1);
         }
-        assert_eq!(host.copy_blocks_to(&mut gpu, 16, &pairs[2000..], &queue, NONE)?.calls(), 16);
+        assert_eq!(host.copy_blocks_to(&mut gpu, 16, &pairs[2000..], &queue, NONE)?.calls(), 8);
         assert!(gpu.to_vec(&stream)? == reverse_blocks(&bytes, 16));
         Ok(())
     });
@@ -250,4 +250,23 @@ fn a_kernel_that_does_not_load_is_reported_and_the_driver_takes_over() -> Result
         (Method::Plain, vec![8, 7, 6, 5, 4, 3, 2, 1])
     );
     Ok(())
+}
+
+#[test]
+fn block_indices_beyond_32_bits_are_kept() {
+    each_rig(|rig| {
+        // Zeroed pages that are never touched cost nothing.
+        let (mut pool, last) = (vec![0_u8; (1 << 32) + 1], 1 << 32);
+        pool[last - 7..].copy_from_slice(&[8, 7, 6, 5, 4, 3, 2, 1]);
+        let (pool, mut gpu, stream) =
+            (rig.device.register(pool)?, rig.device.alloc(8)?, rig.stream()?);
+        let pairs = Vec::from_iter((0..8).map(|index| (last - index, index)));
+        let route =
+            pool.copy_blocks_to(&mut gpu, 1, &pairs, &rig.movers()[0].on(&stream)?, NONE)?;
+        assert_eq!(
+            (route.method(), gpu.to_vec(&stream)?),
+            (Method::Kernel, vec![1, 2, 3, 4, 5, 6, 7, 8])
+        );
+        Ok(())
+    });
 }
