@@ -236,7 +236,9 @@ impl<'a> Dispatch<'a> {
                 unsafe { lease.pointer().copy_from_nonoverlapping(source, part.bytes) };
                 let work = Work::Single(Span { src: lease.address(), ..part }, attributes);
                 // SAFETY: the lease keeps the source, and the caller the destination.
-                lease.enqueue(&self.lane, || unsafe { self.sender(self.method).send(work) })
+                let send =
+                    || unsafe { self.untracked(work, [Reach::Driver; 2], to == Reach::Pageable) };
+                lease.enqueue(&self.lane, send)
             });
             route = route.then_staged(sent.map_err(|error| error.after(route.calls() > 0, 0, 1))?);
         }

@@ -12,6 +12,7 @@ use crate::memory::describe;
 use crate::sys::{CUDA_MEMCPY3D_BATCH_OP, CUmemcpyAttributes, CUresult};
 use crate::{CopyAttributes, Error, Method, Result, Route, Side};
 
+/// Its private methods have the safety contract of [`send`](Self::send).
 pub(crate) struct Sender<'a> {
     pub lane: &'a Lane<'a>,
     pub method: Method,

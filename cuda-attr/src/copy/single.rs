@@ -35,8 +35,8 @@ fn copy<T: Pod>(
     unsafe { copy_span(span, source, destination, queue.target(), feature, attributes) }
 }
 
-/// The path of a small copy, where nanoseconds count. What it calls is `#[inline(always)]`, which
-/// halves its time; it is not generic, so that the result is compiled once.
+/// The path of a small copy, where nanoseconds count. That is why what it calls is
+/// `#[inline(always)]`; it is not generic, so that all this is compiled once.
 ///
 /// # Safety
 ///

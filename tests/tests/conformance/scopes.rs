@@ -88,3 +88,40 @@ fn a_lent_source_never_overtakes_a_queued_write_to_its_destination() {
         Ok(())
     });
 }
+
+#[test]
+fn no_copy_gives_pageable_memory_to_an_attributed_call() {
+    each_rig(|rig| {
+        let (mut host, mut array) = (pinned(rig, &[1; 8])?, rig.device.alloc_array(&[8])?);
+        let (row, mut batch) = (Layout::contiguous(&[8])?, Batch::new());
+        batch.push((0, 0), (0, 0), 8, ANY)?;
+        rig.each_way(Feature::CopyWithAttributes, |way| {
+            let (queue, mut slice) = (&way.queue, [0; 8]);
+            let mut routes = way.stream.scope(|scope| {
+                let mut lent = scope.lend_mut(&mut slice)?;
+                Ok(vec![
+                    host.copy_to_with(&mut lent, queue, ANY)?,
+                    lent.copy_to_with(&mut host, queue, ANY)?,
+                    host.copy_blocks_to(&mut lent, 8, &[(0, 0)], queue, ANY)?,
+                    lent.copy_blocks_within(4, &[(0, 1)], queue, ANY)?,
+                    batch.submit(&[host.as_bytes()], &mut [lent.as_bytes_mut()], queue)?,
+                    host.copy_strided_to(&mut lent, row, row, queue, ANY)?,
+                    array.copy_from(&lent, row, &[0], queue, ANY)?,
+                    array.copy_to(&mut lent, &[0], row, queue, ANY)?,
+                    lent.copy_from_slice_with(&[2; 8], queue, ANY)?,
+                ])
+            })?;
+            assert_eq!(slice, [2; 8]);
+            let on_heap = raw::Direction::new(MemoryKind::Pageable, MemoryKind::Pageable);
+            for attributes in [NONE, DURING] {
+                let (src, dst) = (b"pageable".as_ptr() as u64, slice.as_mut_ptr() as u64);
+                // SAFETY: both sides are this long, and the stream is waited for.
+                routes.push(unsafe { raw::copy(src, dst, 8, on_heap, queue, attributes) }?);
+                way.stream.synchronize()?;
+            }
+            assert_eq!(&slice, b"pageable");
+            assert_eq!(routes.iter().position(|it| it.method() != Method::Plain), None);
+            Ok(())
+        })
+    });
+}
