@@ -53,7 +53,7 @@ fn fail_every_call(scenario: Scenario) {
 
         let (once, for_good) = (
             Fault::new(CUresult::CUDA_ERROR_UNKNOWN),
-            Fault::new(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS).for_good(),
+            Fault::new(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS),
         );
         for call in 0..calls {
             for (fault, lasts) in [
@@ -250,4 +250,15 @@ fn a_scope_that_cannot_prove_its_work_finished_aborts() -> Result<()> {
             .set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).for_good()));
         Ok(())
     })
+}
+
+#[test]
+fn a_vec_that_may_still_be_registered_is_not_given_back() -> Result<()> {
+    let device = Driver::simulated(Config::default())?.device(0)?;
+    let (simulator, vec) = (device.driver().simulator().unwrap(), vec![7_u8; 100]);
+    let (pointer, fault) = (vec.as_ptr(), Fault::new(CUresult::CUDA_ERROR_UNKNOWN));
+    simulator.set_fault(Some(fault.on("cuMemHostGetDevicePointer").for_good()));
+    let Rejected { value, .. } = device.register(vec).unwrap_err();
+    assert!(value == [7; 100] && value.as_ptr() != pointer);
+    Ok(())
 }

@@ -27,14 +27,20 @@ impl Device {
         &self,
         mut vec: Vec<T>,
     ) -> Result<RegisteredBuffer<T>, Rejected<Vec<T>>> {
-        // SAFETY: on success the allocation takes the memory over.
-        match unsafe { self.page_lock(vec.as_mut_ptr(), vec.len()) } {
-            Ok((address, mut allocation)) => {
-                let vec = ManuallyDrop::new(vec);
-                allocation.heap = Layout::array::<T>(vec.capacity()).ok();
-                Ok(Buffer::new(address, vec.len(), Registered(allocation)))
+        let mut allocation = self.unregistered(vec.as_mut_ptr());
+        // SAFETY: if it gets registered, the allocation takes the memory over.
+        let locked = match unsafe { page_lock::<T>(&mut allocation, vec.len()) } {
+            Err(error) if matches!(allocation.release, Release::Nothing) => {
+                return Err(Rejected { error, value: vec });
             }
-            Err(error) => Err(Rejected { error, value: vec }),
+            locked => locked,
+        };
+        let vec = ManuallyDrop::new(vec);
+        allocation.heap = Layout::array::<T>(vec.capacity()).ok();
+        match locked {
+            Ok(address) => Ok(Buffer::new(address, vec.len(), Registered(allocation))),
+            // Unregistering may fail too, and the memory must then be leaked.
+            Err(error) => Err(Rejected { error, value: vec.to_vec() }),
         }
     }
 
@@ -56,31 +62,36 @@ impl Device {
         len: usize,
     ) -> Result<PinnedBuffer<T>> {
         check_pointer::<T>(pointer.addr() as u64, len)?;
+        let mut allocation = self.unregistered(pointer);
         // SAFETY: the caller keeps the memory alive.
-        let (address, allocation) = unsafe { self.page_lock(pointer, len) }?;
+        let address = unsafe { page_lock::<T>(&mut allocation, len) }?;
         Ok(Buffer::new(address, len, Pinned(allocation)))
     }
 
-    /// # Safety
-    ///
-    /// The memory must outlive the allocation.
-    unsafe fn page_lock<T>(&self, pointer: *mut T, len: usize) -> Result<(u64, Allocation)> {
-        let bytes = byte_len::<T>(len)?;
-        let tracker = Tracker::new(self, MemoryKind::Pinned);
-        let mut allocation = Allocation::new(tracker, pointer.cast(), Release::Nothing);
-        let (driver, host, mut address) = (self.driver(), pointer.cast(), 0);
-        if bytes > 0 {
-            let _entered = self.context().enter_relaxed()?;
-            let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-            // SAFETY: the caller vouches for the memory.
-            unsafe { call!(driver, cuMemHostRegister_v2(host, bytes, flags)) }
-                .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))?;
-            allocation.release = Release::Unregister;
-            // SAFETY: `address` is writable.
-            unsafe { call!(driver, cuMemHostGetDevicePointer_v2(&mut address, host, 0)) }?;
-        }
-        Ok((address, allocation))
+    fn unregistered<T>(&self, pointer: *mut T) -> Allocation {
+        Allocation::new(Tracker::new(self, MemoryKind::Pinned), pointer.cast(), Release::Nothing)
     }
+}
+
+/// Returns the memory's address for the GPU.
+///
+/// # Safety
+///
+/// The allocation must point to `len` elements that outlive it.
+unsafe fn page_lock<T>(allocation: &mut Allocation, len: usize) -> Result<u64> {
+    let (device, bytes) = (&allocation.tracker.device, byte_len::<T>(len)?);
+    let (driver, host, mut address) = (device.driver(), allocation.host.0.cast(), 0);
+    if bytes > 0 {
+        let _entered = device.context().enter_relaxed()?;
+        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+        // SAFETY: the caller vouches for the memory.
+        unsafe { call!(driver, cuMemHostRegister_v2(host, bytes, flags)) }
+            .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))?;
+        allocation.release = Release::Unregister;
+        // SAFETY: `address` is writable.
+        unsafe { call!(driver, cuMemHostGetDevicePointer_v2(&mut address, host, 0)) }?;
+    }
+    Ok(address)
 }
 
 impl<T: Pod> RegisteredBuffer<T> {
