@@ -33,8 +33,7 @@ fn a_fault_wakes_the_waiter_ends_the_scope_and_fails_the_drops() -> Result<()> {
         if let Some(simulator) = rig.driver.simulator() {
             threads.spawn(|| {
                 thread::sleep(STALL / 6);
-                simulator
-                    .set_fault(Some(Fault::new(CUresult::CUDA_ERROR_LAUNCH_FAILED).for_good()));
+                simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_LAUNCH_FAILED)));
                 assert!(is_fault(stream.synchronize()));
             });
         }

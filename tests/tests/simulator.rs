@@ -3,7 +3,8 @@
 use std::ptr;
 
 use cuda_attr::raw::{self, Direction};
-use cuda_attr::sim::{Config, Problem, Timing};
+use cuda_attr::sim::{Config, Fault, Problem, Timing};
+use cuda_attr::sys::CUresult;
 use cuda_attr::{AccessOrder, CopyAttributes, Device, Driver, Result, Stream};
 use cuda_attr_tests::cu;
 
@@ -85,4 +86,21 @@ fn frees_under_work_stale_handles_and_leaks_are_reported() -> Result<()> {
         ["5 bytes (Pinned)", "context reference", "stream"]
     );
     Ok(())
+}
+
+#[test]
+fn a_context_fault_lasts_even_if_that_was_not_asked_for() -> Result<()> {
+    let device = Driver::simulated(Config::default())?.device(0)?;
+    let code = CUresult::CUDA_ERROR_ILLEGAL_ADDRESS;
+    device.driver().simulator().unwrap().set_fault(Some(Fault::new(code)));
+    for _ in 0..3 {
+        assert_eq!(device.synchronize().unwrap_err().code(), Some(code));
+    }
+    Ok(())
+}
+
+#[test]
+#[should_panic = "a fault cannot be a success"]
+fn a_call_cannot_be_made_to_succeed_without_running() {
+    let _ = Fault::new(CUresult::CUDA_SUCCESS);
 }

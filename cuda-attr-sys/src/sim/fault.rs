@@ -22,10 +22,16 @@ pub(super) struct Strike {
 }
 
 impl Fault {
-    /// The next call answers `code`, once.
+    /// The next call answers `code`, once. A [context fault](CUresult::is_context_fault) lasts, as
+    /// on a GPU: queued work ends without running, and every later call fails.
+    ///
+    /// # Panics
+    ///
+    /// `code` is `CUDA_SUCCESS`.
     pub fn new(code: CUresult) -> Self {
-        let prefix = String::new();
-        Self { code, prefix, skip: 0, for_good: false, after_enqueuing: false, struck: false }
+        assert!(code != CUresult::CUDA_SUCCESS, "a fault cannot be a success");
+        let (prefix, for_good) = (String::new(), code.is_context_fault());
+        Self { code, prefix, skip: 0, for_good, after_enqueuing: false, struck: false }
     }
 
     /// Only calls whose names start with `prefix` can set the fault off.
@@ -40,8 +46,7 @@ impl Fault {
         self
     }
 
-    /// Every call after the first failure fails too. If the code is a
-    /// [context fault](CUresult::is_context_fault), queued work ends without running.
+    /// Every call after the first failure fails too.
     pub fn for_good(mut self) -> Self {
         self.for_good = true;
         self
@@ -74,7 +79,7 @@ impl Fault {
         }
         self.struck = true;
         let is_work = ["cuMemcpy", "cuMemset", "cuLaunch"].iter().any(|it| call.starts_with(it));
-        let ends_all_work = self.for_good && self.code.is_context_fault();
+        let ends_all_work = self.code.is_context_fault();
         let enqueues = self.after_enqueuing && is_work && !ends_all_work;
         Some(Strike { code: self.code, enqueues, ends_all_work })
     }
