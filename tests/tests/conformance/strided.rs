@@ -237,7 +237,7 @@ fn tiles_of_a_grid_are_told_apart_without_listing_their_rows() {
         let copy = |pairs: &[_]| unsafe {
             raw::copy_strided(
                 small.address(),
-                1 << 40,
+                (1 << 40) + 8,
                 1,
                 pairs,
                 raw::Direction::UNKNOWN,
@@ -251,6 +251,11 @@ fn tiles_of_a_grid_are_told_apart_without_listing_their_rows() {
         );
         pairs.push(pairs[0]);
         assert_error!(copy(&pairs), Error::TooLarge { .. });
+
+        // Nor are the rows of one layout listed if they barely fit, or clearly do not.
+        let rows = |stride| Layout::new(&[1 << 13; 2], &[stride, 2], 0).map(|it| [(it, it)]);
+        assert_error!(copy(&rows((1 << 14) - 1)?), Error::CrossesAllocations { .. });
+        assert_error!(copy(&rows(2)?), Error::Overlap { entry: 0, writer: 0, .. });
         Ok(())
     });
 }
