@@ -16,6 +16,8 @@ struct Job {
     tiles: u64,
     word_shift: u32,
     ragged: u32,
+    repeats: u32,
+    pairs: u32,
 }
 
 unsafe extern "C" {
@@ -32,13 +34,13 @@ fn spans(job: &Job) -> (usize, Vec<[u64; 3]>) {
             unsafe { slice::from_raw_parts(descriptors.cast(), job.tiles as usize) };
         return (size_of_val(tiles), tiles.to_vec());
     }
-    let count = (job.tiles / bytes.div_ceil(16 << job.word_shift)) as usize;
+    let (count, repeats) = (job.pairs as usize, job.repeats as usize);
     // SAFETY: the mover has written this many pairs.
-    let pairs: &[[u32; 2]] = unsafe { slice::from_raw_parts(descriptors.cast(), count) };
+    let pairs: &[[u32; 2]] = unsafe { slice::from_raw_parts(descriptors.cast(), count * repeats) };
     let span = |&[from, to]: &[u32; 2]| {
         [job.src + u64::from(from) * bytes, job.dst + u64::from(to) * bytes, bytes]
     };
-    (size_of_val(pairs), pairs.iter().map(span).collect())
+    (size_of_val(pairs), pairs[..count].iter().map(span).collect())
 }
 
 /// Declares what the descriptors say now. The kernel itself reads them when it runs, so descriptors

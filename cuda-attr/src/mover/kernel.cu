@@ -41,6 +41,10 @@ typedef struct {
     u32 word_shift;
     // Whether any address or size is not a multiple of WORD.
     u32 ragged;
+    // The list of Pairs is there this many times. Reads of one line of host memory take turns, so
+    // thread blocks that share a Pair read different copies of it.
+    u32 repeats;
+    u32 pairs;
 } Job;
 
 FUNCTION u64 smaller(u64 a, u64 b) { return a < b ? a : b; }
@@ -49,7 +53,8 @@ FUNCTION Tile find_tile(Job job, u64 index) {
     if (job.block_bytes == 0) return AT(Tile, job.descriptors + index * sizeof(Tile));
     u64 tile_bytes = (u64)WORD << job.word_shift;
     u64 tiles_a_block = (job.block_bytes + tile_bytes - 1) / tile_bytes;
-    Pair pair = AT(Pair, job.descriptors + index / tiles_a_block * sizeof(Pair));
+    u64 copy = blockIdx.x % job.repeats * job.pairs + index / tiles_a_block;
+    Pair pair = AT(Pair, job.descriptors + copy * sizeof(Pair));
     u64 offset = index % tiles_a_block * tile_bytes;
     Tile tile = {job.src + pair.from * job.block_bytes + offset,
                  job.dst + pair.to * job.block_bytes + offset,

@@ -31,6 +31,8 @@ struct Job {
     tiles: u64,
     word_shift: u32,
     ragged: u32,
+    repeats: u32,
+    pairs: u32,
 }
 
 pub(super) struct Kernel {
@@ -83,13 +85,18 @@ impl Kernel {
         let tile_bytes = tile_bytes(load, thread_blocks);
         let pairs_a_launch = self.descriptors.slot_bytes / size_of::<[u32; 2]>();
         let launch = |pairs: &[(usize, usize)]| {
-            let lease = self.descriptors.lease(lane, size_of::<[u32; 2]>() * pairs.len())?;
-            // SAFETY: the lease is aligned, and has room for every pair.
-            unsafe { write_pairs(lease.pointer().cast(), pairs) };
             let Blocks { src, dst, bytes, .. } = blocks;
             let tiles = (pairs.len() * bytes.div_ceil(tile_bytes)) as u64;
-            let ragged = is_ragged(src | dst | bytes as u64);
-            let job = Job { src, dst, block_bytes: bytes as u64, tiles, ragged, ..Job::default() };
+            let grid = grid(tiles, tile_bytes, thread_blocks) as usize;
+            let repeats = (grid.min(pairs_a_launch) / pairs.len()).max(1);
+            let lease =
+                self.descriptors.lease(lane, size_of::<[u32; 2]>() * pairs.len() * repeats)?;
+            // SAFETY: the lease is aligned, and has room for every repeat of every pair.
+            unsafe { write_pairs(lease.pointer().cast(), pairs, repeats) };
+            let (block_bytes, repeats, pairs) = (bytes as u64, repeats as u32, pairs.len() as u32);
+            let ragged = is_ragged(src | dst | block_bytes);
+            let job =
+                Job { src, dst, block_bytes, tiles, ragged, repeats, pairs, ..Job::default() };
             // SAFETY: the caller vouches for the blocks.
             unsafe { self.launch(lane, lease, job, tile_bytes, thread_blocks) }
         };
@@ -152,8 +159,7 @@ impl Kernel {
         tile_bytes: usize,
         thread_blocks: u32,
     ) -> Result<()> {
-        let tiles_a_round = (ROUND_BYTES / tile_bytes).min(THREADS as usize);
-        let grid = job.tiles.div_ceil(tiles_a_round as u64).min(thread_blocks.into()) as u32;
+        let grid = grid(job.tiles, tile_bytes, thread_blocks);
         let mut job = Job {
             descriptors: descriptors.address(),
             word_shift: (tile_bytes / WORD).ilog2(),
@@ -198,16 +204,19 @@ impl Drop for Kernel {
 ///
 /// # Safety
 ///
-/// `descriptors` must be aligned to 8, and have room for every pair.
-unsafe fn write_pairs(descriptors: *mut [u32; 2], pairs: &[(usize, usize)]) {
-    for (index, &(from, to)) in pairs.iter().enumerate() {
-        let pair = [from as u32, to as u32];
-        // SAFETY: the caller's contract. The fence below comes before any other use of the memory.
-        unsafe {
-            #[cfg(target_arch = "x86_64")]
-            _mm_stream_si64(descriptors.add(index).cast(), bytemuck::cast(pair));
-            #[cfg(not(target_arch = "x86_64"))]
-            descriptors.add(index).write(pair);
+/// `descriptors` must be aligned to 8, and have room for every pair `repeats` times.
+unsafe fn write_pairs(descriptors: *mut [u32; 2], pairs: &[(usize, usize)], repeats: usize) {
+    for repeat in 0..repeats {
+        for (index, &(from, to)) in pairs.iter().enumerate() {
+            let pair = [from as u32, to as u32];
+            // SAFETY: the caller's contract. The fence comes before any other use of the memory.
+            unsafe {
+                let descriptor = descriptors.add(repeat * pairs.len() + index);
+                #[cfg(target_arch = "x86_64")]
+                _mm_stream_si64(descriptor.cast(), bytemuck::cast(pair));
+                #[cfg(not(target_arch = "x86_64"))]
+                descriptor.write(pair);
+            }
         }
     }
     #[cfg(target_arch = "x86_64")]
@@ -222,6 +231,12 @@ unsafe fn write_pairs(descriptors: *mut [u32; 2], pairs: &[(usize, usize)]) {
 fn tile_bytes(load: Load, thread_blocks: u32) -> usize {
     let even_share = (load.bytes / thread_blocks as usize / 8).max(4096);
     (load.bytes / load.rows).min(even_share).clamp(WORD, ROUND_BYTES).next_power_of_two()
+}
+
+/// As many thread blocks as each have a full round of work, up to the limit.
+fn grid(tiles: u64, tile_bytes: usize, thread_blocks: u32) -> u32 {
+    let tiles_a_round = (ROUND_BYTES / tile_bytes).min(THREADS as usize);
+    tiles.div_ceil(tiles_a_round as u64).min(thread_blocks.into()) as u32
 }
 
 fn is_ragged(low_bits: u64) -> u32 {

@@ -270,3 +270,16 @@ fn block_indices_beyond_32_bits_are_kept() {
         Ok(())
     });
 }
+
+#[test]
+fn a_few_large_blocks_are_shared_among_thread_blocks() {
+    each_rig(|rig| {
+        let (stream, bytes) = (rig.stream()?, pattern(4, 9 * 200_016));
+        let (source, mut destination) = (on_device(rig, &bytes)?, rig.device.alloc(bytes.len())?);
+        let queue = rig.movers()[0].on(&stream)?;
+        let route = source.copy_blocks_to(&mut destination, 200_016, &reversed(9), &queue, NONE)?;
+        assert_eq!(route.to_string(), "kernel");
+        assert!(destination.to_vec(&stream)? == reverse_blocks(&bytes, 200_016));
+        Ok(())
+    });
+}
