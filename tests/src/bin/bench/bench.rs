@@ -142,7 +142,7 @@ impl Bench {
         let (start, mut random) = (Instant::now(), fastrand::Rng::with_seed(2));
         let (mut order, mut times) =
             (Vec::from_iter(0..contenders.len()), vec![Vec::new(); contenders.len()]);
-        let budget = if case.starts_with("sweep") { BUDGET } else { BUDGET * 12 };
+        let budget = if case.starts_with("sweep") { BUDGET } else { BUDGET * 50 };
         while times[0].len() < ROUNDS.0 || times[0].len() < ROUNDS.1 && start.elapsed() < budget {
             random.shuffle(&mut order);
             for &index in &order {
