@@ -28,7 +28,7 @@ impl MoverConfig {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Self {
             max_thread_blocks: u32::MAX,
-            link_thread_blocks: 8,
+            link_thread_blocks: 16,
             pinned_bytes: 64 << 20,
             threads: (cores * 3 / 4).min(12),
             kernel_min_entries: 8,
@@ -44,7 +44,7 @@ impl MoverConfig {
     }
 
     /// Sets how many thread blocks a copy to or from the host takes; 0 leaves such copies to the
-    /// driver. The default is 8. A link faster than PCIe 5 may need more.
+    /// driver. The default is 16. A link faster than PCIe 5 may need more.
     pub fn link_thread_blocks(self, count: u32) -> Self {
         Self { link_thread_blocks: count, ..self }
     }

@@ -1,12 +1,11 @@
 //! Loading and launching the copy kernel.
 
-#[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{_mm_sfence, _mm_stream_si64};
-use std::iter::Peekable;
+use std::iter::{self, Peekable};
 use std::ptr;
 use std::sync::Arc;
 
 use super::routing::Load;
+use super::uncached;
 use crate::copy::work::{Blocks, Span};
 use crate::device::{Context, Lane, Lease, StagingPool};
 use crate::driver::{Handle, call};
@@ -91,8 +90,10 @@ impl Kernel {
             let repeats = (grid.min(pairs_a_launch) / pairs.len()).max(1);
             let lease =
                 self.descriptors.lease(lane, size_of::<[u32; 2]>() * pairs.len() * repeats)?;
+            let words = iter::repeat_n(pairs, repeats).flatten();
+            let words = words.map(|&(from, to)| bytemuck::cast([from as u32, to as u32]));
             // SAFETY: the lease is aligned, and has room for every repeat of every pair.
-            unsafe { write_pairs(lease.pointer().cast(), pairs, repeats) };
+            unsafe { uncached::write_words(lease.pointer().cast(), words) };
             let (block_bytes, repeats, pairs) = (bytes as u64, repeats as u32, pairs.len() as u32);
             let ragged = is_ragged(src | dst | block_bytes);
             let job =
@@ -197,33 +198,6 @@ impl Drop for Kernel {
             // SAFETY: the module is ours, and every launch has finished.
             self.context.release(|driver| unsafe { call!(driver, cuModuleUnload(self.module.0)) });
         }
-    }
-}
-
-/// Only the GPU will read the pairs, so on x86 they bypass the cache, which is faster.
-///
-/// # Safety
-///
-/// `descriptors` must be aligned to 8, and have room for every pair `repeats` times.
-unsafe fn write_pairs(descriptors: *mut [u32; 2], pairs: &[(usize, usize)], repeats: usize) {
-    for repeat in 0..repeats {
-        for (index, &(from, to)) in pairs.iter().enumerate() {
-            let pair = [from as u32, to as u32];
-            // SAFETY: the caller's contract. The fence comes before any other use of the memory.
-            unsafe {
-                let descriptor = descriptors.add(repeat * pairs.len() + index);
-                #[cfg(target_arch = "x86_64")]
-                _mm_stream_si64(descriptor.cast(), bytemuck::cast(pair));
-                #[cfg(not(target_arch = "x86_64"))]
-                descriptor.write(pair);
-            }
-        }
-    }
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unused_unsafe, reason = "Rust 1.88 needs it")]
-    // SAFETY: every x86-64 processor has this instruction.
-    unsafe {
-        _mm_sfence();
     }
 }
 

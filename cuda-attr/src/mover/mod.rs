@@ -13,6 +13,7 @@ mod config;
 mod launch;
 mod routing;
 mod staged;
+mod uncached;
 mod workers;
 
 pub use config::MoverConfig;

@@ -4,10 +4,11 @@
 //! for a slot only while it holds none, so callers that share a mover cannot deadlock.
 
 use std::collections::VecDeque;
+use std::ptr;
 
-use super::Mover;
 use super::routing::Load;
-use super::workers::Running;
+use super::workers::{CopyBytes, Running};
+use super::{Mover, uncached};
 use crate::copy::dispatch::{Dispatch, Reach};
 use crate::copy::work::{Span, SpanList, Work};
 use crate::device::Lease;
@@ -15,6 +16,10 @@ use crate::{CopyAttributes, Result, Route};
 
 /// Below this, waking a worker costs more than it saves.
 const MIN_CHUNK_BYTES: usize = 256 << 10;
+/// A download of this size would not stay in the CPU's cache anyway, and is faster past it.
+const UNCACHED_BYTES: usize = 32 << 20;
+/// Bypassing the cache takes a fence for each row, so it needs rows of this size.
+const UNCACHED_ROW_BYTES: usize = 16 << 10;
 /// The kernel is fastest when both sides agree modulo this.
 const WORD: usize = 16;
 
@@ -108,9 +113,10 @@ impl Pipeline<'_> {
                 _ => None,
             };
             if let Some((slot, chunk)) = slot.and_then(|slot| Some((slot, chunks.next()?))) {
+                let spans = chunk.filling(&slot).collect();
                 // SAFETY: the caller vouches for the sources; `Busy` holds the slot, and is dropped
                 // before this function returns.
-                let running = unsafe { workers.run(chunk.filling(&slot).collect(), chunk.alone) };
+                let running = unsafe { workers.run(spans, ptr::copy_nonoverlapping, chunk.alone) };
                 filling.push_back(Busy { running, slot, chunk });
             } else if let Some(Busy { running, mut slot, chunk }) = filling.pop_front() {
                 drop(running);
@@ -156,15 +162,22 @@ impl Pipeline<'_> {
                 arriving.push_back((chunk, slot));
             } else if let Some((chunk, slot)) = arriving.pop_front() {
                 slot.wait().map_err(failed)?;
+                let spans = chunk.emptying(&slot).collect();
                 // SAFETY: the stream has reached the copy and filled the slot. `Busy` holds the
                 // slot, and is dropped before this function returns.
-                let running = unsafe { workers.run(chunk.emptying(&slot).collect(), chunk.alone) };
+                let running = unsafe { workers.run(spans, self.copy_out(), chunk.alone) };
                 emptying.push_back(Busy { running, slot, chunk });
             } else {
                 emptying.pop_front();
             }
         }
         Ok(route)
+    }
+
+    fn copy_out(&self) -> CopyBytes {
+        let Load { rows, bytes, .. } = self.load;
+        let is_large = bytes >= UNCACHED_BYTES && bytes / rows >= UNCACHED_ROW_BYTES;
+        if is_large { uncached::copy } else { ptr::copy_nonoverlapping }
     }
 
     fn chunk_bytes(&self) -> usize {

@@ -8,8 +8,12 @@ use std::thread::{self, JoinHandle};
 use crate::copy::work::Span;
 use crate::{Error, Result, lock};
 
+/// A way to copy bytes, with the contract of [`ptr::copy_nonoverlapping`].
+pub(super) type CopyBytes = unsafe fn(*const u8, *mut u8, usize);
+
 struct Task {
     spans: Vec<Span>,
+    copy: CopyBytes,
     /// Dropping this is the signal.
     _done: Sender<()>,
 }
@@ -55,9 +59,9 @@ impl Workers {
     ///
     /// The spans must be host memory that nothing else uses until the result has been dropped, and
     /// the result must not be forgotten.
-    pub unsafe fn run(&self, spans: Vec<Span>, here: bool) -> Running {
+    pub unsafe fn run(&self, spans: Vec<Span>, copy: CopyBytes, here: bool) -> Running {
         let (done, running) = mpsc::channel();
-        let task = Task { spans, _done: done };
+        let task = Task { spans, copy, _done: done };
         let unsent = match &self.tasks {
             Some(tasks) if !here && self.count() > 0 => tasks.send(task).err().map(|it| it.0),
             _ => Some(task),
@@ -78,9 +82,7 @@ impl Task {
         for &Span { src, dst, bytes } in &self.spans {
             let src = ptr::with_exposed_provenance::<u8>(src as usize);
             // SAFETY: the caller vouches for the spans.
-            unsafe {
-                src.copy_to_nonoverlapping(ptr::with_exposed_provenance_mut(dst as usize), bytes)
-            }
+            unsafe { (self.copy)(src, ptr::with_exposed_provenance_mut(dst as usize), bytes) }
         }
     }
 }

@@ -232,7 +232,7 @@ fn launches_keep_to_the_cap() -> Result<()> {
             source.copy_blocks_to(&mut out, 4096, &reversed(8192), &mover.on(&stream)?, NONE)?;
         }
     }
-    assert_eq!(Vec::from_iter(grids.try_iter()), [8, 1024, 3, 3, 20, 1024]);
+    assert_eq!(Vec::from_iter(grids.try_iter()), [16, 1024, 3, 3, 20, 1024]);
     Ok(())
 }
 
@@ -282,4 +282,25 @@ fn a_few_large_blocks_are_shared_among_thread_blocks() {
         assert!(destination.to_vec(&stream)? == reverse_blocks(&bytes, 200_016));
         Ok(())
     });
+}
+
+#[test]
+fn a_large_download_is_right_at_every_alignment() {
+    // Odd blocks of over 32 MiB in all, which chunks then cut into pieces of many sizes.
+    let case = |rig: &Rig| {
+        let (stream, bytes) = (rig.stream()?, pattern(5, 2000 * 17_001));
+        let (gpu, mut slice) = (on_device(rig, &bytes)?, vec![0; bytes.len()]);
+        let mover = Mover::new(
+            &rig.device,
+            MoverConfig::new().pinned_bytes(256 << 10).max_thread_blocks(0),
+        )?;
+        let route = stream.scope(|scope| {
+            let mut lent = scope.lend_mut(&mut slice)?;
+            gpu.copy_blocks_to(&mut lent, 17_001, &reversed(2000), &mover.on(&stream)?, NONE)
+        })?;
+        let mut blocks = slice.chunks(17_001).zip(bytes.chunks(17_001).rev());
+        assert!(route.is_staged() && blocks.all(|(found, expected)| found == expected));
+        Ok(())
+    };
+    if on_gpu() { Rig::gpu() } else { Rig::simulated(Config::default()) }.run(case);
 }
