@@ -143,15 +143,15 @@ impl Batch {
                         locate(destinations, Side::Destination, index, entry.to, entry.len)?,
                     ))
                 };
-                // If the last of a run of adjacent entries fits, they all do.
+                // If the last of a run of adjacent entries fits, they all do. If not, the error is
+                // that of the first which does not.
                 let (first, last) = (&run[0], &run[run.len() - 1]);
-                let (source, destination) =
-                    locate(index + run.len() - 1, last).map_err(|error| {
-                        (index..)
-                            .zip(run)
-                            .find_map(|(index, it)| locate(index, it).err())
-                            .unwrap_or(error)
-                    })?;
+                let (source, destination) = locate(index, last).map_err(|error| {
+                    (index..)
+                        .zip(run)
+                        .find_map(|(index, it)| locate(index, it).err())
+                        .unwrap_or(error)
+                })?;
                 let may_read_early = &mut self.may_read_early[first.from.0];
                 if attributes.order != AccessOrder::Stream && may_read_early.is_none() {
                     *may_read_early = Some(dispatch.permit(attributes, source)? == attributes);

@@ -17,6 +17,39 @@ const SMALL_BITSET_WORDS: usize = 1 << 18;
 #[derive(Default)]
 struct Bitset(Vec<u64>);
 
+impl Bitset {
+    fn is_worthwhile(entries: usize, blocks: usize) -> bool {
+        blocks.div_ceil(64) <= SMALL_BITSET_WORDS.max(entries * WORDS_AN_ENTRY)
+    }
+
+    fn is_valid(
+        &mut self,
+        pairs: &[(usize, usize)],
+        source_blocks: usize,
+        destination_blocks: usize,
+        one_pool: bool,
+    ) -> bool {
+        let words = destination_blocks.div_ceil(64);
+        self.0.resize(words.max(self.0.len()), 0);
+        let (written, mut marked) = (&mut self.0[..words], 0);
+        for &(from, to) in pairs {
+            if from >= source_blocks || to >= destination_blocks || written[to / 64] & bit(to) != 0
+            {
+                break;
+            }
+            written[to / 64] |= bit(to);
+            marked += 1;
+        }
+        let is_written = |&(from, _): &(usize, usize)| written[from / 64] & bit(from) != 0;
+        let valid = marked == pairs.len() && !(one_pool && pairs.iter().any(is_written));
+        match words / 8 <= marked {
+            true => written.fill(0),
+            false => pairs[..marked].iter().for_each(|&(_, to)| written[to / 64] = 0),
+        }
+        valid
+    }
+}
+
 impl Scratch for Bitset {
     fn clear(&mut self) {}
 
@@ -36,30 +69,10 @@ pub(super) fn check_blocks(
     thread_local!(static WRITTEN: Cell<Bitset> = Cell::default());
 
     check_limit("entries", pairs.len())?;
-    let words = destination_blocks.div_ceil(64);
     // The quick pass only says whether all is well. The slow one finds the first fault.
-    let is_valid = |Bitset(written): &mut Bitset| {
-        written.resize(words.max(written.len()), 0);
-        let (written, mut marked) = (&mut written[..words], 0);
-        for &(from, to) in pairs {
-            if from >= source_blocks || to >= destination_blocks || written[to / 64] & bit(to) != 0
-            {
-                break;
-            }
-            written[to / 64] |= bit(to);
-            marked += 1;
-        }
-        let is_written = |&(from, _): &(usize, usize)| written[from / 64] & bit(from) != 0;
-        let valid = marked == pairs.len() && !(one_pool && pairs.iter().any(is_written));
-        match words / 8 <= marked {
-            true => written.fill(0),
-            false => pairs[..marked].iter().for_each(|&(_, to)| written[to / 64] = 0),
-        }
-        valid
-    };
-    if words <= SMALL_BITSET_WORDS.max(pairs.len() * WORDS_AN_ENTRY)
-        && with_scratch(&WRITTEN, is_valid)
-    {
+    let is_valid =
+        |it: &mut Bitset| it.is_valid(pairs, source_blocks, destination_blocks, one_pool);
+    if Bitset::is_worthwhile(pairs.len(), destination_blocks) && with_scratch(&WRITTEN, is_valid) {
         return Ok(());
     }
 
@@ -153,6 +166,37 @@ impl Clash {
                 entry: first.max(second),
                 writer: first.min(second),
             },
+        }
+    }
+}
+
+// The slow pass gives the right answer even if the quick one refuses everything, so only a test
+// from inside can tell that the quick one works.
+#[cfg(test)]
+mod tests {
+    use super::Bitset;
+
+    #[test]
+    fn the_bitset_agrees_with_brute_force_and_is_left_clear() {
+        let mut bitset = Bitset::default();
+        for blocks in [70, 5000] {
+            let indices = [0, 1, 64, 65, blocks - 1, blocks];
+            let all = indices.iter().flat_map(|&from| indices.map(|to| (from, to)));
+            for (a, b) in all.clone().flat_map(|a| all.clone().map(move |b| (a, b))) {
+                let valid = [a.0, a.1, b.0, b.1].iter().all(|&it| it < blocks) && a.1 != b.1;
+                let apart = [a.0, b.0].iter().all(|it| ![a.1, b.1].contains(it));
+                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, false), valid);
+                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, true), valid && apart);
+                assert!(bitset.0.iter().all(|&word| word == 0));
+            }
+        }
+    }
+
+    #[test]
+    fn the_bitset_takes_2_mib_or_128_bytes_an_entry() {
+        for (entries, bytes) in [(1, 2 << 20), (1 << 20, 128 << 20)] {
+            assert!(Bitset::is_worthwhile(entries, bytes * 8));
+            assert!(!Bitset::is_worthwhile(entries, bytes * 8 + 1));
         }
     }
 }
