@@ -1,4 +1,4 @@
-//! Warm copies allocate nothing. The C driver allocates only with malloc, which is not counted.
+//! What copies allocate. The C driver allocates only with malloc, which is not counted.
 
 use std::alloc::{GlobalAlloc, Layout as AllocLayout, System};
 use std::cell::Cell;
@@ -7,7 +7,10 @@ use std::num::NonZeroUsize;
 use cuda_attr::*;
 use cuda_attr_tests::c_driver;
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+}
 
 struct Counting;
 
@@ -15,11 +18,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: AllocLayout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
         // SAFETY: the caller's contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: AllocLayout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
         // SAFETY: the caller's contract.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -62,5 +67,20 @@ fn warm_copies_of_every_shape_allocate_nothing() -> Result<()> {
     (0..100).try_for_each(&mut round)?;
     assert!(before > 0);
     assert_eq!(ALLOCATIONS.get(), before);
+    Ok(())
+}
+
+#[test]
+fn a_thread_does_not_keep_the_working_memory_of_a_huge_copy() -> Result<()> {
+    const ENTRIES: usize = 300_000;
+    let device = c_driver("13.2")?.device(0)?;
+    let (stream, none) = (device.new_stream()?, CopyAttributes::new());
+    let (host, mut gpu) = (device.alloc_pinned::<u8>(1)?, device.alloc(ENTRIES * 64)?);
+    let pairs = Vec::from_iter((0..ENTRIES).map(|block| (0, block)));
+    let (repeated, row) = (Layout::new(&[ENTRIES], &[0], 0)?, Layout::contiguous(&[ENTRIES])?);
+    let before = LIVE_BYTES.get();
+    host.copy_blocks_to(&mut gpu, 1, &pairs, &stream, none)?;
+    host.copy_strided_to(&mut gpu, repeated, row, &stream, none)?;
+    assert!(LIVE_BYTES.get() - before < 100_000);
     Ok(())
 }

@@ -112,9 +112,7 @@ impl FailedWait {
     /// Finishes every marker, even after a failure, and returns the worst outcome.
     pub fn finish_all<'a>(markers: impl IntoIterator<Item = &'a Marker>) -> Result<(), Self> {
         let failures = markers.into_iter().filter_map(|marker| marker.finish().err());
-        failures
-            .reduce(|worst, it| if it.work > worst.work { it } else { worst })
-            .map_or(Ok(()), Err)
+        failures.max_by_key(|it| it.work).map_or(Ok(()), Err)
     }
 
     /// For memory that we own, and can leak. Returns whether it may be freed.

@@ -198,6 +198,9 @@ fn more_than_the_limit_is_refused_at_once() {
         for result in results {
             assert_error!(result, Error::TooLarge { count: OVER, limit: 16_777_216, .. });
         }
+        // The limit itself is allowed, so the next check has its turn.
+        let at_the_limit = source.copy_blocks_to(&mut destination, 2, &pairs[1..], &stream, NONE);
+        assert_error!(at_the_limit, Error::BlockOutOfRange { entry: 0, .. });
         Ok(())
     });
 }

@@ -243,3 +243,21 @@ fn a_split_batch_says_how_much_was_submitted() {
         Ok(())
     });
 }
+
+#[test]
+fn a_batch_counts_elements_and_asks_about_each_source_once() {
+    simulated(Config::default(), |rig, simulator| {
+        let (stream, mut batch) = (rig.stream()?, Batch::new());
+        let (mut sources, mut out) = ([rig.device.alloc::<u32>(4)?], [rig.device.alloc(4)?]);
+        sources[0].copy_from_slice(&[1, 2, 3, u32::MAX], &stream)?;
+        for (from, to, len) in [(2, 0, 2), (1, 2, 1), (0, 3, 1)] {
+            batch.push((0, from), (0, to), len, ANY)?;
+        }
+        let before = simulator.calls("cuEventQuery");
+        batch.submit(&sources, &mut out, &stream)?;
+        assert_eq!(simulator.calls("cuEventQuery") - before, 1);
+        assert_eq!(out[0].to_vec(&stream)?, [3, u32::MAX, 2, 1]);
+        assert_eq!(format!("{batch:?}"), "Batch { len: 3, .. }");
+        Ok(())
+    });
+}

@@ -176,6 +176,7 @@ fn routes_follow_the_kind_the_size_the_count_and_the_settings() {
             (base, native, None, device, 4, 8, "kernel, staged"),
             (base, native, device, None, 2, 500, "batch, staged"),
             (base, native, None, device, 2, 499, "plain, 2 calls"),
+            (base, native, device, None, 2, 499, "plain, 2 calls"),
             (base, native, None, pinned, 4, 500, "plain, 4 calls"),
             (base, Policy::Plain, device, device, 4, 8, "plain, 4 calls"),
             (base.max_thread_blocks(0), native, device, device, 4, 8, "batch"),
@@ -303,4 +304,33 @@ fn a_large_download_is_right_at_every_alignment() {
         Ok(())
     };
     if on_gpu() { Rig::gpu() } else { Rig::simulated(Config::default()) }.run(case);
+}
+
+#[test]
+fn a_batch_takes_the_kernel_only_if_the_device_reaches_every_source() {
+    simulated(Config::default().devices(2), |rig, _| {
+        let (stream, peer, mut batch) = (rig.stream()?, rig.driver.device(1)?, Batch::new());
+        let (gpu, host) = (rig.device.alloc::<u8>(1)?, pinned(rig, &[1])?);
+        let (managed, portable) = (rig.device.alloc_managed(1)?, peer.alloc_pinned::<u8>(1)?);
+        let mut owner = peer.alloc_pinned::<u8>(1)?;
+        // SAFETY: the owner outlives the borrow, and is not used beside it.
+        let foreign =
+            unsafe { PinnedBuffer::borrow_raw(&peer, owner.as_mut_slice()?.as_mut_ptr(), 1) }?;
+        (0..8).try_for_each(|entry| batch.push((entry % 2, 0), (0, entry), 1, NONE))?;
+        let (queue, mut out) = (rig.movers()[0].on(&stream)?, [rig.device.alloc(8)?]);
+        for (row, (second, expected)) in [
+            (gpu.as_bytes(), Method::Kernel),
+            (host.as_bytes(), Method::Kernel),
+            (portable.as_bytes(), Method::Kernel),
+            (foreign.as_bytes(), Method::Batch),
+            (managed.view(..)?, Method::Batch),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            let route = batch.submit(&[gpu.as_bytes(), second], &mut out, &queue)?;
+            assert_eq!(route.method(), expected, "row {row}");
+        }
+        Ok(())
+    });
 }

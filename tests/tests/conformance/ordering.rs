@@ -212,12 +212,14 @@ fn a_buffer_forgets_the_streams_that_have_finished_with_it() {
 
 #[test]
 fn a_buffer_keeps_every_stream_that_has_not_finished() {
-    simulated(Config::default(), |rig, _| {
+    simulated(Config::default(), |rig, simulator| {
         let mut source = pinned(rig, &[1; 8])?;
         let mut sinks = (0..20).map(|_| rig.device.alloc(8)).collect::<Result<Vec<_>>>()?;
         for sink in &mut sinks {
             source.copy_to(sink, &rig.stream()?)?;
         }
+        // Readers are asked about now and then, not on every copy.
+        assert!((8..=2 * 20).contains(&simulator.calls("cuEventQuery")));
         source.as_mut_slice()?.fill(2);
         for sink in &sinks {
             assert_eq!(sink.to_vec(&rig.stream()?)?, [1; 8]);

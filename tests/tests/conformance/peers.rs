@@ -63,3 +63,16 @@ fn a_lent_slice_is_handed_between_contexts_on_the_host() {
         })
     });
 }
+
+#[test]
+fn an_event_of_one_device_is_never_reused_on_another() {
+    simulated(one_way(Config::default()), |rig, _| {
+        let (peer, here) = (rig.driver.device(1)?, rig.stream()?);
+        let (gpu, mut host) = (on_device(rig, &[1; 8])?, pinned(rig, &[0; 8])?);
+        // The host buffer is left with the only reference to the peer's event, until this write.
+        host.copy_to(&mut peer.alloc(8)?, &peer.new_stream()?)?;
+        gpu.copy_to(&mut host, &here)?;
+        assert_eq!(gpu.to_vec(&here)?, [1; 8]);
+        Ok(())
+    });
+}

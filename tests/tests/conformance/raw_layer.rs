@@ -258,3 +258,25 @@ fn an_entry_across_two_registrations_is_named_and_merging_never_makes_one() {
         Ok(())
     });
 }
+
+#[test]
+fn the_box_that_leaves_its_allocation_is_named_to_the_byte() {
+    simulated(Config::default(), |rig, _| {
+        let (stream, source, destination) =
+            (rig.stream()?, on_device(rig, &[1; 54])?, on_device(rig, &[0; 48])?);
+        // From its first byte to its last, this box spans all of the source.
+        let (fits, packed) =
+            (Layout::new(&[2, 3, 4], &[40, 5, 1], 0)?, Layout::contiguous(&[2, 2, 3, 4])?);
+        let pairs = [
+            (fits, packed.index(0, 0)?),
+            (Layout::new(&[2, 3, 4], &[40, 5, 1], 1)?, packed.index(0, 1)?),
+        ];
+        let (src, dst) = (source.address(), destination.address());
+        assert_error!(
+            // SAFETY: the simulator refuses a range that leaves its allocation.
+            unsafe { raw::copy_strided(src, dst, 1, &pairs, Direction::UNKNOWN, &stream, NONE) },
+            Error::CrossesAllocations { side: Side::Source, entry: 1, available: 53, .. }
+        );
+        stream.synchronize()
+    });
+}

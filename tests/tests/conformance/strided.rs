@@ -325,3 +325,16 @@ fn layouts_slice_like_numpy_and_refuse_nonsense() -> Result<()> {
     assert_error!(grid.permute(&[0, 1]), Error::CountMismatch { .. });
     Ok(())
 }
+
+#[test]
+fn an_axis_of_one_may_have_any_stride() {
+    each_rig(|rig| {
+        let (stream, mut host, mut gpu) =
+            (rig.stream()?, rig.device.alloc_pinned(2)?, rig.device.alloc(2)?);
+        host.as_mut_slice()?.copy_from_slice(&[1_u32, 2]);
+        let row = Layout::new(&[1, 2], &[isize::MAX, 1], 0)?;
+        host.copy_strided_to(&mut gpu, row, row, &stream, NONE)?;
+        assert_eq!(gpu.to_vec(&stream)?, [1, 2]);
+        Ok(())
+    });
+}
