@@ -66,6 +66,7 @@ pub(crate) struct Blocks<'a> {
     pub bytes: usize,
     pub pairs: &'a [(usize, usize)],
     /// How many blocks the larger pool has.
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
     pub pool_blocks: usize,
     /// Whether each pool is known to be one allocation.
     pub may_merge: bool,
