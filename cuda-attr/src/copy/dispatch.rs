@@ -235,6 +235,7 @@ impl<'a> Dispatch<'a> {
                 // SAFETY: the caller vouches for the source, and the lease is as long.
                 unsafe { lease.pointer().copy_from_nonoverlapping(source, part.bytes) };
                 let work = Work::Single(Span { src: lease.address(), ..part }, attributes);
+                // The engine has declined this copy, and `Reach::Driver` keeps it from the parts.
                 // SAFETY: the lease keeps the source, and the caller the destination.
                 let send =
                     || unsafe { self.untracked(work, [Reach::Driver; 2], to == Reach::Pageable) };

@@ -21,7 +21,8 @@ impl Device {
     ///
     /// [`Error::OutOfMemory`](crate::Error::OutOfMemory),
     /// [`Error::UnsupportedElement`](crate::Error::UnsupportedElement) or
-    /// [`Error::Driver`](crate::Error::Driver), together with the `Vec`.
+    /// [`Error::Driver`](crate::Error::Driver), together with the `Vec`, or with a copy of it if
+    /// the driver may still hold its memory.
     #[doc(alias = "cuMemHostRegister")]
     pub fn register<T: Pod>(
         &self,

@@ -65,7 +65,7 @@ impl Kernel {
         Ok(kernel)
     }
 
-    /// Filling the descriptors is most of the host's work, so a block's index has only 32 bits.
+    /// Filling the descriptors delays the launch, so a block's index has only 32 bits.
     pub fn can_index(blocks: Blocks<'_>) -> bool {
         u32::try_from(blocks.pool_blocks).is_ok()
     }
