@@ -3,12 +3,10 @@
 use std::env;
 
 use anyhow::{Result, ensure};
-use xshell::{PushEnv, Shell, cmd};
+use xshell::{Shell, cmd};
 
-use crate::{bindings, chart, fetch, package, ptx, public_api, real_drivers};
+use crate::{bindings, chart, fetch, package, ptx, public_api, real_drivers, toolchain};
 
-pub const CROSS_TARGET_DIR: &str = "target/rust-1.94";
-const CROSS_TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-unknown-linux-gnu"];
 const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
 
 pub fn run(sh: &Shell) -> Result<()> {
@@ -86,25 +84,13 @@ fn address_sanitizer(sh: &Shell) -> Result<()> {
 
 fn other_toolchains(sh: &Shell) -> Result<()> {
     {
-        let _oldest = toolchain(sh, "rust-1.88", &["rust=1.88"])?;
+        let _oldest = toolchain::oldest(sh)?;
         cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} --all-features").run()?;
     }
-    let _cross = cross_toolchain(sh)?;
-    for target in CROSS_TARGETS {
+    let _cross = toolchain::cross(sh)?;
+    for target in toolchain::CROSS_TARGETS {
         cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} --all-features --target {target}")
             .run()?;
     }
     Ok(())
-}
-
-pub fn cross_toolchain(sh: &Shell) -> Result<[PushEnv<'_>; 2]> {
-    let [windows, arm] = CROSS_TARGETS.map(|target| format!("rust-std-{target}=1.94"));
-    toolchain(sh, "rust-1.94", &["rust=1.94", &windows, &arm])
-}
-
-/// Puts a toolchain from conda-forge first on the path, with a target folder of its own.
-fn toolchain<'a>(sh: &'a Shell, name: &str, packages: &[&str]) -> Result<[PushEnv<'a>; 2]> {
-    let bin = fetch::conda(sh, name, packages)?.join("bin");
-    let path = env::join_paths([bin].into_iter().chain(env::split_paths(&sh.var("PATH")?)))?;
-    Ok([sh.push_env("PATH", path), sh.push_env("CARGO_TARGET_DIR", format!("target/{name}"))])
 }

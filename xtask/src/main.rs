@@ -16,6 +16,7 @@ mod package;
 mod ptx;
 mod public_api;
 mod real_drivers;
+mod toolchain;
 
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -45,7 +46,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Rewrite the listing of the public API
+    /// Rewrite the listing of the public API, and fail if it lacks a released item
     PublicApi {
         /// Fail if the committed file differs, and change nothing
         #[arg(long)]
