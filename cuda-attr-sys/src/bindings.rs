@@ -190,8 +190,35 @@ pub mod types {
         pub const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: CUdevice_attribute_enum = CUdevice_attribute_enum(
             16,
         );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            21,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_WIDTH: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            22,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_HEIGHT: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            23,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_WIDTH: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            24,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_HEIGHT: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            25,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_DEPTH: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            26,
+        );
         pub const CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: CUdevice_attribute_enum = CUdevice_attribute_enum(
             41,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_WIDTH_ALTERNATE: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            47,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_HEIGHT_ALTERNATE: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            48,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_DEPTH_ALTERNATE: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            49,
         );
         pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: CUdevice_attribute_enum = CUdevice_attribute_enum(
             75,
@@ -226,6 +253,9 @@ pub mod types {
     pub struct CUdevice_attribute_enum(pub ::core::ffi::c_uint);
     pub use self::CUdevice_attribute_enum as CUdevice_attribute;
     impl CUpointer_attribute_enum {
+        pub const CU_POINTER_ATTRIBUTE_CONTEXT: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            1,
+        );
         pub const CU_POINTER_ATTRIBUTE_MEMORY_TYPE: CUpointer_attribute_enum = CUpointer_attribute_enum(
             2,
         );
@@ -243,6 +273,9 @@ pub mod types {
         );
         pub const CU_POINTER_ATTRIBUTE_RANGE_SIZE: CUpointer_attribute_enum = CUpointer_attribute_enum(
             12,
+        );
+        pub const CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: CUpointer_attribute_enum = CUpointer_attribute_enum(
+            17,
         );
     }
     #[repr(transparent)]
@@ -304,6 +337,7 @@ pub mod types {
         pub const CUDA_ERROR_PEER_ACCESS_UNSUPPORTED: cudaError_enum = cudaError_enum(
             217,
         );
+        pub const CUDA_ERROR_NVLINK_UNCORRECTABLE: cudaError_enum = cudaError_enum(220);
         pub const CUDA_ERROR_CONTAINED: cudaError_enum = cudaError_enum(226);
         pub const CUDA_ERROR_INVALID_HANDLE: cudaError_enum = cudaError_enum(400);
         pub const CUDA_ERROR_ILLEGAL_STATE: cudaError_enum = cudaError_enum(401);
@@ -926,6 +960,11 @@ pub mod prototypes {
         pub fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> CUresult;
         pub fn cuMemAlloc_v2(dptr: *mut CUdeviceptr, bytesize: usize) -> CUresult;
         pub fn cuMemFree_v2(dptr: CUdeviceptr) -> CUresult;
+        pub fn cuMemGetAddressRange_v2(
+            pbase: *mut CUdeviceptr,
+            psize: *mut usize,
+            dptr: CUdeviceptr,
+        ) -> CUresult;
         pub fn cuMemFreeHost(p: *mut ::core::ffi::c_void) -> CUresult;
         pub fn cuMemHostAlloc(
             pp: *mut *mut ::core::ffi::c_void,

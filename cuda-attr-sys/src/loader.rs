@@ -27,7 +27,8 @@ impl Error for LoadError {}
 impl Functions {
     /// Opens the library at `path`, such as [`LIBRARY_NAME`], and looks up every row.
     ///
-    /// The library is never unloaded: the driver keeps threads of its own.
+    /// The library is never unloaded: the driver keeps threads of its own. On Windows,
+    /// [`LIBRARY_NAME`] is looked for in System32 only.
     ///
     /// # Errors
     ///
@@ -39,7 +40,7 @@ impl Functions {
     /// call's name must have that call's signature.
     pub unsafe fn load(path: impl AsRef<Path>) -> Result<Self, LoadError> {
         // SAFETY: the caller vouches for the initialisers.
-        let library = unsafe { Library::new(path.as_ref().as_os_str()) }
+        let library = unsafe { open(path.as_ref()) }
             .map_err(|error| LoadError(error.source().unwrap_or(&error).to_string()))?;
         // SAFETY: the caller vouches for the signatures, and the library stays loaded.
         let functions = unsafe {
@@ -48,4 +49,20 @@ impl Functions {
         mem::forget(library);
         Ok(functions)
     }
+}
+
+/// # Safety
+///
+/// The library's initialisers must be safe to run.
+unsafe fn open(path: &Path) -> Result<Library, libloading::Error> {
+    // The usual search starts in folders where anyone may have put a file of that name.
+    #[cfg(windows)]
+    if path.as_os_str().eq_ignore_ascii_case(LIBRARY_NAME) {
+        use libloading::os::windows::{LOAD_LIBRARY_SEARCH_SYSTEM32, Library};
+        // SAFETY: the caller's contract.
+        return unsafe { Library::load_with_flags(LIBRARY_NAME, LOAD_LIBRARY_SEARCH_SYSTEM32) }
+            .map(Into::into);
+    }
+    // SAFETY: the caller's contract.
+    unsafe { Library::new(path.as_os_str()) }
 }

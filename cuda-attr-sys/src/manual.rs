@@ -40,6 +40,7 @@ impl CUresult {
             self,
             Self::CUDA_ERROR_DEINITIALIZED
                 | Self::CUDA_ERROR_ECC_UNCORRECTABLE
+                | Self::CUDA_ERROR_NVLINK_UNCORRECTABLE
                 | Self::CUDA_ERROR_CONTAINED
                 | Self::CUDA_ERROR_ILLEGAL_ADDRESS
                 | Self::CUDA_ERROR_LAUNCH_TIMEOUT

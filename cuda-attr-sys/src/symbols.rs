@@ -73,6 +73,8 @@ macro_rules! with_symbols {
             7000 cuPointerGetAttributes(
                 count: c_uint, attributes: *mut CUpointer_attribute, values: *mut *mut c_void,
                 address: CUdeviceptr);
+            3020 cuMemGetAddressRange_v2(
+                start: *mut CUdeviceptr, bytes: *mut usize, address: CUdeviceptr);
             3020 cuArray3DCreate_v2(
                 array: *mut CUarray, descriptor: *const CUDA_ARRAY3D_DESCRIPTOR);
             2000 cuArrayDestroy(array: CUarray);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use cuda_attr::Driver;
 
+mod counting;
 pub mod kernels;
 pub mod memory;
 pub mod model;
@@ -11,7 +12,7 @@ pub mod random;
 mod rig;
 mod stand_ins;
 
-pub use rig::{Rig, Way, each_rig, on_gpu, simulated};
+pub use rig::{Rig, Way, each_rig, on_gpu, one_rig, simulated};
 pub use stand_ins::with_kernels;
 
 #[cfg(doctest)]

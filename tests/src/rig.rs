@@ -10,6 +10,7 @@ use std::{env, thread};
 use cuda_attr::sim::{Config, Simulator, Timing};
 use cuda_attr::{Device, Driver, Feature, Mover, MoverConfig, Policy, Queue, Result, Stream};
 
+use crate::counting::{count_enqueued, enqueued};
 use crate::kernels::Kernels;
 use crate::with_kernels;
 
@@ -23,19 +24,20 @@ pub fn on_gpu() -> bool {
 fn gpu() -> Driver {
     static DEVICE: OnceLock<Device> = OnceLock::new();
     let open = || {
-        let driver = Driver::load()?;
+        let mut table = Driver::load()?.functions().clone();
         match env::var("CUDA_ATTR_TEST").as_deref() {
-            Ok("gpu") => driver.device(0),
+            Ok("gpu") => {}
             Ok("gpu-old-batch") => {
-                let mut old = driver.functions().clone();
-                (old.cuMemcpyBatchAsync_v2, old.cuMemcpy3DBatchAsync_v2) = (None, None);
-                (old.cuMemcpyWithAttributesAsync, old.cuMemcpy3DWithAttributesAsync) = (None, None);
-                (old.cuMemPrefetchBatchAsync, old.cuMemPrefetchAsync_v2) = (None, None);
-                // SAFETY: these are the real driver's functions.
-                unsafe { Driver::from_functions(old) }?.device(0)
+                (table.cuMemcpyBatchAsync_v2, table.cuMemcpy3DBatchAsync_v2) = (None, None);
+                table.cuMemcpyWithAttributesAsync = None;
+                table.cuMemcpy3DWithAttributesAsync = None;
+                (table.cuMemPrefetchBatchAsync, table.cuMemPrefetchAsync_v2) = (None, None);
             }
             other => panic!("CUDA_ATTR_TEST must be gpu or gpu-old-batch, not {other:?}"),
         }
+        count_enqueued(&mut table);
+        // SAFETY: these are the real driver's functions, or call them.
+        unsafe { Driver::from_functions(table) }?.device(0)
     };
     DEVICE
         .get_or_init(|| open().unwrap_or_else(|it| panic!("a GPU was asked for: {it}")))
@@ -64,12 +66,14 @@ pub fn each_rig(case: impl Fn(&Rig) -> Result<()>) {
     }
 }
 
-/// Runs a case that only the simulator can stage. It is skipped where a GPU was asked for.
+/// Runs a slow case on the GPU if one was asked for, and otherwise on one simulated driver.
+pub fn one_rig(case: impl FnOnce(&Rig) -> Result<()>) {
+    if on_gpu() { Rig::gpu() } else { Rig::simulated(Config::default()) }.run(case);
+}
+
+/// Runs a case that only the simulator can stage, even where a GPU was asked for.
 pub fn simulated(config: Config, case: impl FnOnce(&Rig, &Simulator) -> Result<()>) {
-    if !on_gpu() {
-        Rig::simulated(config)
-            .run(|rig| case(rig, rig.driver.simulator().expect("it is simulated")));
-    }
+    Rig::simulated(config).run(|rig| case(rig, rig.driver.simulator().expect("it is simulated")));
 }
 
 #[derive(Debug)]
@@ -197,20 +201,10 @@ impl Rig {
         Ok(())
     }
 
-    /// Runs `body`, and on the simulator checks that it enqueued nothing.
+    /// Runs `body`, and checks that it enqueued nothing.
     pub fn enqueues_nothing<R>(&self, body: impl FnOnce() -> R) -> R {
-        let calls = [
-            "cuMemcpy",
-            "cuMemset",
-            "cuLaunch",
-            "cuStreamWait",
-            "cuEventRecord",
-            "cuMemPrefetch",
-            "cuMemDiscard",
-        ];
-        let count = || self.driver.simulator().map(|it| calls.map(|prefix| it.calls(prefix)));
-        let (before, result) = (count(), body());
-        assert_eq!(before, count(), "something was enqueued");
+        let (before, result) = (enqueued(&self.driver), body());
+        assert_eq!(before, enqueued(&self.driver), "something was enqueued");
         result
     }
 }

@@ -64,6 +64,7 @@ pub struct Config {
     pub(super) devices: usize,
     pub(super) timing: Timing,
     pub(super) attributes: HashMap<Attribute, i32>,
+    pub(super) device_attributes: HashMap<(usize, Attribute), i32>,
     pub(super) host_atomics: AtomicMasks,
     pub(super) links: HashMap<(usize, usize), AtomicMasks>,
     pub(super) distinct_registered_addresses: bool,
@@ -93,7 +94,17 @@ impl Config {
                 (Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9),
                 (Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, 1),
                 (Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, 1),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH, 1 << 17),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_WIDTH, 1 << 17),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_HEIGHT, 1 << 16),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_WIDTH, 1 << 14),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_HEIGHT, 1 << 14),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_DEPTH, 1 << 14),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_WIDTH_ALTERNATE, 1 << 13),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_HEIGHT_ALTERNATE, 1 << 13),
+                (Attribute::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_DEPTH_ALTERNATE, 1 << 15),
             ]),
+            device_attributes: HashMap::new(),
             host_atomics: AtomicMasks::NONE,
             links: HashMap::new(),
             distinct_registered_addresses: false,
@@ -103,7 +114,8 @@ impl Config {
         }
     }
 
-    /// Sets the number of devices. With none, `cuInit` answers `NO_DEVICE`.
+    /// Sets the number of devices. With none, `cuInit` answers `NO_DEVICE`. The host has as many
+    /// NUMA nodes.
     pub fn devices(mut self, count: usize) -> Self {
         self.devices = count;
         self
@@ -118,6 +130,26 @@ impl Config {
     /// Sets an attribute of every device.
     pub fn attribute(mut self, attribute: Attribute, value: i32) -> Self {
         self.attributes.insert(attribute, value);
+        self
+    }
+
+    /// Sets an attribute of one device, whatever [`attribute`](Self::attribute) says.
+    ///
+    /// ```
+    /// # use cuda_attr_sys::{CUdevice_attribute as Attribute, sim::{Config, Simulator}};
+    /// let count = Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+    /// let simulator = Simulator::new(Config::default().devices(2).device_attribute(1, count, 8))?;
+    /// let (cuda, mut found) = (simulator.functions(), 0);
+    /// // SAFETY: `found` is writable.
+    /// unsafe {
+    ///     cuda.cuInit.unwrap()(0);
+    ///     cuda.cuDeviceGetAttribute.unwrap()(&mut found, count, 1);
+    /// }
+    /// assert_eq!(found, 8);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn device_attribute(mut self, ordinal: usize, attribute: Attribute, value: i32) -> Self {
+        self.device_attributes.insert((ordinal, attribute), value);
         self
     }
 

@@ -59,10 +59,6 @@ impl Fault {
     }
 
     pub(super) fn strike(&mut self, call: &str) -> Option<Strike> {
-        // Naming an error needs no context, so it works after any fault.
-        if call == "cuGetErrorName" {
-            return None;
-        }
         if self.struck {
             return self.for_good.then_some(Strike {
                 code: self.code,

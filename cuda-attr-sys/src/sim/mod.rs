@@ -73,7 +73,8 @@ impl Simulator {
         std::mem::take(&mut self.state().copy_log)
     }
 
-    /// Arms a fault in place of the current one; `None` disarms it.
+    /// Arms a fault in place of the current one; `None` disarms it. A context fault that has
+    /// struck lasts all the same.
     pub fn set_fault(&self, fault: Option<Fault>) {
         self.state().fault = fault;
     }

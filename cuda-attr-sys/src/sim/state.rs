@@ -16,7 +16,7 @@ pub(super) type Answer<T = ()> = Result<T, CUresult>;
 
 pub(super) const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
 
-/// Calls that a capture in global mode forbids on every thread that has not opted out.
+/// Calls that a capture forbids, unless it or the calling thread is in relaxed mode.
 const FORBIDDEN_DURING_CAPTURE: [&str; 9] = [
     "cuMemAlloc",
     "cuMemFree",
@@ -42,6 +42,7 @@ pub(super) struct Stream {
 
 pub(super) struct Capture {
     pub mode: CUstreamCaptureMode,
+    pub thread: ThreadId,
     pub invalidated: bool,
     pub graph: Vec<Work>,
 }
@@ -149,6 +150,13 @@ impl State {
     ) -> Answer {
         self.call = name;
         *self.calls.entry(name).or_default() += 1;
+        // Naming an error needs no context, so it works after any fault.
+        if name == "cuGetErrorName" {
+            return call(self);
+        }
+        if let Some(fault) = self.schedule.ended_by {
+            return Err(fault);
+        }
         if let Some(strike) = self.fault.as_mut().and_then(|fault| fault.strike(name)) {
             if strike.ends_all_work {
                 self.problems.extend(self.schedule.end_all_work(strike.code));
@@ -158,8 +166,7 @@ impl State {
             }
             return Err(strike.code);
         }
-        if !self.initialised && !matches!(name, "cuInit" | "cuDriverGetVersion" | "cuGetErrorName")
-        {
+        if !self.initialised && !matches!(name, "cuInit" | "cuDriverGetVersion") {
             return Err(CUresult::CUDA_ERROR_NOT_INITIALIZED);
         }
         self.guard_captures(name)?;
@@ -168,13 +175,24 @@ impl State {
         answer
     }
 
+    /// Fails a call that some capture forbids, and ruins that capture.
     fn guard_captures(&mut self, name: &str) -> Answer {
         const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
+        const RELAXED: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        if self.captures.is_empty() {
+            return Ok(());
+        }
+        let thread = thread::current().id();
+        let ours = self.capture_modes.get(&thread).copied().unwrap_or(GLOBAL);
+        let is_listed = FORBIDDEN_DURING_CAPTURE.iter().any(|prefix| name.starts_with(prefix));
+        let waits_for = if name == "cuCtxSynchronize" { Some(self.current()?) } else { None };
         let mut answer = Ok(());
-        for capture in self.captures.values_mut().filter(|capture| capture.mode == GLOBAL) {
-            if FORBIDDEN_DURING_CAPTURE.iter().any(|prefix| name.starts_with(prefix))
-                && self.capture_modes.get(&thread::current().id()).is_none_or(|&it| it == GLOBAL)
-            {
+        for (stream, capture) in &mut self.captures {
+            let binds_us = match capture.thread == thread {
+                true => capture.mode != RELAXED && ours != RELAXED,
+                false => capture.mode == GLOBAL && ours == GLOBAL,
+            };
+            if is_listed && binds_us || waits_for == Some(self.streams[stream].device) {
                 capture.invalidated = true;
                 answer = Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
             }

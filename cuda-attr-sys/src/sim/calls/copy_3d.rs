@@ -20,7 +20,9 @@ struct Side {
 
 impl Side {
     fn row(&self, y: usize, z: usize) -> u64 {
-        self.address + ((z * self.rows_a_layer + y) * self.pitch) as u64
+        // The real driver keeps only 32 bits of a row's number beyond the first layer.
+        let row = if z == 0 { y } else { (z * self.rows_a_layer + y) as u32 as usize };
+        self.address + (row * self.pitch) as u64
     }
 
     fn in_array(array: Array, origin: Extent, extent: Extent) -> Answer<Self> {
@@ -112,7 +114,9 @@ impl State {
             return Side::in_array(self.array(array)?, origin, extent);
         }
         require(memory_type == CUmemorytype::CU_MEMORYTYPE_UNIFIED)?;
-        let max_pitch = self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH)?;
+        let device = self.current()?;
+        let max_pitch =
+            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH)?;
         require(linear.pitch <= max_pitch as usize)?;
         Ok(Side { address: linear.row(origin[1], origin[2]) + origin[0] as u64, ..linear })
     }

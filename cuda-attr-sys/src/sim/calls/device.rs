@@ -58,7 +58,7 @@ impl State {
         device.ok_or_else(|| self.invalid_handle("context"))
     }
 
-    pub fn attribute(&self, attribute: Attribute) -> Answer<i32> {
+    pub fn attribute(&self, device: usize, attribute: Attribute) -> Answer<i32> {
         let (version, host) = (self.config.version, self.config.host_atomics);
         let derived = match attribute {
             Attribute::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED => host.is_native(),
@@ -72,7 +72,8 @@ impl State {
             }
             _ => false,
         };
-        Ok(self.config.attributes.get(&attribute).copied().unwrap_or(derived.into()))
+        let own = self.config.device_attributes.get(&(device, attribute));
+        Ok(own.or(self.config.attributes.get(&attribute)).copied().unwrap_or(derived.into()))
     }
 
     pub fn cuInit(&mut self, flags: c_uint) -> Answer {
@@ -123,9 +124,8 @@ impl State {
         attribute: Attribute,
         device: CUdevice,
     ) -> Answer {
-        self.device(device)?;
         // SAFETY: the real call's contract.
-        unsafe { answer(value, self.attribute(attribute)?) }
+        unsafe { answer(value, self.attribute(self.device(device)?, attribute)?) }
     }
 
     pub unsafe fn cuDeviceGetP2PAttribute(

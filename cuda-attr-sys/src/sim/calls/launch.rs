@@ -141,7 +141,9 @@ impl State {
             return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         }
         let stream = self.running_stream(stream)?;
-        self.captures.insert(stream, Capture { mode, invalidated: false, graph: Vec::new() });
+        let thread = thread::current().id();
+        self.captures
+            .insert(stream, Capture { mode, thread, invalidated: false, graph: Vec::new() });
         Ok(())
     }
 

@@ -53,6 +53,7 @@ impl State {
     ) -> Answer {
         let stream = self.batch_stream(stream)?;
         require(flags == 0)?;
+        (0..self.config.devices).try_for_each(|device| self.check_concurrent_access(device))?;
         // SAFETY: the real calls' contract.
         unsafe {
             if let Some((locations, starts, runs)) = targets {
@@ -64,9 +65,19 @@ impl State {
         }
     }
 
+    fn check_concurrent_access(&self, device: usize) -> Answer {
+        let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+        require(self.attribute(device, attribute)? != 0)
+    }
+
     fn check_target(&self, location: CUmemLocation) -> Answer {
-        require(location.type_ != CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID)?;
-        self.check_location(location)
+        self.check_location(location)?;
+        let id = location.id as usize;
+        match location.type_ {
+            CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE => self.check_concurrent_access(id),
+            CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA => require(id < self.config.devices),
+            other => require(other != CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID),
+        }
     }
 
     pub fn cuMemPrefetchAsync(

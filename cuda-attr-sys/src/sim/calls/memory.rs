@@ -8,9 +8,28 @@ use crate::sim::state::{
     Answer, Array, INVALID_VALUE, State, answer, as_pointer, new_handle, require,
 };
 use crate::sim::{Problem, host_pointer};
-use crate::{CUarray_format as Format, CUpointer_attribute as Attribute, *};
+use crate::{
+    CUarray_format as Format, CUdevice_attribute as Limit, CUpointer_attribute as Attribute, *,
+};
 
-const MAX_ARRAY_EXTENT: usize = 1 << 17;
+/// For one, two and three dimensions, each set of limits that an array may keep to, width first.
+const ARRAY_LIMITS: [&[Limit]; 4] = [
+    &[Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_WIDTH],
+    &[
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_WIDTH,
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE2D_HEIGHT,
+    ],
+    &[
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_WIDTH,
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_HEIGHT,
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_DEPTH,
+    ],
+    &[
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_WIDTH_ALTERNATE,
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_HEIGHT_ALTERNATE,
+        Limit::CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE3D_DEPTH_ALTERNATE,
+    ],
+];
 
 impl State {
     fn allocate(&mut self, kind: Kind, bytes: usize) -> Answer<u64> {
@@ -145,11 +164,27 @@ impl State {
                     Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE => {
                         answer(out.cast(), found.map_or(0, |it| it.bytes))
                     }
+                    Attribute::CU_POINTER_ATTRIBUTE_CONTEXT => {
+                        answer(out.cast(), found.map_or(0, |it| self.contexts[it.device].handle))
+                    }
+                    Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => answer(out.cast(), 0_usize),
                     _ => Err(INVALID_VALUE),
                 }?;
             }
         }
         Ok(())
+    }
+
+    pub unsafe fn cuMemGetAddressRange_v2(
+        &mut self,
+        start: *mut CUdeviceptr,
+        bytes: *mut usize,
+        address: CUdeviceptr,
+    ) -> Answer {
+        self.current()?;
+        let found = self.memory.find(address).ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?;
+        // SAFETY: the real call's contract.
+        unsafe { answer(start, found.address).and(answer(bytes, found.bytes)) }
     }
 
     pub unsafe fn cuArray3DCreate_v2(
@@ -171,7 +206,12 @@ impl State {
         };
         let extent = [descriptor.Width, descriptor.Height.max(1), descriptor.Depth.max(1)];
         require(matches!(descriptor.NumChannels, 1 | 2 | 4))?;
-        require(extent.iter().all(|&it| it <= MAX_ARRAY_EXTENT))?;
+        let device = self.current()?;
+        let dimensions = if descriptor.Depth > 0 { 3 } else { 1 + descriptor.Height.min(1) };
+        let fits = |(&limit, len)| self.attribute(device, limit).is_ok_and(|it| len <= it as usize);
+        require(
+            ARRAY_LIMITS.iter().any(|it| it.len() == dimensions && it.iter().zip(extent).all(fits)),
+        )?;
         let element_bytes = channel_bytes * descriptor.NumChannels as usize;
         let address =
             self.allocate(Kind::Device, extent.iter().product::<usize>() * element_bytes)?;

@@ -20,13 +20,22 @@ impl State {
         Ok(self.events.get_mut(&event.addr()).expect("it was just found"))
     }
 
-    /// Events are not simulated inside graphs, so a capturing stream refuses them, and waits too.
+    /// Events are not simulated inside graphs, so a capturing stream refuses them.
     pub fn running_stream(&mut self, stream: CUstream) -> Answer<usize> {
         let stream = self.stream(stream)?;
         if self.captures.contains_key(&stream) {
             return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         }
         Ok(stream)
+    }
+
+    /// Waiting for a capturing stream, or polling it, ruins the capture.
+    fn awaited_stream(&mut self, stream: CUstream) -> Answer<usize> {
+        let key = self.stream(stream)?;
+        if let Some(capture) = self.captures.get_mut(&key) {
+            capture.invalidated = true;
+        }
+        self.running_stream(stream)
     }
 
     fn poll(&mut self, clock: &Clock, polls: u32) -> Answer {
@@ -80,7 +89,7 @@ impl State {
     }
 
     pub fn cuStreamQuery(&mut self, stream: CUstream) -> Answer {
-        let key = self.running_stream(stream)?;
+        let key = self.awaited_stream(stream)?;
         let stream = self.streams.get_mut(&key).expect("it was just found");
         stream.polls = stream.polls % (PATIENCE + 1) + 1;
         let polls = stream.polls;
@@ -88,7 +97,7 @@ impl State {
     }
 
     pub fn cuStreamSynchronize(&mut self, stream: CUstream) -> Answer {
-        let stream = self.running_stream(stream)?;
+        let stream = self.awaited_stream(stream)?;
         self.blocks_until = Some(self.schedule.clock(stream));
         Ok(())
     }
