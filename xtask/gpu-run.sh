@@ -32,7 +32,9 @@ step() {
         check own_driver conformance --quiet
         check own_driver env CUDA_ATTR_TEST=gpu-old-batch conformance --quiet
         check driver_13_2 conformance --quiet --ignored --nocapture
+        check own_driver conformance --quiet --ignored --skip atomics
         check driver_13_2 context_fault --quiet
+        check own_driver fork --quiet
         ;;
     examples)
         check own_driver tour

@@ -29,6 +29,10 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
+/// Where the system's driver is tried after its plain name. WSL's folder can be off the library path.
+const OTHER_PATHS: &[&str] =
+    if cfg!(target_os = "linux") { &["/usr/lib/wsl/lib/libcuda.so.1"] } else { &[] };
+
 /// A faulted context fails every `Drop`, so the list must not grow for ever.
 const MAX_DROP_ERRORS: usize = 64;
 
@@ -45,7 +49,8 @@ struct Inner {
 }
 
 impl Driver {
-    /// Loads the system's driver. This needs no GPU.
+    /// Loads the system's driver: on Linux from the library path or else from WSL's folder, and on
+    /// Windows from System32. This needs no GPU.
     ///
     /// # Errors
     ///
@@ -53,8 +58,8 @@ impl Driver {
     /// [`Error::DriverTooOld`] below CUDA 12.0.
     #[doc(alias = "cuDriverGetVersion")]
     pub fn load() -> Result<Self> {
-        // SAFETY: the library of this name is the CUDA driver.
-        unsafe { Self::load_from(LIBRARY_NAME) }
+        // SAFETY: the library at each of these paths is the CUDA driver.
+        search(LIBRARY_NAME, OTHER_PATHS, |path| unsafe { Self::load_from(path) })
     }
 
     /// Loads the driver at `path`. The library is never unloaded.
@@ -208,6 +213,21 @@ impl Driver {
     }
 }
 
+/// Loads the first library that opens. If none does, the error gives the reason for each.
+fn search<T>(first: &str, others: &[&str], load: impl Fn(&str) -> Result<T>) -> Result<T> {
+    let mut result = load(first);
+    for other in others {
+        let Err(Error::LibraryNotFound { reason, .. }) = &mut result else { break };
+        match load(other) {
+            Err(Error::LibraryNotFound { reason: why, .. }) => {
+                *reason += &format!("; nor from {other}: {why}");
+            }
+            found => return found,
+        }
+    }
+    result
+}
+
 #[inline]
 fn require_version(feature: Feature, found: Version) -> Result<()> {
     let required = feature.required_version();
@@ -283,5 +303,23 @@ impl fmt::Display for Driver {
 impl fmt::Debug for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Driver({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_path_is_tried_only_if_no_earlier_one_opens() {
+        let load = |path: &str| match path {
+            "stub" => Err(Error::StubLibrary),
+            "driver" => Ok(()),
+            _ => Err(Error::LibraryNotFound { path: path.into(), reason: "absent".to_owned() }),
+        };
+        assert_eq!(search("missing", &["driver"], load), Ok(()));
+        assert_eq!(search("stub", &["driver"], load), Err(Error::StubLibrary));
+        let text = search("usual", &["wsl"], load).unwrap_err().to_string();
+        assert!(text.contains("from usual: absent; nor from wsl: absent"), "{text}");
     }
 }

@@ -213,6 +213,11 @@ pub enum Error {
     #[non_exhaustive]
     Dimensions { found: usize, min: usize, max: usize },
 
+    /// An axis of a CUDA array is longer than the device allows.
+    #[error("axis {axis} of the array has length {len}, over this device's limit of {limit}")]
+    #[non_exhaustive]
+    ArrayTooLarge { axis: usize, len: usize, limit: usize },
+
     /// An axis does not exist, or was named twice.
     #[error("axis {axis} is repeated, or is not one of the layout's {dimensions}")]
     #[non_exhaustive]

@@ -45,7 +45,7 @@ impl fmt::Display for Side {
     }
 }
 
-/// A place where managed or pageable memory can reside.
+/// A place where managed memory can reside.
 #[doc(alias = "CUmemLocation")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

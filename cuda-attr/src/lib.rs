@@ -36,11 +36,13 @@
 //! # Guarantees
 //!
 //! Safe code cannot corrupt memory, whatever it drops, forgets or panics in, and whichever driver
-//! call fails. Bad input is an [`Error`] before anything is enqueued. Each call leaves the thread's
-//! current context as it found it.
+//! call fails. Bad input is an [`Error`] before anything is enqueued, except for what only the driver
+//! can judge: a raw or lent range that leaves its allocation, and a prefetch to a missing NUMA node.
+//! Entries before such a one may have run. Each call leaves the thread's current context as it found
+//! it.
 //!
-//! This crate does not compile or launch kernels, and wraps none of NVIDIA's libraries. It works
-//! beside a crate that does, such as cudarc.
+//! The only kernels that this crate launches are the mover's. It does not compile or launch yours,
+//! and wraps none of NVIDIA's libraries. It works beside a crate that does, such as cudarc.
 //!
 //! # Features
 //!

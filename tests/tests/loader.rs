@@ -163,3 +163,11 @@ fn a_simulator_names_itself_has_only_its_versions_symbols_and_gives_its_slot_bac
     );
     Ok(())
 }
+
+#[test]
+fn the_wsl_folder_is_tried_and_named() {
+    // A machine with a driver has no error to show. `driver.rs` tests the search itself.
+    if let Err(error @ Error::LibraryNotFound { .. }) = Driver::load() {
+        assert!(error.to_string().contains("/usr/lib/wsl/lib/libcuda.so.1"), "{error}");
+    }
+}

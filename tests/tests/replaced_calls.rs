@@ -6,6 +6,7 @@ use std::rc::Rc;
 use cuda_attr::sim::{Config, Fault, Simulator};
 use cuda_attr::sys::{CUdevice, CUevent, CUresult, CUstream, Functions};
 use cuda_attr::*;
+use cuda_attr_tests::{assert_error, with_kernels};
 
 fn with_replaced(
     config: Config,
@@ -109,4 +110,121 @@ fn the_oldest_prefetch_is_a_last_resort_and_names_the_device_or_the_host() -> Re
         })?;
     }
     Ok(())
+}
+
+/// Stages a GPU's answers about virtual memory: a simulated allocation of 1000 bytes is two
+/// reservations of 500, and each 100 bytes of it a mapping, except for the second.
+mod virtual_memory {
+    use std::ffi::c_void;
+
+    use cuda_attr::sys::CUpointer_attribute as Attribute;
+
+    use super::*;
+
+    type Describe = unsafe extern "C" fn(u32, *mut Attribute, *mut *mut c_void, u64) -> CUresult;
+    thread_local! {
+        static DESCRIBE: Cell<Option<Describe>> = const { Cell::new(None) };
+        static START: Cell<u64> = const { Cell::new(0) };
+        /// What owns the memory. Virtual memory has neither a context nor a pool.
+        static OWNER: Cell<(u64, u64)> = const { Cell::new((0, 0)) };
+    }
+
+    unsafe extern "C" fn describe(
+        count: u32,
+        attributes: *mut Attribute,
+        values: *mut *mut c_void,
+        address: u64,
+    ) -> CUresult {
+        let offset = address - START.get();
+        // SAFETY: these are the caller's own arguments, and each value set here has 64 bits.
+        unsafe {
+            let mapped = if offset / 100 == 1 { 0 } else { address };
+            let code = DESCRIBE.get().unwrap()(count, attributes, values, mapped);
+            for index in 0..count as usize {
+                *(*values.add(index)).cast::<u64>() = match *attributes.add(index) {
+                    Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => address - offset % 500,
+                    Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE => 500,
+                    Attribute::CU_POINTER_ATTRIBUTE_CONTEXT => OWNER.get().0,
+                    Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => OWNER.get().1,
+                    _ => continue,
+                };
+            }
+            code
+        }
+    }
+
+    unsafe extern "C" fn mapping(start: *mut u64, bytes: *mut usize, address: u64) -> CUresult {
+        // SAFETY: the caller gave room for both.
+        unsafe { (*start, *bytes) = (address - (address - START.get()) % 100, 100) };
+        CUresult::CUDA_SUCCESS
+    }
+
+    fn with_borrow(
+        case: impl FnOnce(&Device, &dyn Fn(u64, usize) -> Result<DeviceBuffer<u8>>) -> Result<()>,
+    ) -> Result<()> {
+        let replace = |it: &mut Functions| {
+            DESCRIBE.set(it.cuPointerGetAttributes.replace(describe));
+            it.cuMemGetAddressRange_v2 = Some(mapping);
+        };
+        with_replaced(with_kernels(Config::default()), replace, |device, _| {
+            let owner = device.alloc::<u8>(1000)?;
+            START.set(owner.address());
+            // SAFETY: the owner outlives each borrow, and is not used beside it.
+            case(device, &|at, len| unsafe {
+                DeviceBuffer::borrow_raw(device, START.get() + at, len)
+            })
+        })
+    }
+
+    #[test]
+    fn a_borrow_may_cross_mappings_and_reservations_but_no_hole() -> Result<()> {
+        with_borrow(|_, borrow| {
+            assert_error!(borrow(10, 300), Error::InvalidRange { len: 90, .. });
+            assert_eq!(borrow(250, 750)?.len(), 750);
+            assert_error!(borrow(250, 751), Error::InvalidRange { len: 750, .. });
+            // Neighbours in a pool are separate allocations.
+            OWNER.set((0, 7));
+            assert_error!(borrow(250, 51), Error::InvalidRange { len: 50, .. });
+            Ok(())
+        })
+    }
+
+    #[test]
+    fn the_kernel_is_kept_from_another_contexts_memory() -> Result<()> {
+        with_borrow(|device, borrow| {
+            let (stream, mover) = (device.new_stream()?, Mover::new(device, MoverConfig::new())?);
+            let pairs = Vec::from_iter((0..8).map(|block| (block, 15 - block)));
+            for (context, method) in
+                [(0, Method::Kernel), (device.as_raw() as u64, Method::Kernel), (7, Method::Batch)]
+            {
+                OWNER.set((context, 0));
+                let (queue, none) = (mover.on(&stream)?, CopyAttributes::new());
+                assert_eq!(
+                    borrow(0, 16)?.copy_blocks_within(1, &pairs, &queue, none)?.method(),
+                    method
+                );
+            }
+            Ok(())
+        })
+    }
+}
+
+#[test]
+fn a_vec_is_not_unregistered_again_after_a_call_that_failed_but_worked() -> Result<()> {
+    type Unregister = unsafe extern "C" fn(*mut std::ffi::c_void) -> CUresult;
+    thread_local!(static UNREGISTER: Cell<Option<Unregister>> = const { Cell::new(None) });
+    unsafe extern "C" fn unregister(pointer: *mut std::ffi::c_void) -> CUresult {
+        // SAFETY: it is the caller's own argument.
+        unsafe { UNREGISTER.get().unwrap()(pointer) };
+        CUresult::CUDA_ERROR_UNKNOWN
+    }
+
+    let replace = |it: &mut Functions| UNREGISTER.set(it.cuMemHostUnregister.replace(unregister));
+    with_replaced(Config::default(), replace, |device, simulator| {
+        let failed = device.register(vec![7_u8; 9])?.into_vec().unwrap_err();
+        assert_eq!(failed.value.into_vec()?, [7; 9]);
+        drop(device.register(vec![7_u8; 9])?.into_vec().unwrap_err());
+        assert_eq!(simulator.calls("cuMemHostUnregister"), 2);
+        Ok(())
+    })
 }

@@ -104,3 +104,28 @@ fn a_context_fault_lasts_even_if_that_was_not_asked_for() -> Result<()> {
 fn a_call_cannot_be_made_to_succeed_without_running() {
     let _ = Fault::new(CUresult::CUDA_SUCCESS);
 }
+
+#[test]
+fn a_faulted_context_stays_dead_whatever_is_armed_later() -> Result<()> {
+    let device = Driver::simulated(Config::default())?.device(0)?;
+    let (stream, gpu) = (device.new_stream()?, device.alloc::<u8>(8)?);
+    let (simulator, code) =
+        (device.driver().simulator().unwrap(), CUresult::CUDA_ERROR_ILLEGAL_ADDRESS);
+    simulator.set_fault(Some(Fault::new(code)));
+    assert!(stream.synchronize().is_err());
+    for later in [None, Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).after_enqueuing())] {
+        simulator.set_fault(later);
+        assert_eq!(gpu.to_vec(&stream).unwrap_err().code(), Some(code));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_link_error_is_a_context_fault_and_no_reason_to_abort() -> Result<()> {
+    let device = Driver::simulated(Config::default())?.device(0)?;
+    let (stream, gpu) = (device.new_stream()?, device.alloc::<u8>(8)?);
+    let fault = Fault::new(CUresult(220)).on("cuEventSynchronize").for_good();
+    device.driver().simulator().unwrap().set_fault(Some(fault));
+    assert_eq!(gpu.to_vec(&stream).unwrap_err().code(), Some(CUresult(220)));
+    Ok(())
+}

@@ -10,7 +10,7 @@ use crate::fetch;
 const LIMIT: u64 = 50 << 20;
 const EXAMPLES: [&str; 6] =
     ["tour", "double_buffer", "halo_exchange", "kv_offload", "ndarray_view", "with_cudarc"];
-const TESTS: [&str; 4] = ["conformance", "context_fault", "model", "soak"];
+const TESTS: [&str; 5] = ["conformance", "context_fault", "fork", "model", "soak"];
 
 pub fn pack(sh: &Shell) -> Result<()> {
     let (bundle, programs) = (Path::new("target/gpu-bundle"), Path::new("target/gpu-programs"));

@@ -151,7 +151,7 @@ impl<T: ArrayElement> Array<T> {
         check_limit("driver operations", steps.iter().product())?;
         if buffer_side == Side::Destination {
             check_footprints(
-                [Footprint::new(buffer_side, 0, buffer.address(), layout, size)].into_iter(),
+                [Footprint::new(buffer_side, 0, buffer.address_of(0), layout, size)].into_iter(),
             )?;
         }
         for index in 0..steps.iter().product() {

@@ -11,6 +11,7 @@ use crate::{Device, Error, Layout, MemoryKind, Result};
 
 mod copy;
 mod element;
+mod limits;
 
 pub use element::ArrayElement;
 
@@ -42,8 +43,8 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`Error::Dimensions`], [`Error::TooSmall`] for an empty axis, [`Error::OutOfMemory`], or
-    /// [`Error::Driver`], as for an axis over the device's limit.
+    /// [`Error::Dimensions`], [`Error::TooSmall`] for an empty axis, [`Error::ArrayTooLarge`],
+    /// [`Error::OutOfMemory`] or [`Error::Driver`].
     #[doc(alias = "cuArray3DCreate", alias = "cuArrayCreate")]
     pub fn alloc_array<T: ArrayElement>(&self, shape: &[usize]) -> Result<Array<T>> {
         let dimensions = shape.len();
@@ -70,12 +71,14 @@ impl Device {
         let _relaxed = self.context().enter_relaxed()?;
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is writable.
-        unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }
-            .map_err(|error| error.allocating(bytes, MemoryKind::Device))?;
+        unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }.map_err(
+            |error| limits::explain(self, shape, error).allocating(bytes, MemoryKind::Device),
+        )?;
         let (extent, tracker) = (widen(shape, 1), Tracker::new(self, MemoryKind::Device));
         let mut array =
             Array { handle: Handle(raw), extent, dimensions, tracker, element: PhantomData };
         array.zero(self)?;
+        array.tracker.mark_last_write_as_zeroing();
         Ok(array)
     }
 }
@@ -88,7 +91,10 @@ impl<T: ArrayElement> Array<T> {
 
     /// The array's handle, which is valid while this array lives. The array does not know of work
     /// that you enqueue with it: order that work yourself, and let it finish before the drop.
+    ///
+    /// Like [`Buffer::address`](crate::Buffer::address), this waits for the zeroing.
     pub fn as_raw(&self) -> CUarray {
+        self.tracker.wait_for_zeroing();
         self.handle.0
     }
 }

@@ -66,13 +66,14 @@ impl CopyAttributes {
         Self { order, ..self }
     }
 
-    /// Hints at where a managed or pageable source resides.
+    /// Hints at where a managed source resides. The driver ignores a hint for other memory, and
+    /// pageable memory is never given to a call that takes one.
     #[doc(alias = "srcLocHint")]
     pub const fn src_location(self, location: Location) -> Self {
         Self { src_location: Hint::new(Some(location)), ..self }
     }
 
-    /// Hints at where a managed or pageable destination resides.
+    /// Like [`src_location`](Self::src_location), for the destination.
     #[doc(alias = "dstLocHint")]
     pub const fn dst_location(self, location: Location) -> Self {
         Self { dst_location: Hint::new(Some(location)), ..self }

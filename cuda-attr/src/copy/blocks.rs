@@ -58,8 +58,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         let pool_blocks = from.max(to);
         let may_merge = self.is_one_allocation() && destination.is_one_allocation();
         Ok(Blocks {
-            src: self.address(),
-            dst: destination.address(),
+            src: self.address_of(0),
+            dst: destination.address_of(0),
             bytes,
             pairs,
             pool_blocks,

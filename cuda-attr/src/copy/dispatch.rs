@@ -51,7 +51,8 @@ impl Reach {
     pub fn of(lane: &Lane<'_>, buffers: &[impl Tracked]) -> Self {
         let reach = |tracker: &Tracker| {
             let portable = tracker.kind != MemoryKind::Device && !tracker.foreign;
-            let usable = portable || lane.is_in(tracker.device.context());
+            let usable =
+                portable || lane.is_in(tracker.device.context()) && !tracker.in_other_context;
             if usable { Self::of_kind(tracker.kind) } else { Self::Driver }
         };
         let mixed = |a, b| match (a, b) {

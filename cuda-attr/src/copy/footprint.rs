@@ -1,14 +1,14 @@
 //! Overlap of strided copies. The test is exact, and nothing here calls the driver.
 //!
 //! Layouts are first told apart by their outer bounds, then by where they fall within each stride,
-//! which settles tiles and columns of a shared grid however many rows they have. Only layouts that
-//! still interleave after that are compared row by row.
+//! as a group and then two by two. That settles tiles and columns of a shared grid however many rows
+//! they have. Only layouts that still interleave after that are compared row by row.
 
 use std::cell::Cell;
 
 use super::check::{Extent, find_clash, with_extents};
 use super::scratch::with_scratch;
-use super::work::check_limit;
+use super::work::{LIMIT, check_limit};
 use crate::memory::MAX_DIMENSIONS;
 use crate::{Error, Layout, Result, Side};
 
@@ -96,32 +96,26 @@ pub(crate) fn check_footprints(footprints: impl Iterator<Item = Footprint>) -> R
             }
             compare_rows(std::slice::from_ref(written), &mut rows_compared)?;
         }
-        separate(all, u64::MAX, MAX_DIMENSIONS, &mut rows_compared)
+        separate(all, u64::MAX, MAX_DIMENSIONS, &mut |cluster| {
+            compare_rows(entangled(cluster), &mut rows_compared)
+        })
     })
 }
 
 /// Splits `group` by where its members fall modulo `period`, and looks closer at each cluster.
-fn separate(
+/// `unsettled` gets the clusters that no stride tells apart.
+fn separate<E>(
     group: &mut [Footprint],
     period: u64,
     depth: usize,
-    rows_compared: &mut usize,
-) -> Result<()> {
-    let base = group.iter().map(|it| it.start).min().unwrap_or(0);
-    let mut wraps = false;
-    for footprint in &mut *group {
-        let start = (footprint.start - base) % period;
-        let end = start.saturating_add(footprint.reach(|stride| !stride.is_multiple_of(period)));
-        wraps |= end > period;
-        footprint.shadow = (start, end);
-    }
-    group.sort_unstable_by_key(|it| it.shadow);
-
+    unsettled: &mut impl FnMut(&mut [Footprint]) -> Result<(), E>,
+) -> Result<(), E> {
+    let is_cut = project(group, period);
     let mut rest = group;
     while let Some(first) = rest.first() {
         let mut end = first.shadow.1;
         let joins = |it: &&Footprint| {
-            let joins = wraps || it.shadow.0 < end;
+            let joins = !is_cut || it.shadow.0 < end;
             end = end.max(it.shadow.1);
             joins
         };
@@ -133,11 +127,54 @@ fn separate(
         }
         let strides = cluster.iter().flat_map(Footprint::axes).map(|(stride, _)| stride);
         match strides.filter(|&stride| stride < period).max() {
-            Some(period) if depth > 0 => separate(cluster, period, depth - 1, rows_compared)?,
-            _ => compare_rows(cluster, rows_compared)?,
+            Some(period) if depth > 0 => separate(cluster, period, depth - 1, unsettled)?,
+            _ => unsettled(cluster)?,
         }
     }
     Ok(())
+}
+
+/// Sets and sorts the shadows, which are arcs of a circle of length `period`. Returns whether the
+/// circle could be cut between two of them; none then wraps around.
+fn project(group: &mut [Footprint], period: u64) -> bool {
+    let mut cast_from = |origin: u64| {
+        for it in &mut *group {
+            let start = it.start % period;
+            let start = start.checked_sub(origin).unwrap_or_else(|| start + (period - origin));
+            let len = it.reach(|stride| !stride.is_multiple_of(period));
+            it.shadow = (start, start.saturating_add(len));
+        }
+        group.sort_unstable_by_key(|it| it.shadow);
+        let mut end = group.iter().map(|it| it.shadow.1.saturating_sub(period)).max()?;
+        let is_free = |it: &&Footprint| {
+            let is_free = it.shadow.0 >= end;
+            end = end.max(it.shadow.1);
+            is_free
+        };
+        let wraps = group.iter().any(|it| it.shadow.1 > period);
+        if wraps { group.iter().find(is_free).map(|it| it.shadow.0) } else { Some(0) }
+    };
+    cast_from(0).is_some_and(|cut| cut == 0 || cast_from(cut) == Some(0))
+}
+
+/// The members of `cluster` that cannot be told apart from some other, if comparing them two by two
+/// is quicker than listing their rows; otherwise all of it.
+fn entangled(cluster: &mut [Footprint]) -> &[Footprint] {
+    let rows = cluster.iter().fold(0_usize, |sum, it| sum.saturating_add(it.row_count()));
+    if cluster.len().saturating_pow(2) > rows.min(LIMIT) {
+        return cluster;
+    }
+    let are_apart =
+        |a, b| separate(&mut [a, b], u64::MAX, MAX_DIMENSIONS, &mut |_| Err(())).is_ok();
+    let mut count = 0;
+    for index in 0..cluster.len() {
+        let mut others = (0..cluster.len()).filter(|&other| other != index);
+        if !others.all(|other| are_apart(cluster[index], cluster[other])) {
+            cluster.swap(count, index);
+            count += 1;
+        }
+    }
+    &cluster[..count]
 }
 
 fn compare_rows(group: &[Footprint], rows_compared: &mut usize) -> Result<()> {

@@ -121,7 +121,7 @@ impl Axis {
 }
 
 pub(crate) fn can_stack(layer_stride: usize, pitch: usize, height: usize) -> bool {
-    layer_stride.is_multiple_of(pitch) && layer_stride / pitch >= height
+    layer_stride.is_multiple_of(pitch) && (height..1 << 31).contains(&(layer_stride / pitch))
 }
 
 #[derive(Clone, Copy, Default)]

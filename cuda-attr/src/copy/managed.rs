@@ -22,10 +22,11 @@ impl Stream {
     /// # Errors
     ///
     /// [`Error::WrongMemoryKind`], [`Error::TooLarge`], [`Error::PartlySubmitted`], and those of
-    /// [every copy](Buffer).
+    /// [every copy](Buffer). [`Error::Unsupported`] names a device without concurrent managed access:
+    /// a batch needs that of every device, and the fallback only of the devices that it names.
     #[doc(alias = "cuMemPrefetchBatchAsync", alias = "cuMemPrefetchAsync")]
     pub fn prefetch<T: Pod>(&self, ranges: &[(View<'_, T>, Location)]) -> Result<Route> {
-        let dispatch = Dispatch::open(self.target(), Feature::PrefetchBatch)?;
+        let dispatch = open(self, Feature::PrefetchBatch)?;
         let list = Ranges::new(&dispatch, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
         list.submit(&dispatch, ranges, &mut [] as &mut [Tracker], Action::Prefetch)
     }
@@ -47,7 +48,7 @@ impl Stream {
         &self,
         ranges: &mut [Buffer<T, impl StorageMut>],
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(self.target(), Feature::Discard)?;
+        let dispatch = open(self, Feature::Discard)?;
         let list = Ranges::new(&dispatch, ranges.iter().map(|view| (view, None)))?;
         list.submit(&dispatch, NOTHING, ranges, Action::Discard)
     }
@@ -67,10 +68,24 @@ impl Stream {
         &self,
         ranges: &mut [(ViewMut<'_, T>, Location)],
     ) -> Result<Route> {
-        let dispatch = Dispatch::open(self.target(), Feature::PrefetchBatch)?;
+        let dispatch = open(self, Feature::PrefetchBatch)?;
         let list = Ranges::new(&dispatch, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
         list.submit(&dispatch, NOTHING, ranges, Action::DiscardAndPrefetch)
     }
+}
+
+fn open(stream: &Stream, feature: Feature) -> Result<Dispatch<'_>> {
+    let (mut dispatch, device) = (Dispatch::open(stream.target(), feature)?, stream.device());
+    if dispatch.method != Method::Plain {
+        let may_fall_back = stream.policy() != crate::Policy::Native && feature.has_fallback();
+        match (0..device.device_count())
+            .try_for_each(|it| device.require_concurrent_managed_access(it))
+        {
+            Err(Error::Unsupported { .. }) if may_fall_back => dispatch.method = Method::Plain,
+            result => result?,
+        }
+    }
+    Ok(dispatch)
 }
 
 impl<B: Tracked> Tracked for (B, Location) {
@@ -114,10 +129,12 @@ impl Ranges {
             if found != expected {
                 return Err(Error::WrongMemoryKind { entry, expected, found });
             }
+            if let Some(Location::Device(ordinal)) = location {
+                dispatch.lane.device.require_concurrent_managed_access(ordinal)?;
+            }
             let location = raw_location(location);
-            dispatch.lane.device.check_location(location)?;
             if !view.is_empty() {
-                list.addresses.push(view.address());
+                list.addresses.push(view.address_of(0));
                 list.sizes.push(view.byte_len());
                 list.locations.push(location);
                 list.origins.push(entry);

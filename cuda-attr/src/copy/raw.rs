@@ -245,7 +245,6 @@ unsafe fn submit(
     let mut finished = Ok(());
     let route = dispatch.lane.mark(None, enqueue, |marker| {
         finished = marker.finish().map_err(FailedWait::or_abort);
-        dispatch.lane.recycle(marker);
     })?;
     finished.map(|()| route)
 }

@@ -192,7 +192,10 @@ impl Sender<'_> {
     #[cold]
     fn explain(&self, error: Error, ranges: impl IntoIterator<Item = SideRange>) -> Error {
         let crossing = |(side, entry, range): SideRange| {
-            let available = describe(self.lane.device, range.start).ok()?.available?;
+            let available =
+                describe(self.lane.device, range.start, (range.end - range.start) as usize)
+                    .ok()?
+                    .available?;
             (range.end - range.start > available as u64).then_some(Error::CrossesAllocations {
                 side,
                 entry,

@@ -29,7 +29,11 @@ fn copy<T: Pod>(
     attributes: CopyAttributes,
 ) -> Result<Route> {
     check_lengths(source.len(), destination.len())?;
-    let span = Span { src: source.address(), dst: destination.address(), bytes: source.byte_len() };
+    let span = Span {
+        src: source.address_of(0),
+        dst: destination.address_of(0),
+        bytes: source.byte_len(),
+    };
     let (source, destination) = (source.tracker(), destination.tracker_mut());
     // SAFETY: the span is exactly these two buffers.
     unsafe { copy_span(span, source, destination, queue.target(), feature, attributes) }
@@ -189,7 +193,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         let dispatch = Dispatch::open(queue.target(), feature)?;
         dispatch.check_hints(attributes)?;
         let src = source.as_ptr().expose_provenance() as u64;
-        let span = Span { src, dst: self.address(), bytes: self.byte_len() };
+        let span = Span { src, dst: self.address_of(0), bytes: self.byte_len() };
         let destination = slice::from_mut(self);
         if span.bytes == 0 {
             return dispatch.nothing(NOTHING, destination);

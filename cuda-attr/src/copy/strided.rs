@@ -68,8 +68,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     ) -> Result<Route> {
         let dispatch = Dispatch::open(queue.target(), feature)?;
         let strided = Strided {
-            source: Pool { address: self.address(), len: self.len() },
-            destination: Pool { address: destination.address(), len: destination.len() },
+            source: Pool { address: self.address_of(0), len: self.len() },
+            destination: Pool { address: destination.address_of(0), len: destination.len() },
             element_bytes: size_of::<T>(),
             max_pitch: dispatch.lane.device.max_pitch(),
             may_alias: false,

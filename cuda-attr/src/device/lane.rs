@@ -68,11 +68,6 @@ impl<'a> Lane<'a> {
         recorded.map(|()| value)
     }
 
-    #[inline(always)]
-    pub fn recycle(&self, marker: Marker) {
-        self.device.0.markers.recycle(marker);
-    }
-
     /// Whether later work on this stream is ordered after `marker` as things stand.
     #[inline]
     pub fn follows(&self, marker: &Marker) -> bool {

@@ -1,9 +1,11 @@
 //! Markers: points in a stream that stand for "the work up to here".
 
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::{Context, RawEvent, RawStream, StreamId};
 use crate::driver::call;
@@ -15,10 +17,35 @@ const MAX_SPARE: usize = 256;
 
 /// One recorded event, shared by all the memory that its work touches.
 #[derive(Clone)]
-pub(crate) struct Marker(Arc<Inner>);
+pub(crate) struct Marker(Pooled);
+
+/// A reference to an event. The last one gives the event back to its pool.
+#[derive(Clone)]
+struct Pooled(ManuallyDrop<Arc<Inner>>);
+
+impl Deref for Pooled {
+    type Target = Arc<Inner>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Inner> {
+        &self.0
+    }
+}
+
+impl Drop for Pooled {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let inner = unsafe { ManuallyDrop::take(&mut self.0) };
+        if Arc::strong_count(&inner) == 1 {
+            MarkerPool::keep(inner);
+        }
+    }
+}
 
 struct Inner {
     event: RawEvent,
+    home: Weak<MarkerPool>,
     stream: StreamId,
     ticket: u64,
     /// False if recording failed. Only a wait for the whole context then covers the work.
@@ -143,14 +170,14 @@ impl FailedWait {
 }
 
 /// A marker that is yet to be recorded. Nothing else refers to it.
-pub(crate) struct Blank(Arc<Inner>);
+pub(crate) struct Blank(Pooled);
 
 impl Blank {
     /// Covers all that `stream`, whose context must be current, has been given. The marker is
     /// valid even if recording fails.
     #[inline(always)]
     pub fn record(mut self, stream: &RawStream, id: StreamId) -> (Marker, Result<()>) {
-        let inner = Arc::get_mut(&mut self.0).expect("a blank marker is not shared");
+        let inner = Arc::get_mut(&mut self.0.0).expect("a blank marker is not shared");
         (inner.stream, inner.ticket) = (id, stream.next_ticket());
         *inner.complete.get_mut() = false;
         let event = &inner.event;
@@ -165,50 +192,44 @@ impl Blank {
 /// Reuses events, so that a warm copy neither creates one nor allocates.
 pub(crate) struct MarkerPool {
     context: Arc<Context>,
-    spare: Mutex<Vec<Blank>>,
+    spare: Mutex<Vec<Arc<Inner>>>,
 }
 
 impl MarkerPool {
-    pub fn new(context: &Arc<Context>) -> Self {
-        Self { context: Arc::clone(context), spare: Mutex::new(Vec::with_capacity(MAX_SPARE)) }
+    pub fn new(context: &Arc<Context>) -> Arc<Self> {
+        let spare = Mutex::new(Vec::with_capacity(MAX_SPARE));
+        Arc::new(Self { context: Arc::clone(context), spare })
     }
 
     /// The pool's context must be current.
     #[inline(always)]
-    pub fn take(&self, offered: Option<Blank>) -> Result<Blank> {
+    pub fn take(self: &Arc<Self>, offered: Option<Blank>) -> Result<Blank> {
         match offered {
-            Some(blank) if self.is_home_of(&blank) => Ok(blank),
+            Some(blank) if blank.0.home.as_ptr() == Arc::as_ptr(self) => Ok(blank),
             _ => {
                 let spare = lock(&self.spare).pop();
-                spare.map_or_else(|| self.create(), Ok)
+                Ok(Blank(Pooled(ManuallyDrop::new(spare.map_or_else(|| self.create(), Ok)?))))
             }
         }
     }
 
-    #[inline]
-    fn is_home_of(&self, blank: &Blank) -> bool {
-        Arc::ptr_eq(&blank.0.event.context, &self.context)
-    }
-
     #[cold]
-    fn create(&self) -> Result<Blank> {
-        let event = RawEvent::create(&self.context, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?;
-        let (stream, complete) = (StreamId::default(), AtomicBool::new(false));
-        Ok(Blank(Arc::new(Inner { event, stream, ticket: 0, recorded: false, complete })))
+    fn create(self: &Arc<Self>) -> Result<Arc<Inner>> {
+        Ok(Arc::new(Inner {
+            event: RawEvent::create(&self.context, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?,
+            home: Arc::downgrade(self),
+            stream: StreamId::default(),
+            ticket: 0,
+            recorded: false,
+            complete: AtomicBool::new(false),
+        }))
     }
 
-    /// Keeps the event if nothing else refers to the marker.
-    #[inline(always)]
-    pub fn recycle(&self, marker: Marker) {
-        if let Some(blank) = marker.reclaim() {
-            self.keep(blank);
-        }
-    }
-
-    fn keep(&self, blank: Blank) {
-        let mut spare = lock(&self.spare);
-        if self.is_home_of(&blank) && spare.len() < MAX_SPARE {
-            spare.push(blank);
+    fn keep(event: Arc<Inner>) {
+        let Some(pool) = event.home.upgrade() else { return };
+        let mut spare = lock(&pool.spare);
+        if spare.len() < MAX_SPARE {
+            spare.push(event);
         }
     }
 }

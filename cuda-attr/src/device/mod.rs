@@ -42,7 +42,7 @@ struct Inner {
     ordinal: usize,
     device_count: usize,
     max_pitch: usize,
-    markers: MarkerPool,
+    markers: Arc<MarkerPool>,
     ring: StagingPool,
     /// New memory is zeroed here. The legacy stream would not order that before later work.
     zeroing: RawStream,
@@ -190,9 +190,12 @@ impl Device {
 
     /// Waits for all work in the context, other libraries' too.
     ///
+    /// While any thread captures a graph in the context, this fails and ruins that capture. Wait for
+    /// a stream or an event there.
+    ///
     /// # Errors
     ///
-    /// [`Error::Driver`], if any of that work faulted.
+    /// [`Error::Driver`], if any of that work faulted or a stream is capturing.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.0.context.synchronize()
@@ -253,6 +256,25 @@ impl Device {
             return Err(Error::NoSuchDevice { ordinal, count });
         }
         Ok(())
+    }
+
+    /// Refuses if the device with this ordinal, which need not be this one, cannot use managed
+    /// memory while the host does.
+    pub(crate) fn require_concurrent_managed_access(&self, ordinal: usize) -> Result<()> {
+        let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+        let handle = self.driver().device_handle(ordinal, self.device_count())?;
+        match self.driver().device_attribute(handle, attribute)? {
+            0 => Err(Error::Unsupported {
+                ordinal,
+                what: "concurrent managed access, without which managed memory cannot be moved, \
+                       or used by the host while a kernel runs; use pinned memory instead",
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn device_count(&self) -> usize {
+        self.0.device_count
     }
 
     pub(crate) fn handle(&self) -> CUdevice {

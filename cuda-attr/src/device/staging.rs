@@ -157,11 +157,7 @@ impl Lease<'_> {
         enqueue: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
         self.enqueued = true;
-        lane.mark(None, enqueue, |marker| {
-            if let Some(earlier) = self.slot.last_use.replace(marker) {
-                lane.recycle(earlier);
-            }
-        })
+        lane.mark(None, enqueue, |marker| self.slot.last_use = Some(marker))
     }
 
     /// Waits for the work enqueued on the slot.

@@ -11,7 +11,7 @@ use crate::driver::call;
 use crate::stream::{NOTHING, Tracker, track};
 use crate::sys::{CUdevice_attribute, CUmemAttach_flags};
 use crate::{
-    Buffer, Device, DeviceBuffer, Error, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
+    Buffer, Device, DeviceBuffer, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
 };
 
 impl Device {
@@ -70,20 +70,9 @@ impl Device {
     /// host access crashes while any kernel runs. Otherwise as for [`alloc`](Self::alloc).
     #[doc(alias = "cuMemAllocManaged")]
     pub fn alloc_managed<T: Pod>(&self, len: usize) -> Result<ManagedBuffer<T>> {
-        self.require_concurrent_managed_access()?;
+        self.require_concurrent_managed_access(self.ordinal())?;
         let (address, allocation) = self.alloc_zeroed::<T>(len, MemoryKind::Managed)?;
         Ok(Buffer::new(address, len, Managed(allocation)))
-    }
-
-    pub(super) fn require_concurrent_managed_access(&self) -> Result<()> {
-        match self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? {
-            0 => Err(Error::Unsupported {
-                ordinal: self.ordinal(),
-                what: "concurrent managed access, without which a host access to managed memory \
-                       crashes while any kernel runs; use pinned memory instead",
-            }),
-            _ => Ok(()),
-        }
     }
 
     fn alloc_zeroed<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
@@ -117,6 +106,7 @@ impl Device {
             // SAFETY: the memory is this long, and its tracker keeps it alive.
             unsafe { call!(driver, cuMemsetD8Async(address, 0, bytes, lane.raw())) }
         })?;
+        allocation.tracker.mark_last_write_as_zeroing();
         Ok((address, allocation))
     }
 }

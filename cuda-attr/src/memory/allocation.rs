@@ -23,6 +23,8 @@ pub(super) enum Release {
     Free(u64),
     FreeHost,
     Unregister,
+    /// Unregistering failed, so the driver may or may not still hold the memory.
+    InDoubt,
 }
 
 impl Allocation {
@@ -41,6 +43,7 @@ impl Drop for Allocation {
         let released = unsafe {
             match self.release {
                 Release::Nothing => true,
+                Release::InDoubt => false,
                 Release::Free(address) => context.release(|it| call!(it, cuMemFree_v2(address))),
                 Release::FreeHost => context.release(|it| call!(it, cuMemFreeHost(host.cast()))),
                 Release::Unregister => {

@@ -1,58 +1,15 @@
 //! Buffers over memory that someone else owns.
 
-use std::ffi::c_void;
 use std::ptr;
 
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
+use super::describe::describe;
 use super::storage::{Managed, OnDevice, Pinned};
-use crate::driver::call;
 use crate::stream::Tracker;
-use crate::sys::{CUdeviceptr, CUmemorytype, CUpointer_attribute as Attribute};
+use crate::sys::CUdeviceptr;
 use crate::{Buffer, Device, DeviceBuffer, Error, ManagedBuffer, MemoryKind, PinnedBuffer, Result};
-
-/// What the driver knows of an address.
-pub(crate) struct Described {
-    kind: MemoryKind,
-    device_address: u64,
-    ordinal: i32,
-    /// Bytes from the address to the end of its allocation, if the driver knows of one.
-    pub available: Option<usize>,
-}
-
-pub(crate) fn describe(device: &Device, address: u64) -> Result<Described> {
-    let (mut memory_type, mut is_managed, mut ordinal) = (CUmemorytype(0), 0_u32, 0_i32);
-    let (mut device_address, mut start, mut size) = (0_u64, 0_u64, 0_usize);
-    let mut attributes = [
-        Attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        Attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        Attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
-        Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-    ];
-    let mut values: [*mut c_void; 6] = [
-        (&raw mut memory_type).cast(),
-        (&raw mut is_managed).cast(),
-        (&raw mut ordinal).cast(),
-        (&raw mut device_address).cast(),
-        (&raw mut start).cast(),
-        (&raw mut size).cast(),
-    ];
-    let _entered = device.context().enter()?;
-    let (attributes, values) = (attributes.as_mut_ptr(), values.as_mut_ptr());
-    // SAFETY: each of the six values has room for its attribute.
-    unsafe { call!(device.driver(), cuPointerGetAttributes(6, attributes, values, address)) }?;
-    let kind = match memory_type {
-        _ if is_managed != 0 => MemoryKind::Managed,
-        CUmemorytype::CU_MEMORYTYPE_DEVICE => MemoryKind::Device,
-        CUmemorytype::CU_MEMORYTYPE_HOST => MemoryKind::Pinned,
-        _ => MemoryKind::Pageable,
-    };
-    let offset = address.checked_sub(start).filter(|&offset| offset < size as u64);
-    Ok(Described { kind, device_address, ordinal, available: offset.map(|it| size - it as usize) })
-}
 
 /// Refuses an address that cannot be the start of `len` elements.
 pub(super) fn check_pointer<T>(address: u64, len: usize) -> Result<()> {
@@ -83,7 +40,7 @@ fn borrow<T>(
         ));
     }
     check_pointer::<T>(address, len)?;
-    let found = describe(device, address)?;
+    let found = describe(device, address, len * size_of::<T>())?;
     if found.kind != kind {
         return Err(Error::WrongMemoryKind { entry: 0, expected: kind, found: found.kind });
     }
@@ -100,6 +57,7 @@ fn borrow<T>(
             problem: "is not mapped for the device",
         });
     }
+    tracker.in_other_context = kind == MemoryKind::Device && found.in_other_context;
     let host = ptr::with_exposed_provenance_mut(address as usize);
     Ok((found.device_address, Allocation::new(tracker, host, Release::Nothing)))
 }
@@ -110,10 +68,14 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// The buffer cannot see work that others queue, so copies from it always keep stream order.
     ///
+    /// Virtual memory can be borrowed as far as it is mapped, across mappings and reservations.
+    /// Memory of another context on the same GPU can be borrowed too, but only the driver's own
+    /// calls copy it, never a mover's kernel.
+    ///
     /// # Errors
     ///
     /// [`Error::WrongMemoryKind`], [`Error::WrongContext`], [`Error::BadAddress`],
-    /// [`Error::InvalidRange`] if the range leaves its allocation or registration,
+    /// [`Error::InvalidRange`] if the range leaves its allocation, registration or mappings,
     /// [`Error::SizeOverflow`], [`Error::UnsupportedElement`] or [`Error::Driver`].
     ///
     /// # Safety
@@ -121,7 +83,7 @@ impl<T: Pod> DeviceBuffer<T> {
     /// - The memory must be initialised. It must stay allocated until the buffer has been dropped;
     ///   for ever, if the buffer is forgotten or its drop [reports an
     ///   error](crate::Driver::take_drop_errors).
-    /// - No other buffer may cover any of it.
+    /// - No other buffer may cover any of it, and nothing may be copied into a read-only mapping.
     /// - You must order every other use of it against this buffer's copies and host accesses, for
     ///   example by using one stream for both.
     #[doc(alias = "cuPointerGetAttributes")]
@@ -160,7 +122,7 @@ impl<T: Pod> ManagedBuffer<T> {
     ///
     /// As for [`DeviceBuffer::borrow_raw`].
     pub unsafe fn borrow_raw(device: &Device, address: CUdeviceptr, len: usize) -> Result<Self> {
-        device.require_concurrent_managed_access()?;
+        device.require_concurrent_managed_access(device.ordinal())?;
         let (address, allocation) = borrow::<T>(device, address, len, MemoryKind::Managed)?;
         Ok(Buffer::new(address, len, Managed(allocation)))
     }

@@ -12,6 +12,7 @@ use crate::{Error, MemoryKind, Result};
 
 mod alloc;
 mod allocation;
+mod describe;
 mod enqueue;
 mod foreign;
 mod layout;
@@ -20,7 +21,7 @@ mod scope;
 pub mod storage;
 
 pub(crate) use allocation::byte_len;
-pub(crate) use foreign::describe;
+pub(crate) use describe::describe;
 pub use layout::Layout;
 pub(crate) use layout::MAX_DIMENSIONS;
 pub use scope::Scope;
@@ -93,8 +94,14 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     ///
     /// Launch kernels on it inside [`Stream::enqueue`](crate::Stream::enqueue), so that the buffer
     /// knows of them.
+    ///
+    /// New device and managed memory is zeroed on a stream of this crate's. So that no work of yours
+    /// can race with that, this waits for the zeroing, and for nothing else that is queued on the
+    /// buffer. Zeroing may itself wait for a kernel that fills the GPU. If the wait fails, the error
+    /// goes to [`Driver::take_drop_errors`](crate::Driver::take_drop_errors).
     #[doc(alias = "CUdeviceptr", alias = "cuMemHostGetDevicePointer")]
     pub fn address(&self) -> CUdeviceptr {
+        self.tracker().wait_for_zeroing();
         self.address
     }
 
@@ -122,7 +129,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         self.len * size_of::<T>()
     }
 
-    /// `index` must be at most the length.
+    /// Unlike [`address`](Self::address), this never waits. `index` must be at most the length.
     pub(crate) fn address_of(&self, index: usize) -> u64 {
         self.address + (index * size_of::<T>()) as u64
     }

@@ -6,6 +6,7 @@ use std::mem::{self, ManuallyDrop};
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
+use super::describe::describe;
 use super::foreign::check_pointer;
 use super::storage::{Pinned, Registered};
 use crate::driver::call;
@@ -100,7 +101,9 @@ impl<T: Pod> RegisteredBuffer<T> {
     ///
     /// # Errors
     ///
-    /// [`Error::Driver`](crate::Error::Driver), together with the buffer.
+    /// [`Error::Driver`](crate::Error::Driver), together with the buffer. If it was unlocking that
+    /// failed, dropping the buffer leaks the memory. Calling this again first asks the driver whether
+    /// the memory is still locked.
     #[doc(alias = "cuMemHostUnregister")]
     #[allow(clippy::result_large_err, reason = "the buffer must not be lost")]
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
@@ -117,12 +120,18 @@ impl<T: Pod> RegisteredBuffer<T> {
 
 fn unregister(allocation: &mut Allocation) -> Result<()> {
     allocation.tracker.wait_for_all()?;
-    if matches!(allocation.release, Release::Unregister) {
-        let device = &allocation.tracker.device;
+    let (device, host) = (&allocation.tracker.device, allocation.host.0);
+    let is_registered = match allocation.release {
+        Release::Unregister => true,
+        Release::InDoubt => describe(device, host.addr() as u64, 0)?.kind == MemoryKind::Pinned,
+        _ => false,
+    };
+    if is_registered {
         let _entered = device.context().enter_relaxed()?;
+        allocation.release = Release::InDoubt;
         // SAFETY: we registered this memory, and no work uses it.
-        unsafe { call!(device.driver(), cuMemHostUnregister(allocation.host.0.cast())) }?;
-        allocation.release = Release::Nothing;
+        unsafe { call!(device.driver(), cuMemHostUnregister(host.cast())) }?;
     }
+    allocation.release = Release::Nothing;
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Threads that copy between host memory and host memory. They never call the driver.
 
-use std::ptr;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
+use std::{mem, process, ptr};
 
 use crate::copy::work::Span;
 use crate::{Error, Result, lock};
@@ -21,6 +21,8 @@ struct Task {
 pub(super) struct Workers {
     tasks: Option<Sender<Task>>,
     threads: Vec<JoinHandle<()>>,
+    /// The threads do not exist in a child of `fork`.
+    process: u32,
 }
 
 /// Copies in progress. Dropping it waits for them.
@@ -30,7 +32,7 @@ impl Workers {
     pub fn start(count: usize) -> Result<Self> {
         let (sender, receiver) = mpsc::channel::<Task>();
         let receiver = Arc::new(Mutex::new(receiver));
-        let mut workers = Self { tasks: Some(sender), threads: Vec::new() };
+        let mut workers = Self { tasks: Some(sender), threads: Vec::new(), process: process::id() };
         for _ in 0..count {
             let receiver = Arc::clone(&receiver);
             let work = move || {
@@ -50,7 +52,7 @@ impl Workers {
     }
 
     pub fn count(&self) -> usize {
-        self.threads.len()
+        if self.process == process::id() { self.threads.len() } else { 0 }
     }
 
     /// Copies the spans on a worker, or with `here` on this thread.
@@ -102,6 +104,9 @@ impl Drop for Running {
 
 impl Drop for Workers {
     fn drop(&mut self) {
+        if self.process != process::id() {
+            return mem::forget((self.tasks.take(), mem::take(&mut self.threads)));
+        }
         self.tasks = None;
         for thread in self.threads.drain(..) {
             // A worker has nothing in it that can panic.

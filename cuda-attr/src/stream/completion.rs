@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
-use std::{fmt, thread};
+use std::{fmt, mem, thread};
 
 use super::event::pause_after;
 use crate::device::StreamId;
@@ -157,5 +157,8 @@ fn resolve(shared: &Mutex<Shared>, result: Result<()>) {
     let waker = shared.waker.take();
     drop(shared);
     // One task's broken waker must not strand the tasks queued behind it.
-    let _ = panic::catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake)));
+    if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake))) {
+        // The payload's destructor is the user's code too.
+        mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    }
 }

@@ -64,6 +64,9 @@ impl Stream {
 
     /// Uses a stream that someone else owns. The NULL, legacy and per-thread handles work too.
     ///
+    /// A green context's stream is not in the primary context. Give the result of
+    /// `cuCtxFromGreenCtx` to [`Device::borrow_raw`], and borrow the stream for that device.
+    ///
     /// # Errors
     ///
     /// [`Error::WrongContext`] if the stream is not in the device's context, or [`Error::Driver`].

@@ -18,6 +18,11 @@ pub struct Tracker {
     pub(crate) kind: MemoryKind,
     /// Whether others may queue writes that the record does not see.
     pub(crate) foreign: bool,
+    /// Whether the memory belongs to another context than `device`, so that no kernel of ours can
+    /// reach it.
+    pub(crate) in_other_context: bool,
+    /// The zeroing of new memory, which runs on a stream that the user cannot see.
+    zeroing: Option<Marker>,
     /// Covers the last write, and every use before it.
     writer: Option<Marker>,
     /// The last read since then on each stream.
@@ -77,11 +82,9 @@ pub(crate) fn track<R>(
             }
             if let Some((last, others)) = writes.split_last_mut() {
                 for write in others {
-                    write.tracker_mut().after_write(lane, marker.clone());
+                    write.tracker_mut().after_write(marker.clone());
                 }
-                last.tracker_mut().after_write(lane, marker);
-            } else {
-                lane.recycle(marker);
+                last.tracker_mut().after_write(marker);
             }
         },
     )
@@ -104,6 +107,8 @@ impl Tracker {
             device: device.clone(),
             kind,
             foreign: false,
+            in_other_context: false,
+            zeroing: None,
             writer: None,
             readers: Mutex::default(),
             spare: None,
@@ -113,6 +118,18 @@ impl Tracker {
     #[inline]
     pub(crate) fn write_may_be_pending(&self) -> Result<bool> {
         Ok(self.foreign || !self.writer.as_ref().map_or(Ok(true), Marker::is_complete)?)
+    }
+
+    pub(crate) fn mark_last_write_as_zeroing(&mut self) {
+        self.zeroing.clone_from(&self.writer);
+    }
+
+    /// After this, the user may enqueue work that the record does not see.
+    #[inline]
+    pub(crate) fn wait_for_zeroing(&self) {
+        if let Some(Err(failed)) = self.zeroing.as_ref().map(Marker::finish) {
+            failed.report(self.device.context());
+        }
     }
 
     /// After this, the host may read the memory.
@@ -178,30 +195,26 @@ impl Tracker {
         if marker.covers(earlier) {
             std::mem::swap(earlier, &mut marker);
         }
-        drop(readers);
-        lane.recycle(marker);
     }
 
     #[inline(always)]
-    fn after_write(&mut self, lane: &Lane<'_>, marker: Marker) {
-        let readers = self.readers.get_mut().unwrap_or_else(PoisonError::into_inner);
-        while let Some(covered) = readers.pop() {
-            lane.recycle(covered);
-        }
+    fn after_write(&mut self, marker: Marker) {
+        self.readers.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
         self.spare = self.writer.replace(marker).and_then(Marker::reclaim);
+        self.zeroing.take_if(|it| it.is_known_complete());
     }
 }
 
 /// Forgets finished readers before the list grows, so a buffer can outlive any number of streams.
 fn add_reader(readers: &mut Vec<Marker>, lane: &Lane<'_>, marker: Marker) {
     if readers.len() >= FEW_READERS && readers.len() == readers.capacity() {
-        let is_complete = |reader: &mut Marker| {
+        let is_complete = |reader: &Marker| {
             reader.is_complete().unwrap_or_else(|error| {
                 lane.driver().report(Err(error));
                 false
             })
         };
-        readers.extract_if(.., is_complete).for_each(|finished| lane.recycle(finished));
+        readers.retain(|reader| !is_complete(reader));
         readers.reserve(readers.len());
     }
     readers.push(marker);

@@ -124,3 +124,25 @@ fn bad_boxes_are_refused() {
         })
     });
 }
+
+#[test]
+fn an_axis_over_the_devices_limit_is_named() {
+    each_rig(|rig| {
+        for (shape, expected) in [
+            (&[131_073][..], (0, 131_072)),
+            (&[70_000, 2], (0, 65_536)),
+            (&[2, 2, 20_000], (2, 16_384)),
+            // A narrow array may be deeper than a wide one.
+            (&[20_000, 2, 8193], (0, 16_384)),
+            (&[32_769, 2, 2], (0, 32_768)),
+        ] {
+            assert_error!(
+                rig.enqueues_nothing(|| rig.device.alloc_array::<u8>(shape)),
+                Error::ArrayTooLarge { axis, len, limit, .. }
+                    if (axis, limit) == expected && len == shape[axis]
+            );
+        }
+        assert_eq!(rig.device.alloc_array::<u8>(&[16_385, 1, 2])?.shape(), [16_385, 1, 2]);
+        Ok(())
+    });
+}

@@ -204,3 +204,12 @@ fn more_than_the_limit_is_refused_at_once() {
         Ok(())
     });
 }
+
+#[test]
+#[should_panic = "something was enqueued"]
+fn the_check_that_nothing_is_enqueued_notices_a_copy() {
+    one_rig(|rig| {
+        let (stream, host, mut gpu) = (rig.stream()?, pinned(rig, &[1])?, rig.device.alloc(1)?);
+        rig.enqueues_nothing(|| host.copy_to(&mut gpu, &stream).map(drop))
+    });
+}

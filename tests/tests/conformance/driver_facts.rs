@@ -426,3 +426,43 @@ fn during_api_call_writes_a_host_destination_ahead_of_the_stream() {
         stream.synchronize()
     });
 }
+
+#[test]
+fn allocating_or_waiting_ruins_a_capture() {
+    use CUstreamCaptureMode as Mode;
+    each_rig(|rig| {
+        let (stream, driver) = (rig.stream()?, &rig.driver);
+        // SAFETY: the stream is alive, and each call is refused.
+        let cases: [(_, &dyn Fn() -> CUresult); 4] = unsafe {
+            [
+                (Mode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, &|| {
+                    cu!(driver, cuMemAlloc_v2(&mut 0, 8))
+                }),
+                (Mode::CU_STREAM_CAPTURE_MODE_RELAXED, &|| {
+                    cu!(driver, cuStreamQuery(stream.as_raw()))
+                }),
+                (Mode::CU_STREAM_CAPTURE_MODE_RELAXED, &|| {
+                    cu!(driver, cuStreamSynchronize(stream.as_raw()))
+                }),
+                (Mode::CU_STREAM_CAPTURE_MODE_RELAXED, &|| {
+                    let elsewhere =
+                        std::thread::scope(|it| it.spawn(|| rig.device.synchronize()).join());
+                    elsewhere.unwrap().err().and_then(|it| it.code()).unwrap_or(SUCCESS)
+                }),
+            ]
+        };
+        for (row, (mode, call)) in cases.into_iter().enumerate() {
+            // SAFETY: the stream is alive, and a ruined capture gives no graph.
+            let found = with_context(&rig.device, || unsafe {
+                ok!(driver, cuStreamBeginCapture_v2(stream.as_raw(), mode));
+                (call(), cu!(driver, cuStreamEndCapture(stream.as_raw(), &mut ptr::null_mut())))
+            });
+            let ruined = (
+                CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+            );
+            assert_eq!(found, ruined, "row {row}");
+        }
+        Ok(())
+    });
+}

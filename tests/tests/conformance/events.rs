@@ -15,7 +15,7 @@ const LONG: Duration = Duration::from_millis(400);
 const FOR_EVER: Duration = Duration::from_secs(60);
 
 fn one_rig(case: impl FnOnce(&Rig) -> Result<()>) {
-    if on_gpu() { Rig::gpu() } else { Rig::simulated(Config::default()) }.run(|rig| {
+    cuda_attr_tests::one_rig(|rig| {
         case(rig)?;
         // A waiting thread lets go of its event a moment after it has woken the task.
         std::thread::sleep(LONG / 4);
@@ -119,5 +119,32 @@ fn a_waker_may_drop_buffers() {
         drop(waker);
         assert!(dropped.recv().is_err());
         block_on(future)
+    });
+}
+
+#[test]
+fn a_waker_whose_panic_panics_again_strands_no_other_task() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            std::panic::resume_unwind(Box::new(Bomb));
+        }
+    }
+    struct Broken;
+    impl Wake for Broken {
+        fn wake(self: Arc<Self>) {
+            std::panic::resume_unwind(Box::new(Bomb));
+        }
+    }
+    one_rig(|rig| {
+        let (stream, (sender, woken)) = (rig.stream()?, mpsc::channel());
+        rig.kernels.stall(&stream, LONG);
+        let [mut first, mut second] =
+            [stream.record_event()?, stream.record_event()?].map(Event::into_future);
+        let broken = Waker::from(Arc::new(Broken));
+        assert!(Pin::new(&mut first).poll(&mut Context::from_waker(&broken)).is_pending());
+        assert!(poll(&mut second, 1, &sender).is_pending());
+        assert_eq!(woken.recv_timeout(10 * LONG), Ok(1));
+        Ok(())
     });
 }

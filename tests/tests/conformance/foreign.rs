@@ -64,7 +64,10 @@ fn a_borrowed_context_works_and_is_not_released() {
     with_other_context(|rig, other| {
         // SAFETY: the context outlives all that is made here.
         let device = unsafe { Device::borrow_raw(&rig.driver, other) }?;
-        assert_eq!((device.as_raw(), device.ordinal()), (other, usize::from(!on_gpu())));
+        assert_eq!(
+            (device.as_raw(), device.ordinal()),
+            (other, usize::from(rig.driver.simulator().is_some()))
+        );
         exercise(&device, || ())?;
         let stream = device.new_stream()?;
         assert_error!(

@@ -8,6 +8,7 @@ mod buffers;
 mod driver_facts;
 mod events;
 mod foreign;
+mod huge;
 mod managed;
 mod mover;
 mod ordering;
@@ -16,6 +17,7 @@ mod policies;
 mod raw_layer;
 mod scopes;
 mod strided;
+mod virtual_memory;
 
 /// What most cases need.
 mod prelude {
@@ -24,7 +26,7 @@ mod prelude {
     pub use cuda_attr_tests::memory::Kind;
     pub use cuda_attr_tests::random::{self, ORDERS, pick};
     pub use cuda_attr_tests::{
-        Rig, SIZES, assert_error, cu, each_rig, ok, on_gpu, pattern, simulated,
+        Rig, SIZES, assert_error, cu, each_rig, ok, on_gpu, one_rig, pattern, simulated,
     };
     pub use fastrand::Rng;
 

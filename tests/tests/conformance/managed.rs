@@ -93,3 +93,37 @@ fn managed_memory_needs_concurrent_access() {
         Ok(())
     });
 }
+
+#[test]
+fn a_batch_needs_concurrent_access_on_every_device() {
+    let attribute = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+    simulated(Config::default().devices(2).device_attribute(1, attribute, 0), |rig, _| {
+        let (strict, stream) = (rig.device.new_stream()?, rig.stream()?);
+        let (mut memory, here) = (rig.device.alloc_managed::<u8>(8)?, Location::Device(0));
+        // SAFETY: nothing reads the memory.
+        let results = rig.enqueues_nothing(|| unsafe {
+            [
+                stream.discard(&mut [memory.as_bytes_mut()]),
+                strict.discard_and_prefetch(&mut [(memory.as_bytes_mut(), here)]),
+                strict.prefetch(&[(memory.as_bytes(), here)]),
+                stream.prefetch(&[(memory.as_bytes(), Location::Device(1))]),
+            ]
+        });
+        results.into_iter().for_each(|it| assert_error!(it, Error::Unsupported { ordinal: 1, .. }));
+        assert_eq!(stream.prefetch(&[(memory.as_bytes(), here)])?.method(), Method::Plain);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_prefetch_to_a_missing_numa_node_is_refused() {
+    one_rig(|rig| {
+        let memory = rig.device.alloc_managed::<u8>(8)?;
+        let refused = rig.stream()?.prefetch(&[(memory.as_bytes(), Location::HostNuma(99))]);
+        // The oldest call cannot name a node, so it drops that hint.
+        let names_nodes = rig.driver.functions().cuMemPrefetchAsync_v2.is_some();
+        let expected = names_nodes.then_some(sys::CUresult::CUDA_ERROR_INVALID_VALUE);
+        assert_eq!(refused.err().and_then(|it| it.code()), expected);
+        Ok(())
+    });
+}

@@ -303,7 +303,7 @@ fn a_large_download_is_right_at_every_alignment() {
         assert!(route.is_staged() && blocks.all(|(found, expected)| found == expected));
         Ok(())
     };
-    if on_gpu() { Rig::gpu() } else { Rig::simulated(Config::default()) }.run(case);
+    one_rig(case);
 }
 
 #[test]

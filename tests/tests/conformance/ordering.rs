@@ -227,3 +227,25 @@ fn a_buffer_keeps_every_stream_that_has_not_finished() {
         Ok(())
     });
 }
+
+#[test]
+fn warm_copies_neither_create_nor_destroy_events() {
+    simulated(Config::default(), |rig, simulator| {
+        let (stream, mut batch) = (rig.stream()?, Batch::new());
+        let (x, mut yz) = ([pinned(rig, &[1])?], [on_device(rig, &[0])?, on_device(rig, &[0])?]);
+        (0..2).try_for_each(|buffer| batch.push((0, 0), (buffer, 0), 1, NONE))?;
+        let mut round = || -> Result<()> {
+            batch.submit(&x, &mut yz, &stream)?;
+            x[0].copy_to(&mut yz[1], &stream)?;
+            yz[0].to_vec(&stream)?;
+            stream.scope(|scope| scope.lend(&[1])?.copy_to(&mut pinned(rig, &[0])?, &stream))?;
+            Ok(())
+        };
+        (0..4).try_for_each(|_| round())?;
+        let count = || ["cuEventCreate", "cuEventDestroy"].map(|it| simulator.calls(it));
+        let before = count();
+        (0..20).try_for_each(|_| round())?;
+        assert_eq!(count(), before);
+        Ok(())
+    });
+}

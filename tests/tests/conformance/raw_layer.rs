@@ -280,3 +280,41 @@ fn the_box_that_leaves_its_allocation_is_named_to_the_byte() {
         stream.synchronize()
     });
 }
+
+#[test]
+fn zeroing_never_lands_on_a_raw_copy() {
+    each_rig(|rig| {
+        // A GPU is so fast that only a large buffer is still being zeroed.
+        let len = if on_gpu() { 2 << 30 } else { 4096 };
+        let (stream, host) = (rig.stream()?, pinned(rig, &[7; 64])?);
+        for _ in 0..5 {
+            let gpu = rig.device.alloc::<u8>(len)?;
+            let end = gpu.view(len - 64..)?;
+            // SAFETY: both sides are this long, and the stream is waited for.
+            unsafe { raw::copy(host.address(), end.address(), 64, UP, &stream, NONE) }?;
+            stream.synchronize()?;
+            assert_eq!(end.to_vec(&stream)?, [7; 64]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn only_taking_an_address_waits_and_for_the_zeroing_alone() {
+    simulated(Config::default(), |rig, simulator| {
+        let (stream, mut gpu) = (rig.stream()?, rig.device.alloc::<u8>(8)?);
+        gpu.copy_from_slice(&[1; 8], &stream)?;
+        gpu.copy_blocks_within(4, &[(0, 1)], &stream, NONE)?;
+        let (copied, waits) = (stream.record_event()?, || simulator.calls("cuEventSynchronize"));
+        assert_eq!(waits(), 0);
+        assert_eq!([(); 2].map(|()| (gpu.address() != 0, waits())), [(true, 1); 2]);
+        assert!(!copied.is_complete()?);
+
+        let fresh = rig.device.alloc::<u8>(8)?;
+        let fault = sim::Fault::new(sys::CUresult::CUDA_ERROR_UNKNOWN);
+        simulator.set_fault(Some(fault.on("cuEventSynchronize")));
+        assert_ne!(fresh.address(), 0);
+        assert_eq!(rig.driver.take_drop_errors().len(), 1);
+        Ok(())
+    });
+}

@@ -338,3 +338,30 @@ fn an_axis_of_one_may_have_any_stride() {
         Ok(())
     });
 }
+
+#[test]
+fn tiles_in_any_arrangement_are_told_apart_without_listing_their_rows() {
+    const H: usize = 5_000_000;
+    let staggered = [(0..H, 2..4), (1..2 * H, 0..1), (H..2 * H, 1..3)];
+    // No straight cut separates these.
+    let pinwheel = [(0..H, 0..4), (0..2 * H, 4..6), (2 * H..3 * H, 2..6), (H..3 * H, 0..2)];
+    simulated(Config::default(), |rig, _| {
+        let (stream, small) = (rig.stream()?, rig.device.alloc::<u8>(8)?);
+        for (tiles, scale) in [(&staggered[..], 1), (&staggered, 4), (&pinwheel, 1)] {
+            let grid = Layout::contiguous(&[3 * H * scale, 8])?;
+            let mut pairs = Vec::new();
+            for (rows, columns) in tiles {
+                let tile = grid.slice(0, rows.start * scale..rows.end * scale)?;
+                pairs.push(tile.slice(1, columns.clone()).map(|it| (it, it))?);
+            }
+            let (src, any) = (small.address(), raw::Direction::UNKNOWN);
+            // The last check is the driver's: there is no such memory.
+            assert_error!(
+                // SAFETY: the simulator refuses a range that leaves its allocation.
+                unsafe { raw::copy_strided(src, 1 << 40, 1, &pairs, any, &stream, NONE) },
+                Error::CrossesAllocations { .. }
+            );
+        }
+        Ok(())
+    });
+}

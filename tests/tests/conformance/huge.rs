@@ -1,0 +1,110 @@
+//! Every size, count, stride and offset that the driver or the kernel is given, beyond 32 bits.
+
+use crate::prelude::*;
+
+const FOUR_GIB: usize = 1 << 32;
+const MARK: [u8; 8] = [1, 2, 3, 4, 5, 6, 7, 8];
+
+#[test]
+fn a_layer_of_2_to_the_32_rows_arrives() {
+    one_rig(|rig| {
+        // Zeroed pages that are never touched cost nothing.
+        let mut heap = vec![0_u8; FOUR_GIB + 8192];
+        heap[..8].copy_from_slice(&MARK);
+        heap[FOUR_GIB + 4096..][..8].fill(9);
+        let (mut far, mut gpu) = (rig.device.register(heap)?, rig.device.alloc::<u8>(128)?);
+        let apart = Layout::new(&[2, 8], &[(FOUR_GIB + 4096) as isize, 1], 0)?;
+        let near = Layout::new(&[2, 8], &[64, 2], 0)?;
+        let mut offset = 0;
+        rig.each_way(Feature::Copy3dWithAttributes, |way| {
+            far.copy_strided_to(&mut gpu, apart, near, &way.queue, NONE)?;
+            let found = gpu.to_vec(way.stream)?;
+            let found = random::positions(&near).into_iter().map(|at| found[at]);
+            assert!(found.eq([MARK, [9; 8]].concat()));
+
+            offset += 8;
+            gpu.copy_strided_to(&mut far.view_mut(offset..)?, near, apart, &way.queue, NONE)?;
+            assert_eq!(far.as_slice()?[FOUR_GIB + 4096 + offset..][..8], [9; 8]);
+            gpu.copy_from_slice(&[0; 128], way.stream).map(drop)
+        })
+    });
+}
+
+/// Copies between two large device buffers, and checks the bytes at each `(from, to)`.
+fn check_far(
+    rig: &Rig,
+    probes: &[(usize, usize)],
+    copy: impl Fn(&DeviceBuffer<u8>, &mut DeviceBuffer<u8>, &dyn Queue) -> Result<Route>,
+) -> Result<()> {
+    const LEN: usize = 5 * FOUR_GIB;
+    let (mut source, mut destination) = (rig.device.alloc::<u8>(LEN)?, rig.device.alloc(LEN)?);
+    let (stream, mut mark) = (rig.stream()?, 0);
+    assert_eq!(destination.view(LEN - 8..)?.to_vec(&stream)?, [0; 8]);
+    let (plain, moved) = (stream.clone().with_policy(Policy::Plain), rig.movers()[0].on(&stream)?);
+    for queue in [&stream as &dyn Queue, &plain, &moved] {
+        for (value, &(from, _)) in (mark + 1..).zip(probes) {
+            source.view_mut(from..=from)?.copy_from_slice(&[value], &stream)?;
+        }
+        let route = copy(&source, &mut destination, queue)?;
+        for &(from, to) in probes {
+            mark += 1;
+            assert_eq!(destination.view(to..=to)?.to_vec(&stream)?, [mark], "{from}, by {route}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU with 40 GiB"]
+fn sizes_beyond_4_gib_arrive() {
+    const LONG: usize = FOUR_GIB + 4099;
+    Rig::gpu().run(|rig| {
+        check_far(rig, &[(0, 0), (LONG - 1, LONG - 1)], |from, to, queue| {
+            from.view(..LONG)?.copy_to_with(&mut to.view_mut(..LONG)?, &queue, NONE)
+        })?;
+        // Enough entries for the kernel, the last of them huge.
+        check_far(rig, &[(LONG, 9), (2 * LONG - 1, LONG + 8)], |from, to, queue| {
+            let mut batch = Batch::new();
+            (0..8).try_for_each(|entry| batch.push((0, 8 - entry), (0, entry), 1, NONE))?;
+            batch.push((0, LONG), (0, 9), LONG, NONE)?;
+            batch.submit(&[from.as_bytes()], &mut [to.as_bytes_mut()], &queue)
+        })?;
+        for (len, count) in [(LONG, 2), (1 << 30, 9)] {
+            check_far(
+                rig,
+                &[(0, (count - 1) * len), (count * len - 1, len - 1)],
+                |from, to, queue| from.copy_blocks_to(to, len, &reversed(count), &queue, NONE),
+            )?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU with 40 GiB"]
+fn boxes_beyond_32_bits_arrive() {
+    const G: isize = 1 << 30;
+    Rig::gpu().run(|rig| {
+        for (shape, far, near) in [
+            // The width, the pitch, the height, the rows of a layer, and the rows of a box.
+            (&[2, FOUR_GIB + 5][..], &[5 * G, 1][..], &[4 * G + 8, 1][..]),
+            (&[3, 8], &[4 * G + 64, 1], &[16, 1]),
+            (&[FOUR_GIB + 5], &[2], &[1]),
+            (&[2, 2], &[8 * G - 2, 2], &[16, 3]),
+            (&[2, 2], &[4 * G, 2], &[16, 4]),
+            (&[9, 2], &[2 * G, 2], &[16, 4]),
+            (&[17, 2], &[G, 2], &[16, 4]),
+        ] {
+            let (far, near) = (Layout::new(shape, far, 0)?, Layout::new(shape, near, 0)?);
+            let last = |it: Layout| -> usize {
+                it.shape().iter().zip(it.strides()).map(|(len, stride)| (len - 1) * stride).sum()
+            };
+            for (from, to) in [(far, near), (near, far)] {
+                check_far(rig, &[(0, 0), (last(from), last(to))], |source, destination, queue| {
+                    source.copy_strided_to(destination, from, to, &queue, NONE)
+                })?;
+            }
+        }
+        Ok(())
+    });
+}
