@@ -1,5 +1,7 @@
 //! Loading the driver, and calling it.
 
+#![allow(unsafe_code)]
+
 use std::ffi::CStr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -7,6 +9,7 @@ use std::{fmt, mem, ptr};
 
 #[cfg(feature = "sim")]
 use crate::sim::{Config, Simulator};
+use crate::support::Support;
 use crate::sys::{CUresult, Functions, LIBRARY_NAME};
 use crate::{Error, Feature, Result, Version, lock};
 
@@ -42,7 +45,7 @@ pub struct Driver(Arc<Inner>);
 
 struct Inner {
     functions: Functions,
-    version: Version,
+    support: Support,
     drop_errors: Mutex<Vec<Error>>,
     #[cfg(feature = "sim")]
     simulator: Option<Simulator>,
@@ -133,13 +136,13 @@ impl Driver {
 
     /// The newest CUDA version that the driver supports.
     pub fn version(&self) -> Version {
-        self.0.version
+        self.0.support.version
     }
 
     /// Whether the driver has `feature`. This needs no GPU.
     #[inline]
     pub fn supports(&self, feature: Feature) -> bool {
-        self.0.version >= feature.required_version() && self.missing_symbol(feature).is_none()
+        self.0.support.has(feature)
     }
 
     /// Like [`supports`](Self::supports), with an error that says what to do.
@@ -149,8 +152,12 @@ impl Driver {
     /// [`Error::DriverTooOld`], or [`Error::MissingSymbol`] if the version promises too much.
     #[inline]
     pub fn require(&self, feature: Feature) -> Result<()> {
-        require_version(feature, self.0.version)?;
-        self.missing_symbol(feature).map_or(Ok(()), |name| Err(Error::MissingSymbol { name }))
+        self.0.support.require(feature)
+    }
+
+    #[inline]
+    pub(crate) fn support(&self) -> &Support {
+        &self.0.support
     }
 
     /// The raw function table.
@@ -187,30 +194,6 @@ impl Driver {
     pub(crate) fn check(&self, call: &'static str, code: CUresult) -> Result<()> {
         if code == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(self.0.error(call, code)) }
     }
-
-    #[inline]
-    fn missing_symbol(&self, feature: Feature) -> Option<&'static str> {
-        macro_rules! unless {
-            ($name:ident) => {
-                self.0.functions.$name.is_none().then_some(stringify!($name))
-            };
-        }
-        match feature {
-            Feature::Baseline | Feature::AtomicReductionQuery => None,
-            Feature::CopyBatch => unless!(cuMemcpyBatchAsync_v2).and(unless!(cuMemcpyBatchAsync)),
-            Feature::Copy3dBatch => {
-                unless!(cuMemcpy3DBatchAsync_v2).and(unless!(cuMemcpy3DBatchAsync))
-            }
-            Feature::PrefetchBatch => {
-                unless!(cuMemPrefetchBatchAsync).or(unless!(cuMemDiscardAndPrefetchBatchAsync))
-            }
-            Feature::Discard => unless!(cuMemDiscardBatchAsync),
-            Feature::AtomicCapabilities => unless!(cuDeviceGetHostAtomicCapabilities)
-                .or(unless!(cuDeviceGetP2PAtomicCapabilities)),
-            Feature::CopyWithAttributes => unless!(cuMemcpyWithAttributesAsync),
-            Feature::Copy3dWithAttributes => unless!(cuMemcpy3DWithAttributesAsync),
-        }
-    }
 }
 
 /// Loads the first library that opens. If none does, the error gives the reason for each.
@@ -228,12 +211,6 @@ fn search<T>(first: &str, others: &[&str], load: impl Fn(&str) -> Result<T>) -> 
     result
 }
 
-#[inline]
-fn require_version(feature: Feature, found: Version) -> Result<()> {
-    let required = feature.required_version();
-    if found >= required { Ok(()) } else { Err(Error::DriverTooOld { feature, required, found }) }
-}
-
 impl Inner {
     /// The table must be a working driver's.
     fn new(functions: Functions) -> Result<Self> {
@@ -243,8 +220,8 @@ impl Inner {
         // SAFETY: `raw` is writable.
         let code = unsafe { get_version(&mut raw) };
         let inner = Self {
+            support: Support::new(Version::from_raw(raw.try_into().unwrap_or(0)), &functions),
             functions,
-            version: Version::from_raw(raw.try_into().unwrap_or(0)),
             drop_errors: Mutex::default(),
             #[cfg(feature = "sim")]
             simulator: None,
@@ -252,7 +229,7 @@ impl Inner {
         if code != CUresult::CUDA_SUCCESS {
             return Err(inner.error(name, code));
         }
-        require_version(Feature::Baseline, inner.version)?;
+        inner.support.require(Feature::Baseline)?;
         Ok(inner)
     }
 
@@ -263,7 +240,7 @@ impl Inner {
             CUresult::CUDA_ERROR_NO_DEVICE => Error::NoDevice,
             CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH
             | CUresult::CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE => {
-                Error::DriverMismatch { library: self.version, code }
+                Error::DriverMismatch { library: self.support.version, code }
             }
             _ => Error::Driver { call, code, name: self.error_name(code) },
         }
@@ -296,7 +273,7 @@ impl fmt::Display for Driver {
         if self.simulator().is_some() {
             f.write_str("simulated ")?;
         }
-        write!(f, "CUDA {} driver", self.0.version)
+        write!(f, "CUDA {} driver", self.0.support.version)
     }
 }
 

@@ -57,30 +57,25 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-#[allow(unsafe_code)]
-mod array;
+mod atomic_terms;
 mod atomics;
-#[allow(unsafe_code)]
 mod copy;
-#[allow(unsafe_code)]
 mod device;
-#[allow(unsafe_code)]
 mod driver;
 mod error;
 mod kinds;
-#[allow(unsafe_code)]
 mod memory;
 #[cfg(feature = "mover")]
-#[allow(unsafe_code)]
 mod mover;
-#[allow(unsafe_code)]
+mod scratch;
 mod stream;
+mod support;
 mod version;
 
-pub use array::{Array, ArrayElement};
+pub use atomic_terms::{AtomicOperand, AtomicOperation};
 pub use atomics::{
-    AtomicCapabilities, AtomicFacts, AtomicOperand, AtomicOperation, AtomicPlan, AtomicTable,
-    DeviceFacts, Link, Residence, Strategy,
+    AtomicCapabilities, AtomicFacts, AtomicPlan, AtomicTable, DeviceFacts, Link, Residence,
+    Strategy,
 };
 pub use bytemuck::Pod;
 pub use copy::{AccessOrder, Batch, CopyAttributes, Queue, Route, raw};
@@ -92,8 +87,8 @@ pub use driver::Driver;
 pub use error::{Error, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
-    Buffer, DeviceBuffer, Layout, ManagedBuffer, PinnedBuffer, RegisteredBuffer, Scope, View,
-    ViewMut, storage,
+    Array, ArrayElement, Buffer, DeviceBuffer, Layout, ManagedBuffer, PinnedBuffer,
+    RegisteredBuffer, Scope, View, ViewMut, storage,
 };
 #[cfg(feature = "mover")]
 pub use mover::{Mover, MoverConfig, MoverQueue};

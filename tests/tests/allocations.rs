@@ -5,20 +5,27 @@ use std::cell::Cell;
 use std::num::NonZeroUsize;
 
 use cuda_attr::*;
-use cuda_attr_tests::c_driver;
+use cuda_attr_tests::{assert_error, c_driver};
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+    static PEAK_BYTES: Cell<isize> = const { Cell::new(0) };
+    /// Larger allocations fail.
+    static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
 struct Counting;
 
-// SAFETY: it only counts, and leaves the rest to the system's allocator.
+// SAFETY: it only counts or refuses, and leaves the rest to the system's allocator.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: AllocLayout) -> *mut u8 {
+        if layout.size() > LARGEST.get() {
+            return std::ptr::null_mut();
+        }
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
         LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        PEAK_BYTES.set(PEAK_BYTES.get().max(LIVE_BYTES.get()));
         // SAFETY: the caller's contract.
         unsafe { System.alloc(layout) }
     }
@@ -82,5 +89,63 @@ fn a_thread_does_not_keep_the_working_memory_of_a_huge_copy() -> Result<()> {
     host.copy_blocks_to(&mut gpu, 1, &pairs, &stream, none)?;
     host.copy_strided_to(&mut gpu, repeated, row, &stream, none)?;
     assert!(LIVE_BYTES.get() - before < 100_000);
+    Ok(())
+}
+
+#[test]
+fn the_most_boxes_that_a_copy_may_have_take_a_few_megabytes() -> Result<()> {
+    const LEN: usize = 1 << 24;
+    let device = c_driver("13.2")?.device(0)?;
+    let (stream, mut one, mut gpu) =
+        (device.new_stream()?, device.alloc_pinned(1)?, device.alloc(LEN)?);
+    one.as_mut_slice()?[0] = 7_u8;
+    let (repeated, row) = (Layout::new(&[LEN], &[0], 0)?, Layout::contiguous(&[LEN])?);
+    let route = one.copy_strided_to(&mut gpu, repeated, row, &stream, CopyAttributes::new())?;
+    assert!(PEAK_BYTES.get() < 16 << 20 && route.calls() == 256);
+    assert!(gpu.to_vec(&stream)? == vec![7; LEN]);
+    Ok(())
+}
+
+fn tiles(count: usize) -> Vec<(Layout, Layout)> {
+    Vec::from_iter(
+        (0..count).map(|tile| Layout::new(&[2], &[2], 4 * tile).map(|it| (it, it)).unwrap()),
+    )
+}
+
+#[test]
+fn a_thread_keeps_at_most_16_mib() -> Result<()> {
+    let device = c_driver("13.2")?.device(0)?;
+    let (stream, source, mut gpu) =
+        (device.new_stream()?, device.alloc::<u8>(1 << 20)?, device.alloc(1 << 20)?);
+    let (tiles, before) = (tiles(1 << 18), LIVE_BYTES.get());
+    for count in [1 << 18, 60_000, 1 << 18] {
+        source.copy_strided_batch_to(&mut gpu, &tiles[..count], &stream, CopyAttributes::new())?;
+        assert!(LIVE_BYTES.get() - before < (16 << 20) + 10_000);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_large_allocation_that_fails_is_an_error() -> Result<()> {
+    const COUNT: usize = 1 << 18;
+    let (device, none) = (c_driver("13.2")?.device(0)?, CopyAttributes::new());
+    let (stream, source, mut gpu) =
+        (device.new_stream()?, device.alloc::<u8>(1 << 20)?, device.alloc(1 << 20)?);
+    let (tiles, pairs, mut batch) =
+        (tiles(COUNT), Vec::from_iter((0..COUNT).map(|it| (0, it))), Batch::new());
+    pairs.iter().try_for_each(|&(_, to)| batch.push((0, 0), (0, to), 1, none))?;
+    let (repeated, row) = (Layout::new(&[COUNT], &[0], 0)?, Layout::contiguous(&[COUNT])?);
+    LARGEST.set(1 << 20);
+    let results = [
+        source.copy_strided_batch_to(&mut gpu, &tiles, &stream, none),
+        source.copy_strided_to(&mut gpu, repeated, row, &stream, none),
+        source.copy_blocks_to(&mut gpu, 1, &pairs, &stream, none),
+        batch.submit(&[source.as_bytes()], &mut [gpu.as_bytes_mut()], &stream),
+        batch.push((0, 0), (0, 0), 1, none).and_then(|()| source.copy_to(&mut gpu, &stream)),
+    ];
+    LARGEST.set(usize::MAX);
+    for result in results {
+        assert_error!(result, Error::OutOfMemory { kind: MemoryKind::Pageable, .. });
+    }
     Ok(())
 }

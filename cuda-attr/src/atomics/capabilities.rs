@@ -1,66 +1,11 @@
-//! The driver's atomic operations and capability bits.
+//! The driver's numbers for atomic operations, and its capability bits.
 
 use std::fmt;
 
+use crate::AtomicOperation;
 use crate::sys::{CUatomicOperation as Raw, CUatomicOperationCapability as Bit};
 
-/// An atomic operation that a link may support.
-#[doc(alias = "CUatomicOperation")]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
-#[non_exhaustive]
-pub enum AtomicOperation {
-    /// Integer addition.
-    IntegerAdd,
-    /// Integer minimum.
-    IntegerMin,
-    /// Integer maximum.
-    IntegerMax,
-    /// An increment that wraps to 0 past a bound.
-    IntegerIncrement,
-    /// A decrement that wraps to a bound past 0.
-    IntegerDecrement,
-    /// Bitwise and.
-    And,
-    /// Bitwise or.
-    Or,
-    /// Bitwise exclusive or.
-    Xor,
-    /// An unconditional swap.
-    Exchange,
-    /// A swap if the old value is the expected one.
-    #[doc(alias = "CAS")]
-    CompareAndSwap,
-    /// Floating-point addition.
-    FloatAdd,
-    /// Floating-point minimum.
-    FloatMin,
-    /// Floating-point maximum.
-    FloatMax,
-}
-
 impl AtomicOperation {
-    /// Every operation, in the driver's order.
-    pub const ALL: &[Self] = &[
-        Self::IntegerAdd,
-        Self::IntegerMin,
-        Self::IntegerMax,
-        Self::IntegerIncrement,
-        Self::IntegerDecrement,
-        Self::And,
-        Self::Or,
-        Self::Xor,
-        Self::Exchange,
-        Self::CompareAndSwap,
-        Self::FloatAdd,
-        Self::FloatMin,
-        Self::FloatMax,
-    ];
-
     pub(super) fn to_raw(self) -> Raw {
         match self {
             Self::IntegerAdd => Raw::CU_ATOMIC_OPERATION_INTEGER_ADD,
@@ -77,26 +22,6 @@ impl AtomicOperation {
             Self::FloatMin => Raw::CU_ATOMIC_OPERATION_FLOAT_MIN,
             Self::FloatMax => Raw::CU_ATOMIC_OPERATION_FLOAT_MAX,
         }
-    }
-}
-
-impl fmt::Display for AtomicOperation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::IntegerAdd => "integer add",
-            Self::IntegerMin => "integer min",
-            Self::IntegerMax => "integer max",
-            Self::IntegerIncrement => "increment",
-            Self::IntegerDecrement => "decrement",
-            Self::And => "and",
-            Self::Or => "or",
-            Self::Xor => "xor",
-            Self::Exchange => "exchange",
-            Self::CompareAndSwap => "compare and swap",
-            Self::FloatAdd => "float add",
-            Self::FloatMin => "float min",
-            Self::FloatMax => "float max",
-        })
     }
 }
 

@@ -1,10 +1,10 @@
 //! All that planning needs to know of a machine, as a plain value.
 
-use super::{AtomicOperation, AtomicTable};
+use super::AtomicTable;
 use crate::sys::{
     CUdevice, CUdevice_P2PAttribute as PeerAttribute, CUdevice_attribute as Attribute,
 };
-use crate::{Driver, Feature, Result};
+use crate::{AtomicOperation, Driver, Feature, Result};
 
 /// What a machine's devices and links can do atomically.
 ///

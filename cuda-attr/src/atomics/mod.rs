@@ -4,10 +4,8 @@ mod capabilities;
 mod facts;
 mod operand;
 mod plan;
-#[allow(unsafe_code)]
 mod query;
 
-pub use capabilities::{AtomicCapabilities, AtomicOperation, AtomicTable};
+pub use capabilities::{AtomicCapabilities, AtomicTable};
 pub use facts::{AtomicFacts, DeviceFacts, Link};
-pub use operand::AtomicOperand;
 pub use plan::{AtomicPlan, Residence, Strategy};

@@ -1,49 +1,9 @@
-//! Operand types, and what each operation needs of the GPU and of a link.
+//! What each operation needs of the GPU and of a link.
 
-use std::fmt;
-
-use super::{AtomicCapabilities as Bits, AtomicOperation as Op};
-
-/// The type of the word that an atomic operates on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
-#[non_exhaustive]
-pub enum AtomicOperand {
-    /// `i32`.
-    I32,
-    /// `u32`.
-    U32,
-    /// `i64`.
-    I64,
-    /// `u64`.
-    U64,
-    /// An integer of 128 bits.
-    B128,
-    /// `f32`.
-    F32,
-    /// `f64`.
-    F64,
-    /// Four `f32`. Arithmetic on them is atomic for each, not for all four at once.
-    F32x4,
-}
+use super::AtomicCapabilities as Bits;
+use crate::{AtomicOperand, AtomicOperation as Op};
 
 impl AtomicOperand {
-    /// Every operand type.
-    pub const ALL: &[Self] = &[
-        Self::I32,
-        Self::U32,
-        Self::I64,
-        Self::U64,
-        Self::B128,
-        Self::F32,
-        Self::F64,
-        Self::F32x4,
-    ];
-
     fn width(self) -> Bits {
         match self {
             Self::I32 | Self::U32 | Self::F32 => Bits::SCALAR_32,
@@ -85,11 +45,5 @@ impl AtomicOperand {
             Op::FloatAdd | Op::FloatMin | Op::FloatMax if self == Self::F32x4 => Bits::VECTOR_32X4,
             _ => self.width(),
         }
-    }
-}
-
-impl fmt::Display for AtomicOperand {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
     }
 }

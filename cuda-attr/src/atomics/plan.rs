@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::{AtomicFacts, AtomicOperand, AtomicOperation, DeviceFacts, Link};
-use crate::{Error, Result};
+use super::{AtomicFacts, DeviceFacts, Link};
+use crate::{AtomicOperand, AtomicOperation, Error, Result};
 
 /// The first compute capability with atomics of system scope.
 const SYSTEM_SCOPE: (u32, u32) = (6, 0);

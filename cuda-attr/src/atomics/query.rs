@@ -1,12 +1,14 @@
 //! Asking the driver about atomics.
 
-use super::{AtomicCapabilities, AtomicOperation, AtomicTable};
+#![allow(unsafe_code)]
+
+use super::{AtomicCapabilities, AtomicTable};
 use crate::driver::call;
 use crate::sys::{
     CUatomicOperation, CUdevice, CUdevice_P2PAttribute as PeerAttribute,
     CUdevice_attribute as Attribute,
 };
-use crate::{Device, Driver, Error, Feature, Result};
+use crate::{AtomicOperation, Device, Driver, Error, Feature, Result};
 
 impl Device {
     /// What the link to the host supports for each of `operations`, in one driver call. It needs
@@ -37,7 +39,7 @@ impl Device {
         self.driver().atomic_table(ours, Some(theirs), operations)
     }
 
-    /// Whether the link to the host supports every atomic natively. Any driver knows.
+    /// Whether the link to the host supports every atomic natively. Works on every supported driver.
     ///
     /// # Errors
     ///
@@ -61,7 +63,7 @@ impl Device {
             != 0)
     }
 
-    /// Whether this device can do every atomic natively on the memory of `peer`. Any driver knows.
+    /// Whether this device can do every atomic natively on the memory of `peer`. Works on every supported driver.
     ///
     /// # Errors
     ///

@@ -1,10 +1,9 @@
 //! What a copy may tell the driver.
 
-use crate::Location;
-use crate::device::raw_location;
 use crate::sys::{
     CUmemLocation, CUmemLocationType, CUmemcpyAttributes, CUmemcpyFlags, CUmemcpySrcAccessOrder,
 };
+use crate::{Error, Location, Result};
 
 /// When the driver may read a copy's source.
 ///
@@ -88,9 +87,15 @@ impl CopyAttributes {
         Self { overlap_with_compute: overlap, ..self }
     }
 
+    /// Refuses a hint that names a device which does not exist.
     #[inline]
-    pub(crate) fn hints(self) -> [CUmemLocation; 2] {
-        [self.src_location.to_raw(), self.dst_location.to_raw()]
+    pub(crate) fn check_hints(self, count: usize) -> Result<()> {
+        for Hint { kind, id } in [self.src_location, self.dst_location] {
+            if kind == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0 && id as usize >= count {
+                return Err(Error::NoSuchDevice { ordinal: id as usize, count });
+            }
+        }
+        Ok(())
     }
 
     #[inline]
@@ -111,4 +116,23 @@ impl CopyAttributes {
             },
         }
     }
+}
+
+/// An ordinal that is too large becomes the largest, which [`CopyAttributes::check_hints`] refuses.
+pub(super) const fn raw_location(location: Option<Location>) -> CUmemLocation {
+    let (type_, id) = match location {
+        None => (CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID, 0),
+        Some(Location::Device(id)) => {
+            let id = if id > i32::MAX as usize { i32::MAX } else { id as i32 };
+            (CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id)
+        }
+        Some(Location::Host) => (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST, 0),
+        Some(Location::HostNuma(id)) => {
+            (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA, id as i32)
+        }
+        Some(Location::HostNumaCurrent) => {
+            (CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA_CURRENT, 0)
+        }
+    };
+    CUmemLocation { type_, id }
 }

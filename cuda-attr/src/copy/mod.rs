@@ -1,28 +1,24 @@
-//! Copies of every shape.
+//! Copies of every shape, in four steps.
 //!
-//! Each front end checks its input with pure functions, and lowers it to a `Work`. `Dispatch`
-//! orders that, and hands it to an engine or to `Sender`, which makes the driver's calls.
+//! | Step | Where | Result |
+//! |---|---|---|
+//! | Describe | `api/` | The caller's input, in bytes |
+//! | Check | `check/` | A `Checked`, which can be stored |
+//! | Route | `route/` | The `Steps` that will carry it out |
+//! | Submit | `submit.rs`, with the executors in `exec/` | Ordered, enqueued and recorded work |
 
+mod api;
 mod attributes;
-mod batch;
-mod blocks;
-mod check;
-mod descriptors;
-pub(crate) mod dispatch;
-pub(crate) mod footprint;
-pub(crate) mod lower;
-mod managed;
+#[forbid(unsafe_code)]
+pub(crate) mod check;
+pub(crate) mod exec;
 pub(crate) mod queue;
-pub mod raw;
-mod route;
-mod scratch;
-mod send;
-mod single;
-mod strided;
-pub(crate) mod work;
+mod report;
+#[forbid(unsafe_code)]
+pub(crate) mod route;
+mod submit;
 
+pub use api::{Batch, raw};
 pub use attributes::{AccessOrder, CopyAttributes};
-pub use batch::Batch;
 pub use queue::Queue;
-pub use route::Route;
-pub(crate) use send::Sender;
+pub use report::Route;

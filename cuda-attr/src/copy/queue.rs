@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::dispatch::Engine;
+use super::exec::Accelerator;
 use crate::Stream;
 
 /// Where a copy runs: a [`Stream`], or with the `mover` feature a mover on a stream.
@@ -16,9 +16,10 @@ pub trait Sealed {
 }
 
 #[allow(missing_debug_implementations)]
+#[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub(crate) stream: &'a Stream,
-    pub(crate) engine: Option<&'a dyn Engine>,
+    pub(crate) mover: Option<&'a dyn Accelerator>,
 }
 
 impl Queue for Stream {}
@@ -26,7 +27,7 @@ impl Queue for Stream {}
 impl Sealed for Stream {
     #[inline]
     fn target(&self) -> Target<'_> {
-        Target { stream: self, engine: None }
+        Target { stream: self, mover: None }
     }
 }
 

@@ -1,5 +1,7 @@
 //! A context, and making it current for the length of a call.
 
+#![allow(unsafe_code)]
+
 use std::marker::PhantomData;
 use std::ptr;
 

@@ -1,5 +1,7 @@
 //! The driver's stream and event handles, with their lifetimes.
 
+#![allow(unsafe_code)]
+
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

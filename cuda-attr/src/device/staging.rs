@@ -1,11 +1,13 @@
 //! A bounded pool of pinned memory that queued work reads or writes on our behalf.
 
+#![allow(unsafe_code)]
+
 use std::collections::VecDeque;
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use super::{Context, Lane, Marker};
+use super::{ActiveStream, Context, Fence};
 use crate::driver::{Handle, call};
 use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 use crate::{MemoryKind, Result, lock};
@@ -45,7 +47,7 @@ struct Slot {
     /// Queued work may still use this many bytes at the start.
     used: usize,
     /// Covers all of that work.
-    last_use: Option<Marker>,
+    last_use: Option<Fence>,
 }
 
 impl StagingPool {
@@ -56,9 +58,9 @@ impl StagingPool {
 
     /// Leases up to a slot's worth of bytes, and waits if it must. The caller must hold no other
     /// lease of this pool, or two callers could wait for each other.
-    pub fn lease(&self, lane: &Lane<'_>, bytes: usize) -> Result<Lease<'_>> {
+    pub fn lease(&self, stream: &ActiveStream<'_>, bytes: usize) -> Result<Lease<'_>> {
         loop {
-            if let Some(lease) = self.try_lease(lane, bytes)? {
+            if let Some(lease) = self.try_lease(stream, bytes)? {
                 return Ok(lease);
             }
             let mut slots = lock(&self.slots);
@@ -76,18 +78,18 @@ impl StagingPool {
     }
 
     /// Leases up to a slot's worth of bytes, unless that would mean waiting.
-    pub fn try_lease(&self, lane: &Lane<'_>, bytes: usize) -> Result<Option<Lease<'_>>> {
+    pub fn try_lease(&self, stream: &ActiveStream<'_>, bytes: usize) -> Result<Option<Lease<'_>>> {
         assert!(bytes <= self.slot_bytes);
         let mut slots = lock(&self.slots);
-        // On one stream, the next marker also covers the earlier uses of the slot.
+        // On one stream, the next fence also covers the earlier uses of the slot.
         let has_room = |slot: &Slot| {
             slot.used + bytes <= self.slot_bytes
-                && slot.last_use.as_ref().is_none_or(|it| it.stream() == lane.id)
+                && slot.last_use.as_ref().is_none_or(|it| it.stream() == stream.id)
         };
         let mut found = slots.idle.iter().rposition(has_room);
         if found.is_none() {
             for (index, slot) in slots.idle.iter_mut().enumerate() {
-                if slot.last_use.as_ref().map_or(Ok(true), Marker::is_complete)? {
+                if slot.last_use.as_ref().map_or(Ok(true), Fence::is_complete)? {
                     slot.used = 0;
                     found = Some(index);
                     break;
@@ -113,7 +115,7 @@ impl StagingPool {
     pub fn free(&mut self) -> bool {
         let mut all_finished = true;
         for Slot { memory, last_use, .. } in mem::take(&mut *lock(&self.slots)).idle {
-            let finished = last_use.as_ref().map_or(Ok(()), Marker::finish);
+            let finished = last_use.as_ref().map_or(Ok(()), Fence::finish);
             if finished.map_or_else(|failed| failed.report(&self.context), |()| true) {
                 // SAFETY: the memory is ours, and all work on it has finished.
                 self.context.release(|it| unsafe { call!(it, cuMemFreeHost(memory.0.cast())) });
@@ -150,19 +152,21 @@ impl Lease<'_> {
         self.pointer().expose_provenance() as u64
     }
 
-    /// Enqueues work that uses the leased bytes, on the lane that they were leased for.
+    /// Enqueues work that uses the leased bytes, on the stream that they were leased for.
     pub fn enqueue<R>(
         &mut self,
-        lane: &Lane<'_>,
+        stream: &ActiveStream<'_>,
         enqueue: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
         self.enqueued = true;
-        lane.mark(None, enqueue, |marker| self.slot.last_use = Some(marker))
+        let (result, fence) = stream.fenced(None, enqueue)?;
+        self.slot.last_use = Some(fence);
+        result
     }
 
     /// Waits for the work enqueued on the slot.
     pub fn wait(&self) -> Result<()> {
-        self.slot.last_use.as_ref().map_or(Ok(()), Marker::wait)
+        self.slot.last_use.as_ref().map_or(Ok(()), Fence::wait)
     }
 }
 

@@ -1,14 +1,18 @@
 //! Allocating buffers.
 
+#![allow(unsafe_code)]
+
 use std::{ptr, slice};
 
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
 use super::storage::{Managed, OnDevice, Pinned};
+#[cfg(doc)]
+use crate::Error;
 use crate::device::alloc_pinned;
 use crate::driver::call;
-use crate::stream::{NOTHING, Tracker, track};
+use crate::stream::{Buffers, NOTHING, Tracker, track};
 use crate::sys::{CUdevice_attribute, CUmemAttach_flags};
 use crate::{
     Buffer, Device, DeviceBuffer, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
@@ -101,10 +105,11 @@ impl Device {
             allocation.host.0 = ptr::with_exposed_provenance_mut(address as usize);
         }
 
-        let lane = self.zeroing_lane()?;
-        track(&lane, NOTHING, slice::from_mut(&mut allocation.tracker), || {
+        let zeroing = self.zeroing_stream();
+        let (stream, writes) = (zeroing.enter()?, slice::from_mut(&mut allocation.tracker));
+        track(&stream, &mut Buffers { reads: NOTHING, writes }, || {
             // SAFETY: the memory is this long, and its tracker keeps it alive.
-            unsafe { call!(driver, cuMemsetD8Async(address, 0, bytes, lane.raw())) }
+            unsafe { call!(driver, cuMemsetD8Async(address, 0, bytes, stream.raw())) }
         })?;
         allocation.tracker.mark_last_write_as_zeroing();
         Ok((address, allocation))

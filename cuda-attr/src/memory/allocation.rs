@@ -1,5 +1,7 @@
 //! Owned memory, which is released only once its work has finished.
 
+#![allow(unsafe_code)]
+
 use std::alloc::{self, Layout};
 
 use crate::driver::{Handle, call};

@@ -1,5 +1,7 @@
 //! Asking the driver about an address.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 
 use crate::driver::call;

@@ -2,7 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::stream::track;
+use crate::stream::{Access, Buffers, OUTLIVES_BUFFERS, track};
 use crate::sys::CUstream;
 use crate::{Result, Stream, View, ViewMut};
 
@@ -25,14 +25,16 @@ impl Stream {
         writes: &mut [ViewMut<'_, u8>],
         launch: impl FnOnce(CUstream) -> R,
     ) -> Result<R> {
-        let lane = self.tracked_lane()?;
+        let (stream, mut buffers) = (self.enter()?, Buffers { reads, writes });
+        stream.refuse_capture(OUTLIVES_BUFFERS)?;
+        buffers.require_driver(stream.driver())?;
         let mut panicked = None;
-        let tracked = track(&lane, reads, writes, || {
-            let outcome = panic::catch_unwind(AssertUnwindSafe(|| launch(lane.raw())));
+        let tracked = track(&stream, &mut buffers, || {
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| launch(stream.raw())));
             Ok(outcome.map_err(|payload| panicked = Some(payload)))
         });
         if let Some(payload) = panicked {
-            lane.driver().report(tracked.map(drop));
+            stream.driver().report(tracked.map(drop));
             panic::resume_unwind(payload);
         }
         tracked.map(|outcome| outcome.expect("`launch` did not panic"))

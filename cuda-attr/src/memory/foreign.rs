@@ -1,5 +1,7 @@
 //! Buffers over memory that someone else owns.
 
+#![allow(unsafe_code)]
+
 use std::ptr;
 
 use bytemuck::Pod;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeBounds;
 
-use super::resolve;
+use super::range::resolve;
 use crate::{Error, Result};
 
 pub(crate) const MAX_DIMENSIONS: usize = 8;

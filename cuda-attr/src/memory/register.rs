@@ -1,5 +1,7 @@
 //! Page-locking host memory that the user already has.
 
+#![allow(unsafe_code)]
+
 use std::alloc::Layout;
 use std::mem::{self, ManuallyDrop};
 

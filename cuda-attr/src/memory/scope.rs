@@ -1,5 +1,7 @@
 //! Lending ordinary slices to copies.
 
+#![allow(unsafe_code)]
+
 use std::marker::PhantomData;
 use std::sync::Mutex;
 use std::{fmt, mem};

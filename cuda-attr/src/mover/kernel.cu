@@ -52,10 +52,10 @@ FUNCTION u64 smaller(u64 a, u64 b) { return a < b ? a : b; }
 FUNCTION Tile find_tile(Job job, u64 index) {
     if (job.block_bytes == 0) return AT(Tile, job.descriptors + index * sizeof(Tile));
     u64 tile_bytes = (u64)WORD << job.word_shift;
-    u64 tiles_a_block = (job.block_bytes + tile_bytes - 1) / tile_bytes;
-    u64 copy = blockIdx.x % job.repeats * job.pairs + index / tiles_a_block;
+    u64 tiles_per_block = (job.block_bytes + tile_bytes - 1) / tile_bytes;
+    u64 copy = blockIdx.x % job.repeats * job.pairs + index / tiles_per_block;
     Pair pair = AT(Pair, job.descriptors + copy * sizeof(Pair));
-    u64 offset = index % tiles_a_block * tile_bytes;
+    u64 offset = index % tiles_per_block * tile_bytes;
     Tile tile = {job.src + pair.from * job.block_bytes + offset,
                  job.dst + pair.to * job.block_bytes + offset,
                  smaller(tile_bytes, job.block_bytes - offset)};

@@ -1,13 +1,15 @@
 //! Loading and launching the copy kernel.
 
+#![allow(unsafe_code)]
+
 use std::iter::{self, Peekable};
 use std::ptr;
 use std::sync::Arc;
 
-use super::routing::Load;
-use super::uncached;
-use crate::copy::work::{Blocks, Span};
-use crate::device::{Context, Lane, Lease, StagingPool};
+use crate::copy::check::{Blocks, Shape};
+use crate::copy::exec::{Located, Span, uncached};
+use crate::copy::route::Load;
+use crate::device::{ActiveStream, Context, Lease, StagingPool};
 use crate::driver::{Handle, call};
 use crate::sys::{CUfunc_st, CUmod_st};
 use crate::{Device, Method, Result, Route};
@@ -65,31 +67,51 @@ impl Kernel {
         Ok(kernel)
     }
 
-    /// Filling the descriptors delays the launch, so a block's index has only 32 bits.
-    pub fn can_index(blocks: Blocks<'_>) -> bool {
-        u32::try_from(blocks.pool_blocks).is_ok()
+    /// # Safety
+    ///
+    /// The device must be able to reach the memory, which must stay valid and free of conflicting
+    /// uses until the stream has run the copy.
+    pub unsafe fn copy(
+        &self,
+        stream: &ActiveStream<'_>,
+        copy: &Located<'_>,
+        load: Load,
+        thread_blocks: u32,
+    ) -> Result<Route> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match &copy.checked.shape {
+                // Filling the descriptors delays the launch, so a block's index has only 32 bits.
+                Shape::Blocks(blocks)
+                    if blocks.counts.iter().all(|&it| u32::try_from(it).is_ok()) =>
+                {
+                    let first = copy.span([0; 2], [0; 2], blocks.bytes);
+                    self.copy_blocks(stream, blocks, first, load, thread_blocks)
+                }
+                shape => self.copy_spans(stream, copy.rows(), shape.entries(), load, thread_blocks),
+            }
+        }
     }
 
     /// # Safety
     ///
-    /// The blocks must pass [`can_index`](Self::can_index). The device must be able to reach them,
-    /// and they must stay valid and free of conflicting uses until the stream has run the copy.
-    pub unsafe fn copy_blocks(
+    /// As for [`copy`](Self::copy). The span is from block 0 to block 0.
+    unsafe fn copy_blocks(
         &self,
-        lane: &Lane<'_>,
-        blocks: Blocks<'_>,
+        stream: &ActiveStream<'_>,
+        blocks: &Blocks<'_>,
+        Span { src, dst, bytes }: Span,
         load: Load,
         thread_blocks: u32,
     ) -> Result<Route> {
         let tile_bytes = tile_bytes(load, thread_blocks);
-        let pairs_a_launch = self.descriptors.slot_bytes / size_of::<[u32; 2]>();
+        let pairs_per_launch = self.descriptors.slot_bytes / size_of::<[u32; 2]>();
         let launch = |pairs: &[(usize, usize)]| {
-            let Blocks { src, dst, bytes, .. } = blocks;
             let tiles = (pairs.len() * bytes.div_ceil(tile_bytes)) as u64;
             let grid = grid(tiles, tile_bytes, thread_blocks) as usize;
-            let repeats = (grid.min(pairs_a_launch) / pairs.len()).max(1);
+            let repeats = (grid.min(pairs_per_launch) / pairs.len()).max(1);
             let lease =
-                self.descriptors.lease(lane, size_of::<[u32; 2]>() * pairs.len() * repeats)?;
+                self.descriptors.lease(stream, size_of::<[u32; 2]>() * pairs.len() * repeats)?;
             let words = iter::repeat_n(pairs, repeats).flatten();
             let words = words.map(|&(from, to)| bytemuck::cast([from as u32, to as u32]));
             // SAFETY: the lease is aligned, and has room for every repeat of every pair.
@@ -99,23 +121,23 @@ impl Kernel {
             let job =
                 Job { src, dst, block_bytes, tiles, ragged, repeats, pairs, ..Job::default() };
             // SAFETY: the caller vouches for the blocks.
-            unsafe { self.launch(lane, lease, job, tile_bytes, thread_blocks) }
+            unsafe { self.launch(stream, lease, job, tile_bytes, thread_blocks) }
         };
-        for (index, pairs) in blocks.pairs.chunks(pairs_a_launch).enumerate() {
+        for (index, pairs) in blocks.pairs.chunks(pairs_per_launch).enumerate() {
             launch(pairs)
-                .map_err(|it| it.after(index > 0, index * pairs_a_launch, blocks.pairs.len()))?;
+                .map_err(|it| it.after(index > 0, index * pairs_per_launch, blocks.pairs.len()))?;
         }
-        Ok(Route::new(Method::Kernel, blocks.pairs.len().div_ceil(pairs_a_launch)))
+        Ok(Route::new(Method::Kernel, blocks.pairs.len().div_ceil(pairs_per_launch)))
     }
 
     /// Each span comes with the first of the caller's `entries` behind it.
     ///
     /// # Safety
     ///
-    /// The spans must be as safe to copy as the blocks of [`copy_blocks`](Self::copy_blocks).
-    pub unsafe fn copy_spans(
+    /// As for [`copy`](Self::copy).
+    unsafe fn copy_spans(
         &self,
-        lane: &Lane<'_>,
+        stream: &ActiveStream<'_>,
         spans: impl Iterator<Item = (usize, Span)>,
         entries: usize,
         load: Load,
@@ -125,7 +147,7 @@ impl Kernel {
         let most_tiles = load.rows.saturating_add(load.bytes / tile_bytes);
         let capacity = most_tiles.min(self.descriptors.slot_bytes / size_of::<[u64; 3]>());
         let launch = |tiles: &mut Peekable<_>| {
-            let lease = self.descriptors.lease(lane, size_of::<[u64; 3]>() * capacity)?;
+            let lease = self.descriptors.lease(stream, size_of::<[u64; 3]>() * capacity)?;
             let descriptors = lease.pointer().cast::<[u64; 3]>();
             let (mut count, mut low_bits) = (0, 0);
             for (_, Span { src, dst, bytes }) in tiles.take(capacity) {
@@ -136,10 +158,14 @@ impl Kernel {
             }
             let job = Job { tiles: count as u64, ragged: is_ragged(low_bits), ..Job::default() };
             // SAFETY: the caller vouches for the spans.
-            unsafe { self.launch(lane, lease, job, tile_bytes, thread_blocks) }
+            unsafe { self.launch(stream, lease, job, tile_bytes, thread_blocks) }
         };
         let mut tiles = spans
-            .flat_map(|(entry, span)| span.parts(tile_bytes).map(move |it| (entry, it)))
+            .flat_map(|(entry, span)| {
+                (0..span.bytes)
+                    .step_by(tile_bytes)
+                    .map(move |at| (entry, span.part(at, tile_bytes)))
+            })
             .peekable();
         let mut launches = 0;
         while let Some(&(entry, _)) = tiles.peek() {
@@ -154,7 +180,7 @@ impl Kernel {
     /// `descriptors` must hold the job's tiles or pairs, and those must be safe to copy.
     unsafe fn launch(
         &self,
-        lane: &Lane<'_>,
+        stream: &ActiveStream<'_>,
         mut descriptors: Lease<'_>,
         job: Job,
         tile_bytes: usize,
@@ -171,9 +197,9 @@ impl Kernel {
             (self.function.0, parameters.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the kernel takes one `Job`, which the driver copies. The lease outlasts the
         // kernel.
-        descriptors.enqueue(lane, || unsafe {
+        descriptors.enqueue(stream, || unsafe {
             call!(
-                lane.driver(),
+                stream.driver(),
                 cuLaunchKernel(
                     function,
                     grid,
@@ -183,7 +209,7 @@ impl Kernel {
                     1,
                     1,
                     0,
-                    lane.raw(),
+                    stream.raw(),
                     parameters,
                     extra
                 )
@@ -209,8 +235,8 @@ fn tile_bytes(load: Load, thread_blocks: u32) -> usize {
 
 /// As many thread blocks as each have a full round of work, up to the limit.
 fn grid(tiles: u64, tile_bytes: usize, thread_blocks: u32) -> u32 {
-    let tiles_a_round = (ROUND_BYTES / tile_bytes).min(THREADS as usize);
-    tiles.div_ceil(tiles_a_round as u64).min(thread_blocks.into()) as u32
+    let tiles_per_round = (ROUND_BYTES / tile_bytes).min(THREADS as usize);
+    tiles.div_ceil(tiles_per_round as u64).min(thread_blocks.into()) as u32
 }
 
 fn is_ragged(low_bits: u64) -> u32 {

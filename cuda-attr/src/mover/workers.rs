@@ -1,48 +1,43 @@
 //! Threads that copy between host memory and host memory. They never call the driver.
 
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
-use std::sync::{Arc, Mutex};
-use std::thread::{self, JoinHandle};
-use std::{mem, process, ptr};
+#![allow(unsafe_code)]
 
-use crate::copy::work::Span;
+use std::collections::VecDeque;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::{mem, process};
+
+use crate::copy::exec::Task;
 use crate::{Error, Result, lock};
 
-/// A way to copy bytes, with the contract of [`ptr::copy_nonoverlapping`].
-pub(super) type CopyBytes = unsafe fn(*const u8, *mut u8, usize);
-
-struct Task {
-    spans: Vec<Span>,
-    copy: CopyBytes,
-    /// Dropping this is the signal.
-    _done: Sender<()>,
-}
-
 pub(super) struct Workers {
-    tasks: Option<Sender<Task>>,
+    shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     /// The threads do not exist in a child of `fork`.
     process: u32,
 }
 
-/// Copies in progress. Dropping it waits for them.
-pub(super) struct Running(Receiver<()>);
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<TaskQueue>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct TaskQueue {
+    tasks: VecDeque<Task<'static>>,
+    closed: bool,
+}
 
 impl Workers {
     pub fn start(count: usize) -> Result<Self> {
-        let (sender, receiver) = mpsc::channel::<Task>();
-        let receiver = Arc::new(Mutex::new(receiver));
-        let mut workers = Self { tasks: Some(sender), threads: Vec::new(), process: process::id() };
+        let mut workers =
+            Self { shared: Arc::default(), threads: Vec::new(), process: process::id() };
         for _ in 0..count {
-            let receiver = Arc::clone(&receiver);
-            let work = move || {
-                let next = || lock(&receiver).recv();
-                while let Ok(task) = next() {
-                    // SAFETY: the caller of `run` vouches for the spans until the task is dropped.
-                    unsafe { task.run() }
-                }
-            };
-            let thread = thread::Builder::new().name("cuda-attr-mover".to_owned()).spawn(work);
+            let shared = Arc::clone(&workers.shared);
+            let thread = thread::Builder::new()
+                .name("cuda-attr-mover".to_owned())
+                .spawn(move || shared.work());
             let what = "a mover's worker thread";
             workers
                 .threads
@@ -51,66 +46,44 @@ impl Workers {
         Ok(workers)
     }
 
-    pub fn count(&self) -> usize {
-        if self.process == process::id() { self.threads.len() } else { 0 }
-    }
-
-    /// Copies the spans on a worker, or with `here` on this thread.
-    ///
     /// # Safety
     ///
-    /// The spans must be host memory that nothing else uses until the result has been dropped, and
-    /// the result must not be forgotten.
-    pub unsafe fn run(&self, spans: Vec<Span>, copy: CopyBytes, here: bool) -> Running {
-        let (done, running) = mpsc::channel();
-        let task = Task { spans, copy, _done: done };
-        let unsent = match &self.tasks {
-            Some(tasks) if !here && self.count() > 0 => tasks.send(task).err().map(|it| it.0),
-            _ => Some(task),
-        };
-        if let Some(task) = unsent {
+    /// As for [`Task::run`]. All that the task borrows must live until it has signalled.
+    pub unsafe fn run(&self, task: Task<'_>) {
+        if self.threads.is_empty() || self.process != process::id() {
             // SAFETY: the caller's contract.
-            unsafe { task.run() }
+            return drop(unsafe { task.run() });
         }
-        Running(running)
+        // SAFETY: the caller keeps the borrows alive for as long as a worker has them.
+        let task = unsafe { mem::transmute::<Task<'_>, Task<'static>>(task) };
+        lock(&self.shared.queue).tasks.push_back(task);
+        self.shared.changed.notify_one();
     }
 }
 
-impl Task {
-    /// # Safety
-    ///
-    /// As for [`Workers::run`].
-    unsafe fn run(self) {
-        for &Span { src, dst, bytes } in &self.spans {
-            let src = ptr::with_exposed_provenance::<u8>(src as usize);
-            // SAFETY: the caller vouches for the spans.
-            unsafe { (self.copy)(src, ptr::with_exposed_provenance_mut(dst as usize), bytes) }
+impl Shared {
+    fn work(&self) {
+        let is_idle = |it: &mut TaskQueue| it.tasks.is_empty() && !it.closed;
+        let next = || {
+            let queue = self.changed.wait_while(lock(&self.queue), is_idle);
+            queue.unwrap_or_else(PoisonError::into_inner).tasks.pop_front()
+        };
+        while let Some(task) = next() {
+            // SAFETY: the caller of `run` vouches for the task.
+            drop(unsafe { task.run() });
         }
-    }
-}
-
-impl Running {
-    pub fn is_done(&self) -> bool {
-        self.0.try_recv() == Err(TryRecvError::Disconnected)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        // Nothing is ever sent, so this returns once the task is gone.
-        let _ = self.0.recv();
     }
 }
 
 impl Drop for Workers {
     fn drop(&mut self) {
+        let threads = mem::take(&mut self.threads);
         if self.process != process::id() {
-            return mem::forget((self.tasks.take(), mem::take(&mut self.threads)));
+            return mem::forget(threads);
         }
-        self.tasks = None;
-        for thread in self.threads.drain(..) {
-            // A worker has nothing in it that can panic.
-            let _ = thread.join();
-        }
+        lock(&self.shared.queue).closed = true;
+        self.shared.changed.notify_all();
+        // A worker has nothing in it that can panic.
+        threads.into_iter().for_each(|thread| _ = thread.join());
     }
 }

@@ -1,5 +1,7 @@
 //! Events that users hold.
 
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
@@ -32,13 +34,13 @@ impl Stream {
     /// [`Error::Capturing`] or [`Error::Driver`].
     #[doc(alias = "cuEventCreate", alias = "cuEventRecord")]
     pub fn record_event(&self) -> Result<Event> {
-        let lane = self.lane()?;
-        lane.refuse_capture("an event in one never completes")?;
+        let stream = self.enter()?;
+        stream.refuse_capture("an event in one never completes")?;
         // A thread that waits for it sleeps instead of spinning.
         let raw = RawEvent::create(self.device.context(), CUevent_flags::CU_EVENT_BLOCKING_SYNC.0)?;
-        let position = Some((lane.id, self.raw.next_ticket()));
+        let position = Some((stream.id, self.raw.next_ticket()));
         // SAFETY: both handles are alive.
-        unsafe { call!(lane.driver(), cuEventRecord(raw.raw(), lane.raw())) }?;
+        unsafe { call!(stream.driver(), cuEventRecord(raw.raw(), stream.raw())) }?;
         Ok(Event { raw: Arc::new(raw), position })
     }
 
@@ -51,10 +53,10 @@ impl Stream {
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait_event(&self, event: &Event) -> Result<()> {
         self.device.driver().require_same(&event.raw.context.driver)?;
-        let lane = self.lane()?;
-        lane.refuse_capture("it cannot wait for work outside that graph")?;
+        let stream = self.enter()?;
+        stream.refuse_capture("it cannot wait for work outside that graph")?;
         // SAFETY: both handles are alive.
-        unsafe { call!(lane.driver(), cuStreamWaitEvent(lane.raw(), event.as_raw(), 0)) }
+        unsafe { call!(stream.driver(), cuStreamWaitEvent(stream.raw(), event.as_raw(), 0)) }
     }
 }
 

@@ -1,8 +1,6 @@
-//! Choosing a driver call. Nothing here calls the driver.
+//! Which calls a stream may take, and the kinds of call that there are.
 
 use std::fmt;
-
-use crate::{Driver, Error, Feature, Result};
 
 /// What a stream does when the driver, or the stream itself, cannot take the call asked for.
 ///
@@ -54,67 +52,5 @@ impl fmt::Display for Method {
             Self::OldBatch => "batch (12.8 signature)",
             Self::Kernel => "kernel",
         })
-    }
-}
-
-/// The driver refuses attributed and batched calls on all but an ordinary stream.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum StreamState {
-    Ordinary,
-    Legacy,
-    Capturing,
-}
-
-impl Policy {
-    /// The method by which `feature` would run on an ordinary stream of `driver`. This needs no
-    /// GPU. A feature that is only a query gives [`Method::Nothing`].
-    ///
-    /// # Errors
-    ///
-    /// [`Error::DriverTooOld`], if this policy leaves no way to run it.
-    pub fn method(self, driver: &Driver, feature: Feature) -> Result<Method> {
-        self.choose(driver, feature, StreamState::Ordinary)
-    }
-
-    #[inline(always)]
-    pub(crate) fn choose(
-        self,
-        driver: &Driver,
-        feature: Feature,
-        state: StreamState,
-    ) -> Result<Method> {
-        if feature == Feature::Baseline {
-            return Ok(Method::Plain);
-        }
-        let wants_plain = self == Self::Plain && feature.has_fallback();
-        if wants_plain || state != StreamState::Ordinary || !driver.supports(feature) {
-            return self.fall_back(driver, feature, state);
-        }
-        let functions = driver.functions();
-        Ok(match feature {
-            Feature::CopyWithAttributes | Feature::Copy3dWithAttributes => Method::WithAttributes,
-            Feature::CopyBatch if functions.cuMemcpyBatchAsync_v2.is_none() => Method::OldBatch,
-            Feature::Copy3dBatch if functions.cuMemcpy3DBatchAsync_v2.is_none() => Method::OldBatch,
-            Feature::AtomicCapabilities | Feature::AtomicReductionQuery => Method::Nothing,
-            _ => Method::Batch,
-        })
-    }
-
-    /// The feature's own call is not to be made: this gives the next best, or the reason.
-    fn fall_back(self, driver: &Driver, feature: Feature, state: StreamState) -> Result<Method> {
-        if self == Self::Native || !feature.has_fallback() {
-            return Err(match state {
-                StreamState::Ordinary => driver.require(feature).expect_err("it is not supported"),
-                StreamState::Legacy => Error::LegacyStream { feature },
-                StreamState::Capturing => Error::Capturing {
-                    why: "only plain copies can enter one; allow them with Policy::Compatible",
-                },
-            });
-        }
-        match feature {
-            Feature::CopyWithAttributes => self.choose(driver, Feature::CopyBatch, state),
-            Feature::Copy3dWithAttributes => self.choose(driver, Feature::Copy3dBatch, state),
-            _ => Ok(Method::Plain),
-        }
     }
 }

@@ -1,11 +1,34 @@
-//! What keeps memory ordered and alive: a record of the queued work that uses it.
+//! The record of the queued work that uses one allocation, which keeps it ordered and alive.
 //!
-//! Writes take the record by `&mut` and reads by `&`, so the borrow checker keeps a write from
-//! being enqueued beside any other use. The record then orders uses that are queued already.
+//! # What is tracked
+//!
+//! Each piece of work is followed by a [`Fence`], an event that completes once the work has. A
+//! tracker holds the fence of the last write, and of the last read since then on each stream:
+//!
+//! | State | `writer` | `readers` | A read waits for | A write waits for |
+//! |---|---|---|---|---|
+//! | Unused | none | empty | nothing | nothing |
+//! | Written | some | empty | the writer | the writer |
+//! | Read | some or none | one for each stream | the writer | the writer and every reader |
+//!
+//! A read adds or replaces its stream's entry. A write leads to *Written* from any state. A stream
+//! waits on the GPU, and only for fences of other streams; the host waits in the same way before it
+//! reads, writes or frees the memory.
+//!
+//! # Invariants
+//!
+//! 1. Every queued use of the memory is covered by `writer` or by one of `readers`. A write may
+//!    forget the earlier fences because it was ordered after them. Work whose call failed is recorded
+//!    too, since it may have been enqueued.
+//! 2. Each of `readers` is ordered after `writer`, so a stream that has read need not wait again.
+//! 3. Nothing else uses the tracker between `before_write` and `after_write`: those take `&mut`, so
+//!    the borrow checker sees to it. No lock is therefore held across a driver call that can block.
+//! 4. Reads take `&`, so two threads can read on one stream and report in either order. The fence
+//!    with the higher ticket covers both, and is the one that is kept.
 
 use std::sync::{Mutex, PoisonError};
 
-use crate::device::{Blank, FailedWait, Lane, Marker};
+use crate::device::{ActiveStream, FailedWait, Fence, SpareEvent};
 use crate::{Device, MemoryKind, Result, lock};
 
 /// Readers are first checked for completion once there are this many.
@@ -22,13 +45,13 @@ pub struct Tracker {
     /// reach it.
     pub(crate) in_other_context: bool,
     /// The zeroing of new memory, which runs on a stream that the user cannot see.
-    zeroing: Option<Marker>,
+    zeroing: Option<Fence>,
     /// Covers the last write, and every use before it.
-    writer: Option<Marker>,
+    writer: Option<Fence>,
     /// The last read since then on each stream.
-    readers: Mutex<Vec<Marker>>,
+    readers: Mutex<Vec<Fence>>,
     /// An event for the next write, which then need not lock the pool.
-    spare: Option<Blank>,
+    pub(super) spare: Option<SpareEvent>,
 }
 
 /// Something that queued work can read.
@@ -53,54 +76,6 @@ impl TrackedMut for Tracker {
     }
 }
 
-/// An empty side for [`track`].
-pub(crate) const NOTHING: &[Tracker] = &[];
-
-/// Orders `enqueue` after the queued work that it conflicts with, and records it.
-#[inline(always)]
-pub(crate) fn track<R>(
-    lane: &Lane<'_>,
-    reads: &[impl Tracked],
-    writes: &mut [impl TrackedMut],
-    enqueue: impl FnOnce() -> Result<R>,
-) -> Result<R> {
-    require_one_driver(lane, reads, writes)?;
-    for read in reads {
-        read.tracker().before_read(lane)?;
-    }
-    for write in &mut *writes {
-        write.tracker_mut().before_write(lane)?;
-    }
-    let spare = writes.last_mut().and_then(|it| it.tracker_mut().spare.take());
-    lane.mark(
-        spare,
-        enqueue,
-        #[inline(always)]
-        |marker| {
-            for read in reads {
-                read.tracker().after_read(lane, marker.clone());
-            }
-            if let Some((last, others)) = writes.split_last_mut() {
-                for write in others {
-                    write.tracker_mut().after_write(marker.clone());
-                }
-                last.tracker_mut().after_write(marker);
-            }
-        },
-    )
-}
-
-#[inline(always)]
-pub(crate) fn require_one_driver(
-    lane: &Lane<'_>,
-    reads: &[impl Tracked],
-    writes: &[impl Tracked],
-) -> Result<()> {
-    let require = |tracker: &Tracker| lane.driver().require_same(tracker.device.driver());
-    reads.iter().map(Tracked::tracker).try_for_each(require)?;
-    writes.iter().map(Tracked::tracker).try_for_each(require)
-}
-
 impl Tracker {
     pub(crate) fn new(device: &Device, kind: MemoryKind) -> Self {
         Self {
@@ -117,7 +92,7 @@ impl Tracker {
 
     #[inline]
     pub(crate) fn write_may_be_pending(&self) -> Result<bool> {
-        Ok(self.foreign || !self.writer.as_ref().map_or(Ok(true), Marker::is_complete)?)
+        Ok(self.foreign || !self.writer.as_ref().map_or(Ok(true), Fence::is_complete)?)
     }
 
     pub(crate) fn mark_last_write_as_zeroing(&mut self) {
@@ -127,24 +102,24 @@ impl Tracker {
     /// After this, the user may enqueue work that the record does not see.
     #[inline]
     pub(crate) fn wait_for_zeroing(&self) {
-        if let Some(Err(failed)) = self.zeroing.as_ref().map(Marker::finish) {
+        if let Some(Err(failed)) = self.zeroing.as_ref().map(Fence::finish) {
             failed.report(self.device.context());
         }
     }
 
     /// After this, the host may read the memory.
     pub(crate) fn wait_for_writer(&self) -> Result<()> {
-        self.writer.as_ref().map_or(Ok(()), Marker::wait)
+        self.writer.as_ref().map_or(Ok(()), Fence::wait)
     }
 
     /// After this, the host may write the memory.
     pub(crate) fn wait_for_all(&mut self) -> Result<()> {
-        self.markers().try_for_each(Marker::wait)
+        self.fences().try_for_each(Fence::wait)
     }
 
     /// Like [`wait_for_all`](Self::wait_for_all), for memory that is about to go away.
     pub(crate) fn finish(&mut self) -> Result<(), FailedWait> {
-        FailedWait::finish_all(self.markers())
+        FailedWait::finish_all(self.fences())
     }
 
     /// Waits from a `Drop`, and returns whether the memory may be freed.
@@ -153,69 +128,69 @@ impl Tracker {
     }
 
     #[inline]
-    fn markers(&mut self) -> impl Iterator<Item = &Marker> {
+    fn fences(&mut self) -> impl Iterator<Item = &Fence> {
         let readers = self.readers.get_mut().unwrap_or_else(PoisonError::into_inner);
         readers.iter().chain(&self.writer)
     }
 
     #[inline(always)]
-    fn before_read(&self, lane: &Lane<'_>) -> Result<()> {
+    pub(super) fn before_read(&self, stream: &ActiveStream<'_>) -> Result<()> {
         let Some(writer) = &self.writer else { return Ok(()) };
         // The driver may read pageable memory during the call, whatever is queued before it.
         if self.kind == MemoryKind::Pageable {
             return writer.wait();
         }
         // An earlier read on this stream has waited for the writer already.
-        if lane.follows(writer) || lock(&self.readers).iter().any(|it| it.stream() == lane.id) {
+        if stream.follows(writer) || lock(&self.readers).iter().any(|it| it.stream() == stream.id) {
             return Ok(());
         }
-        lane.follow(writer)
+        stream.follow(writer)
     }
 
     #[inline(always)]
-    fn before_write(&mut self, lane: &Lane<'_>) -> Result<()> {
+    pub(super) fn before_write(&mut self, stream: &ActiveStream<'_>) -> Result<()> {
         let borrowed = self.kind == MemoryKind::Pageable;
-        for marker in self.markers() {
+        for fence in self.fences() {
             // A fault in this context releases borrowed memory, but would not stop another's work.
-            if borrowed && !lane.is_in(marker.context()) {
-                marker.wait()?;
+            if borrowed && !stream.is_in(fence.context()) {
+                fence.wait()?;
             } else {
-                lane.follow(marker)?;
+                stream.follow(fence)?;
             }
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn after_read(&self, lane: &Lane<'_>, mut marker: Marker) {
+    pub(super) fn after_read(&self, stream: &ActiveStream<'_>, mut fence: Fence) {
         let mut readers = lock(&self.readers);
-        let Some(earlier) = readers.iter_mut().find(|it| it.stream() == lane.id) else {
-            return add_reader(&mut readers, lane, marker);
+        let Some(earlier) = readers.iter_mut().find(|it| it.stream() == stream.id) else {
+            return add_reader(&mut readers, stream, fence);
         };
-        if marker.covers(earlier) {
-            std::mem::swap(earlier, &mut marker);
+        if fence.covers(earlier) {
+            std::mem::swap(earlier, &mut fence);
         }
     }
 
     #[inline(always)]
-    fn after_write(&mut self, marker: Marker) {
+    pub(super) fn after_write(&mut self, fence: Fence) {
         self.readers.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
-        self.spare = self.writer.replace(marker).and_then(Marker::reclaim);
+        self.spare = self.writer.replace(fence).and_then(Fence::reclaim);
         self.zeroing.take_if(|it| it.is_known_complete());
     }
 }
 
 /// Forgets finished readers before the list grows, so a buffer can outlive any number of streams.
-fn add_reader(readers: &mut Vec<Marker>, lane: &Lane<'_>, marker: Marker) {
+fn add_reader(readers: &mut Vec<Fence>, stream: &ActiveStream<'_>, fence: Fence) {
     if readers.len() >= FEW_READERS && readers.len() == readers.capacity() {
-        let is_complete = |reader: &Marker| {
+        let is_complete = |reader: &Fence| {
             reader.is_complete().unwrap_or_else(|error| {
-                lane.driver().report(Err(error));
+                stream.driver().report(Err(error));
                 false
             })
         };
         readers.retain(|reader| !is_complete(reader));
         readers.reserve(readers.len());
     }
-    readers.push(marker);
+    readers.push(fence);
 }

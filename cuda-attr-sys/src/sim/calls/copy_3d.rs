@@ -15,13 +15,13 @@ type Extent = [usize; 3];
 struct Side {
     address: u64,
     pitch: usize,
-    rows_a_layer: usize,
+    rows_per_layer: usize,
 }
 
 impl Side {
     fn row(&self, y: usize, z: usize) -> u64 {
         // The real driver keeps only 32 bits of a row's number beyond the first layer.
-        let row = if z == 0 { y } else { (z * self.rows_a_layer + y) as u32 as usize };
+        let row = if z == 0 { y } else { (z * self.rows_per_layer + y) as u32 as usize };
         self.address + (row * self.pitch) as u64
     }
 
@@ -32,16 +32,16 @@ impl Side {
             (0..3).all(|i| origin[i].checked_add(extent[i]).is_some_and(|end| end <= size[i])),
         )?;
         require((origin[0] | extent[0]).is_multiple_of(array.element_bytes))?;
-        let whole = Self { address: array.address, pitch: size[0], rows_a_layer: height };
+        let whole = Self { address: array.address, pitch: size[0], rows_per_layer: height };
         Ok(Self { address: whole.row(origin[1], origin[2]) + origin[0] as u64, ..whole })
     }
 }
 
 impl State {
     fn kind_of(&mut self, side: &Side, [width, height, depth]: Extent) -> Answer<Kind> {
-        require(side.pitch >= width && (side.rows_a_layer >= height || depth == 1))?;
+        require(side.pitch >= width && (side.rows_per_layer >= height || depth == 1))?;
         let last_row =
-            (depth - 1).checked_mul(side.rows_a_layer).and_then(|it| it.checked_add(height - 1));
+            (depth - 1).checked_mul(side.rows_per_layer).and_then(|it| it.checked_add(height - 1));
         let span = last_row.and_then(|it| it.checked_mul(side.pitch)?.checked_add(width));
         self.classify(side.address, span.ok_or(INVALID_VALUE)?)
     }
@@ -91,9 +91,9 @@ impl State {
             let linear = unsafe { operand.op.ptr };
             let or_packed = |length, packed| if length == 0 { packed } else { length };
             let pitch = or_packed(linear.rowLength, width).saturating_mul(unit);
-            let rows_a_layer = or_packed(linear.layerHeight, height);
-            require(rows_a_layer >= height)?;
-            Ok((Side { address: linear.ptr, pitch, rows_a_layer }, linear.locHint))
+            let rows_per_layer = or_packed(linear.layerHeight, height);
+            require(rows_per_layer >= height)?;
+            Ok((Side { address: linear.ptr, pitch, rows_per_layer }, linear.locHint))
         };
         let (src, srcLocHint) = side(&operation.src, arrays[0])?;
         let (dst, dstLocHint) = side(&operation.dst, arrays[1])?;
@@ -135,11 +135,11 @@ impl State {
             return Ok(());
         }
         let src =
-            Side { address: copy.srcDevice, pitch: copy.srcPitch, rows_a_layer: copy.srcHeight };
+            Side { address: copy.srcDevice, pitch: copy.srcPitch, rows_per_layer: copy.srcHeight };
         let origin = [copy.srcXInBytes, copy.srcY, copy.srcZ];
         let src = self.plain_side(copy.srcMemoryType, copy.srcArray, src, origin, extent)?;
         let dst =
-            Side { address: copy.dstDevice, pitch: copy.dstPitch, rows_a_layer: copy.dstHeight };
+            Side { address: copy.dstDevice, pitch: copy.dstPitch, rows_per_layer: copy.dstHeight };
         let origin = [copy.dstXInBytes, copy.dstY, copy.dstZ];
         let dst = self.plain_side(copy.dstMemoryType, copy.dstArray, dst, origin, extent)?;
         let transfer = self.boxed(&src, &dst, extent, None)?;

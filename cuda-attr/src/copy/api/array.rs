@@ -1,0 +1,169 @@
+//! Copies to and from CUDA arrays.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use crate::copy::check::{Checked, Placement, Shape, Strided, check_fits};
+use crate::copy::exec::{Addresses, ArrayHandle};
+use crate::copy::submit::submit;
+use crate::driver::Handle;
+use crate::storage::{Storage, StorageMut};
+use crate::stream::{Buffers, Tracked, TrackedMut, Tracker};
+use crate::{
+    Array, ArrayElement, Buffer, CopyAttributes, Device, Error, Feature, Layout, Queue, Result,
+    Route, Side,
+};
+
+impl Device {
+    /// Allocates a zeroed CUDA array.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Dimensions`], [`Error::TooSmall`] for an empty axis, [`Error::ArrayTooLarge`],
+    /// [`Error::OutOfMemory`] or [`Error::Driver`].
+    #[doc(alias = "cuArray3DCreate", alias = "cuArrayCreate")]
+    pub fn alloc_array<T: ArrayElement>(&self, shape: &[usize]) -> Result<Array<T>> {
+        let mut array = self.create_array(shape)?;
+        // The driver has no fill for arrays, so a zeroed layer is copied over each of them.
+        let ([_, height, width], skipped) = (array.extent, 3 - shape.len());
+        let layer = Layout::new(shape, &[0, width as isize, 1][skipped..], 0)?;
+        let (zeros, stream) = (self.alloc(height * width)?, self.zeroing_stream());
+        array.copy_from(&zeros, layer, &[0; 3][skipped..], &stream, CopyAttributes::new())?;
+        array.tracker_mut().mark_last_write_as_zeroing();
+        Ok(array)
+    }
+}
+
+impl<T: ArrayElement> Array<T> {
+    /// Copies the elements that `from` picks in `source` into the box of that shape at `origin`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::CountMismatch`] unless the layout and the origin have the array's dimensions,
+    /// [`Error::OutOfRange`], [`Error::TooLarge`] or [`Error::PartlySubmitted`].
+    #[doc(alias = "cuMemcpy3DWithAttributesAsync", alias = "cuMemcpyHtoA")]
+    pub fn copy_from(
+        &mut self,
+        source: &Buffer<T, impl Storage>,
+        from: Layout,
+        origin: &[usize],
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        let to = self.operand(Side::Destination, origin, from.shape())?;
+        let from = Operand::in_buffer(source, Side::Source, from, queue)?;
+        // SAFETY: each operand is of the memory that comes with it.
+        unsafe { copy::<T>((from, source.tracker()), (to, self.tracker_mut()), queue, attributes) }
+    }
+
+    /// Copies the box at `origin` that has the shape of `to`, to the elements that `to` picks in
+    /// `destination`.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Overlap`], and those of [`copy_from`](Self::copy_from).
+    #[doc(alias = "cuMemcpyAtoH")]
+    pub fn copy_to(
+        &self,
+        destination: &mut Buffer<T, impl StorageMut>,
+        origin: &[usize],
+        to: Layout,
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        let from = self.operand(Side::Source, origin, to.shape())?;
+        let to = Operand::in_buffer(destination, Side::Destination, to, queue)?;
+        // SAFETY: each operand is of the memory that comes with it.
+        unsafe {
+            copy::<T>((from, self.tracker()), (to, destination.tracker_mut()), queue, attributes)
+        }
+    }
+
+    /// Copies the box of `shape` at the origin `from` here, to the origin `to` in another array.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::CountMismatch`] or [`Error::OutOfRange`].
+    #[doc(alias = "cuMemcpyAtoA")]
+    pub fn copy_to_array(
+        &self,
+        destination: &mut Self,
+        from: &[usize],
+        to: &[usize],
+        shape: &[usize],
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        let from = self.operand(Side::Source, from, shape)?;
+        let to = destination.operand(Side::Destination, to, shape)?;
+        // SAFETY: each operand is of the memory that comes with it.
+        unsafe {
+            copy::<T>((from, self.tracker()), (to, destination.tracker_mut()), queue, attributes)
+        }
+    }
+
+    /// Checks that a box lies in the array.
+    fn operand(&self, side: Side, origin: &[usize], shape: &[usize]) -> Result<Operand> {
+        let expected = self.shape().len();
+        for (what, found) in [("coordinates", origin.len()), ("dimensions", shape.len())] {
+            if found != expected {
+                return Err(Error::CountMismatch { what, expected, found });
+            }
+        }
+        let mut layout = Layout::contiguous(self.shape())?;
+        for (axis, (&start, &len)) in origin.iter().zip(self.shape()).enumerate() {
+            let end = start.saturating_add(shape[axis]);
+            layout = layout.slice(axis, start..end).or(Err(Error::OutOfRange {
+                side,
+                entry: 0,
+                end,
+                len,
+            }))?;
+        }
+        let (handle, extent) = (Handle(self.handle.0), self.extent);
+        let array = Some(ArrayHandle { handle, extent, element_bytes: size_of::<T>() });
+        Ok(Operand { layout, placement: Placement::Array, address: 0, array })
+    }
+}
+
+/// One side of a copy with an array, which has been found to fit.
+struct Operand {
+    layout: Layout,
+    placement: Placement,
+    address: u64,
+    array: Option<ArrayHandle>,
+}
+
+impl Operand {
+    fn in_buffer<T: ArrayElement>(
+        buffer: &Buffer<T, impl Storage>,
+        side: Side,
+        layout: Layout,
+        queue: &impl Queue,
+    ) -> Result<Self> {
+        check_fits(side, 0, &layout, buffer.len())?;
+        let placement = Placement::of(buffer, queue.target().stream.device());
+        Ok(Self { layout, placement, address: buffer.address_of(0), array: None })
+    }
+}
+
+/// # Safety
+///
+/// Each tracker must look after the memory of its operand, and the layouts must have one shape.
+unsafe fn copy<T>(
+    (from, source): (Operand, &Tracker),
+    (to, destination): (Operand, &mut Tracker),
+    queue: &impl Queue,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    let shape = Shape::Strided(Strided::with_array(&from.layout, &to.layout, size_of::<T>())?);
+    let placement = [from.placement, to.placement];
+    let checked = Checked::new(shape, placement, Feature::Copy3dWithAttributes, attributes);
+    let arrays = [from.array.as_ref(), to.array.as_ref()];
+    let addresses = Addresses { sources: &[from.address], destinations: &[to.address], arrays };
+    let buffers =
+        &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
+    // SAFETY: the caller's contract.
+    unsafe { submit(&checked, addresses, Some(buffers), queue.target()) }
+}

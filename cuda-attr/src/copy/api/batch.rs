@@ -1,0 +1,204 @@
+//! Reusable batches across many buffers.
+
+#![allow(unsafe_code)]
+
+use std::{fmt, mem};
+
+use bytemuck::Pod;
+
+use crate::copy::check::{
+    Checked, Entry, List, Place, Placement, Shape, check_limit, merge_adjacent,
+};
+use crate::copy::exec::Addresses;
+use crate::copy::submit::submit;
+use crate::scratch::Scratch;
+use crate::storage::{Storage, StorageMut};
+use crate::stream::Buffers;
+use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
+
+/// A list of copies between many buffers, each with attributes of its own, sent in one driver call.
+///
+/// Entries name buffers by their position in the lists given to [`submit`](Self::submit), so a
+/// batch borrows nothing in between. Once it has grown, filling it again allocates nothing, and nor
+/// does submitting up to 2^18 entries.
+///
+/// ```
+/// # use cuda_attr::{Batch, CopyAttributes, Driver};
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (host, weights) = (device.alloc_pinned::<f32>(64)?, device.alloc::<f32>(64)?);
+/// let mut layers = [device.alloc::<f32>(32)?, device.alloc::<f32>(32)?];
+///
+/// let mut batch = Batch::new();
+/// batch.push((0, 8), (1, 0), 16, CopyAttributes::new())?; // host[8..24] to layers[1][..16]
+/// batch.push((1, 0), (0, 0), 32, CopyAttributes::new())?; // weights[..32] to layers[0]
+/// batch.submit(&[host.view(..)?, weights.view(..)?], &mut layers, &stream)?;
+/// # Ok::<(), cuda_attr::Error>(())
+/// ```
+#[doc(alias = "cuMemcpyBatchAsync")]
+#[derive(Default)]
+pub struct Batch {
+    entries: Scratch<Entry>,
+    /// Runs of entries with equal attributes, each with the index just past it.
+    runs: Scratch<(CopyAttributes, usize)>,
+    /// Working memory, kept here because a batch can be larger than a thread keeps.
+    list: List,
+    sorted: Scratch<(u64, u64)>,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a copy of `len` elements. `from` and `to` are each a buffer's index and an offset in
+    /// it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TooLarge`] if the batch has 2^24 entries already, or [`Error::OutOfMemory`].
+    #[inline]
+    pub fn push(
+        &mut self,
+        from: (usize, usize),
+        to: (usize, usize),
+        len: usize,
+        attributes: CopyAttributes,
+    ) -> Result<()> {
+        let count = self.entries.len() + 1;
+        check_limit("entries", count)?;
+        self.entries.make_room(1)?;
+        self.runs.make_room(1)?;
+        self.entries.push(Entry { from, to, len });
+        match self.runs.last_mut() {
+            Some((last, end)) if *last == attributes => *end = count,
+            _ => self.runs.push((attributes, count)),
+        }
+        Ok(())
+    }
+
+    /// Removes every entry, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.runs.clear();
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Checks every entry, then enqueues them all. It needs [`Feature::CopyBatch`].
+    ///
+    /// To mix kinds of memory in one list, pass [views](Buffer::view); to mix element types,
+    /// [bytes](Buffer::as_bytes). Consecutive entries that are adjacent on both sides are merged.
+    /// With a lent slice in either list, each entry takes a plain call. The entries stay in the
+    /// batch.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchBuffer`], [`Error::OutOfRange`], [`Error::Overlap`],
+    /// [`Error::PartlySubmitted`], and those of [every copy](Buffer).
+    pub fn submit<T: Pod>(
+        &mut self,
+        sources: &[Buffer<T, impl Storage>],
+        destinations: &mut [Buffer<T, impl StorageMut>],
+        queue: &impl Queue,
+    ) -> Result<Route> {
+        self.check(sources, destinations)?;
+        let (target, shape) = (queue.target(), Shape::List(mem::take(&mut self.list)));
+        let device = target.stream.device();
+        let placement =
+            [Placement::of_all(sources, device), Placement::of_all(destinations, device)];
+        let checked = Checked::new(shape, placement, Feature::CopyBatch, CopyAttributes::new());
+        let (from, to) = (addresses(sources)?, addresses(destinations)?);
+        let buffers = &mut Buffers { reads: sources, writes: destinations };
+        // SAFETY: every entry was found to lie in its buffers.
+        let route = unsafe { submit(&checked, Addresses::new(&from, &to), Some(buffers), target) };
+        if let Shape::List(list) = checked.shape {
+            self.list = list;
+        }
+        route
+    }
+
+    /// Fills the list.
+    fn check<T: Pod>(
+        &mut self,
+        sources: &[Buffer<T, impl Storage>],
+        destinations: &[Buffer<T, impl Storage>],
+    ) -> Result<()> {
+        let Self { entries, runs, list, sorted } = self;
+        let (count, limit) = (sources.len().max(destinations.len()), u32::MAX as usize);
+        if count > limit {
+            return Err(Error::TooLarge { what: "buffers", count, limit });
+        }
+        let check_bounds = |index, entry: &Entry| {
+            check_bounds(sources, Side::Source, index, entry.from, entry.len)?;
+            check_bounds(destinations, Side::Destination, index, entry.to, entry.len)
+        };
+        let may_merge = |entry: &Entry| {
+            sources.get(entry.from.0).is_some_and(Buffer::is_one_allocation)
+                && destinations.get(entry.to.0).is_some_and(Buffer::is_one_allocation)
+        };
+        let in_bytes = |Entry { from, to, len }| {
+            let size = size_of::<T>();
+            Entry { from: (from.0, from.1 * size), to: (to.0, to.1 * size), len: len * size }
+        };
+
+        list.reset(entries.len())?;
+        let mut start = 0;
+        for &(attributes, end) in runs.iter() {
+            list.set_attributes(attributes)?;
+            let indices = mem::replace(&mut start, end)..end;
+            for (mut indices, merged) in merge_adjacent(indices, |it| entries[it], may_merge) {
+                if let Err(error) = check_bounds(indices.start, &merged) {
+                    return indices
+                        .try_for_each(|it| check_bounds(it, &entries[it]))
+                        .and(Err(error));
+                }
+                list.push(indices.start, in_bytes(merged));
+            }
+        }
+
+        let (mut starts, mut end) = (Scratch::with_room(destinations.len())?, 0);
+        starts.extend(destinations.iter().map(|it| {
+            end += it.byte_len() as u64;
+            end - it.byte_len() as u64
+        }));
+        // A source and a destination cannot alias: one is borrowed shared, the other exclusively.
+        list.check_overlap(&starts, false, entries.iter().copied().map(in_bytes), sorted)
+    }
+}
+
+fn addresses<T: Pod>(buffers: &[Buffer<T, impl Storage>]) -> Result<Scratch<u64>> {
+    let mut addresses = Scratch::with_room(buffers.len())?;
+    addresses.extend(buffers.iter().map(|it| it.address_of(0)));
+    Ok(addresses)
+}
+
+#[inline(always)]
+fn check_bounds<T: Pod>(
+    buffers: &[Buffer<T, impl Storage>],
+    side: Side,
+    entry: usize,
+    (buffer, offset): Place,
+    len: usize,
+) -> Result<()> {
+    let Some(found) = buffers.get(buffer) else {
+        return Err(Error::NoSuchBuffer { side, entry, buffer, buffers: buffers.len() });
+    };
+    let (end, len) = (offset.saturating_add(len), found.len());
+    if end > len { Err(Error::OutOfRange { side, entry, end, len }) } else { Ok(()) }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

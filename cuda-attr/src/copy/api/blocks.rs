@@ -1,0 +1,72 @@
+//! Blocks of one size, between two buffers or within one.
+
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+
+use crate::copy::check::{Blocks, Shape};
+use crate::copy::submit::submit_between;
+use crate::memory::byte_len;
+use crate::storage::{Storage, StorageMut};
+use crate::{Buffer, CopyAttributes, Feature, Queue, Result, Route, View};
+
+fn copy_blocks<T: Pod>(
+    source: Option<View<'_, T>>,
+    destination: &mut Buffer<T, impl StorageMut>,
+    block_len: usize,
+    pairs: &[(usize, usize)],
+    queue: &impl Queue,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    let lens = [source.map_or(destination.len(), |it| it.len()), destination.len()];
+    let counts = lens.map(|len| len / block_len.max(1));
+    let blocks = Blocks::check(byte_len::<T>(block_len)?, pairs, counts, source.is_none())?;
+    let copy = (Shape::Blocks(blocks), Feature::CopyBatch);
+    // SAFETY: every block was found to lie in its buffer.
+    unsafe { submit_between(source, destination, copy, queue.target(), attributes) }
+}
+
+impl<T: Pod, S: Storage> Buffer<T, S> {
+    /// Copies blocks of `block_len` elements in one driver call. Each pair is the index of a block
+    /// here and of a block in `destination`. It needs [`Feature::CopyBatch`].
+    ///
+    /// Consecutive pairs that are adjacent on both sides are merged. A lent slice takes a plain
+    /// call for each pair instead.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BlockOutOfRange`](crate::Error::BlockOutOfRange),
+    /// [`Error::Overlap`](crate::Error::Overlap) if two pairs have one destination,
+    /// [`Error::SizeOverflow`](crate::Error::SizeOverflow),
+    /// [`Error::TooLarge`](crate::Error::TooLarge) or
+    /// [`Error::PartlySubmitted`](crate::Error::PartlySubmitted).
+    #[doc(alias = "cuMemcpyBatchAsync")]
+    pub fn copy_blocks_to(
+        &self,
+        destination: &mut Buffer<T, impl StorageMut>,
+        block_len: usize,
+        pairs: &[(usize, usize)],
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        copy_blocks(Some(self.as_view()), destination, block_len, pairs, queue, attributes)
+    }
+}
+
+impl<T: Pod, S: StorageMut> Buffer<T, S> {
+    /// Like [`copy_blocks_to`](Self::copy_blocks_to), inside this buffer. The copies have no order,
+    /// so no block may be both read and written.
+    ///
+    /// # Errors
+    ///
+    /// As for [`copy_blocks_to`](Self::copy_blocks_to).
+    pub fn copy_blocks_within(
+        &mut self,
+        block_len: usize,
+        pairs: &[(usize, usize)],
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        copy_blocks(None, self, block_len, pairs, queue, attributes)
+    }
+}

@@ -1,0 +1,214 @@
+//! Copies between plain addresses, for memory that other code owns and orders.
+//!
+//! These have the same checks, policies, routes and errors as the safe copies, and take a mover as
+//! their queue too. They track nothing, so two streams can work on disjoint blocks of one pool at
+//! once, and they make no driver call for each entry.
+//!
+//! Under [`Policy::Compatible`](crate::Policy::Compatible), a copy on a capturing stream goes into
+//! the graph, unless its order is [`AccessOrder::DuringApiCall`].
+//!
+//! # Safety
+//!
+//! Every function here has this contract.
+//!
+//! - Each range lies in memory that the stream's context can use, of the kind that the
+//!   [`Direction`] says. Give registered host memory by its device address.
+//! - A destination stays allocated, and nothing else reads or writes it, until the stream has run
+//!   the copy, even if the call fails. A context fault does not end a copy from host memory to host
+//!   memory, so after one, neither side of such a copy may be freed.
+//! - A source stays allocated and unchanged for as long. Under [`AccessOrder::DuringApiCall`], that
+//!   is needed only until the call returns.
+//! - Work that writes a source is ordered before the copy on its stream. If the source is pageable,
+//!   or the order is not [`AccessOrder::Stream`], that work has finished before the call.
+//! - Pageable memory is declared as such. The driver's attributed calls are not safe on it, so it
+//!   then goes by plain calls, which may block.
+//! - For a captured copy, all of this holds whenever the graph runs.
+//!
+//! The driver does not keep its promise about `DuringApiCall`, so this crate does: [`copy`] stages
+//! a source that is declared pageable, and every other such call waits for its copy. If that wait
+//! fails, it ends as a [scope](crate::Stream::scope) does.
+
+#![allow(unsafe_code)]
+
+use crate::copy::check::{Checked, Entry, Extent, List, Placement, Shape, Strided, check_limit};
+use crate::copy::exec::Addresses;
+use crate::copy::submit::submit;
+use crate::scratch::Scratch;
+use crate::sys::CUdeviceptr;
+use crate::{
+    AccessOrder, CopyAttributes, Error, Feature, Layout, MemoryKind, Queue, Result, Route, Side,
+};
+
+/// The kinds of memory on the two sides of a copy. A mover needs them to pick a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Direction(Option<[MemoryKind; 2]>);
+
+impl Direction {
+    /// Any mixture of device, pinned, managed and peer memory, which only the driver's own calls
+    /// can copy. Under [`AccessOrder::DuringApiCall`] it may be pageable too, and goes by plain
+    /// calls.
+    pub const UNKNOWN: Self = Self(None);
+
+    /// Every source is of the kind `from`, and every destination of the kind `to`.
+    ///
+    /// [`MemoryKind::Device`] means the stream's own device, and [`MemoryKind::Pinned`] host memory
+    /// that is mapped for it.
+    pub const fn new(from: MemoryKind, to: MemoryKind) -> Self {
+        Self(Some([from, to]))
+    }
+
+    fn describe(
+        self,
+        shape: Shape<'_>,
+        feature: Feature,
+        attributes: CopyAttributes,
+    ) -> Checked<'_> {
+        let is_short_lived = |it: &CopyAttributes| it.order == AccessOrder::DuringApiCall;
+        let short_lived_source = match &shape {
+            Shape::List(list) => list.attributes.iter().any(is_short_lived),
+            _ => is_short_lived(&attributes),
+        };
+        let placement = match self.0 {
+            Some(kinds) => kinds.map(Placement::of_kind),
+            None if short_lived_source => [Placement::PartlyPageable; 2],
+            None => [Placement::Other; 2],
+        };
+        Checked { shape, placement, feature, attributes, short_lived_source }
+    }
+}
+
+/// Copies `bytes` from `source` to `destination`. It needs [`Feature::CopyWithAttributes`].
+///
+/// # Errors
+///
+/// [`Error::BadAddress`], [`Error::Overlap`], [`Error::CrossesAllocations`], and those of
+/// [every copy](crate::Buffer).
+///
+/// # Safety
+///
+/// See [the module](self#safety).
+#[doc(alias = "cuMemcpyWithAttributesAsync")]
+pub unsafe fn copy(
+    source: CUdeviceptr,
+    destination: CUdeviceptr,
+    bytes: usize,
+    direction: Direction,
+    queue: &impl Queue,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    check_addresses(0, source, destination, bytes)?;
+    if source.abs_diff(destination) < bytes as u64 {
+        return Err(Error::Overlap { side: Side::Source, entry: 0, writer: 0 });
+    }
+    let checked = direction.describe(Shape::Span(bytes), Feature::CopyWithAttributes, attributes);
+    // SAFETY: the caller's contract.
+    unsafe { submit(&checked, Addresses::new(&[source], &[destination]), None, queue.target()) }
+}
+
+/// Copies `sizes[i]` bytes from `sources[i]` to `destinations[i]`, in one driver call. It needs
+/// [`Feature::CopyBatch`].
+///
+/// `attributes` holds one value for all entries, or one for each. Entries are never merged, since
+/// two that are adjacent may lie in different allocations.
+///
+/// # Errors
+///
+/// [`Error::CountMismatch`], [`Error::TooLarge`], [`Error::PartlySubmitted`], and those of
+/// [`copy`].
+///
+/// # Safety
+///
+/// See [the module](self#safety).
+#[doc(alias = "cuMemcpyBatchAsync")]
+pub unsafe fn copy_batch(
+    sources: &[CUdeviceptr],
+    destinations: &[CUdeviceptr],
+    sizes: &[usize],
+    direction: Direction,
+    queue: &impl Queue,
+    attributes: &[CopyAttributes],
+) -> Result<Route> {
+    let expected = sources.len();
+    let attribute_count = if attributes.len() == 1 { expected } else { attributes.len() };
+    let counts = [
+        ("destinations", destinations.len()),
+        ("sizes", sizes.len()),
+        ("attributes", attribute_count),
+    ];
+    if let Some((what, found)) = counts.into_iter().find(|&(_, found)| found != expected) {
+        return Err(Error::CountMismatch { what, expected, found });
+    }
+    check_limit("entries", expected)?;
+
+    let entry = |index: usize| {
+        let [from, to] = [sources, destinations].map(|it| (0, it[index] as usize));
+        Entry { from, to, len: sizes[index] }
+    };
+    let mut list = List::default();
+    list.reset(expected)?;
+    attributes.first().map_or(Ok(()), |&first| list.set_attributes(first))?;
+    for index in 0..expected {
+        check_addresses(index, sources[index], destinations[index], sizes[index])?;
+        attributes.get(index).map_or(Ok(()), |&own| list.set_attributes(own))?;
+        list.push(index, entry(index));
+    }
+    list.check_overlap(&[0], true, (0..expected).map(entry), &mut Scratch::default())?;
+    let checked = direction.describe(Shape::List(list), Feature::CopyBatch, CopyAttributes::new());
+    // SAFETY: the caller's contract.
+    unsafe { submit(&checked, Addresses::ABSOLUTE, None, queue.target()) }
+}
+
+/// Copies each pair of layouts, which count elements of `element_bytes` from `source` and from
+/// `destination`. It needs [`Feature::Copy3dBatch`], and a lone box takes CUDA 13.2's single call
+/// where there is one.
+///
+/// # Errors
+///
+/// [`Error::ShapeMismatch`], [`Error::OutOfRange`] at the end of the address space,
+/// [`Error::TooSmall`], [`Error::TooLarge`], [`Error::PartlySubmitted`], and those of [`copy`].
+///
+/// # Safety
+///
+/// See [the module](self#safety).
+#[doc(alias = "cuMemcpy3DBatchAsync", alias = "cuMemcpy3DWithAttributesAsync")]
+pub unsafe fn copy_strided(
+    source: CUdeviceptr,
+    destination: CUdeviceptr,
+    element_bytes: usize,
+    pairs: &[(Layout, Layout)],
+    direction: Direction,
+    queue: &impl Queue,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    if element_bytes == 0 {
+        return Err(Error::TooSmall { what: "the size of an element", found: 0, min: 1 });
+    }
+    if let Some(entry) = pairs.iter().position(|(from, _)| !from.is_empty()) {
+        check_addresses(entry, source, destination, element_bytes)?;
+    }
+    let extents = [source, destination].map(|start| {
+        let room = (u64::MAX - start).min(isize::MAX as u64) as usize;
+        Extent { start, len: room / element_bytes }
+    });
+    let shape = Shape::Strided(Strided::check(pairs, extents, element_bytes, true)?);
+    let checked = direction.describe(shape, Feature::Copy3dBatch, attributes);
+    // SAFETY: the caller's contract.
+    unsafe { submit(&checked, Addresses::ABSOLUTE, None, queue.target()) }
+}
+
+#[inline]
+fn check_addresses(entry: usize, src: u64, dst: u64, bytes: usize) -> Result<()> {
+    for address in [src, dst] {
+        if address == 0 && bytes > 0 {
+            return Err(Error::BadAddress { entry, address, problem: "is null" });
+        }
+        if address.checked_add(bytes as u64).is_none() {
+            return Err(Error::BadAddress {
+                entry,
+                address,
+                problem: "starts a range that wraps around",
+            });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,202 @@
+//! One contiguous copy: between buffers, or from or to a slice.
+
+#![allow(unsafe_code)]
+
+use std::slice;
+
+use bytemuck::Pod;
+
+use crate::copy::check::{Checked, Placement, Shape};
+use crate::copy::exec::Addresses;
+use crate::copy::queue::{Queue, Target};
+use crate::copy::submit::{submit, submit_inline};
+use crate::memory::lend_briefly;
+use crate::storage::{Storage, StorageMut};
+use crate::stream::{Buffers, NOTHING, Tracked, TrackedMut, Tracker};
+use crate::{Buffer, CopyAttributes, Error, Feature, MemoryKind, Result, Route};
+
+#[inline]
+fn check_lengths(source_len: usize, destination_len: usize) -> Result<()> {
+    if source_len != destination_len {
+        return Err(Error::LengthMismatch { source_len, destination_len });
+    }
+    Ok(())
+}
+
+#[inline]
+fn copy<T: Pod>(
+    source: &Buffer<T, impl Storage>,
+    destination: &mut Buffer<T, impl StorageMut>,
+    queue: &impl Queue,
+    feature: Feature,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    check_lengths(source.len(), destination.len())?;
+    let source = (source.address_of(0), source.byte_len(), source.tracker());
+    let destination = (destination.address_of(0), destination.tracker_mut());
+    // SAFETY: these are exactly the two buffers.
+    unsafe { copy_span(source, destination, queue.target(), feature, attributes) }
+}
+
+/// The path of a small copy. It is not generic, so that it is compiled once.
+///
+/// # Safety
+///
+/// Each tracker must look after this many bytes at its address.
+unsafe fn copy_span(
+    (src, bytes, source): (u64, usize, &Tracker),
+    (dst, destination): (u64, &mut Tracker),
+    target: Target<'_>,
+    feature: Feature,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    let device = target.stream.device();
+    let placement = [Placement::of(source, device), Placement::of(destination, device)];
+    let checked = Checked::new(Shape::Span(bytes), placement, feature, attributes);
+    let buffers =
+        &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
+    // SAFETY: the caller's contract.
+    unsafe { submit_inline(&checked, Addresses::new(&[src], &[dst]), Some(buffers), target) }
+}
+
+impl<T: Pod, S: Storage> Buffer<T, S> {
+    /// Copies this buffer to another of the same length, on any driver. A copy from host memory to
+    /// host memory may block.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LengthMismatch`].
+    #[doc(alias = "cuMemcpyAsync", alias = "cuMemcpyPeerAsync")]
+    pub fn copy_to(
+        &self,
+        destination: &mut Buffer<T, impl StorageMut>,
+        queue: &impl Queue,
+    ) -> Result<Route> {
+        copy(self, destination, queue, Feature::Baseline, CopyAttributes::new())
+    }
+
+    /// Like [`copy_to`](Self::copy_to), with attributes. It needs [`Feature::CopyWithAttributes`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LengthMismatch`].
+    #[doc(alias = "cuMemcpyWithAttributesAsync")]
+    pub fn copy_to_with(
+        &self,
+        destination: &mut Buffer<T, impl StorageMut>,
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        copy(self, destination, queue, Feature::CopyWithAttributes, attributes)
+    }
+
+    /// Copies this buffer to a slice of the same length, and waits for that.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LengthMismatch`]. If the wait fails, this ends as a
+    /// [scope](crate::Stream::scope) does.
+    #[doc(alias = "cuMemcpyDtoH")]
+    pub fn copy_to_slice(&self, destination: &mut [T], queue: &impl Queue) -> Result<Route> {
+        let (device, len) = (queue.target().stream.device(), destination.len());
+        // SAFETY: the slice is this long, and the copy only writes it.
+        unsafe { lend_briefly(device, destination.as_mut_ptr(), len, |it| self.copy_to(it, queue)) }
+    }
+
+    /// Copies this buffer to a new `Vec`, and waits for that.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`]. If the wait fails, this ends as a [scope](crate::Stream::scope)
+    /// does.
+    pub fn to_vec(&self, queue: &impl Queue) -> Result<Vec<T>> {
+        let (device, len, mut vec) = (queue.target().stream.device(), self.len(), Vec::new());
+        vec.try_reserve_exact(len).map_err(|_| Error::OutOfMemory {
+            bytes: self.byte_len(),
+            kind: MemoryKind::Pageable,
+        })?;
+        // SAFETY: there is room for `len` elements, and a copy that succeeds has written them all.
+        unsafe {
+            lend_briefly(device, vec.as_mut_ptr(), len, |it| self.copy_to(it, queue))?;
+            vec.set_len(len);
+        }
+        Ok(vec)
+    }
+}
+
+impl<T: Pod, S: StorageMut> Buffer<T, S> {
+    /// The mirror of [`copy_to`](Self::copy_to).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LengthMismatch`].
+    pub fn copy_from(
+        &mut self,
+        source: &Buffer<T, impl Storage>,
+        queue: &impl Queue,
+    ) -> Result<Route> {
+        source.copy_to(self, queue)
+    }
+
+    /// The mirror of [`copy_to_with`](Self::copy_to_with).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LengthMismatch`].
+    pub fn copy_from_with(
+        &mut self,
+        source: &Buffer<T, impl Storage>,
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        source.copy_to_with(self, queue, attributes)
+    }
+
+    /// Copies a slice of the same length into this buffer, on any driver. The slice is free on
+    /// return.
+    ///
+    /// The bytes go through the device's 16 MiB ring of pinned memory, and the call blocks while
+    /// that is full.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LengthMismatch`], [`Error::OutOfMemory`] or [`Error::PartlySubmitted`].
+    #[doc(alias = "cuMemcpyHtoDAsync")]
+    pub fn copy_from_slice(&mut self, source: &[T], queue: &impl Queue) -> Result<Route> {
+        self.upload(source, queue, Feature::Baseline, CopyAttributes::new())
+    }
+
+    /// Like [`copy_from_slice`](Self::copy_from_slice), with attributes. The slice is free on
+    /// return under every access order. It needs [`Feature::CopyWithAttributes`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`copy_from_slice`](Self::copy_from_slice).
+    #[doc(alias = "cuMemcpyWithAttributesAsync")]
+    pub fn copy_from_slice_with(
+        &mut self,
+        source: &[T],
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        self.upload(source, queue, Feature::CopyWithAttributes, attributes)
+    }
+
+    fn upload(
+        &mut self,
+        source: &[T],
+        queue: &impl Queue,
+        feature: Feature,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        check_lengths(source.len(), self.len())?;
+        let (target, src, dst) =
+            (queue.target(), source.as_ptr().expose_provenance(), self.address_of(0));
+        let placement = [Placement::Pageable, Placement::of(self, target.stream.device())];
+        let checked = Checked::new(Shape::Span(self.byte_len()), placement, feature, attributes);
+        let checked = Checked { short_lived_source: true, ..checked };
+        let buffers = &mut Buffers { reads: NOTHING, writes: slice::from_mut(self) };
+        // SAFETY: these are exactly the slice and this buffer.
+        unsafe { submit(&checked, Addresses::new(&[src as u64], &[dst]), Some(buffers), target) }
+    }
+}

@@ -1,0 +1,151 @@
+//! Blocks of one size, named by index.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+
+use super::check_limit;
+use super::overlap::check_disjoint;
+use crate::scratch::Scratch;
+use crate::{Error, Result, Side};
+
+/// Blocks of one size, between two buffers or within one.
+pub(crate) struct Blocks<'a> {
+    pub bytes: usize,
+    /// The index of a source block, and of a destination block.
+    pub pairs: Cow<'a, [(usize, usize)]>,
+    /// How many blocks the source has, and the destination.
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    pub counts: [usize; 2],
+}
+
+impl<'a> Blocks<'a> {
+    /// Checks that each block exists, and that none is written twice, or `within` one buffer both
+    /// read and written.
+    pub fn check(
+        bytes: usize,
+        pairs: &'a [(usize, usize)],
+        counts: [usize; 2],
+        within: bool,
+    ) -> Result<Self> {
+        if bytes > 0 {
+            check_limit("entries", pairs.len())?;
+            if !Bitset::accepts(pairs, counts, within) {
+                check_by_sorting(pairs, counts, within)?;
+            }
+        }
+        Ok(Self { bytes, pairs: Cow::Borrowed(pairs), counts })
+    }
+}
+
+/// The slow pass, which names the first fault.
+fn check_by_sorting(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> Result<()> {
+    for (entry, &(from, to)) in pairs.iter().enumerate() {
+        for (side, block, blocks) in
+            [(Side::Source, from, counts[0]), (Side::Destination, to, counts[1])]
+        {
+            if block >= blocks {
+                return Err(Error::BlockOutOfRange { side, entry, block, blocks });
+            }
+        }
+    }
+    let interval = |block: usize| (block as u64, block as u64 + 1);
+    let reads = if within { pairs } else { &[] }.iter().map(|it| interval(it.0)).enumerate();
+    let writes = pairs.iter().map(|it| interval(it.1)).enumerate();
+    check_disjoint(reads, writes, &mut Scratch::with_room(pairs.len())?)
+}
+
+/// A thread keeps a bitset of up to 2 MiB. A larger one may have this many words for each entry.
+const KEPT_WORDS: usize = 1 << 18;
+const WORDS_PER_ENTRY: usize = 16;
+
+/// The quick pass: a bit for each destination block. It is all zeros between uses, so a check costs
+/// nothing for the blocks that it does not name.
+#[derive(Default)]
+struct Bitset(Vec<u64>);
+
+impl Bitset {
+    /// False means only that the slow pass must decide.
+    fn accepts(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> bool {
+        thread_local!(static KEPT: Cell<Bitset> = Cell::default());
+
+        if !Self::is_worthwhile(pairs.len(), counts[1]) {
+            return false;
+        }
+        let mut bitset = KEPT.try_with(Cell::take).unwrap_or_default();
+        let valid = bitset.is_valid(pairs, counts[0], counts[1], within);
+        if bitset.0.len() <= KEPT_WORDS {
+            // This fails only while the thread is exiting.
+            let _ = KEPT.try_with(|kept| kept.set(bitset));
+        }
+        valid
+    }
+
+    fn is_worthwhile(entries: usize, blocks: usize) -> bool {
+        blocks.div_ceil(64) <= KEPT_WORDS.max(entries * WORDS_PER_ENTRY)
+    }
+
+    fn is_valid(
+        &mut self,
+        pairs: &[(usize, usize)],
+        source_blocks: usize,
+        destination_blocks: usize,
+        within: bool,
+    ) -> bool {
+        let words = destination_blocks.div_ceil(64);
+        if self.0.try_reserve_exact(words.saturating_sub(self.0.len())).is_err() {
+            return false;
+        }
+        self.0.resize(words.max(self.0.len()), 0);
+        let (written, mut marked) = (&mut self.0[..words], 0);
+        for &(from, to) in pairs {
+            if from >= source_blocks || to >= destination_blocks || written[to / 64] & bit(to) != 0
+            {
+                break;
+            }
+            written[to / 64] |= bit(to);
+            marked += 1;
+        }
+        let is_written = |&(from, _): &(usize, usize)| written[from / 64] & bit(from) != 0;
+        let valid = marked == pairs.len() && !(within && pairs.iter().any(is_written));
+        match words / 8 <= marked {
+            true => written.fill(0),
+            false => pairs[..marked].iter().for_each(|&(_, to)| written[to / 64] = 0),
+        }
+        valid
+    }
+}
+
+fn bit(block: usize) -> u64 {
+    1 << (block % 64)
+}
+
+// The slow pass gives the right answer even if the quick one refuses everything, so only a test
+// from inside can tell that the quick one works.
+#[cfg(test)]
+mod tests {
+    use super::Bitset;
+
+    #[test]
+    fn the_bitset_agrees_with_brute_force_and_is_left_clear() {
+        let mut bitset = Bitset::default();
+        for blocks in [70, 5000] {
+            let indices = [0, 1, 64, 65, blocks - 1, blocks];
+            let all = indices.iter().flat_map(|&from| indices.map(|to| (from, to)));
+            for (a, b) in all.clone().flat_map(|a| all.clone().map(move |b| (a, b))) {
+                let valid = [a.0, a.1, b.0, b.1].iter().all(|&it| it < blocks) && a.1 != b.1;
+                let apart = [a.0, b.0].iter().all(|it| ![a.1, b.1].contains(it));
+                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, false), valid);
+                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, true), valid && apart);
+                assert!(bitset.0.iter().all(|&word| word == 0));
+            }
+        }
+    }
+
+    #[test]
+    fn the_bitset_takes_2_mib_or_128_bytes_an_entry() {
+        for (entries, bytes) in [(1, 2 << 20), (1 << 20, 128 << 20)] {
+            assert!(Bitset::is_worthwhile(entries, bytes * 8));
+            assert!(!Bitset::is_worthwhile(entries, bytes * 8 + 1));
+        }
+    }
+}

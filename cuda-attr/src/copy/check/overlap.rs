@@ -1,0 +1,80 @@
+//! Overlap of contiguous ranges, and the limit that keeps every check quick.
+
+use crate::scratch::Scratch;
+use crate::{Error, Result, Side};
+
+/// The most entries, or driver operations, that one copy may have.
+pub(super) const LIMIT: usize = 1 << 24;
+
+#[inline]
+pub(crate) fn check_limit(what: &'static str, count: usize) -> Result<()> {
+    if count > LIMIT { Err(Error::TooLarge { what, count, limit: LIMIT }) } else { Ok(()) }
+}
+
+/// A range of positions: its start and its end.
+pub(super) type Interval = (u64, u64);
+
+/// Checks that no two of `writes` overlap, and that none overlaps one of `reads`. Each comes with
+/// the index of its entry, and none is empty. `sorted` must be empty, and have room for the writes.
+pub(super) fn check_disjoint(
+    reads: impl Iterator<Item = (usize, Interval)> + Clone,
+    writes: impl Iterator<Item = (usize, Interval)> + Clone,
+    sorted: &mut Scratch<Interval>,
+) -> Result<()> {
+    writes.clone().for_each(|(_, interval)| sorted.push(interval));
+    let clash = find_clash(sorted, reads.clone().map(|(_, interval)| interval));
+    clash.map_or(Ok(()), |clash| Err(clash.name(reads, writes)))
+}
+
+/// A position that is written, and that `side` of some entry touches too.
+pub(super) struct Clash {
+    side: Side,
+    position: u64,
+}
+
+/// Sorts `writes`, and takes O(n log n) time. No interval may be empty.
+pub(super) fn find_clash(
+    writes: &mut [Interval],
+    mut reads: impl Iterator<Item = Interval>,
+) -> Option<Clash> {
+    writes.sort_unstable_by_key(|&(start, _)| start);
+    if let Some(pair) = writes.windows(2).find(|pair| pair[1].0 < pair[0].1) {
+        return Some(Clash { side: Side::Destination, position: pair[1].0 });
+    }
+    let (lowest, highest) = (writes.first()?.0, writes.last()?.1);
+    reads.find_map(|(start, end)| {
+        if end <= lowest || start >= highest {
+            return None;
+        }
+        let (next_start, _) = writes[writes.partition_point(|write| write.1 <= start)];
+        (next_start < end).then_some(Clash { side: Side::Source, position: start.max(next_start) })
+    })
+}
+
+impl Clash {
+    /// Finds the entries behind the clash, among intervals that cover the same positions.
+    #[cold]
+    pub fn name(
+        self,
+        mut reads: impl Iterator<Item = (usize, Interval)>,
+        mut writes: impl Iterator<Item = (usize, Interval)>,
+    ) -> Error {
+        let covers = |(entry, (start, end)): (usize, Interval)| {
+            (start..end).contains(&self.position).then_some(entry)
+        };
+        let first = writes.find_map(covers).expect("some entry writes the position");
+        let second = match self.side {
+            Side::Source => reads.find_map(covers),
+            Side::Destination => writes.find_map(covers),
+        };
+        let second = second.expect("another access touches the position");
+        match self.side {
+            Side::Source => Error::Overlap { side: self.side, entry: second, writer: first },
+            Side::Destination => Error::Overlap {
+                side: self.side,
+                entry: first.max(second),
+                writer: first.min(second),
+            },
+        }
+    }
+}

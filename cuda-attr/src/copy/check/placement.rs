@@ -1,0 +1,57 @@
+//! Where one side of a copy lives.
+
+use crate::stream::{Tracked, Tracker};
+use crate::{Device, MemoryKind};
+
+/// Where one side of a copy lives, as seen from the stream's device. It decides who can move it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// The device's own memory.
+    Device,
+    /// Host memory that the device reaches over its link. Parts may be device memory.
+    Pinned,
+    /// Ordinary host memory.
+    Pageable,
+    /// Memory of which some part may be pageable.
+    PartlyPageable,
+    /// A CUDA array.
+    Array,
+    /// Managed memory, another context's, or a mixture: only the driver can move it.
+    Other,
+}
+
+impl Placement {
+    #[inline(always)]
+    pub fn of_kind(kind: MemoryKind) -> Self {
+        match kind {
+            MemoryKind::Device => Self::Device,
+            MemoryKind::Pinned => Self::Pinned,
+            MemoryKind::Pageable => Self::Pageable,
+            MemoryKind::Managed => Self::Other,
+        }
+    }
+
+    #[inline(always)]
+    pub fn of(buffer: &impl Tracked, device: &Device) -> Self {
+        let Tracker { kind, foreign, in_other_context, device: owner, .. } = buffer.tracker();
+        // Host memory that we pinned is mapped in every context.
+        let is_portable = *kind != MemoryKind::Device && !foreign;
+        let is_here = || owner.as_raw() == device.as_raw() && !in_other_context;
+        if is_portable || is_here() { Self::of_kind(*kind) } else { Self::Other }
+    }
+
+    pub fn of_all(buffers: &[impl Tracked], device: &Device) -> Self {
+        let mix = |a: Self, b: Self| match (a, b) {
+            _ if a == b => a,
+            _ if a.may_be_pageable() || b.may_be_pageable() => Self::PartlyPageable,
+            (Self::Device, Self::Pinned) | (Self::Pinned, Self::Device) => Self::Pinned,
+            _ => Self::Other,
+        };
+        buffers.iter().map(|it| Self::of(it, device)).reduce(mix).unwrap_or(Self::Other)
+    }
+
+    #[inline(always)]
+    pub fn may_be_pageable(self) -> bool {
+        matches!(self, Self::Pageable | Self::PartlyPageable)
+    }
+}

@@ -1,0 +1,36 @@
+//! Handing a transfer to the executor that routing chose.
+
+#![allow(unsafe_code)]
+
+use super::{Accelerator, DriverCalls, Located};
+use crate::copy::route::Transfer;
+use crate::device::ActiveStream;
+use crate::{Result, Route};
+
+/// All that the steps of a copy can use.
+#[derive(Clone, Copy)]
+pub(crate) struct Executors<'a> {
+    pub stream: &'a ActiveStream<'a>,
+    /// The most entries of one driver call.
+    pub batch_limit: usize,
+    pub mover: Option<&'a dyn Accelerator>,
+}
+
+impl Executors<'_> {
+    /// # Safety
+    ///
+    /// As for [`run`](super::run).
+    #[inline(always)]
+    pub(super) unsafe fn transfer(&self, transfer: Transfer, copy: &Located<'_>) -> Result<Route> {
+        let Self { stream, batch_limit, mover } = *self;
+        // SAFETY: the caller's contract.
+        unsafe {
+            match transfer {
+                Transfer::Driver(method) => DriverCalls { stream, method, batch_limit }.send(copy),
+                Transfer::Kernel { thread_blocks, load } => mover
+                    .expect("only a mover has a kernel")
+                    .launch(stream, copy, load, thread_blocks),
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Writes that bypass the CPU's cache, for memory that it will not read soon. They need not fetch
+//! the lines that they replace. On processors other than x86, they are ordinary writes.
+
+#![allow(unsafe_code)]
+
+#[cfg(not(target_arch = "x86_64"))]
+#[cfg_attr(not(feature = "mover"), allow(unused_imports))]
+pub(crate) use ordinary::{copy, write_words};
+#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(feature = "mover"), allow(unused_imports))]
+pub(crate) use x86::{copy, write_words};
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::{
+        _MM_HINT_T1, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si64, _mm_stream_si128,
+    };
+
+    const LINE: usize = 64;
+    const PAGE: usize = 4096;
+
+    /// # Safety
+    ///
+    /// `to` must be aligned, and have room for every word.
+    #[cfg_attr(not(feature = "mover"), allow(dead_code))]
+    pub unsafe fn write_words(to: *mut u64, words: impl Iterator<Item = u64>) {
+        // SAFETY: the caller's contract. The fence comes before any other use of the memory.
+        unsafe {
+            words.enumerate().for_each(|(i, word)| _mm_stream_si64(to.add(i).cast(), word as i64));
+            _mm_sfence();
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`std::ptr::copy_nonoverlapping`].
+    pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
+        let head = (to.addr().wrapping_neg() % LINE).min(bytes);
+        let tail = bytes - (bytes - head) % LINE;
+        // SAFETY: the three parts make up the caller's range, and the middle one is whole lines of
+        // the destination. A prefetch may name any address. The fence comes before any other use.
+        unsafe {
+            from.copy_to_nonoverlapping(to, head);
+            for line in (head..tail).step_by(LINE) {
+                // The processor's own prefetching stops at the end of a page.
+                _mm_prefetch(from.wrapping_add(line + PAGE).cast(), _MM_HINT_T1);
+                for at in [line, line + 16, line + 32, line + 48] {
+                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+                }
+            }
+            _mm_sfence();
+            from.add(tail).copy_to_nonoverlapping(to.add(tail), bytes - tail);
+        }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod ordinary {
+    pub use std::ptr::copy_nonoverlapping as copy;
+
+    /// # Safety
+    ///
+    /// `to` must be aligned, and have room for every word.
+    #[cfg_attr(not(feature = "mover"), allow(dead_code))]
+    pub unsafe fn write_words(to: *mut u64, words: impl Iterator<Item = u64>) {
+        // SAFETY: the caller's contract.
+        words.enumerate().for_each(|(i, word)| unsafe { to.add(i).write(word) });
+    }
+}

@@ -1,0 +1,124 @@
+//! The fewest 3D operations of the driver that cover a strided region.
+
+use crate::copy::check::{Axes, Axis, Placement, positions};
+
+/// The most rows that one box may span. The driver numbers rows in 32 bits, and beyond that moves
+/// the wrong bytes without an error.
+const MAX_ROWS: usize = 1 << 31;
+
+/// One 3D operation.
+#[derive(Clone, Copy)]
+pub(crate) struct BoxCopy {
+    /// The source, and the destination.
+    pub sides: [BoxSide; 2],
+    pub row_bytes: usize,
+    pub height: usize,
+    pub depth: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct BoxSide {
+    pub start: u64,
+    pub pitch: usize,
+    pub rows_per_layer: usize,
+}
+
+/// Which axes of a region go into each box, and which are stepped through.
+#[derive(Clone, Copy)]
+pub(crate) struct BoxPlan {
+    row_bytes: usize,
+    rows: Axis,
+    layers: Axis,
+    outer: Axes,
+}
+
+/// An axis that goes into the box, with its index unless it is made up.
+type Pick = (Option<usize>, Axis);
+
+impl BoxPlan {
+    pub fn new(
+        row_bytes: usize,
+        axes: &[Axis],
+        placement: [Placement; 2],
+        max_pitch: usize,
+    ) -> Self {
+        let single = |stride| (None, Axis { len: 1, strides: [stride; 2] });
+        let is_array = placement.map(|it| it == Placement::Array);
+        let is_pitch = |(_, rows): &Pick| {
+            (0..2)
+                .all(|side| is_array[side] || (row_bytes..=max_pitch).contains(&rows.strides[side]))
+        };
+        let pick = |index: usize| (Some(index), axes[index]);
+        let mut best = (single(row_bytes), single(0));
+        let mut consider = |rows: Pick, layers: Pick| {
+            let size = |(rows, layers): (Pick, Pick)| {
+                rows.1.len.min(MAX_ROWS) * layers.1.len.min(max_depth(rows.1, layers.1))
+            };
+            let stacks = || layers.0.is_none() || can_stack(rows.1, layers.1);
+            if is_pitch(&rows) && stacks() && size((rows, layers)) > size(best) {
+                best = (rows, layers);
+            }
+        };
+        if is_array.contains(&true) {
+            // An array's rows run along y and its layers along z. A layer may be a single row.
+            consider(pick(1), single(0));
+            consider(pick(1), pick(2));
+            consider((None, Axis { len: 1, ..axes[2] }), pick(2));
+        } else {
+            for rows in 0..axes.len() {
+                consider(pick(rows), single(0));
+                (0..axes.len())
+                    .filter(|&it| it != rows)
+                    .for_each(|it| consider(pick(rows), pick(it)));
+            }
+        }
+        let ((row_index, rows), (layer_index, layers)) = best;
+        let outer = (0..axes.len()).filter(|&it| ![row_index, layer_index].contains(&Some(it)));
+        Self { row_bytes, rows, layers, outer: outer.map(|index| axes[index]).collect() }
+    }
+
+    /// How many boxes there are, or `usize::MAX` if that is fewer.
+    pub fn count(&self) -> usize {
+        self.cuts().into_iter().fold(positions(&self.outer), usize::saturating_mul)
+    }
+
+    /// The boxes of the region whose first row is at `starts`, made as they are asked for.
+    pub fn boxes(self, starts: [u64; 2]) -> impl Iterator<Item = BoxCopy> + Clone {
+        let Self { row_bytes, rows, layers, outer } = self;
+        let ([down, through], max_depth) = (self.cuts(), max_depth(rows, layers));
+        (0..self.count()).map(move |index| {
+            let (y, z) = (index % down * MAX_ROWS, index / down % through * max_depth);
+            let (height, depth) = (MAX_ROWS.min(rows.len - y), max_depth.min(layers.len - z));
+            let offsets = Axis::offsets(&outer, index / down / through);
+            let sides = [0, 1].map(|side| {
+                let (pitch, layer) = (rows.strides[side], layers.strides[side]);
+                let start = starts[side] + (offsets[side] + y * pitch + z * layer) as u64;
+                BoxSide {
+                    start,
+                    pitch,
+                    rows_per_layer: if depth > 1 { layer / pitch } else { height },
+                }
+            });
+            BoxCopy { sides, row_bytes, height, depth }
+        })
+    }
+
+    /// Into how many parts the rows are cut, and the layers, to stay within `MAX_ROWS`.
+    fn cuts(&self) -> [usize; 2] {
+        let depth = max_depth(self.rows, self.layers);
+        [self.rows.len.div_ceil(MAX_ROWS), self.layers.len.div_ceil(depth)]
+    }
+}
+
+/// The driver measures a layer in whole rows.
+fn can_stack(rows: Axis, layers: Axis) -> bool {
+    (0..2).all(|side| {
+        let (pitch, layer) = (rows.strides[side], layers.strides[side]);
+        pitch > 0 && layer.is_multiple_of(pitch) && layer / pitch >= rows.len
+    })
+}
+
+fn max_depth(rows: Axis, layers: Axis) -> usize {
+    let [from, to] = [0, 1].map(|side| layers.strides[side] / rows.strides[side].max(1));
+    (MAX_ROWS / from.max(to).max(1)).max(1)
+}

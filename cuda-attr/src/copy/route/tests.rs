@@ -1,0 +1,251 @@
+//! The routing table. No driver is involved.
+
+use super::*;
+use crate::copy::check::Placement::{self, Array, Device, Other, Pageable, PartlyPageable, Pinned};
+use crate::copy::check::{Blocks, Checked, Entry, Extent, List, Shape, Strided};
+use crate::support::Support;
+use crate::{CopyAttributes, Error, Feature, Layout, Location, Policy, Version};
+
+/// What a user asks for. A count comes before a size in bytes.
+#[derive(Clone, Copy, Debug)]
+enum Ask {
+    CopyTo(usize),
+    CopyToWith(usize),
+    /// An upload from a slice, or a raw `DuringApiCall` copy.
+    ShortLived(usize),
+    BlockPairs(usize, usize),
+    Entries(usize, usize),
+    /// Boxes, and the rows of 8 bytes in each.
+    Boxes(usize, usize),
+    BoxBatch(usize, usize),
+    HintsAtDevice(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Setting {
+    version: (u32, u32),
+    policy: Policy,
+    stream: StreamState,
+    tracked: bool,
+    /// The mover's thread blocks, if there is a mover.
+    mover: Option<u32>,
+}
+
+const NATIVE: Setting = Setting {
+    version: (13, 2),
+    policy: Policy::Native,
+    stream: StreamState::Ordinary,
+    tracked: true,
+    mover: None,
+};
+const COMPATIBLE: Setting = Setting { policy: Policy::Compatible, ..NATIVE };
+const PLAIN: Setting = Setting { policy: Policy::Plain, ..NATIVE };
+const MOVER: Setting = Setting { mover: Some(100), ..NATIVE };
+const NO_KERNEL: Setting = Setting { mover: Some(0), ..NATIVE };
+
+impl Setting {
+    fn on(self, major: u32, minor: u32) -> Self {
+        Self { version: (major, minor), ..self }
+    }
+
+    fn legacy(self) -> Self {
+        Self { stream: StreamState::Legacy, ..self }
+    }
+
+    fn capturing(self) -> Self {
+        Self { stream: StreamState::Capturing, ..self }
+    }
+
+    fn raw(self) -> Self {
+        Self { tracked: false, ..self }
+    }
+}
+
+fn boxes(count: usize, rows: usize) -> Shape<'static> {
+    // The source repeats along the outer axis, which no box can.
+    let from = Layout::new(&[count, rows, 8], &[0, 16, 1], 0).unwrap();
+    let pair = (from, Layout::contiguous(from.shape()).unwrap());
+    let everything = Extent { start: 0, len: usize::MAX };
+    Shape::Strided(Strided::check(&[pair], [everything; 2], 1, false).unwrap())
+}
+
+fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
+    let (mut attributes, mut list) = (CopyAttributes::new(), List::default());
+    let pairs;
+    let (shape, feature) = match ask {
+        Ask::CopyTo(bytes) => (Shape::Span(bytes), Feature::Baseline),
+        Ask::CopyToWith(bytes) | Ask::ShortLived(bytes) => {
+            (Shape::Span(bytes), Feature::CopyWithAttributes)
+        }
+        Ask::BlockPairs(count, bytes) => {
+            pairs = Vec::from_iter((0..count).map(|block| (0, block)));
+            (
+                Shape::Blocks(Blocks::check(bytes, &pairs, [count; 2], false).unwrap()),
+                Feature::CopyBatch,
+            )
+        }
+        Ask::Entries(count, len) => {
+            list.set_attributes(attributes).unwrap();
+            (0..count).for_each(|it| list.push(it, Entry { from: (0, 0), to: (it, 0), len }));
+            (Shape::List(list), Feature::CopyBatch)
+        }
+        Ask::Boxes(count, rows) => (boxes(count, rows), Feature::Copy3dWithAttributes),
+        Ask::BoxBatch(count, rows) => (boxes(count, rows), Feature::Copy3dBatch),
+        Ask::HintsAtDevice(ordinal) => {
+            attributes = attributes.dst_location(Location::Device(ordinal));
+            (Shape::Span(8), Feature::CopyWithAttributes)
+        }
+    };
+    let short_lived_source = matches!(ask, Ask::ShortLived(_));
+    let copy = Checked { shape, placement, feature, attributes, short_lived_source };
+
+    let Setting { version: (major, minor), policy, stream, tracked, mover } = setting;
+    let (version, old_batch) = (Version::new(major, minor), major < 13);
+    let driver = &Support {
+        version,
+        missing: [None; Feature::ALL.len()],
+        old_batch,
+        old_3d_batch: old_batch,
+    };
+    let mover = mover.map(|thread_blocks| MoverLimits {
+        thread_blocks,
+        link_thread_blocks: thread_blocks.min(16),
+        kernel_min_entries: 8,
+        kernel_max_link_entry_bytes: 256 << 10,
+        staging_min_bytes: MIB,
+        slot_bytes: 2 * MIB,
+        workers: 4,
+    });
+    let (mover, max_pitch, slot_bytes) = (mover.as_ref(), 1 << 30, 2 * MIB);
+    let on = Capabilities {
+        driver,
+        device_count: 1,
+        max_pitch,
+        slot_bytes,
+        policy,
+        stream,
+        tracked,
+        mover,
+    };
+    let steps = match choose(&copy, &on) {
+        Ok(steps) => steps,
+        Err(Error::DriverTooOld { required, .. }) => return format!("needs {required}"),
+        Err(error) => return format!("{error:?}").split(' ').next().unwrap().to_owned(),
+    };
+    let transfer = match steps.transfer {
+        Transfer::Driver(method) => format!("{method:?}"),
+        Transfer::Kernel { thread_blocks, .. } => format!("Kernel {thread_blocks}"),
+    };
+    let staging = steps.staging.map_or(String::new(), |it| {
+        let by = if it.by_mover { "mover" } else { "ring" };
+        let cache = if it.bypasses_cache { " uncached" } else { "" };
+        format!(", {} by {by} in {} KiB{cache}", it.side, it.chunk_bytes >> 10)
+    });
+    transfer + &staging + if steps.waits { ", waits" } else { "" }
+}
+
+const MIB: usize = 1 << 20;
+const UP: [Placement; 2] = [Pinned, Device];
+const DOWN: [Placement; 2] = [Device, Pinned];
+const WITHIN: [Placement; 2] = [Device, Device];
+const FROM_HEAP: [Placement; 2] = [Pageable, Device];
+const TO_HEAP: [Placement; 2] = [Device, Pageable];
+
+#[test]
+fn each_copy_takes_its_route() {
+    use Ask::*;
+    #[rustfmt::skip]
+    let table = [
+        // Each shape, policy and driver.
+        (NATIVE.on(12, 0), CopyTo(8), UP, "Plain"),
+        (NATIVE, CopyToWith(8), UP, "WithAttributes"),
+        (NATIVE.on(13, 0), CopyToWith(8), UP, "needs 13.2"),
+        (COMPATIBLE.on(13, 0), CopyToWith(8), UP, "Batch"),
+        (COMPATIBLE.on(12, 8), CopyToWith(8), UP, "OldBatch"),
+        (COMPATIBLE.on(12, 4), CopyToWith(8), UP, "Plain"),
+        (PLAIN, CopyToWith(8), UP, "Plain"),
+        (NATIVE, BlockPairs(9, 8), DOWN, "Batch"),
+        (NATIVE.on(12, 8), Entries(9, 8), [Other, Device], "OldBatch"),
+        (NATIVE.on(12, 4), BlockPairs(9, 8), WITHIN, "needs 12.8"),
+        (COMPATIBLE.on(12, 4), Entries(9, 8), WITHIN, "Plain"),
+        (PLAIN, BlockPairs(9, 8), UP, "Plain"),
+        (NATIVE, Boxes(1, 4), UP, "WithAttributes"),
+        (NATIVE, Boxes(2, 4), UP, "Batch"),
+        (NATIVE, BoxBatch(1, 4), UP, "Batch"),
+        (NATIVE.raw(), BoxBatch(1, 4), UP, "WithAttributes"),
+        (NATIVE.raw().on(13, 0), BoxBatch(1, 4), UP, "Batch"),
+        (NATIVE.raw(), BoxBatch(2, 4), UP, "Batch"),
+        (NATIVE.on(13, 0), Boxes(1, 4), UP, "needs 13.2"),
+        (COMPATIBLE.on(12, 8), Boxes(2, 4), UP, "OldBatch"),
+        (PLAIN, Boxes(2, 4), UP, "Plain"),
+        (NATIVE, Boxes((1 << 24) + 1, 2), WITHIN, "TooLarge"),
+        (PLAIN, HintsAtDevice(1), UP, "NoSuchDevice"),
+        (NATIVE, HintsAtDevice(0), UP, "WithAttributes"),
+        // Pageable memory.
+        (NATIVE.on(13, 0), CopyToWith(8), FROM_HEAP, "Plain"),
+        (NATIVE.on(12, 0), BlockPairs(9, 8), TO_HEAP, "Plain"),
+        (NATIVE, Entries(9, 8), [PartlyPageable, Device], "Plain"),
+        (NATIVE.legacy(), Boxes(1, 4), FROM_HEAP, "Plain"),
+        (NATIVE, ShortLived(8), FROM_HEAP, "WithAttributes, source by ring in 2048 KiB"),
+        (NATIVE.on(13, 0), ShortLived(8), FROM_HEAP, "needs 13.2"),
+        (NATIVE, ShortLived(8), [Pageable; 2], "Plain, source by ring in 2048 KiB"),
+        (NATIVE.raw(), ShortLived(8), UP, "WithAttributes, waits"),
+        (NATIVE.raw(), ShortLived(8), [PartlyPageable; 2], "Plain, waits"),
+        // The state of the stream.
+        (NATIVE.legacy(), CopyTo(8), UP, "Plain"),
+        (NATIVE.legacy(), BlockPairs(9, 8), UP, "LegacyStream"),
+        (COMPATIBLE.legacy(), CopyToWith(8), UP, "Plain"),
+        (COMPATIBLE.capturing(), CopyTo(8), UP, "Capturing"),
+        (NATIVE.capturing().raw(), CopyToWith(8), UP, "Capturing"),
+        (COMPATIBLE.capturing().raw(), Entries(9, 8), UP, "Plain"),
+        (COMPATIBLE.capturing().raw(), ShortLived(8), UP, "Capturing"),
+        (MOVER.capturing().raw(), Entries(9, 8), UP, "Plain"),
+        (MOVER.legacy(), BlockPairs(9, 8), UP, "Kernel 16"),
+        // A mover's kernel.
+        (MOVER.on(12, 0), BlockPairs(8, 8), WITHIN, "Kernel 100"),
+        (MOVER, BlockPairs(7, 8), WITHIN, "Batch"),
+        (MOVER.on(13, 0), CopyToWith(8), WITHIN, "Batch"),
+        (MOVER, Entries(8, 256 << 10), DOWN, "Kernel 16"),
+        (MOVER, Entries(8, (256 << 10) + 1), DOWN, "Batch"),
+        (MOVER, Entries(8, MIB), WITHIN, "Kernel 100"),
+        (MOVER, Entries(0, 8), WITHIN, "Batch"),
+        (MOVER, BlockPairs(8, 8), [Pinned; 2], "Batch"),
+        (MOVER, BlockPairs(8, 8), [Other, Device], "Batch"),
+        (MOVER, Boxes(8, 512), WITHIN, "Kernel 100"),
+        (MOVER, Boxes(8, 1024), WITHIN, "Batch"),
+        (Setting { policy: Policy::Plain, ..MOVER }, BlockPairs(8, 8), WITHIN, "Plain"),
+        (NO_KERNEL, BlockPairs(8, 8), WITHIN, "Batch"),
+        // A mover's staging.
+        (MOVER, ShortLived(MIB), FROM_HEAP, "Batch, source by mover in 256 KiB"),
+        (MOVER, ShortLived(MIB - 1), FROM_HEAP, "WithAttributes, source by ring in 2048 KiB"),
+        (MOVER, CopyTo(8 * MIB), TO_HEAP, "Batch, destination by mover in 1024 KiB"),
+        (MOVER, CopyTo(32 * MIB), TO_HEAP, "Batch, destination by mover in 2048 KiB uncached"),
+        (MOVER, BlockPairs(8192, 4096), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB"),
+        (MOVER, BlockPairs(8, 8), FROM_HEAP, "Kernel 16, source by mover in 256 KiB"),
+        (MOVER, BlockPairs(7, 8), FROM_HEAP, "Plain"),
+        (MOVER, BlockPairs(8, MIB), [Pageable, Pinned], "Plain"),
+        (NO_KERNEL, BlockPairs(8, 8), FROM_HEAP, "Plain"),
+        (NO_KERNEL, BlockPairs(256, 4096), FROM_HEAP, "Batch, source by mover in 256 KiB"),
+        (NO_KERNEL, Boxes(1, MIB), FROM_HEAP, "Plain"),
+    ];
+    for (setting, ask, placement, expected) in table {
+        assert_eq!(
+            describe(setting, ask, placement),
+            expected,
+            "{ask:?} {placement:?} {setting:?}"
+        );
+    }
+}
+
+#[test]
+fn the_axes_of_an_array_are_never_reordered() {
+    let from = Layout::new(&[16, 16], &[1, 16], 0).unwrap();
+    let strided = Strided::with_array(&from, &Layout::contiguous(&[16, 16]).unwrap(), 1).unwrap();
+    let copy = Checked::new(
+        Shape::Strided(strided),
+        [Device, Array],
+        Feature::Copy3dBatch,
+        CopyAttributes::new(),
+    );
+    assert_eq!(Load::of(&copy, 1 << 30), Load { operations: 16, rows: 256, bytes: 256 });
+}

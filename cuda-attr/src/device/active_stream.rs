@@ -1,0 +1,89 @@
+//! A stream with its context current: the state in which work is enqueued.
+
+#![allow(unsafe_code)]
+
+use super::{Context, Device, Entered, Fence, RawStream, SpareEvent, StreamId};
+use crate::driver::call;
+use crate::sys::{CUstream, CUstreamCaptureStatus};
+use crate::{Driver, Error, Result};
+
+pub(crate) struct ActiveStream<'a> {
+    pub device: &'a Device,
+    stream: &'a RawStream,
+    pub id: StreamId,
+    _entered: Entered<'a>,
+}
+
+impl<'a> ActiveStream<'a> {
+    /// `stream` must belong to `device`.
+    #[inline(always)]
+    pub fn enter(device: &'a Device, stream: &'a RawStream) -> Result<Self> {
+        Ok(Self { device, stream, id: stream.id(), _entered: device.context().enter()? })
+    }
+
+    #[inline]
+    pub fn driver(&self) -> &'a Driver {
+        self.device.driver()
+    }
+
+    #[inline]
+    pub fn raw(&self) -> CUstream {
+        self.stream.raw()
+    }
+
+    #[inline]
+    pub fn is_legacy(&self) -> bool {
+        self.stream.is_legacy()
+    }
+
+    #[inline]
+    pub fn is_in(&self, context: &Context) -> bool {
+        self.device.as_raw() == context.raw()
+    }
+
+    #[inline(always)]
+    pub fn is_capturing(&self) -> Result<bool> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the stream is alive, and `status` is writable.
+        unsafe { call!(self.driver(), cuStreamIsCapturing(self.raw(), &mut status)) }?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    #[inline(always)]
+    pub fn refuse_capture(&self, why: &'static str) -> Result<()> {
+        if self.is_capturing()? { Err(Error::Capturing { why }) } else { Ok(()) }
+    }
+
+    /// Runs `enqueue`, and returns its result with a fence that covers its work. There is a fence even
+    /// if `enqueue` fails, since a failed call may have enqueued something.
+    #[inline(always)]
+    pub fn fenced<R>(
+        &self,
+        spare: Option<SpareEvent>,
+        enqueue: impl FnOnce() -> Result<R>,
+    ) -> Result<(Result<R>, Fence)> {
+        let spare = self.device.events().take(spare)?;
+        let result = enqueue();
+        let (fence, recorded) = spare.record(self.stream, self.id);
+        Ok((result.and_then(|value| recorded.map(|()| value)), fence))
+    }
+
+    /// Whether later work on this stream is ordered after `fence` as things stand.
+    #[inline]
+    pub fn follows(&self, fence: &Fence) -> bool {
+        fence.stream() == self.id || fence.is_known_complete()
+    }
+
+    /// Orders later work on this stream after `fence`.
+    #[inline(always)]
+    pub fn follow(&self, fence: &Fence) -> Result<()> {
+        if self.follows(fence) {
+            return Ok(());
+        }
+        match fence.event() {
+            // SAFETY: both handles are alive.
+            Some(event) => unsafe { call!(self.driver(), cuStreamWaitEvent(self.raw(), event, 0)) },
+            None => fence.wait(),
+        }
+    }
+}

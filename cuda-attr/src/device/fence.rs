@@ -1,0 +1,239 @@
+//! Fences: points in a stream that stand for "the work up to here".
+
+#![allow(unsafe_code)]
+
+use std::io::{self, Write};
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::process;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use super::{Context, RawEvent, RawStream, StreamId};
+use crate::driver::call;
+use crate::sys::{CUevent, CUevent_flags};
+use crate::{Error, Result, lock};
+
+/// More spare events than this are destroyed.
+const MAX_SPARE: usize = 256;
+
+/// One recorded event, shared by all the memory that its work touches.
+#[derive(Clone)]
+pub(crate) struct Fence(Pooled);
+
+/// A reference to an event. The last one gives the event back to its pool.
+#[derive(Clone)]
+struct Pooled(ManuallyDrop<Arc<Inner>>);
+
+impl Deref for Pooled {
+    type Target = Arc<Inner>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Inner> {
+        &self.0
+    }
+}
+
+impl Drop for Pooled {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let inner = unsafe { ManuallyDrop::take(&mut self.0) };
+        if Arc::strong_count(&inner) == 1 {
+            EventPool::keep(inner);
+        }
+    }
+}
+
+struct Inner {
+    event: RawEvent,
+    home: Weak<EventPool>,
+    stream: StreamId,
+    ticket: u64,
+    /// False if recording failed. Only a wait for the whole context then covers the work.
+    recorded: bool,
+    complete: AtomicBool,
+}
+
+impl Fence {
+    #[inline]
+    pub fn stream(&self) -> StreamId {
+        self.0.stream
+    }
+
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.event.context
+    }
+
+    /// The event that another stream can wait for, if there is one.
+    pub fn event(&self) -> Option<CUevent> {
+        self.0.recorded.then(|| self.0.event.raw())
+    }
+
+    /// Whether this fence covers all the work of `other`, which is on the same stream.
+    #[inline]
+    pub fn covers(&self, other: &Self) -> bool {
+        self.0.ticket >= other.0.ticket
+    }
+
+    #[inline]
+    pub fn is_known_complete(&self) -> bool {
+        self.0.complete.load(Ordering::Acquire)
+    }
+
+    /// Gives up the fence, and returns its event if nothing else refers to it. It need not be
+    /// complete: a stream that waits for an event waits for the record of that moment.
+    #[inline]
+    pub fn reclaim(self) -> Option<SpareEvent> {
+        (Arc::strong_count(&self.0) == 1).then_some(SpareEvent(self.0))
+    }
+
+    pub fn is_complete(&self) -> Result<bool> {
+        if !self.is_known_complete() && self.0.recorded && self.0.event.is_complete()? {
+            self.0.complete.store(true, Ordering::Release);
+        }
+        Ok(self.is_known_complete())
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        if !self.is_known_complete() {
+            match self.0.recorded {
+                true => self.0.event.synchronize()?,
+                false => self.context().synchronize()?,
+            }
+            self.0.complete.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// Waits for memory that is about to go away. If the wait fails, it waits for the context.
+    pub fn finish(&self) -> Result<(), FailedWait> {
+        let Err(error) = self.wait() else { return Ok(()) };
+        if error.is_context_fault() {
+            return Err(FailedWait { error, outcome: Outcome::Faulted });
+        }
+        Err(match self.context().synchronize() {
+            Ok(()) => {
+                self.0.complete.store(true, Ordering::Release);
+                FailedWait { error, outcome: Outcome::Finished }
+            }
+            Err(error) if error.is_context_fault() => {
+                FailedWait { error, outcome: Outcome::Faulted }
+            }
+            Err(_) => FailedWait { error, outcome: Outcome::Unknown },
+        })
+    }
+}
+
+/// What is known of some work after a wait for it failed, best case first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Finished,
+    Faulted,
+    Unknown,
+}
+
+pub(crate) struct FailedWait {
+    error: Error,
+    outcome: Outcome,
+}
+
+impl FailedWait {
+    /// Finishes every fence, even after a failure, and returns the worst outcome.
+    pub fn finish_all<'a>(fences: impl IntoIterator<Item = &'a Fence>) -> Result<(), Self> {
+        let failures = fences.into_iter().filter_map(|fence| fence.finish().err());
+        failures.max_by_key(|it| it.outcome).map_or(Ok(()), Err)
+    }
+
+    /// For memory that we own, and can leak. Returns whether it may be freed.
+    pub fn report(self, context: &Arc<Context>) -> bool {
+        context.driver.report(Err(self.error));
+        if self.outcome == Outcome::Unknown {
+            // Releasing the last reference to the context would free the memory after all.
+            std::mem::forget(Arc::clone(context));
+        }
+        self.outcome == Outcome::Finished
+    }
+
+    /// For borrowed memory, which its owner is about to reuse: there is no safe way on if the GPU
+    /// may still touch it.
+    pub fn or_abort(self) -> Error {
+        if self.outcome == Outcome::Unknown {
+            // `eprintln!` panics if stderr is closed, and unwinding would release the memory.
+            let _ = writeln!(
+                io::stderr(),
+                "cuda-attr: aborting, because the GPU may still be using borrowed memory and \
+                 every wait for it failed: {}",
+                self.error
+            );
+            process::abort();
+        }
+        self.error
+    }
+}
+
+/// An event that nothing else refers to. Recording it makes a fence.
+pub(crate) struct SpareEvent(Pooled);
+
+impl SpareEvent {
+    /// Covers all that `stream`, whose context must be current, has been given. The fence is
+    /// valid even if recording fails.
+    #[inline(always)]
+    pub fn record(mut self, stream: &RawStream, id: StreamId) -> (Fence, Result<()>) {
+        let inner = Arc::get_mut(&mut self.0.0).expect("a spare event is not shared");
+        (inner.stream, inner.ticket) = (id, stream.next_ticket());
+        *inner.complete.get_mut() = false;
+        let event = &inner.event;
+        // SAFETY: both handles are alive.
+        let result =
+            unsafe { call!(event.context.driver, cuEventRecord(event.raw(), stream.raw())) };
+        inner.recorded = result.is_ok();
+        (Fence(self.0), result)
+    }
+}
+
+/// Reuses events, so that a warm copy neither creates one nor allocates.
+pub(crate) struct EventPool {
+    context: Arc<Context>,
+    spare: Mutex<Vec<Arc<Inner>>>,
+}
+
+impl EventPool {
+    pub fn new(context: &Arc<Context>) -> Arc<Self> {
+        let spare = Mutex::new(Vec::with_capacity(MAX_SPARE));
+        Arc::new(Self { context: Arc::clone(context), spare })
+    }
+
+    /// The pool's context must be current.
+    #[inline(always)]
+    pub fn take(self: &Arc<Self>, offered: Option<SpareEvent>) -> Result<SpareEvent> {
+        match offered {
+            Some(spare) if spare.0.home.as_ptr() == Arc::as_ptr(self) => Ok(spare),
+            _ => {
+                let spare = lock(&self.spare).pop();
+                Ok(SpareEvent(Pooled(ManuallyDrop::new(spare.map_or_else(|| self.create(), Ok)?))))
+            }
+        }
+    }
+
+    #[cold]
+    fn create(self: &Arc<Self>) -> Result<Arc<Inner>> {
+        Ok(Arc::new(Inner {
+            event: RawEvent::create(&self.context, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?,
+            home: Arc::downgrade(self),
+            stream: StreamId::default(),
+            ticket: 0,
+            recorded: false,
+            complete: AtomicBool::new(false),
+        }))
+    }
+
+    fn keep(event: Arc<Inner>) {
+        let Some(pool) = event.home.upgrade() else { return };
+        let mut spare = lock(&pool.spare);
+        if spare.len() < MAX_SPARE {
+            spare.push(event);
+        }
+    }
+}

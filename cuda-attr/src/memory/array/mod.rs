@@ -1,0 +1,9 @@
+//! CUDA arrays: the opaque memory behind textures and surfaces.
+
+mod api;
+mod element;
+mod limits;
+
+pub use api::Array;
+pub(crate) use api::widen;
+pub use element::ArrayElement;

@@ -1,0 +1,194 @@
+//! Buffers, and views of them.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::{fmt, slice};
+
+use bytemuck::Pod;
+
+#[cfg(doc)]
+use crate::Error;
+use crate::stream::{Tracked, TrackedMut, Tracker};
+use crate::sys::CUdeviceptr;
+use crate::{MemoryKind, Result};
+
+use super::range::resolve;
+use super::storage::{
+    Exclusive, HostStorage, Managed, OnDevice, Pinned, Registered, Shared, Storage, StorageMut,
+};
+
+/// A run of `T` that copies can read or write: an allocation, or a view of part of one.
+///
+/// Use it through its aliases: [`DeviceBuffer`], [`PinnedBuffer`], [`ManagedBuffer`],
+/// [`RegisteredBuffer`], [`View`] and [`ViewMut`]. All of them copy to and from each other.
+///
+/// A buffer remembers the queued work that uses it, and its views share that record. Using it on
+/// another stream makes that stream wait on the GPU. Host access and `Drop` wait for this buffer's
+/// work, not for the stream's.
+///
+/// Lengths and offsets count elements. Copies return without waiting, unless their docs say
+/// otherwise. Besides the errors that it lists, each copy can fail with
+/// [`Error::DifferentDrivers`], [`Error::Capturing`] and [`Error::Driver`]; and each that takes
+/// attributes with [`Error::DriverTooOld`], [`Error::LegacyStream`] and, for a location hint,
+/// [`Error::NoSuchDevice`].
+#[derive(Clone, Copy)]
+pub struct Buffer<T, S> {
+    address: u64,
+    pub(super) len: usize,
+    pub(super) storage: S,
+    element: PhantomData<fn() -> T>,
+}
+
+/// Memory on a GPU, from [`Device::alloc`](crate::Device::alloc).
+pub type DeviceBuffer<T> = Buffer<T, OnDevice>;
+
+/// Page-locked host memory, from [`Device::alloc_pinned`](crate::Device::alloc_pinned).
+pub type PinnedBuffer<T> = Buffer<T, Pinned>;
+
+/// Memory that migrates on demand, from [`Device::alloc_managed`](crate::Device::alloc_managed).
+pub type ManagedBuffer<T> = Buffer<T, Managed>;
+
+/// A `Vec`, page-locked by [`Device::register`](crate::Device::register).
+pub type RegisteredBuffer<T> = Buffer<T, Registered>;
+
+/// Part of a buffer of any kind, to read. It is `Copy`.
+pub type View<'a, T> = Buffer<T, Shared<'a>>;
+
+/// Part of a buffer of any kind, to read or write.
+pub type ViewMut<'a, T> = Buffer<T, Exclusive<'a>>;
+
+impl<T: Pod, S: Storage> Buffer<T, S> {
+    pub(super) fn new(address: u64, len: usize, storage: S) -> Self {
+        Self { address, len, storage, element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The kind of memory.
+    pub fn kind(&self) -> MemoryKind {
+        self.tracker().kind
+    }
+
+    /// The address of the first element, for the GPU. It can differ from the host's.
+    ///
+    /// Launch kernels on it inside [`Stream::enqueue`](crate::Stream::enqueue), so that the buffer
+    /// knows of them.
+    ///
+    /// New device and managed memory is zeroed on a stream of this crate's. So that no work of yours
+    /// can race with that, this waits for the zeroing, and for nothing else that is queued on the
+    /// buffer. Zeroing may itself wait for a kernel that fills the GPU. If the wait fails, the error
+    /// goes to [`Driver::take_drop_errors`](crate::Driver::take_drop_errors).
+    #[doc(alias = "CUdeviceptr", alias = "cuMemHostGetDevicePointer")]
+    pub fn address(&self) -> CUdeviceptr {
+        self.tracker().wait_for_zeroing();
+        self.address
+    }
+
+    /// Borrows a range, or with `..` all of the buffer.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidRange`].
+    pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
+        let range = resolve(range, self.len)?;
+        Ok(Buffer::new(self.address_of(range.start), range.len(), Shared(self.tracker())))
+    }
+
+    /// Borrows all of the buffer as bytes, to list it beside buffers of other element types.
+    pub fn as_bytes(&self) -> View<'_, u8> {
+        Buffer::new(self.address, self.byte_len(), Shared(self.tracker()))
+    }
+
+    pub(crate) fn as_view(&self) -> View<'_, T> {
+        Buffer::new(self.address, self.len, Shared(self.tracker()))
+    }
+
+    /// A lent slice may span several host registrations, and no driver copy may cross two.
+    pub(crate) fn is_one_allocation(&self) -> bool {
+        self.kind() != MemoryKind::Pageable
+    }
+
+    pub(crate) fn byte_len(&self) -> usize {
+        self.len * size_of::<T>()
+    }
+
+    /// Unlike [`address`](Self::address), this never waits. `index` must be at most the length.
+    pub(crate) fn address_of(&self, index: usize) -> u64 {
+        self.address + (index * size_of::<T>()) as u64
+    }
+}
+
+impl<T: Pod, S: StorageMut> Buffer<T, S> {
+    /// Borrows a range to write to, or with `..` all of the buffer.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidRange`].
+    pub fn view_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+        let range = resolve(range, self.len)?;
+        Ok(Buffer::new(self.address_of(range.start), range.len(), Exclusive(self.tracker_mut())))
+    }
+
+    /// Like [`as_bytes`](Self::as_bytes), to write to.
+    pub fn as_bytes_mut(&mut self) -> ViewMut<'_, u8> {
+        Buffer::new(self.address, self.byte_len(), Exclusive(self.tracker_mut()))
+    }
+}
+
+impl<T: Pod, S: HostStorage> Buffer<T, S> {
+    /// Waits for the queued writes to this buffer, and borrows its elements.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`], if the wait fails.
+    pub fn as_slice(&self) -> Result<&[T]> {
+        self.tracker().wait_for_writer()?;
+        // SAFETY: the storage holds `len` aligned, initialised elements. No write is queued, and
+        // queuing one needs `&mut self`.
+        Ok(unsafe { slice::from_raw_parts(self.storage.host_pointer().cast(), self.len) })
+    }
+
+    /// Waits for all queued work on this buffer, and borrows its elements to change them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`], if the wait fails.
+    pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        self.tracker_mut().wait_for_all()?;
+        // SAFETY: the storage holds `len` aligned, initialised elements. No work is queued, and
+        // queuing any needs a borrow of `self`.
+        Ok(unsafe { slice::from_raw_parts_mut(self.storage.host_pointer().cast(), self.len) })
+    }
+}
+
+impl<T, S: Storage> Tracked for Buffer<T, S> {
+    fn tracker(&self) -> &Tracker {
+        self.storage.tracker()
+    }
+}
+
+impl<T, S: StorageMut> TrackedMut for Buffer<T, S> {
+    fn tracker_mut(&mut self) -> &mut Tracker {
+        self.storage.tracker_mut()
+    }
+}
+
+impl<T, S: Storage> fmt::Debug for Buffer<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("kind", &self.tracker().kind)
+            .field("address", &format_args!("{:#x}", self.address))
+            .field("len", &self.len)
+            .finish()
+    }
+}

@@ -1,0 +1,168 @@
+//! Streams that users hold.
+
+#![allow(unsafe_code)]
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::{fmt, ptr};
+
+use crate::device::{ActiveStream, RawStream};
+use crate::driver::call;
+use crate::sys::CUstream;
+use crate::{Device, Error, Policy, Result};
+
+/// A queue of work on one device.
+///
+/// A clone is the same stream, with settings of its own. Dropping a stream does not wait: its
+/// queued work goes on, and keeps its buffers alive.
+#[doc(alias = "CUstream")]
+#[derive(Clone)]
+pub struct Stream {
+    pub(super) raw: Arc<RawStream>,
+    pub(super) device: Device,
+    policy: Policy,
+    batch_limit: NonZeroUsize,
+}
+
+impl Device {
+    /// Creates a stream that does not synchronise with the legacy default stream.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`].
+    #[doc(alias = "cuStreamCreate")]
+    pub fn new_stream(&self) -> Result<Stream> {
+        self.new_stream_with_priority(0)
+    }
+
+    /// Like [`new_stream`](Self::new_stream). A lower number is a higher priority, and the driver
+    /// clamps it to the device's range. Priority affects kernels, not the driver's copies.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`].
+    #[doc(alias = "cuStreamCreateWithPriority")]
+    pub fn new_stream_with_priority(&self, priority: i32) -> Result<Stream> {
+        Ok(Stream::new(self, Arc::new(RawStream::create(self.context(), priority)?)))
+    }
+
+    /// The private stream on which new memory is zeroed.
+    pub(crate) fn zeroing_stream(&self) -> Stream {
+        Stream::new(self, Arc::clone(self.raw_zeroing_stream())).with_policy(Policy::Plain)
+    }
+}
+
+impl Stream {
+    fn new(device: &Device, raw: Arc<RawStream>) -> Self {
+        let device = device.clone();
+        Self { raw, device, policy: Policy::default(), batch_limit: NonZeroUsize::MAX }
+    }
+
+    /// Uses a stream that someone else owns. The NULL, legacy and per-thread handles work too.
+    ///
+    /// A green context's stream is not in the primary context. Give the result of
+    /// `cuCtxFromGreenCtx` to [`Device::borrow_raw`], and borrow the stream for that device.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongContext`] if the stream is not in the device's context, or [`Error::Driver`].
+    ///
+    /// # Safety
+    ///
+    /// `stream` must stay alive until the result and its clones have been dropped; work that is
+    /// queued by then does not need it. No graph capture may begin on it during a call that was
+    /// given the result.
+    #[doc(alias = "cuStreamGetCtx")]
+    pub unsafe fn borrow_raw(device: &Device, stream: CUstream) -> Result<Self> {
+        let _entered = device.context().enter()?;
+        let mut context = ptr::null_mut();
+        // SAFETY: the caller vouches for the stream, and `context` is writable.
+        unsafe { call!(device.driver(), cuStreamGetCtx(stream, &mut context)) }?;
+        if context != device.as_raw() {
+            return Err(Error::WrongContext { what: "stream" });
+        }
+        // SAFETY: the stream is in this context, and the caller keeps it alive.
+        Ok(Self::new(device, Arc::new(unsafe { RawStream::borrow(device.context(), stream) })))
+    }
+
+    /// The stream's handle, which is valid while this stream lives.
+    ///
+    /// Work that you enqueue with it on this crate's buffers belongs inside
+    /// [`enqueue`](Self::enqueue). Do not begin a graph capture while another thread is in a call
+    /// on this stream.
+    #[inline]
+    pub fn as_raw(&self) -> CUstream {
+        self.raw.raw()
+    }
+
+    /// Sets what happens when the driver cannot take the call asked for.
+    #[must_use]
+    pub fn with_policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Splits batches, so that no driver call has more than this many entries.
+    #[must_use]
+    pub fn with_batch_limit(self, entries: NonZeroUsize) -> Self {
+        Self { batch_limit: entries, ..self }
+    }
+
+    /// What happens when the driver cannot take the call asked for.
+    #[inline]
+    pub fn policy(&self) -> Policy {
+        self.policy
+    }
+
+    /// The device that this stream runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The stream's priority, after clamping.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`].
+    #[doc(alias = "cuStreamGetPriority")]
+    pub fn priority(&self) -> Result<i32> {
+        let stream = self.enter()?;
+        let mut priority = 0;
+        // SAFETY: the stream is alive, and `priority` is writable.
+        unsafe { call!(stream.driver(), cuStreamGetPriority(stream.raw(), &mut priority)) }?;
+        Ok(priority)
+    }
+
+    /// Waits for all the work on this stream.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Capturing`], or [`Error::Driver`] if some work faulted.
+    #[doc(alias = "cuStreamSynchronize")]
+    pub fn synchronize(&self) -> Result<()> {
+        let _relaxed = self.device.context().enter_relaxed()?;
+        let stream = self.enter()?;
+        stream.refuse_capture("waiting for it would ruin the graph")?;
+        // SAFETY: the stream is alive.
+        unsafe { call!(stream.driver(), cuStreamSynchronize(stream.raw())) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Result<ActiveStream<'_>> {
+        ActiveStream::enter(&self.device, &self.raw)
+    }
+
+    #[inline]
+    pub(crate) fn batch_limit(&self) -> usize {
+        self.batch_limit.get()
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("raw", &self.as_raw())
+            .field("device", &self.device.ordinal())
+            .field("policy", &self.policy)
+            .finish_non_exhaustive()
+    }
+}

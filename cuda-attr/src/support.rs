@@ -1,0 +1,59 @@
+//! Which features a driver has, as a plain value.
+
+use crate::sys::Functions;
+use crate::{Error, Feature, Result, Version};
+
+pub(crate) struct Support {
+    pub version: Version,
+    /// For each feature, a call that it needs and that the library lacks.
+    pub missing: [Option<&'static str>; Feature::ALL.len()],
+    /// Whether the batch has only the signature of CUDA 12.8.
+    pub old_batch: bool,
+    pub old_3d_batch: bool,
+}
+
+impl Support {
+    pub fn new(version: Version, functions: &Functions) -> Self {
+        Self {
+            version,
+            missing: std::array::from_fn(|index| missing_symbol(functions, Feature::ALL[index])),
+            old_batch: functions.cuMemcpyBatchAsync_v2.is_none(),
+            old_3d_batch: functions.cuMemcpy3DBatchAsync_v2.is_none(),
+        }
+    }
+
+    #[inline]
+    pub fn has(&self, feature: Feature) -> bool {
+        self.version >= feature.required_version() && self.missing[feature as usize].is_none()
+    }
+
+    pub fn require(&self, feature: Feature) -> Result<()> {
+        let (required, found) = (feature.required_version(), self.version);
+        if found < required {
+            return Err(Error::DriverTooOld { feature, required, found });
+        }
+        self.missing[feature as usize].map_or(Ok(()), |name| Err(Error::MissingSymbol { name }))
+    }
+}
+
+fn missing_symbol(functions: &Functions, feature: Feature) -> Option<&'static str> {
+    macro_rules! unless {
+        ($name:ident) => {
+            functions.$name.is_none().then_some(stringify!($name))
+        };
+    }
+    match feature {
+        Feature::Baseline | Feature::AtomicReductionQuery => None,
+        Feature::CopyBatch => unless!(cuMemcpyBatchAsync_v2).and(unless!(cuMemcpyBatchAsync)),
+        Feature::Copy3dBatch => unless!(cuMemcpy3DBatchAsync_v2).and(unless!(cuMemcpy3DBatchAsync)),
+        Feature::PrefetchBatch => {
+            unless!(cuMemPrefetchBatchAsync).or(unless!(cuMemDiscardAndPrefetchBatchAsync))
+        }
+        Feature::Discard => unless!(cuMemDiscardBatchAsync),
+        Feature::AtomicCapabilities => {
+            unless!(cuDeviceGetHostAtomicCapabilities).or(unless!(cuDeviceGetP2PAtomicCapabilities))
+        }
+        Feature::CopyWithAttributes => unless!(cuMemcpyWithAttributesAsync),
+        Feature::Copy3dWithAttributes => unless!(cuMemcpy3DWithAttributesAsync),
+    }
+}
