@@ -14,6 +14,8 @@ trap 'rm -rf "$work"' EXIT
 mkdir "$work/driver"
 tar -C "$work" -xf "$here/programs.tar.xz" && tar -C "$work/driver" -xf "$here/driver-13.2.tar.xz" || exit 1
 export PATH="$work:$PATH" CUDA_ATTR_TEST=gpu RUST_TEST_THREADS=1
+# By default eight waiting streams fill the driver's hardware queues, and a ninth waits behind them.
+export CUDA_DEVICE_MAX_CONNECTIONS=32
 
 failures=()
 

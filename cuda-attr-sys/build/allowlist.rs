@@ -16,18 +16,20 @@ pub const FUNCTIONS: &str = "
     cuMemGetInfo_v2 cuMemAlloc_v2 cuMemAllocManaged cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
     cuMemHostRegister_v2 cuMemHostUnregister cuMemHostGetDevicePointer_v2 cuPointerGetAttributes
     cuMemGetAddressRange_v2 cuArray3DCreate_v2 cuArrayDestroy
+    cuMemPoolCreate cuMemPoolDestroy cuMemPoolSetAttribute cuMemPoolGetAttribute cuMemPoolSetAccess
+    cuMemPoolTrimTo cuMemAllocFromPoolAsync cuMemFreeAsync
     cuMemsetD8Async cuMemcpyAsync cuMemcpy3DAsync_v2
     cuMemcpyBatchAsync_v2 cuMemcpy3DBatchAsync_v2
     cuMemcpyWithAttributesAsync cuMemcpy3DWithAttributesAsync
     cuMemPrefetchAsync_v2 cuMemPrefetchBatchAsync cuMemDiscardBatchAsync
     cuMemDiscardAndPrefetchBatchAsync
-    cuModuleLoadData cuModuleUnload cuModuleGetFunction cuLaunchKernel
+    cuModuleLoadData cuModuleUnload cuModuleGetFunction cuLaunchKernel cuLaunchKernelEx
 ";
 
 /// Types that no listed function names.
 pub const TYPES: &str = "
     CUatomicOperationCapability CUmemcpyFlags CUmemLocationType CUmemAttach_flags CUstream_flags
-    CUevent_flags
+    CUevent_flags CUlaunchAttributeID CUmemAllocationType CUmemAllocationHandleType
 ";
 
 pub const CONSTANTS: &str = "
@@ -56,7 +58,8 @@ pub const VARIANTS: &[(&str, &str)] = &[
          COMPUTE_CAPABILITY_MAJOR COMPUTE_CAPABILITY_MINOR MANAGED_MEMORY
          HOST_NATIVE_ATOMIC_SUPPORTED PAGEABLE_MEMORY_ACCESS CONCURRENT_MANAGED_ACCESS
          PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED
-         ATOMIC_REDUCTION_SUPPORTED",
+         ATOMIC_REDUCTION_SUPPORTED MEMORY_POOLS_SUPPORTED HOST_NUMA_ID
+         HOST_NUMA_MEMORY_POOLS_SUPPORTED",
     ),
     (
         "CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE",
@@ -81,6 +84,14 @@ pub const VARIANTS: &[(&str, &str)] = &[
     ("CU_MEMCPY_OPERAND_TYPE_", "POINTER ARRAY"),
     ("CU_MEM_LOCATION_TYPE_", "INVALID DEVICE HOST HOST_NUMA HOST_NUMA_CURRENT"),
     ("CU_MEMORYTYPE_", "HOST DEVICE ARRAY UNIFIED"),
+    ("CU_MEM_ALLOCATION_TYPE_", "INVALID PINNED"),
+    ("CU_MEM_HANDLE_TYPE_", "NONE"),
+    ("CU_MEM_ACCESS_FLAGS_", "PROT_NONE PROT_READWRITE"),
+    (
+        "CU_MEMPOOL_ATTR_",
+        "REUSE_ALLOW_INTERNAL_DEPENDENCIES RELEASE_THRESHOLD RESERVED_MEM_CURRENT",
+    ),
+    ("CU_LAUNCH_ATTRIBUTE_", "IGNORE PRIORITY"),
     ("CU_MEM_ATTACH_", "GLOBAL"),
     (
         "CU_POINTER_ATTRIBUTE_",

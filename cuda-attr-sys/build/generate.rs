@@ -33,7 +33,7 @@ pub fn generate(header: &Path, include_dir: &Path) -> Result<String, String> {
     // The prototypes get a module of their own, so that they stay private and nothing links.
     let (types, prototypes) = split_prototypes(&source)?;
     Ok(format!(
-        "pub mod types {{ use crate::CUmemLocation; {types} }}
+        "pub mod types {{ use crate::{{CUlaunchAttribute, CUmemLocation}}; {types} }}
          pub mod prototypes {{ use crate::*; {prototypes} }}"
     ))
 }
@@ -73,8 +73,11 @@ fn builder(header: &Path, include_dir: &Path) -> Result<Builder, String> {
         .allowlist_function(any_of(allowlist::FUNCTIONS))
         .allowlist_type(any_of(allowlist::TYPES))
         .allowlist_var(any_of(allowlist::CONSTANTS))
-        // Its union grows from one header to the next; `src/manual.rs` defines it.
-        .blocklist_type("CUmemLocation(_v1|_st.*)?")
+        // These grow from one header to the next; `src/manual.rs` defines them.
+        .blocklist_type(
+            "CUmemLocation(_v1|_st.*)?|CUlaunchAttribute(_st)?|CUmemPoolProps(_v1|_st)?",
+        )
+        .opaque_type("CUlaunchAttribute_st|CUmemPoolProps_st")
         .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
         .derive_default(true)
         .parse_callbacks(Box::new(Callbacks))

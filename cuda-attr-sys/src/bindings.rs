@@ -1,7 +1,7 @@
 // Generated from NVIDIA's cuda.h by `cargo xtask regen-bindings`. Do not edit.
 
 pub mod types {
-    use crate::CUmemLocation;
+    use crate::{CUlaunchAttribute, CUmemLocation};
     pub const CU_MEMHOSTALLOC_PORTABLE: u32 = 1;
     pub const CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2;
     pub const CU_MEMHOSTREGISTER_PORTABLE: u32 = 1;
@@ -58,6 +58,12 @@ pub mod types {
         _unused: [u8; 0],
     }
     pub type CUgraphExec = *mut CUgraphExec_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUmemPoolHandle_st {
+        _unused: [u8; 0],
+    }
+    pub type CUmemoryPool = *mut CUmemPoolHandle_st;
     impl CUmemAttach_flags_enum {
         pub const CU_MEM_ATTACH_GLOBAL: CUmemAttach_flags_enum = CUmemAttach_flags_enum(
             1,
@@ -241,6 +247,15 @@ pub mod types {
         pub const CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: CUdevice_attribute_enum = CUdevice_attribute_enum(
             100,
         );
+        pub const CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            115,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            134,
+        );
+        pub const CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED: CUdevice_attribute_enum = CUdevice_attribute_enum(
+            142,
+        );
         pub const CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED: CUdevice_attribute_enum = CUdevice_attribute_enum(
             147,
         );
@@ -292,6 +307,81 @@ pub mod types {
     #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
     pub struct CUmemorytype_enum(pub ::core::ffi::c_uint);
     pub use self::CUmemorytype_enum as CUmemorytype;
+    impl CUlaunchAttributeID_enum {
+        pub const CU_LAUNCH_ATTRIBUTE_IGNORE: CUlaunchAttributeID_enum = CUlaunchAttributeID_enum(
+            0,
+        );
+        pub const CU_LAUNCH_ATTRIBUTE_PRIORITY: CUlaunchAttributeID_enum = CUlaunchAttributeID_enum(
+            8,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUlaunchAttributeID_enum(pub ::core::ffi::c_uint);
+    pub use self::CUlaunchAttributeID_enum as CUlaunchAttributeID;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct CUlaunchConfig_st {
+        pub gridDimX: ::core::ffi::c_uint,
+        pub gridDimY: ::core::ffi::c_uint,
+        pub gridDimZ: ::core::ffi::c_uint,
+        pub blockDimX: ::core::ffi::c_uint,
+        pub blockDimY: ::core::ffi::c_uint,
+        pub blockDimZ: ::core::ffi::c_uint,
+        pub sharedMemBytes: ::core::ffi::c_uint,
+        pub hStream: CUstream,
+        pub attrs: *mut CUlaunchAttribute,
+        pub numAttrs: ::core::ffi::c_uint,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUlaunchConfig_st",
+        ][::core::mem::size_of::<CUlaunchConfig_st>() - 56usize];
+        [
+            "Alignment of CUlaunchConfig_st",
+        ][::core::mem::align_of::<CUlaunchConfig_st>() - 8usize];
+        [
+            "Offset of field: CUlaunchConfig_st::gridDimX",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, gridDimX) - 0usize];
+        [
+            "Offset of field: CUlaunchConfig_st::gridDimY",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, gridDimY) - 4usize];
+        [
+            "Offset of field: CUlaunchConfig_st::gridDimZ",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, gridDimZ) - 8usize];
+        [
+            "Offset of field: CUlaunchConfig_st::blockDimX",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, blockDimX) - 12usize];
+        [
+            "Offset of field: CUlaunchConfig_st::blockDimY",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, blockDimY) - 16usize];
+        [
+            "Offset of field: CUlaunchConfig_st::blockDimZ",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, blockDimZ) - 20usize];
+        [
+            "Offset of field: CUlaunchConfig_st::sharedMemBytes",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, sharedMemBytes) - 24usize];
+        [
+            "Offset of field: CUlaunchConfig_st::hStream",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, hStream) - 32usize];
+        [
+            "Offset of field: CUlaunchConfig_st::attrs",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, attrs) - 40usize];
+        [
+            "Offset of field: CUlaunchConfig_st::numAttrs",
+        ][::core::mem::offset_of!(CUlaunchConfig_st, numAttrs) - 48usize];
+    };
+    impl Default for CUlaunchConfig_st {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    pub type CUlaunchConfig = CUlaunchConfig_st;
     impl CUstreamCaptureStatus_enum {
         pub const CU_STREAM_CAPTURE_STATUS_NONE: CUstreamCaptureStatus_enum = CUstreamCaptureStatus_enum(
             0,
@@ -574,6 +664,27 @@ pub mod types {
     }
     pub type CUDA_ARRAY3D_DESCRIPTOR_v2 = CUDA_ARRAY3D_DESCRIPTOR_st;
     pub type CUDA_ARRAY3D_DESCRIPTOR = CUDA_ARRAY3D_DESCRIPTOR_v2;
+    impl CUmemAllocationHandleType_enum {
+        pub const CU_MEM_HANDLE_TYPE_NONE: CUmemAllocationHandleType_enum = CUmemAllocationHandleType_enum(
+            0,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemAllocationHandleType_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemAllocationHandleType_enum as CUmemAllocationHandleType;
+    impl CUmemAccess_flags_enum {
+        pub const CU_MEM_ACCESS_FLAGS_PROT_NONE: CUmemAccess_flags_enum = CUmemAccess_flags_enum(
+            0,
+        );
+        pub const CU_MEM_ACCESS_FLAGS_PROT_READWRITE: CUmemAccess_flags_enum = CUmemAccess_flags_enum(
+            3,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemAccess_flags_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemAccess_flags_enum as CUmemAccess_flags;
     impl CUmemLocationType_enum {
         pub const CU_MEM_LOCATION_TYPE_INVALID: CUmemLocationType_enum = CUmemLocationType_enum(
             0,
@@ -595,6 +706,65 @@ pub mod types {
     #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
     pub struct CUmemLocationType_enum(pub ::core::ffi::c_uint);
     pub use self::CUmemLocationType_enum as CUmemLocationType;
+    impl CUmemAllocationType_enum {
+        pub const CU_MEM_ALLOCATION_TYPE_INVALID: CUmemAllocationType_enum = CUmemAllocationType_enum(
+            0,
+        );
+        pub const CU_MEM_ALLOCATION_TYPE_PINNED: CUmemAllocationType_enum = CUmemAllocationType_enum(
+            1,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemAllocationType_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemAllocationType_enum as CUmemAllocationType;
+    #[repr(C)]
+    #[derive(Debug, Copy, Clone)]
+    pub struct CUmemAccessDesc_st {
+        pub location: CUmemLocation,
+        pub flags: CUmemAccess_flags,
+    }
+    #[allow(clippy::unnecessary_operation, clippy::identity_op)]
+    const _: () = {
+        [
+            "Size of CUmemAccessDesc_st",
+        ][::core::mem::size_of::<CUmemAccessDesc_st>() - 12usize];
+        [
+            "Alignment of CUmemAccessDesc_st",
+        ][::core::mem::align_of::<CUmemAccessDesc_st>() - 4usize];
+        [
+            "Offset of field: CUmemAccessDesc_st::location",
+        ][::core::mem::offset_of!(CUmemAccessDesc_st, location) - 0usize];
+        [
+            "Offset of field: CUmemAccessDesc_st::flags",
+        ][::core::mem::offset_of!(CUmemAccessDesc_st, flags) - 8usize];
+    };
+    impl Default for CUmemAccessDesc_st {
+        fn default() -> Self {
+            let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+            unsafe {
+                ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+                s.assume_init()
+            }
+        }
+    }
+    pub type CUmemAccessDesc_v1 = CUmemAccessDesc_st;
+    pub type CUmemAccessDesc = CUmemAccessDesc_v1;
+    impl CUmemPool_attribute_enum {
+        pub const CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: CUmemPool_attribute_enum = CUmemPool_attribute_enum(
+            3,
+        );
+        pub const CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: CUmemPool_attribute_enum = CUmemPool_attribute_enum(
+            4,
+        );
+        pub const CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: CUmemPool_attribute_enum = CUmemPool_attribute_enum(
+            5,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUmemPool_attribute_enum(pub ::core::ffi::c_uint);
+    pub use self::CUmemPool_attribute_enum as CUmemPool_attribute;
     impl CUmemcpyFlags_enum {
         pub const CU_MEMCPY_FLAG_DEFAULT: CUmemcpyFlags_enum = CUmemcpyFlags_enum(0);
         pub const CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE: CUmemcpyFlags_enum = CUmemcpyFlags_enum(
@@ -1036,6 +1206,34 @@ pub mod prototypes {
             pHandle: *mut CUarray,
             pAllocateArray: *const CUDA_ARRAY3D_DESCRIPTOR,
         ) -> CUresult;
+        pub fn cuMemFreeAsync(dptr: CUdeviceptr, hStream: CUstream) -> CUresult;
+        pub fn cuMemPoolTrimTo(pool: CUmemoryPool, minBytesToKeep: usize) -> CUresult;
+        pub fn cuMemPoolSetAttribute(
+            pool: CUmemoryPool,
+            attr: CUmemPool_attribute,
+            value: *mut ::core::ffi::c_void,
+        ) -> CUresult;
+        pub fn cuMemPoolGetAttribute(
+            pool: CUmemoryPool,
+            attr: CUmemPool_attribute,
+            value: *mut ::core::ffi::c_void,
+        ) -> CUresult;
+        pub fn cuMemPoolSetAccess(
+            pool: CUmemoryPool,
+            map: *const CUmemAccessDesc,
+            count: usize,
+        ) -> CUresult;
+        pub fn cuMemPoolCreate(
+            pool: *mut CUmemoryPool,
+            poolProps: *const CUmemPoolProps,
+        ) -> CUresult;
+        pub fn cuMemPoolDestroy(pool: CUmemoryPool) -> CUresult;
+        pub fn cuMemAllocFromPoolAsync(
+            dptr: *mut CUdeviceptr,
+            bytesize: usize,
+            pool: CUmemoryPool,
+            hStream: CUstream,
+        ) -> CUresult;
         pub fn cuMemPrefetchAsync_v2(
             devPtr: CUdeviceptr,
             count: usize,
@@ -1124,6 +1322,12 @@ pub mod prototypes {
             blockDimZ: ::core::ffi::c_uint,
             sharedMemBytes: ::core::ffi::c_uint,
             hStream: CUstream,
+            kernelParams: *mut *mut ::core::ffi::c_void,
+            extra: *mut *mut ::core::ffi::c_void,
+        ) -> CUresult;
+        pub fn cuLaunchKernelEx(
+            config: *const CUlaunchConfig,
+            f: CUfunction,
             kernelParams: *mut *mut ::core::ffi::c_void,
             extra: *mut *mut ::core::ffi::c_void,
         ) -> CUresult;

@@ -3,7 +3,10 @@
 use core::ffi::c_int;
 use core::ptr;
 
-use crate::{CUdevice, CUmemLocationType, CUresult, CUstream};
+use crate::{
+    CUdevice, CUlaunchAttributeID, CUmemAllocationHandleType, CUmemAllocationType,
+    CUmemLocationType, CUresult, CUstream,
+};
 
 /// A place where memory can live.
 ///
@@ -21,6 +24,30 @@ impl Default for CUmemLocation {
     fn default() -> Self {
         Self { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID, id: 0 }
     }
+}
+
+/// What a memory pool holds. Later headers name more of the reserved bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct CUmemPoolProps {
+    /// It must be `CU_MEM_ALLOCATION_TYPE_PINNED`, which here means "not managed".
+    pub allocType: CUmemAllocationType,
+    /// How the pool can be exported.
+    pub handleTypes: CUmemAllocationHandleType,
+    /// Where its memory lives.
+    pub location: CUmemLocation,
+    /// Zeros give the defaults.
+    pub reserved: [u64; 9],
+}
+
+/// A setting of one launch. The header's value is a union of 64 bytes, with a member for each id.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct CUlaunchAttribute {
+    /// How to read `value`.
+    pub id: CUlaunchAttributeID,
+    /// The union's bytes. A priority is a `c_int` at their start.
+    pub value: [u64; 8],
 }
 
 /// The current context's legacy default stream, which a null handle also names.

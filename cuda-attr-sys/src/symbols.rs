@@ -79,6 +79,18 @@ macro_rules! with_symbols {
                 array: *mut CUarray, descriptor: *const CUDA_ARRAY3D_DESCRIPTOR);
             2000 cuArrayDestroy(array: CUarray);
 
+            11020 cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps);
+            11020 cuMemPoolDestroy(pool: CUmemoryPool);
+            11020 cuMemPoolSetAttribute(
+                pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
+            11020 cuMemPoolGetAttribute(
+                pool: CUmemoryPool, attribute: CUmemPool_attribute, value: *mut c_void);
+            11020 cuMemPoolSetAccess(pool: CUmemoryPool, map: *const CUmemAccessDesc, count: usize);
+            11020 cuMemPoolTrimTo(pool: CUmemoryPool, kept_bytes: usize);
+            11020 cuMemAllocFromPoolAsync(
+                address: *mut CUdeviceptr, bytes: usize, pool: CUmemoryPool, stream: CUstream);
+            11020 cuMemFreeAsync(address: CUdeviceptr, stream: CUstream);
+
             3020 cuMemsetD8Async(dst: CUdeviceptr, value: c_uchar, bytes: usize, stream: CUstream);
             4000 cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, bytes: usize, stream: CUstream);
             3020 cuMemcpy3DAsync_v2(copy: *const CUDA_MEMCPY3D, stream: CUstream);
@@ -127,6 +139,9 @@ macro_rules! with_symbols {
                 function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
                 block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
                 stream: CUstream, parameters: *mut *mut c_void, extra: *mut *mut c_void);
+            11060 cuLaunchKernelEx(
+                config: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void,
+                extra: *mut *mut c_void);
         }
     };
 }

@@ -128,6 +128,17 @@ pub enum Error {
     #[non_exhaustive]
     OutOfMemory { bytes: usize, kind: MemoryKind },
 
+    /// An allocation would take a memory pool over its limit. `held` counts its buffers, and those
+    /// that were dropped but cannot be reused yet.
+    #[error("cannot allocate {bytes} bytes: the pool holds {held} of its limit of {limit}")]
+    #[non_exhaustive]
+    PoolLimit { bytes: usize, held: usize, limit: usize },
+
+    /// The operating system will not place memory on a NUMA node.
+    #[error("cannot place memory on NUMA node {node}: {reason}")]
+    #[non_exhaustive]
+    NumaNode { node: u16, reason: String },
+
     /// A size or an address does not fit its type.
     #[error("{what} overflows: {count} times {each}")]
     #[non_exhaustive]

@@ -87,8 +87,8 @@ pub use driver::Driver;
 pub use error::{Error, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
-    Array, ArrayElement, Buffer, DeviceBuffer, Layout, ManagedBuffer, PinnedBuffer,
-    RegisteredBuffer, Scope, View, ViewMut, storage,
+    Array, ArrayElement, Buffer, DeviceBuffer, Layout, ManagedBuffer, MemoryPool, PinnedBuffer,
+    PoolStats, RegisteredBuffer, Scope, View, ViewMut, storage,
 };
 #[cfg(feature = "mover")]
 pub use mover::{Mover, MoverConfig, MoverQueue};

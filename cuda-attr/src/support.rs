@@ -49,6 +49,7 @@ fn missing_symbol(functions: &Functions, feature: Feature) -> Option<&'static st
         Feature::PrefetchBatch => {
             unless!(cuMemPrefetchBatchAsync).or(unless!(cuMemDiscardAndPrefetchBatchAsync))
         }
+        Feature::PinnedPool => unless!(cuMemPoolCreate),
         Feature::Discard => unless!(cuMemDiscardBatchAsync),
         Feature::AtomicCapabilities => {
             unless!(cuDeviceGetHostAtomicCapabilities).or(unless!(cuDeviceGetP2PAtomicCapabilities))

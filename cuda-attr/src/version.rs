@@ -73,10 +73,13 @@ pub enum Feature {
     #[doc(alias = "cuMemcpy3DWithAttributesAsync")]
     #[cfg_attr(feature = "serde", serde(rename = "copy_3d_with_attributes"))]
     Copy3dWithAttributes,
+    /// The driver's own pools of pinned memory: CUDA 12.9.
+    #[doc(alias = "CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED")]
+    PinnedPool,
 }
 
 impl Feature {
-    /// Every feature, oldest first.
+    /// Every feature. New ones are added at the end.
     pub const ALL: &[Self] = &[
         Self::Baseline,
         Self::CopyBatch,
@@ -87,6 +90,7 @@ impl Feature {
         Self::AtomicReductionQuery,
         Self::CopyWithAttributes,
         Self::Copy3dWithAttributes,
+        Self::PinnedPool,
     ];
 
     /// The first version that has this feature.
@@ -104,6 +108,7 @@ impl Feature {
             Self::PrefetchBatch | Self::Discard | Self::AtomicCapabilities => {
                 (Version::new(13, 0), 580)
             }
+            Self::PinnedPool => (Version::new(12, 9), 575),
             Self::AtomicReductionQuery => (Version::new(13, 1), 590),
             Self::CopyWithAttributes | Self::Copy3dWithAttributes => (Version::new(13, 2), 595),
         }
@@ -130,6 +135,7 @@ impl fmt::Display for Feature {
             Self::AtomicReductionQuery => "atomic reduction query",
             Self::CopyWithAttributes => "copy with attributes",
             Self::Copy3dWithAttributes => "3D copy with attributes",
+            Self::PinnedPool => "pinned memory pool",
         })
     }
 }

@@ -16,6 +16,14 @@ extern "C" __global__ void stall(u64 duration) {
     }
 }
 
+// Holds its stream, and the multiprocessors that it fills, until the host opens it.
+extern "C" __global__ __launch_bounds__(1024, 2) void gate(volatile u32 *open, u64 longest) {
+    u64 start = nanoseconds();
+    for (u32 i = 0; threadIdx.x == 0 && i < 1u << 30 && !*open && nanoseconds() - start < longest; i++) {
+    }
+    __syncthreads();
+}
+
 extern "C" __global__ void add_one(u32 *values, u64 count) {
     for (u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
         values[i] += 1;

@@ -40,7 +40,7 @@ pub fn count_enqueued(table: &mut Functions) {
         cuMemPrefetchAsync(A B C D) cuMemPrefetchAsync_v2(A B C D E)
         cuMemPrefetchBatchAsync(A B C D E F G H) cuMemDiscardBatchAsync(A B C D E)
         cuMemDiscardAndPrefetchBatchAsync(A B C D E F G H)
-        cuLaunchKernel(A B C D E F G H I J K) cuStreamWaitEvent(A B C) cuEventRecord(A B)
+        cuLaunchKernel(A B C D E F G H I J K) cuLaunchKernelEx(A B C D) cuStreamWaitEvent(A B C) cuEventRecord(A B)
     );
 }
 

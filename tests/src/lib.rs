@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use cuda_attr::Driver;
 
 mod counting;
+mod gate;
 pub mod kernels;
 pub mod memory;
 pub mod model;
@@ -12,6 +13,7 @@ pub mod random;
 mod rig;
 mod stand_ins;
 
+pub use gate::Gate;
 pub use rig::{Rig, Way, each_rig, on_gpu, one_rig, simulated};
 pub use stand_ins::with_kernels;
 

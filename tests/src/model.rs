@@ -5,7 +5,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 use std::{mem, thread};
 
-use cuda_attr::{Batch, Event, Location, Policy, Queue, Result, Stream, View, ViewMut};
+use cuda_attr::storage::{OnDevice, Pinned};
+use cuda_attr::{Batch, Event, Location, MemoryPool, Policy, Queue, Result, Stream, View, ViewMut};
 use fastrand::Rng;
 
 use crate::memory::{Kind, Memory};
@@ -26,6 +27,7 @@ struct Program<'a> {
     streams: Vec<Stream>,
     buffers: Vec<Modelled>,
     events: Vec<Event>,
+    pools: Option<(MemoryPool<OnDevice>, MemoryPool<Pinned>)>,
 }
 
 /// Runs the program of one seed, and panics if it goes wrong. It may leak, since it may forget.
@@ -36,6 +38,7 @@ pub fn run(rig: &Rig, seed: u64) {
         streams: Vec::new(),
         buffers: Vec::new(),
         events: Vec::new(),
+        pools: None,
     };
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
         (0..STEPS).try_for_each(|_| program.step())?;
@@ -141,7 +144,9 @@ impl Program<'_> {
         // Later steps work on the first buffers and streams.
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
-        match self.random.u8(..40) {
+        match self.random.u8(..45) {
+            40..44 => self.add_pool_buffer(),
+            44 => self.trim(),
             0..14 => self.copy_between_buffers(),
             14..17 => self.upload(),
             17..19 => self.verify(0),
@@ -206,6 +211,41 @@ impl Program<'_> {
         };
         self.buffers.push(Modelled { memory, expected });
         Ok(())
+    }
+
+    /// Replaces a buffer, so that the pools have blocks with queued work to reuse.
+    fn add_pool_buffer(&mut self) -> Result<()> {
+        let (len, device) = (self.len(), &self.rig.device);
+        let pools = match self.pools.take().filter(|_| self.random.u8(..8) > 0) {
+            Some(pools) => pools,
+            None => (device.new_device_pool(usize::MAX)?, device.new_pinned_pool(usize::MAX)?),
+        };
+        let (gpu, host) = self.pools.insert(pools);
+        self.buffers.pop();
+        let (stream, source) =
+            (&self.streams[0].clone().with_policy(Policy::Compatible), &self.buffers[0]);
+        let bytes = pattern(self.random.u64(..), len);
+        let (memory, expected) = match self.random.u8(..6) {
+            0 => (Memory::Device(gpu.alloc(len, stream)?), vec![0; len]),
+            1 => (Memory::Pinned(host.alloc(len, stream)?), vec![0; len]),
+            2 => (Memory::Device(gpu.alloc_from_slice(&bytes, stream)?), bytes),
+            3 => (Memory::Pinned(host.alloc_from_slice(&bytes, stream)?), bytes),
+            4 => (
+                Memory::Device(gpu.alloc_from(&source.memory.view(), stream)?),
+                source.expected.clone(),
+            ),
+            _ => (
+                Memory::Pinned(host.alloc_from(&source.memory.view(), stream)?),
+                source.expected.clone(),
+            ),
+        };
+        self.buffers.push(Modelled { memory, expected });
+        Ok(())
+    }
+
+    fn trim(&mut self) -> Result<()> {
+        self.rig.device.trim();
+        self.pools.iter().try_for_each(|(gpu, host)| gpu.trim().and(host.trim()))
     }
 
     fn discard_something(&mut self) {

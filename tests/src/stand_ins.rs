@@ -1,7 +1,8 @@
 //! What the simulator runs in place of each kernel.
 
 use std::slice;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
 
@@ -72,6 +73,16 @@ fn stall(launch: &Launch) -> KernelRun {
     KernelRun::new(|| ()).lasting(Duration::from_nanos(unsafe { launch.argument(0) }))
 }
 
+fn gate(launch: &Launch) -> KernelRun {
+    // SAFETY: the kernel takes an address and a duration.
+    let (flag, longest) = unsafe { (launch.argument::<u64>(0), launch.argument(1)) };
+    let deadline = Instant::now() + Duration::from_nanos(longest);
+    // SAFETY: a `Gate` keeps its flag alive until this has run.
+    let flag = unsafe { AtomicU32::from_ptr(host_pointer(flag).cast()) };
+    KernelRun::new(|| ())
+        .until(move || flag.load(Ordering::Acquire) != 0 || Instant::now() > deadline)
+}
+
 fn add_one(launch: &Launch) -> KernelRun {
     // SAFETY: the kernel takes an address and a count.
     let (address, count) = unsafe { (launch.argument::<u64>(0), launch.argument::<usize>(1)) };
@@ -86,5 +97,9 @@ fn add_one(launch: &Launch) -> KernelRun {
 
 /// Gives a simulated driver the mover's kernel and the helper kernels.
 pub fn with_kernels(config: Config) -> Config {
-    config.kernel("cuda_attr_move", mover).kernel("stall", stall).kernel("add_one", add_one)
+    config
+        .kernel("cuda_attr_move", mover)
+        .kernel("stall", stall)
+        .kernel("gate", gate)
+        .kernel("add_one", add_one)
 }

@@ -17,7 +17,8 @@ const DURING: CopyAttributes = CopyAttributes::new().src_access_order(AccessOrde
 const PAIRS: [(usize, usize); 4] = [(0, 3), (1, 2), (2, 1), (3, 0)];
 
 /// A call that fails to release something leaks it, since trying again could release it twice.
-const RELEASES: [&str; 8] = [
+const RELEASES: [&str; 9] = [
+    "cuMemPoolDestroy",
     "cuMemFree",
     "cuMemHostUnregister",
     "cuArrayDestroy",
@@ -161,6 +162,31 @@ fn the_mover() {
         first.copy_blocks_to(&mut second, 5000, &PAIRS, &queue, ANY)?;
         assert_eq!(second.to_vec(&queue)?, bytes);
         second.copy_blocks_to(&mut first, 5000, &PAIRS, &queue, ANY).map(drop)
+    });
+}
+
+#[test]
+fn pools_and_deferred_releases() {
+    fail_every_call(|device| {
+        let (first, second) = (stream(device)?, stream(device)?);
+        let (gpu, host) = (device.new_device_pool(2048)?, device.new_pinned_pool(1024)?);
+        for (len, stream, other) in
+            [(600, &first, &second), (600, &second, &first), (9, &first, &second)]
+        {
+            let uploaded = gpu.alloc_from_slice(&vec![7_u8; len], stream)?;
+            let (_zeros, downloaded) =
+                (gpu.alloc::<u8>(len, other)?, host.alloc_from(&uploaded, other)?);
+            assert_eq!(downloaded.as_slice()?, vec![7; len]);
+            drop((
+                device.alloc_managed::<u8>(len)?,
+                device.alloc_array::<u8>(&[4])?,
+                device.alloc::<u8>(1)?,
+            ));
+        }
+        gpu.trim().and(host.stats())?;
+        drop((gpu.alloc::<u8>(1, &first)?, device.alloc_pinned_large::<u8>(1, None)?));
+        device.trim();
+        Ok(())
     });
 }
 

@@ -1,10 +1,11 @@
 //! Checks against NVIDIA's own files, which `cargo xtask real-drivers` fetches. They need no GPU.
 
+use std::mem::offset_of;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use cuda_attr::sys::Functions;
+use cuda_attr::sys::{CUlaunchAttribute, CUmemPoolProps, Functions};
 use cuda_attr::{Driver, Error, Feature, Method, Policy, Result};
 
 fn setting(name: &str) -> String {
@@ -79,6 +80,18 @@ fn header_has_a_typedef_of_each_rows_first_version_and_signature() {
         source += &format!(
             "_Static_assert(__builtin_types_compatible_p({typedef}, {ours}), \"{typedef}\");\n"
         );
+    }
+    // The structs that are written by hand.
+    for (expression, ours) in [
+        ("sizeof(CUmemPoolProps)", size_of::<CUmemPoolProps>()),
+        ("__builtin_offsetof(CUmemPoolProps, location)", offset_of!(CUmemPoolProps, location)),
+        ("sizeof(CUlaunchAttribute)", size_of::<CUlaunchAttribute>()),
+        (
+            "__builtin_offsetof(CUlaunchAttribute, value.priority)",
+            offset_of!(CUlaunchAttribute, value),
+        ),
+    ] {
+        source += &format!("_Static_assert({expression} == {ours}, \"{expression}\");\n");
     }
     run_c("typedefs", &source, &[format!("-I{}", typedefs.parent().unwrap().display())]);
 }

@@ -83,6 +83,7 @@ fn memory_is_leaked_if_any_one_of_its_readers_is_in_doubt() -> Result<()> {
             let fault = Fault::new(CUresult::CUDA_ERROR_UNKNOWN).on("cuCtxSynchronize");
             simulator.set_fault(Some(fault.after(doubtful)));
             drop(source);
+            device.trim();
             assert_eq!(simulator.calls("cuMemFreeHost"), u64::from(doubtful == 2));
             Ok(())
         })?;
@@ -227,4 +228,30 @@ fn a_vec_is_not_unregistered_again_after_a_call_that_failed_but_worked() -> Resu
         assert_eq!(simulator.calls("cuMemHostUnregister"), 2);
         Ok(())
     })
+}
+
+#[test]
+fn a_slice_arrives_without_any_pinned_memory() -> Result<()> {
+    extern "C" fn fail(_: *mut *mut std::ffi::c_void, _: usize, _: u32) -> CUresult {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY
+    }
+    let config = with_kernels(Config::default().late_pageable_reads(true));
+    with_replaced(
+        config,
+        |it| it.cuMemHostAlloc = Some(fail),
+        |device, _| {
+            let mover = Mover::new(device, MoverConfig::new().staging_min_bytes(1))?;
+            let (stream, mut gpu) = (device.new_stream()?, device.alloc::<u8>(1)?);
+            for (value, queue) in [(1, &stream as &dyn Queue), (2, &mover.on(&stream)?)] {
+                let mut byte = [value];
+                assert_eq!(
+                    gpu.copy_from_slice_with(&byte, &queue, CopyAttributes::new())?.to_string(),
+                    "plain"
+                );
+                std::hint::black_box(&mut byte).fill(0);
+                assert_eq!(gpu.to_vec(&queue)?, [value]);
+            }
+            Ok(())
+        },
+    )
 }

@@ -1,26 +1,19 @@
 //! Memory stays flat under long use. These are for a GPU: `soak --ignored`.
 
-use std::time::Duration;
 use std::{fs, thread};
 
 use cuda_attr::{AccessOrder, CopyAttributes, Result};
-use cuda_attr_tests::kernels::with_context;
-use cuda_attr_tests::{Rig, ok, pattern};
+use cuda_attr_tests::{Rig, pattern};
 
 /// Growth below this is the allocators' own noise. A leak of 16 bytes a stream would exceed it.
 const SLACK: i64 = 1 << 20;
-const RING_BYTES: usize = 16 << 20;
+const STREAM_QUOTA: usize = 16 << 20;
 
-/// Resident host bytes, and used device bytes.
+/// Resident host bytes, and used device bytes less a constant.
 fn usage(rig: &Rig) -> [i64; 2] {
     let status = fs::read_to_string("/proc/self/statm").unwrap();
     let pages: i64 = status.split(' ').nth(1).unwrap().parse().unwrap();
-    let (mut free, mut total) = (0, 0);
-    // SAFETY: both are writable.
-    with_context(&rig.device, || unsafe {
-        ok!(rig.driver, cuMemGetInfo_v2(&mut free, &mut total))
-    });
-    [pages * 4096, (total - free) as i64]
+    [pages * 4096, -(rig.device.free_memory().unwrap() as i64)]
 }
 
 fn stays_flat(
@@ -50,10 +43,15 @@ fn ten_million_copies_from_four_threads() {
         let (bytes, mut shared) = (pattern(1, 256), rig.device.alloc_pinned(256)?);
         shared.as_mut_slice()?.copy_from_slice(&bytes);
         // The upload ring is bounded, but allocates a slot only when it first needs it.
-        let (stream, ring) = (rig.stream()?, pattern(2, RING_BYTES));
-        let mut sink = rig.device.alloc(RING_BYTES)?;
-        rig.kernels.stall(&stream, Duration::from_millis(500));
-        sink.copy_from_slice(&ring, &stream)?;
+        let gate = rig.gate(&rig.stream()?)?;
+        let mut sinks = Vec::new();
+        for len in [STREAM_QUOTA].into_iter().chain([2 << 20; 8]) {
+            let (stream, mut sink) = (rig.stream()?, rig.device.alloc(len)?);
+            stream.wait_event(&gate.passed)?;
+            sink.copy_from_slice(&pattern(2, len), &stream)?;
+            sinks.push(sink);
+        }
+        drop(gate);
 
         let any = CopyAttributes::new().src_access_order(AccessOrder::Any);
         let copies = |count: usize| -> Result<()> {
@@ -95,6 +93,31 @@ fn a_buffer_outlives_a_hundred_thousand_streams() {
             (0..count).try_for_each(|_| source.copy_to(&mut sink, &rig.stream()?).map(drop))?;
             assert_eq!(sink.to_vec(&rig.stream()?)?, [7; 64]);
             Ok(())
+        })
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_million_pool_buffers_of_mixed_sizes_on_four_streams() {
+    Rig::gpu().run(|rig| {
+        let (gpu, host) =
+            (rig.device.new_device_pool(64 << 20)?, rig.device.new_pinned_pool(64 << 20)?);
+        let (streams, mut random) =
+            ([(); 4].map(|()| rig.stream().unwrap()), fastrand::Rng::with_seed(1));
+        stays_flat(rig, "allocations", 1_000_000, |count| {
+            let mut alive = std::collections::VecDeque::new();
+            for _ in 0..count / 2 {
+                let (bits, [first, second]) =
+                    (random.usize(1..20), [(); 2].map(|()| &streams[random.usize(..4)]));
+                let source = gpu.alloc::<u8>(random.usize(1..1 << bits), first)?;
+                alive.push_back((host.alloc_from(&source, second)?, source));
+                if alive.len() > 16 {
+                    alive.pop_front();
+                }
+            }
+            assert_eq!(alive[0].0.as_slice()?[0], 0);
+            rig.device.synchronize()
         })
     });
 }

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use crate::CUdeviceptr;
 
+pub(super) type Condition = Arc<dyn Fn() -> bool + Send + Sync>;
+
 #[derive(Clone)]
 pub(super) struct Kernel {
     pub name: String,
@@ -26,6 +28,8 @@ pub struct Launch {
     pub grid: [u32; 3],
     /// Threads a block in x, y and z.
     pub block: [u32; 3],
+    /// The priority that the launch names, or else its stream's.
+    pub priority: i32,
     pub(super) parameters: *mut *mut c_void,
 }
 
@@ -48,6 +52,7 @@ pub struct KernelRun {
     pub(super) reads: Vec<(CUdeviceptr, usize)>,
     pub(super) writes: Vec<(CUdeviceptr, usize)>,
     pub(super) duration: Duration,
+    pub(super) until: Option<Condition>,
 }
 
 impl KernelRun {
@@ -59,6 +64,7 @@ impl KernelRun {
             reads: Vec::new(),
             writes: Vec::new(),
             duration: Duration::ZERO,
+            until: None,
         }
     }
 
@@ -77,6 +83,25 @@ impl KernelRun {
     /// Holds the stream up until this long after the launch.
     pub fn lasting(mut self, duration: Duration) -> Self {
         self.duration = duration;
+        self
+    }
+
+    /// Holds the stream up until `is_open` returns true. It must not call the driver or panic.
+    ///
+    /// Whatever waits for a kernel on a GPU waits for one that is held, here or by
+    /// [`lasting`](Self::lasting). So a test can show, with no clock, that a call does not.
+    ///
+    /// ```
+    /// # use std::sync::atomic::{AtomicBool, Ordering};
+    /// # use cuda_attr_sys::sim::{Config, KernelRun, Simulator};
+    /// static OPEN: AtomicBool = AtomicBool::new(false);
+    /// let gate = |_: &_| KernelRun::new(|| ()).until(|| OPEN.load(Ordering::Acquire));
+    /// let simulator = Simulator::new(Config::default().kernel("gate", gate))?;
+    /// assert_eq!(simulator.problems(), []);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn until(mut self, is_open: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        self.until = Some(Arc::new(is_open));
         self
     }
 }

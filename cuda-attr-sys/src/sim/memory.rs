@@ -39,6 +39,8 @@ pub(super) struct Allocation {
     /// The address that copies and kernels must use.
     pub address: u64,
     pub bytes: usize,
+    /// The handle of the pool that it came from.
+    pub pool: Option<usize>,
     released: bool,
 }
 
@@ -67,6 +69,8 @@ pub(super) struct Memory {
     allocations: BTreeMap<u64, Allocation>,
     quarantine: VecDeque<u64>,
     pub used: usize,
+    /// Released allocations that queued work still touched when they were last looked at.
+    held: Vec<u64>,
 }
 
 impl Memory {
@@ -98,14 +102,21 @@ impl Memory {
 
     fn insert(&mut self, kind: Kind, device: usize, start: u64, bytes: usize, tagged: bool) -> u64 {
         let address = if tagged { start | DEVICE_TAG } else { start };
-        self.allocations
-            .insert(start, Allocation { kind, device, address, bytes, released: false });
+        self.allocations.insert(
+            start,
+            Allocation { kind, device, address, bytes, pool: None, released: false },
+        );
         address
     }
 
-    /// Releases the allocation that starts at `address`. One that is `in_use` is kept for ever, so
-    /// that the queued work does no real harm.
-    pub fn release(&mut self, address: u64, in_use: bool) {
+    pub fn set_pool(&mut self, address: u64, pool: usize) {
+        self.allocations.get_mut(&untagged(address)).expect("it was just allocated").pool =
+            Some(pool);
+    }
+
+    /// Releases the allocation that starts at `address`. Its bytes stay for as long as they are
+    /// `in_use`, so that queued work does no real harm.
+    pub fn release(&mut self, address: u64, in_use: impl Fn(Range<u64>) -> bool) {
         let start = untagged(address);
         let Some(allocation) = self.allocations.get_mut(&start) else { return };
         if allocation.kind == Kind::Registered {
@@ -114,9 +125,9 @@ impl Memory {
         }
         allocation.released = true;
         self.used -= allocation.bytes;
-        if !in_use {
-            self.quarantine.push_back(start);
-        }
+        self.held.push(start);
+        self.quarantine
+            .extend(self.held.extract_if(.., |it| !in_use(self.allocations[it].range())));
         while self.quarantine.len() > QUARANTINE.0
             || self.quarantine.iter().map(|it| self.allocations[it].bytes).sum::<usize>()
                 > QUARANTINE.1

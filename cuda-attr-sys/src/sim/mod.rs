@@ -4,7 +4,7 @@
 //! order allows, reorders batches, hands out memory full of junk, has only the symbols of its
 //! version, refuses what the real driver refuses, and reads a large pageable source after a
 //! `DURING_API_CALL` copy has returned. It reports races, use after free and leaks, counts calls,
-//! and can fail any of them.
+//! and can fail any of them. Freeing memory and loading a module wait for every kernel, as on a GPU.
 //!
 //! It cannot run PTX: give it a Rust stand-in for each kernel with [`Config::kernel`].
 

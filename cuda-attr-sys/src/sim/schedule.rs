@@ -7,10 +7,14 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use super::kernel::Condition;
 use super::{Problem, Timing};
 use crate::CUresult;
+
+/// How often a condition that holds work up is looked at.
+const RECHECK: Duration = Duration::from_micros(200);
 
 /// For each stream, how many of its pieces of work are covered.
 pub(super) type Clock = BTreeMap<usize, u64>;
@@ -58,10 +62,21 @@ pub(super) struct Work {
     /// Whether the work is a set of copies, among which there is no order.
     pub is_copy: bool,
     pub not_before: Option<Instant>,
+    pub until: Option<Condition>,
+    /// Whether it is a kernel that takes every multiprocessor.
+    pub fills_device: bool,
+    pub needs_multiprocessor: bool,
     pub body: Option<Arc<dyn Fn() + Send + Sync>>,
 }
 
 impl Work {
+    /// When to look again, if the work is still held up.
+    fn held_until(&self) -> Option<Instant> {
+        let is_closed = self.until.as_ref().is_some_and(|is_open| !is_open());
+        let time = self.not_before.filter(|&time| time > Instant::now());
+        time.or_else(|| is_closed.then(|| Instant::now() + RECHECK))
+    }
+
     fn reads_from(&self, writes: &Ranges) -> bool {
         self.reads.meet(writes) || self.early_reads.meet(writes)
     }
@@ -93,13 +108,15 @@ pub(super) struct Schedule {
     pub random: fastrand::Rng,
     /// The context fault that ended all work.
     pub ended_by: Option<CUresult>,
+    /// Spares most programs the search for a kernel that fills the device.
+    is_ever_full: bool,
 }
 
 impl Schedule {
     pub fn new(timing: Timing) -> Self {
         let seed = if let Timing::Shuffled(seed) = timing { seed } else { 0 };
         let random = fastrand::Rng::with_seed(seed);
-        Self { queues: BTreeMap::new(), timing, random, ended_by: None }
+        Self { queues: BTreeMap::new(), timing, random, ended_by: None, is_ever_full: false }
     }
 
     /// Covers all that has been enqueued on `stream`, and all that it waits for.
@@ -115,6 +132,8 @@ impl Schedule {
 
     /// Returns the race that the work is part of, if there is one.
     pub fn enqueue(&mut self, stream: usize, mut work: Work) -> Option<Problem> {
+        self.is_ever_full |=
+            work.fills_device && (work.until.is_some() || work.not_before > Some(Instant::now()));
         work.reads.sort();
         work.early_reads.sort();
         work.writes.sort();
@@ -150,11 +169,20 @@ impl Schedule {
         None
     }
 
-    /// The call behind some unretired work that touches `range`.
-    pub fn user_of(&self, range: Range<u64>) -> Option<&'static str> {
+    /// The call behind some unretired work that touches `range`, and that `ordered` does not cover.
+    pub fn user_of(&self, range: Range<u64>, ordered: &Clock) -> Option<&'static str> {
         let range = Ranges(vec![range]);
-        let mut pending = self.queues.values().flat_map(|queue| &queue.pending);
+        let mut pending = self.queues.iter().flat_map(|(stream, queue)| {
+            queue.pending.range(ordered.get(stream).map_or(0, |it| it - queue.retired) as usize..)
+        });
         pending.find(|(work, _)| work.touches(&range)).map(|(work, _)| work.call)
+    }
+
+    /// When to look again, if some kernel that `counts` is still held up.
+    pub fn held_until(&self, counts: impl Fn(&Work, &Clock) -> bool) -> Option<Instant> {
+        let waiting =
+            self.queues.values().flat_map(|it| it.pending.range((it.run - it.retired) as usize..));
+        waiting.filter(|(work, after)| counts(work, after)).filter_map(|it| it.0.held_until()).min()
     }
 
     /// Runs what the timing asks for between two calls.
@@ -197,12 +225,15 @@ impl Schedule {
         for (&stream, &count) in goal {
             let queue = self.queues.get(&stream).filter(|it| it.run < count);
             let Some((work, after)) = queue.and_then(Queue::next_to_run) else { continue };
-            match work.not_before {
-                _ if !self.has_run(after) => {}
-                Some(time) if time > Instant::now() => {
-                    resume = Some(resume.map_or(time, |other| other.min(time)));
-                }
-                _ => ready.push(stream),
+            if !self.has_run(after) {
+                continue;
+            }
+            let is_in_the_way = |it: &Work, after: &Clock| it.fills_device && self.has_run(after);
+            let crowded_out =
+                || self.held_until(is_in_the_way).filter(|_| work.needs_multiprocessor);
+            match work.held_until().or_else(|| self.is_ever_full.then(crowded_out)?) {
+                Some(time) => resume = Some(resume.map_or(time, |other| other.min(time))),
+                None => ready.push(stream),
             }
         }
         let Some(stream) = self.random.choice(ready) else { return resume.map_or(Ok(false), Err) };

@@ -1,7 +1,7 @@
 //! Entry points. C calls carry no user data, so each simulator gets a set of its own.
 
 use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ulonglong, c_void};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 use std::{ptr, thread};
 
@@ -11,6 +11,10 @@ use crate::symbols::with_symbols;
 use crate::*;
 
 pub(super) const COUNT: usize = 128;
+
+/// Calls that wait for every kernel. That tells the host nothing, since the driver promises nothing.
+const STALLS_EVERY_THREAD: [&str; 3] = ["cuMemFree_v2", "cuMemFreeHost", "cuMemHostUnregister"];
+const STALLS_ITS_THREAD: [&str; 3] = ["cuArrayDestroy", "cuModuleLoadData", "cuModuleUnload"];
 
 static SLOTS: [Mutex<Option<Arc<Mutex<State>>>>; COUNT] = [const { Mutex::new(None) }; COUNT];
 
@@ -55,19 +59,38 @@ fn enter(slot: usize, name: &'static str, call: &mut dyn FnMut(&mut State) -> An
         return CUresult::CUDA_ERROR_DEINITIALIZED;
     };
     let mut state = lock(&shared);
+    if STALLS_EVERY_THREAD.contains(&name) || STALLS_ITS_THREAD.contains(&name) {
+        let others = usize::from(STALLS_EVERY_THREAD.contains(&name));
+        state.stalls += others;
+        state = sleep_while(&shared, state, |it| it.schedule.held_until(|_, _| true));
+        state.stalls -= others;
+    } else {
+        state = sleep_while(&shared, state, |it| {
+            (it.stalls > 0).then(|| it.schedule.held_until(|_, _| true))?
+        });
+    }
     let answer = state.dispatch(name, call);
     if let Some(goal) = state.blocks_until.take() {
-        // Other threads go on while this one sleeps.
-        while let Err(resume) = state.schedule.finish(&goal) {
-            drop(state);
-            thread::sleep(resume.saturating_duration_since(Instant::now()));
-            state = lock(&shared);
-            if let Some(fault) = state.schedule.ended_by {
-                return fault;
-            }
+        state = sleep_while(&shared, state, |it| it.schedule.finish(&goal).err());
+        if let Some(fault) = state.schedule.ended_by {
+            return fault;
         }
     }
     answer.err().unwrap_or(CUresult::CUDA_SUCCESS)
+}
+
+/// Sleeps for as long as `resume` names a time. Other threads go on meanwhile.
+fn sleep_while<'a>(
+    shared: &'a Mutex<State>,
+    mut state: MutexGuard<'a, State>,
+    resume: impl Fn(&mut State) -> Option<Instant>,
+) -> MutexGuard<'a, State> {
+    while let Some(time) = resume(&mut state) {
+        drop(state);
+        thread::sleep(time.saturating_duration_since(Instant::now()));
+        state = lock(shared);
+    }
+    state
 }
 
 macro_rules! define_entry_points {

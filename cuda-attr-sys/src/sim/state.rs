@@ -63,6 +63,15 @@ pub(super) struct Array {
     pub element_bytes: usize,
 }
 
+pub(super) struct Pool {
+    pub kind: Kind,
+    pub device: usize,
+    /// Whether a device has been given access, which a host pool needs.
+    pub is_accessible: bool,
+    pub used: usize,
+    pub reserved: usize,
+}
+
 pub(super) struct State {
     pub config: Config,
     pub initialised: bool,
@@ -79,6 +88,9 @@ pub(super) struct State {
     pub arrays: HashMap<usize, Array>,
     pub graphs: HashMap<usize, Vec<Work>>,
     pub modules: HashSet<usize>,
+    pub pools: HashMap<usize, Pool>,
+    /// How many threads are in a call that holds up all the others.
+    pub stalls: usize,
     pub memory: Memory,
     pub schedule: Schedule,
     pub fault: Option<Fault>,
@@ -131,6 +143,8 @@ impl State {
             arrays: HashMap::new(),
             graphs: HashMap::new(),
             modules: HashSet::new(),
+            pools: HashMap::new(),
+            stalls: 0,
             memory: Memory::default(),
             schedule: Schedule::new(config.timing),
             fault: None,
@@ -260,6 +274,7 @@ impl State {
             count(self.events.len(), "event"),
             count(self.graphs.len(), "graph"),
             count(self.modules.len(), "module"),
+            count(self.pools.len(), "memory pool"),
         ]
         .concat()
     }

@@ -20,10 +20,10 @@ impl Route {
         Self { method, calls, staged: false, kept_stream_order: false }
     }
 
-    /// Adds the next part of a staged copy.
-    pub(crate) fn then_staged(self, part: Self) -> Self {
+    /// Adds the next part of a copy.
+    pub(crate) fn then(self, part: Self, staged: bool) -> Self {
         let method = if self.calls == 0 { part.method } else { self.method };
-        Self { method, calls: self.calls + part.calls, staged: true, ..self }
+        Self { method, calls: self.calls + part.calls, staged: self.staged || staged, ..self }
     }
 
     pub(crate) fn keeping_stream_order(self, kept_stream_order: bool) -> Self {

@@ -4,18 +4,24 @@
 
 use std::ffi::CStr;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
-use super::{Context, EventPool, RawStream, StagingPool};
+use super::{Context, EventPool, Releases, StagingPool, Watcher};
 use crate::driver::call;
 use crate::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult};
-use crate::{Driver, Error, Result};
+use crate::{Driver, Error, Result, lock};
 
-/// The ring that uploads from slices go through.
+/// The pinned memory that uploads from slices go through, and the most that one stream may hold.
 const RING_SLOT_BYTES: usize = 2 << 20;
-const RING_SLOTS: usize = 8;
+const RING_SLOTS: usize = 16;
+const RING_QUOTA: usize = 16 << 20;
+
+/// The open devices, each with the address of its context. Handles of one context share one state, so
+/// that only the last of them has anything to release.
+static OPEN: Mutex<Vec<(usize, Weak<Inner>)>> = Mutex::new(Vec::new());
 
 /// A GPU and a context on it. Cloning is cheap, and whatever is made from a device keeps it alive.
+/// All handles of one context share their state, and dropping the last waits for the device.
 ///
 /// Any thread may use it. Each call leaves the thread's current context as it found it.
 #[doc(alias = "CUdevice", alias = "CUcontext")]
@@ -30,8 +36,10 @@ struct Inner {
     max_pitch: usize,
     events: Arc<EventPool>,
     ring: StagingPool,
-    /// New memory is zeroed here. The legacy stream would not order that before later work.
-    zeroing: Arc<RawStream>,
+    releases: Arc<Releases>,
+    watcher: Arc<Watcher>,
+    #[cfg(feature = "mover")]
+    modules: super::Modules,
 }
 
 impl Driver {
@@ -100,22 +108,45 @@ impl Device {
         ordinal: usize,
         device_count: usize,
     ) -> Result<Self> {
+        let key = context.raw().addr();
+        let known =
+            Vec::from_iter(lock(&OPEN).iter().filter(|it| it.0 == key).map(|it| it.1.clone()));
+        // A handle that retains its context cannot rest on one that only borrows it.
+        let serves = |it: &Arc<Inner>| {
+            it.context.driver == context.driver
+                && (context.is_borrowed() || !it.context.is_borrowed())
+        };
+        if let Some(inner) = known.iter().filter_map(Weak::upgrade).find(serves) {
+            return Ok(Self(inner));
+        }
+
         let attribute = |attribute| context.driver.device_attribute(handle, attribute);
         if attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING)? == 0 {
             return Err(Error::Unsupported { ordinal, what: "unified addressing" });
         }
         let max_pitch = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH)? as usize;
+        let functions = context.driver.functions();
+        let is_stream_ordered = functions.cuMemFreeAsync.is_some()
+            && attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
         let context = Arc::new(context);
-        Ok(Self(Arc::new(Inner {
+        let releases = Releases::new(&context, is_stream_ordered)?;
+        let inner = Arc::new(Inner {
             events: EventPool::new(&context),
-            ring: StagingPool::new(&context, RING_SLOT_BYTES, RING_SLOTS),
-            zeroing: Arc::new(RawStream::create(&context, 0)?),
+            ring: StagingPool::new(&releases, RING_SLOT_BYTES, RING_SLOTS, RING_QUOTA),
+            watcher: Arc::default(),
+            #[cfg(feature = "mover")]
+            modules: super::Modules::new(&context),
+            releases,
             context,
             handle,
             ordinal,
             device_count,
             max_pitch,
-        })))
+        });
+        let mut open = lock(&OPEN);
+        open.retain(|it| it.1.strong_count() > 0);
+        open.push((key, Arc::downgrade(&inner)));
+        Ok(Self(inner))
     }
 
     /// Works in a context that someone else owns. For a primary context, [`Driver::device`] is
@@ -174,7 +205,7 @@ impl Device {
         self.driver().device_name(self.0.handle)
     }
 
-    /// Waits for all work in the context, other libraries' too.
+    /// Waits for all work in the context, other libraries' too, and then [trims](Self::trim).
     ///
     /// While any thread captures a graph in the context, this fails and ruins that capture. Wait for
     /// a stream or an event there.
@@ -184,7 +215,46 @@ impl Device {
     /// [`Error::Driver`], if any of that work faulted or a stream is capturing.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.0.context.synchronize()
+        self.0.context.synchronize().map(|()| self.trim())
+    }
+
+    /// Releases the memory that dropped buffers, arrays and movers have left for reuse.
+    ///
+    /// The driver cannot free pinned, registered or managed memory, or an array, without waiting for
+    /// the whole device and holding up every other thread. So a drop keeps up to 256 MiB of those, and
+    /// this call does the waiting, if there is anything to release. Errors go to
+    /// [`Driver::take_drop_errors`].
+    ///
+    /// ```
+    /// # let device = cuda_attr::Driver::simulated(Default::default())?.device(0)?;
+    /// let before = device.free_memory()?;
+    /// drop(device.alloc_managed::<u8>(1 << 20)?);
+    /// device.trim();
+    /// assert_eq!(device.free_memory()?, before);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    pub fn trim(&self) {
+        self.0.releases.trim();
+    }
+
+    /// The bytes of the GPU's memory that no process has allocated.
+    ///
+    /// ```
+    /// # let device = cuda_attr::Driver::simulated(Default::default())?.device(0)?;
+    /// let before = device.free_memory()?;
+    /// let cache = device.alloc::<u8>(1 << 20)?;
+    /// assert!(device.free_memory()? <= before - cache.len());
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`].
+    #[doc(alias = "cuMemGetInfo")]
+    pub fn free_memory(&self) -> Result<usize> {
+        let (_entered, mut free) = (self.0.context.enter_relaxed()?, 0);
+        // SAFETY: both are writable.
+        unsafe { call!(self.driver(), cuMemGetInfo_v2(&mut free, &mut 0)) }.map(|()| free)
     }
 
     /// Whether this device can reach the memory of `peer` directly.
@@ -277,8 +347,31 @@ impl Device {
         &self.0.events
     }
 
-    pub(crate) fn raw_zeroing_stream(&self) -> &Arc<RawStream> {
-        &self.0.zeroing
+    pub(crate) fn releases(&self) -> &Arc<Releases> {
+        &self.0.releases
+    }
+
+    pub(crate) fn watcher(&self) -> &Arc<Watcher> {
+        &self.0.watcher
+    }
+
+    /// The NUMA node nearest to the device, if the driver knows of one.
+    pub(crate) fn numa_node(&self) -> Result<Option<u16>> {
+        if self.driver().version() < crate::Version::new(12, 2) {
+            return Ok(None);
+        }
+        Ok(self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID)?.try_into().ok())
+    }
+
+    /// A kernel of the module that `ptx` describes, which must be a `static`. The first use of a module
+    /// waits for the whole device. The kernel is valid while this device lives.
+    #[cfg(feature = "mover")]
+    pub(crate) fn function(
+        &self,
+        ptx: &'static CStr,
+        name: &CStr,
+    ) -> Result<crate::driver::Handle<crate::sys::CUfunc_st>> {
+        self.0.modules.function(ptx, name)
     }
 }
 

@@ -96,6 +96,14 @@ impl Fence {
         Ok(self.is_known_complete())
     }
 
+    /// Like [`is_complete`](Self::is_complete), where there is no caller to give an error to.
+    pub fn has_completed(&self) -> bool {
+        self.is_complete().unwrap_or_else(|error| {
+            self.context().driver.report(Err(error));
+            false
+        })
+    }
+
     pub fn wait(&self) -> Result<()> {
         if !self.is_known_complete() {
             match self.0.recorded {
@@ -146,10 +154,15 @@ impl FailedWait {
         failures.max_by_key(|it| it.outcome).map_or(Ok(()), Err)
     }
 
+    /// Whether the work may still be running.
+    pub fn is_in_doubt(&self) -> bool {
+        self.outcome == Outcome::Unknown
+    }
+
     /// For memory that we own, and can leak. Returns whether it may be freed.
     pub fn report(self, context: &Arc<Context>) -> bool {
-        context.driver.report(Err(self.error));
-        if self.outcome == Outcome::Unknown {
+        context.driver.report(Err(self.error.clone()));
+        if self.is_in_doubt() {
             // Releasing the last reference to the context would free the memory after all.
             std::mem::forget(Arc::clone(context));
         }
@@ -159,7 +172,7 @@ impl FailedWait {
     /// For borrowed memory, which its owner is about to reuse: there is no safe way on if the GPU
     /// may still touch it.
     pub fn or_abort(self) -> Error {
-        if self.outcome == Outcome::Unknown {
+        if self.is_in_doubt() {
             // `eprintln!` panics if stderr is closed, and unwinding would release the memory.
             let _ = writeln!(
                 io::stderr(),

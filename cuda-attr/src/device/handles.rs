@@ -16,10 +16,17 @@ use crate::sys::{
 
 /// Names one queue of work for ever. A handle would not: the driver reuses handles, and the
 /// per-thread handle names another stream on each thread.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StreamId {
     stream: u64,
     thread: u64,
+}
+
+impl StreamId {
+    /// An id that no stream has.
+    pub fn unique() -> Self {
+        Self { stream: unique_id(), thread: 0 }
+    }
 }
 
 fn unique_id() -> u64 {

@@ -5,7 +5,12 @@ mod api;
 mod context;
 mod fence;
 mod handles;
+#[cfg(feature = "mover")]
+mod module;
+mod releases;
+mod resource;
 mod staging;
+mod watcher;
 
 pub(crate) use active_stream::ActiveStream;
 pub use api::Device;
@@ -13,4 +18,9 @@ pub(crate) use context::{Context, Entered};
 use fence::EventPool;
 pub(crate) use fence::{FailedWait, Fence, SpareEvent};
 pub(crate) use handles::{RawEvent, RawStream, StreamId};
-pub(crate) use staging::{Lease, StagingPool, alloc_pinned};
+#[cfg(feature = "mover")]
+use module::Modules;
+pub(crate) use releases::Releases;
+pub(crate) use resource::{Backing, Resource};
+pub(crate) use staging::{Lease, StagingPool};
+pub(crate) use watcher::{Watch, Watcher, pause_after};

@@ -1,129 +1,219 @@
 //! A bounded pool of pinned memory that queued work reads or writes on our behalf.
+//!
+//! The pool grows by slabs, and cuts segments from them. A segment serves one stream: small leases
+//! pack into it, and one fence covers them all. A caller waits only for segments of its own stream.
+//! So that a busy stream cannot starve the others, it has a quota, and must leave a reserve free; any
+//! stream may take a slab's worth from that reserve.
 
 #![allow(unsafe_code)]
 
-use std::collections::VecDeque;
-use std::mem::{self, ManuallyDrop};
-use std::ptr;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::mem;
+use std::sync::{Arc, Mutex};
 
-use super::{ActiveStream, Context, Fence};
-use crate::driver::{Handle, call};
-use crate::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
-use crate::{MemoryKind, Result, lock};
+use super::{ActiveStream, FailedWait, Fence, Releases, Resource, StreamId};
+use crate::{Error, MemoryKind, Result, lock};
 
 /// No two leases share a cache line, on the CPU or the GPU.
 const ALIGNMENT: usize = 256;
 
-/// Allocates pinned memory that every context can reach, at its host address.
-pub(crate) fn alloc_pinned(context: &Context, bytes: usize) -> Result<*mut u8> {
-    let _entered = context.enter_relaxed()?;
-    let mut pointer = ptr::null_mut();
-    let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
-    // SAFETY: `pointer` is writable.
-    unsafe { call!(context.driver, cuMemHostAlloc(&mut pointer, bytes, flags)) }
-        .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))?;
-    Ok(pointer.cast())
-}
-
-/// Slots are allocated when first needed. Small leases of one stream pack into one slot.
 pub(crate) struct StagingPool {
-    context: Arc<Context>,
+    releases: Arc<Releases>,
+    /// The size of a slab, which is the most that one lease can have. It is a power of two.
     pub slot_bytes: usize,
-    max_slots: usize,
-    slots: Mutex<Slots>,
-    returned: Condvar,
+    max_slabs: usize,
+    quota: usize,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Slots {
-    /// Least recently used first.
-    idle: VecDeque<Slot>,
-    allocated: usize,
+struct State {
+    slabs: Vec<Slab>,
+    /// Slabs that some thread is allocating.
+    coming: usize,
+    /// Least recently leased first.
+    segments: Vec<Segment>,
 }
 
-struct Slot {
-    memory: Handle<u8>,
+struct Slab {
+    address: u64,
+    /// A bit for each unit that is in a segment.
+    taken: u128,
+}
+
+struct Segment {
+    address: u64,
+    bytes: usize,
+    slab: usize,
+    units: u128,
+    stream: StreamId,
     /// Queued work may still use this many bytes at the start.
     used: usize,
     /// Covers all of that work.
     last_use: Option<Fence>,
+    is_leased: bool,
+}
+
+impl State {
+    /// Frees idle segments whose work has finished: all, or those of one stream.
+    fn reclaim(&mut self, only: Option<StreamId>) -> Result<()> {
+        let mut index = 0;
+        while let Some(segment) = self.segments.get(index) {
+            if segment.is_leased || only.is_some_and(|it| it != segment.stream) {
+                index += 1;
+            } else if segment.last_use.as_ref().map_or(Ok(true), Fence::is_complete)? {
+                let Segment { slab, units, .. } = self.segments.remove(index);
+                self.slabs[slab].taken &= !units;
+            } else if only.is_some() {
+                // A stream finishes its work in order.
+                break;
+            } else {
+                index += 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn held_by(&self, counts: impl Fn(StreamId) -> bool) -> usize {
+        self.segments.iter().filter(|it| counts(it.stream)).map(|it| it.bytes).sum()
+    }
 }
 
 impl StagingPool {
-    pub fn new(context: &Arc<Context>, slot_bytes: usize, max_slots: usize) -> Self {
-        let (context, slots, returned) = (Arc::clone(context), Mutex::default(), Condvar::new());
-        Self { context, slot_bytes, max_slots, slots, returned }
+    pub fn new(
+        releases: &Arc<Releases>,
+        slot_bytes: usize,
+        max_slabs: usize,
+        quota: usize,
+    ) -> Self {
+        Self {
+            releases: Arc::clone(releases),
+            slot_bytes,
+            max_slabs,
+            quota,
+            state: Mutex::default(),
+        }
     }
 
-    /// Leases up to a slot's worth of bytes, and waits if it must. The caller must hold no other
-    /// lease of this pool, or two callers could wait for each other.
-    pub fn lease(&self, stream: &ActiveStream<'_>, bytes: usize) -> Result<Lease<'_>> {
+    /// Leases up to `slot_bytes`, and waits for this stream's own earlier work if it must. It returns
+    /// `None` if other streams hold all the memory, or none can be allocated.
+    pub fn lease(&self, stream: &ActiveStream<'_>, bytes: usize) -> Result<Option<Lease<'_>>> {
         loop {
             if let Some(lease) = self.try_lease(stream, bytes)? {
-                return Ok(lease);
+                return Ok(Some(lease));
             }
-            let mut slots = lock(&self.slots);
-            if let Some(oldest) = slots.idle.pop_front() {
-                drop(slots);
-                let mut lease = self.lend(oldest, bytes);
-                lease.wait()?;
-                lease.slot.used = 0;
-                return Ok(lease);
-            }
-            if slots.allocated == self.max_slots {
-                drop(self.returned.wait(slots).unwrap_or_else(PoisonError::into_inner));
+            let state = lock(&self.state);
+            let ours = state.segments.iter().find(|it| it.stream == stream.id && !it.is_leased);
+            let oldest = ours.and_then(|it| it.last_use.clone());
+            drop(state);
+            match oldest {
+                Some(fence) => fence.wait()?,
+                None => return self.find(stream.id, bytes, true),
             }
         }
     }
 
-    /// Leases up to a slot's worth of bytes, unless that would mean waiting.
+    /// Leases up to `slot_bytes`, if this stream may have that much more without waiting.
     pub fn try_lease(&self, stream: &ActiveStream<'_>, bytes: usize) -> Result<Option<Lease<'_>>> {
-        assert!(bytes <= self.slot_bytes);
-        let mut slots = lock(&self.slots);
-        // On one stream, the next fence also covers the earlier uses of the slot.
-        let has_room = |slot: &Slot| {
-            slot.used + bytes <= self.slot_bytes
-                && slot.last_use.as_ref().is_none_or(|it| it.stream() == stream.id)
+        self.find(stream.id, bytes, false)
+    }
+
+    fn find(
+        &self,
+        stream: StreamId,
+        bytes: usize,
+        ignores_quota: bool,
+    ) -> Result<Option<Lease<'_>>> {
+        assert!((1..=self.slot_bytes).contains(&bytes));
+        let mut state = lock(&self.state);
+        // On one stream, the next fence also covers the earlier uses of the segment.
+        let has_room =
+            |it: &Segment| it.stream == stream && !it.is_leased && it.used + bytes <= it.bytes;
+        if let Some(index) = state.segments.iter().rposition(has_room) {
+            let segment = state.segments.remove(index);
+            return Ok(Some(self.lend(&mut state, segment, bytes)));
+        }
+        let is_allowed = |state: &State| {
+            let (ours, total) =
+                (state.held_by(|it| it == stream) + bytes, self.max_slabs * self.slot_bytes);
+            let leaves_reserve = state.held_by(|_| true) + bytes <= total - total / 4;
+            ignores_quota || ours <= self.slot_bytes || ours <= self.quota && leaves_reserve
         };
-        let mut found = slots.idle.iter().rposition(has_room);
-        if found.is_none() {
-            for (index, slot) in slots.idle.iter_mut().enumerate() {
-                if slot.last_use.as_ref().map_or(Ok(true), Fence::is_complete)? {
-                    slot.used = 0;
-                    found = Some(index);
-                    break;
-                }
+        for only in [Some(stream), None] {
+            state.reclaim(only)?;
+            if is_allowed(&state)
+                && let Some(segment) = self.cut(&mut state, stream, bytes)
+            {
+                return Ok(Some(self.lend(&mut state, segment, bytes)));
             }
         }
-        if let Some(slot) = found.and_then(|index| slots.idle.remove(index)) {
-            return Ok(Some(self.lend(slot, bytes)));
-        }
-        if slots.allocated == self.max_slots {
+        if !is_allowed(&state) || state.slabs.len() + state.coming == self.max_slabs {
             return Ok(None);
         }
-        let memory = Handle(alloc_pinned(&self.context, self.slot_bytes)?);
-        slots.allocated += 1;
-        Ok(Some(self.lend(Slot { memory, used: 0, last_use: None }, bytes)))
+        // Pinning takes a while, and other threads need not wait for it.
+        state.coming += 1;
+        drop(state);
+        let slab = self.allocate_slab();
+        let mut state = lock(&self.state);
+        state.coming -= 1;
+        state.slabs.extend(slab?.map(|address| Slab { address, taken: 0 }));
+        Ok(self.cut(&mut state, stream, bytes).map(|it| self.lend(&mut state, it, bytes)))
     }
 
-    fn lend(&self, slot: Slot, bytes: usize) -> Lease<'_> {
-        Lease { pool: self, slot: ManuallyDrop::new(slot), bytes, enqueued: false }
-    }
-
-    /// Frees every slot whose work can be shown to have finished, and returns whether all had.
-    pub fn free(&mut self) -> bool {
-        let mut all_finished = true;
-        for Slot { memory, last_use, .. } in mem::take(&mut *lock(&self.slots)).idle {
-            let finished = last_use.as_ref().map_or(Ok(()), Fence::finish);
-            if finished.map_or_else(|failed| failed.report(&self.context), |()| true) {
-                // SAFETY: the memory is ours, and all work on it has finished.
-                self.context.release(|it| unsafe { call!(it, cuMemFreeHost(memory.0.cast())) });
-            } else {
-                all_finished = false;
-            }
+    fn allocate_slab(&self) -> Result<Option<u64>> {
+        let (kind, bytes) = (MemoryKind::Pinned, self.slot_bytes);
+        if let Some((address, ..)) = self.releases.reuse_memory(kind, bytes..=bytes) {
+            return Ok(Some(address));
         }
-        all_finished
+        match Resource::allocate(&self.releases.context, kind, bytes) {
+            Err(Error::OutOfMemory { .. }) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// Cuts a segment from the first slab that has room.
+    fn cut(&self, state: &mut State, stream: StreamId, bytes: usize) -> Option<Segment> {
+        let unit = (self.slot_bytes / u128::BITS as usize).max(ALIGNMENT);
+        let count = bytes.div_ceil(unit);
+        let run = u128::MAX >> (u128::BITS as usize - count);
+        let mut slabs = state.slabs.iter_mut().enumerate().filter(|(_, it)| it.taken != u128::MAX);
+        slabs.find_map(|(index, slab)| {
+            let first =
+                (0..=self.slot_bytes / unit - count).find(|it| slab.taken & run << it == 0)?;
+            slab.taken |= run << first;
+            Some(Segment {
+                address: slab.address + (first * unit) as u64,
+                bytes: count * unit,
+                slab: index,
+                units: run << first,
+                stream,
+                used: 0,
+                last_use: None,
+                is_leased: false,
+            })
+        })
+    }
+
+    fn lend(&self, state: &mut State, mut segment: Segment, bytes: usize) -> Lease<'_> {
+        let (start, address) = (segment.address, segment.address + segment.used as u64);
+        segment.is_leased = true;
+        state.segments.push(segment);
+        Lease { pool: self, segment: start, address, bytes, last_use: None }
+    }
+
+    /// Waits for the work on the pool, and releases the memory. It returns false if some work may still
+    /// be running.
+    pub fn free(&mut self) -> bool {
+        let State { slabs, segments, .. } = mem::take(&mut *lock(&self.state));
+        let finished = FailedWait::finish_all(segments.iter().flat_map(|it| &it.last_use));
+        let is_in_doubt = finished.as_ref().is_err_and(FailedWait::is_in_doubt);
+        let finished = finished.map_or_else(|it| it.report(&self.releases.context), |()| true);
+        for Slab { address, .. } in slabs.into_iter().filter(|_| finished) {
+            let slab =
+                Resource::Memory { kind: MemoryKind::Pinned, address, bytes: self.slot_bytes };
+            // SAFETY: the memory is ours, and all work on it has finished.
+            unsafe { self.releases.release(slab, Vec::new()) }
+        }
+        !is_in_doubt
     }
 }
 
@@ -136,20 +226,17 @@ impl Drop for StagingPool {
 /// Pinned bytes that nothing else uses. Dropping it does not wait for queued work.
 pub(crate) struct Lease<'a> {
     pool: &'a StagingPool,
-    slot: ManuallyDrop<Slot>,
+    /// The address of the segment.
+    segment: u64,
+    address: u64,
     bytes: usize,
-    enqueued: bool,
+    last_use: Option<Fence>,
 }
 
 impl Lease<'_> {
-    /// The start of the leased bytes, aligned to 256.
-    pub fn pointer(&self) -> *mut u8 {
-        self.slot.memory.0.wrapping_add(self.slot.used)
-    }
-
-    /// The same place, as the GPU names it.
+    /// The start of the leased bytes, for the host and for the GPU. It is aligned to 256.
     pub fn address(&self) -> u64 {
-        self.pointer().expose_provenance() as u64
+        self.address
     }
 
     /// Enqueues work that uses the leased bytes, on the stream that they were leased for.
@@ -158,30 +245,26 @@ impl Lease<'_> {
         stream: &ActiveStream<'_>,
         enqueue: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        self.enqueued = true;
         let (result, fence) = stream.fenced(None, enqueue)?;
-        self.slot.last_use = Some(fence);
+        self.last_use = Some(fence);
         result
     }
 
-    /// Waits for the work enqueued on the slot.
+    /// Waits for the work that was enqueued with this lease.
     pub fn wait(&self) -> Result<()> {
-        self.slot.last_use.as_ref().map_or(Ok(()), Fence::wait)
+        self.last_use.as_ref().map_or(Ok(()), Fence::wait)
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        // SAFETY: `self.slot` is not used again.
-        let mut slot = unsafe { ManuallyDrop::take(&mut self.slot) };
-        if self.enqueued {
-            slot.used += self.bytes.next_multiple_of(ALIGNMENT);
-        }
-        let mut slots = lock(&self.pool.slots);
-        let starved = slots.idle.is_empty() && slots.allocated == self.pool.max_slots;
-        slots.idle.push_back(slot);
-        if starved {
-            self.pool.returned.notify_all();
+        let mut state = lock(&self.pool.state);
+        let segment = state.segments.iter_mut().rfind(|it| it.address == self.segment);
+        let segment = segment.expect("a leased segment is never reclaimed");
+        segment.is_leased = false;
+        if self.last_use.is_some() {
+            segment.used += self.bytes.next_multiple_of(ALIGNMENT);
+            segment.last_use = self.last_use.take();
         }
     }
 }

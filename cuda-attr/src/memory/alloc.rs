@@ -10,16 +10,17 @@ use super::allocation::{Allocation, Release, byte_len};
 use super::storage::{Managed, OnDevice, Pinned};
 #[cfg(doc)]
 use crate::Error;
-use crate::device::alloc_pinned;
+use crate::device::Resource;
 use crate::driver::call;
 use crate::stream::{Buffers, NOTHING, Tracker, track};
-use crate::sys::{CUdevice_attribute, CUmemAttach_flags};
+use crate::sys::CUdevice_attribute;
 use crate::{
     Buffer, Device, DeviceBuffer, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
 };
 
 impl Device {
-    /// Allocates `len` zeroed elements on the GPU.
+    /// Allocates `len` zeroed elements on the GPU. To allocate often, use a
+    /// [`MemoryPool`](crate::MemoryPool).
     ///
     /// # Errors
     ///
@@ -55,15 +56,8 @@ impl Device {
     /// As for [`alloc`](Self::alloc).
     #[doc(alias = "cuMemHostAlloc")]
     pub fn alloc_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
-        let bytes = byte_len::<T>(len)?;
-        let (host, release) = match bytes {
-            0 => (ptr::dangling_mut::<T>().cast(), Release::Nothing),
-            _ => (alloc_pinned(self.context(), bytes)?, Release::FreeHost),
-        };
-        // SAFETY: the memory is ours, and this long.
-        unsafe { host.write_bytes(0, bytes) };
-        let allocation = Allocation::new(Tracker::new(self, MemoryKind::Pinned), host, release);
-        Ok(Buffer::new(host.expose_provenance() as u64, len, Pinned(allocation)))
+        let (address, allocation) = self.alloc_zeroed::<T>(len, MemoryKind::Pinned)?;
+        Ok(Buffer::new(address, len, Pinned(allocation)))
     }
 
     /// Allocates `len` zeroed elements of managed memory.
@@ -82,29 +76,32 @@ impl Device {
     fn alloc_zeroed<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
         let bytes = byte_len::<T>(len)?;
         let dangling = ptr::dangling_mut::<T>().cast();
-        let mut allocation = Allocation::new(Tracker::new(self, kind), dangling, Release::Nothing);
+        let mut allocation = Allocation::new(Tracker::new(self, kind), dangling, Release::NOTHING);
         if bytes == 0 {
             return Ok((0, allocation));
         }
-
-        let _relaxed = self.context().enter_relaxed()?;
-        let (driver, mut address) = (self.driver(), 0);
-        let global = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
-        // SAFETY: `address` is writable.
-        unsafe {
-            match kind {
-                MemoryKind::Managed => {
-                    call!(driver, cuMemAllocManaged(&mut address, bytes, global))
-                }
-                _ => call!(driver, cuMemAlloc_v2(&mut address, bytes)),
-            }
-        }
-        .map_err(|error| error.allocating(bytes, kind))?;
-        allocation.release = Release::Free(address);
-        if kind == MemoryKind::Managed {
+        let (driver, releases) = (self.driver(), self.releases());
+        let (address, size, zeroing) =
+            match releases.reuse_memory(kind, bytes..=bytes.saturating_mul(2)) {
+                Some(reused) => reused,
+                None => (
+                    releases.making_room(|| Resource::allocate(self.context(), kind, bytes))?,
+                    bytes,
+                    Vec::new(),
+                ),
+            };
+        allocation.tracker.inherit(zeroing);
+        allocation.release = Release::Resource(Resource::Memory { kind, address, bytes: size });
+        if kind != MemoryKind::Device {
             allocation.host.0 = ptr::with_exposed_provenance_mut(address as usize);
         }
+        if kind == MemoryKind::Pinned {
+            // SAFETY: the memory is ours, and this long.
+            unsafe { allocation.host.0.write_bytes(0, bytes) };
+            return Ok((address, allocation));
+        }
 
+        let _relaxed = self.context().enter_relaxed()?;
         let zeroing = self.zeroing_stream();
         let (stream, writes) = (zeroing.enter()?, slice::from_mut(&mut allocation.tracker));
         track(&stream, &mut Buffers { reads: NOTHING, writes }, || {

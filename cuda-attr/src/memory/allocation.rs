@@ -2,9 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
+use std::mem;
+use std::sync::Arc;
 
-use crate::driver::{Handle, call};
+use super::pool::{Block, Store};
+use crate::device::{Backing, Resource};
+use crate::driver::Handle;
 use crate::stream::Tracker;
 use crate::{Error, Result};
 
@@ -16,46 +19,48 @@ pub(super) struct Allocation {
     /// Where the host finds the memory. It dangles if the memory is empty or on a device.
     pub host: Handle<u8>,
     pub release: Release,
-    /// The memory came from the global allocator, with this layout.
-    pub heap: Option<Layout>,
 }
 
 pub(super) enum Release {
-    Nothing,
-    Free(u64),
-    FreeHost,
-    Unregister,
+    /// The driver holds nothing of ours.
+    Unlocked(Backing),
+    Resource(Resource),
+    ToPool(Arc<Store>, Block),
     /// Unregistering failed, so the driver may or may not still hold the memory.
-    InDoubt,
+    InDoubt(Backing),
+}
+
+impl Release {
+    pub const NOTHING: Self = Self::Unlocked(Backing::Borrowed);
 }
 
 impl Allocation {
     pub fn new(tracker: Tracker, host: *mut u8, release: Release) -> Self {
-        Self { tracker, host: Handle(host), release, heap: None }
+        Self { tracker, host: Handle(host), release }
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if !self.tracker.finish_or_leak() {
-            return;
+        let release = mem::replace(&mut self.release, Release::NOTHING);
+        if let Release::ToPool(store, block) = release {
+            return store.take_back(block, self.tracker.take_fences());
         }
-        let (context, host) = (self.tracker.device.context(), self.host.0);
-        // SAFETY: `release` undoes the call that made the memory, and no work uses it any more.
-        let released = unsafe {
-            match self.release {
-                Release::Nothing => true,
-                Release::InDoubt => false,
-                Release::Free(address) => context.release(|it| call!(it, cuMemFree_v2(address))),
-                Release::FreeHost => context.release(|it| call!(it, cuMemFreeHost(host.cast()))),
-                Release::Unregister => {
-                    context.release(|it| call!(it, cuMemHostUnregister(host.cast())))
+        let Some(zeroing) = self.tracker.finish_or_leak() else { return };
+        let releases = self.tracker.device.releases();
+        // SAFETY: the memory is ours, and no work but that zeroing uses it any more.
+        unsafe {
+            match release {
+                // The owner may unmap the memory as soon as this returns.
+                Release::Resource(
+                    it @ Resource::Registration { backing: Backing::Borrowed, .. },
+                ) => {
+                    it.release(&releases.context);
                 }
+                Release::Resource(resource) => releases.release(resource, zeroing),
+                Release::Unlocked(backing) => backing.free(self.host.0),
+                Release::ToPool(..) | Release::InDoubt(_) => {}
             }
-        };
-        if let Some(layout) = self.heap.filter(|layout| released && layout.size() > 0) {
-            // SAFETY: this is the memory of a `Vec` that we took, and the driver has let go of it.
-            unsafe { alloc::dealloc(host, layout) }
         }
     }
 }

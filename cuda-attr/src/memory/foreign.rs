@@ -38,7 +38,7 @@ fn borrow<T>(
     if byte_len::<T>(len)? == 0 {
         return Ok((
             0,
-            Allocation::new(tracker, ptr::dangling_mut::<T>().cast(), Release::Nothing),
+            Allocation::new(tracker, ptr::dangling_mut::<T>().cast(), Release::NOTHING),
         ));
     }
     check_pointer::<T>(address, len)?;
@@ -61,7 +61,7 @@ fn borrow<T>(
     }
     tracker.in_other_context = kind == MemoryKind::Device && found.in_other_context;
     let host = ptr::with_exposed_provenance_mut(address as usize);
-    Ok((found.device_address, Allocation::new(tracker, host, Release::Nothing)))
+    Ok((found.device_address, Allocation::new(tracker, host, Release::NOTHING)))
 }
 
 impl<T: Pod> DeviceBuffer<T> {

@@ -7,7 +7,10 @@ mod buffer;
 mod describe;
 mod enqueue;
 mod foreign;
+mod large;
 mod layout;
+mod memory_pool;
+mod pool;
 mod range;
 mod register;
 mod scope;
@@ -22,5 +25,7 @@ pub use buffer::{
 pub(crate) use describe::describe;
 pub use layout::Layout;
 pub(crate) use layout::MAX_DIMENSIONS;
+pub use memory_pool::MemoryPool;
+pub use pool::PoolStats;
 pub use scope::Scope;
 pub(crate) use scope::lend_briefly;

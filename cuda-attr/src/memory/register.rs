@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
 
@@ -11,7 +11,8 @@ use super::allocation::{Allocation, Release, byte_len};
 use super::describe::describe;
 use super::foreign::check_pointer;
 use super::storage::{Pinned, Registered};
-use crate::driver::call;
+use crate::device::{Backing, Resource};
+use crate::driver::{Handle, call};
 use crate::stream::Tracker;
 use crate::sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
 use crate::{Buffer, Device, MemoryKind, PinnedBuffer, RegisteredBuffer, Rejected, Result};
@@ -32,15 +33,16 @@ impl Device {
         mut vec: Vec<T>,
     ) -> Result<RegisteredBuffer<T>, Rejected<Vec<T>>> {
         let mut allocation = self.unregistered(vec.as_mut_ptr());
+        let backing =
+            Backing::Heap(Layout::array::<T>(vec.capacity()).expect("the Vec has this layout"));
         // SAFETY: if it gets registered, the allocation takes the memory over.
-        let locked = match unsafe { page_lock::<T>(&mut allocation, vec.len()) } {
-            Err(error) if matches!(allocation.release, Release::Nothing) => {
+        let locked = match unsafe { page_lock::<T>(&mut allocation, vec.len(), backing) } {
+            Err(error) if matches!(allocation.release, Release::Unlocked(_)) => {
                 return Err(Rejected { error, value: vec });
             }
             locked => locked,
         };
         let vec = ManuallyDrop::new(vec);
-        allocation.heap = Layout::array::<T>(vec.capacity()).ok();
         match locked {
             Ok(address) => Ok(Buffer::new(address, vec.len(), Registered(allocation))),
             // Unregistering may fail too, and the memory must then be leaked.
@@ -48,7 +50,8 @@ impl Device {
         }
     }
 
-    /// Page-locks borrowed or mapped memory until the buffer is dropped.
+    /// Page-locks borrowed or mapped memory until the buffer is dropped. That drop waits for the whole
+    /// device, as the driver's call does.
     ///
     /// # Errors
     ///
@@ -68,38 +71,48 @@ impl Device {
         check_pointer::<T>(pointer.addr() as u64, len)?;
         let mut allocation = self.unregistered(pointer);
         // SAFETY: the caller keeps the memory alive.
-        let address = unsafe { page_lock::<T>(&mut allocation, len) }?;
+        let address = unsafe { page_lock::<T>(&mut allocation, len, Backing::Borrowed) }?;
         Ok(Buffer::new(address, len, Pinned(allocation)))
     }
 
-    fn unregistered<T>(&self, pointer: *mut T) -> Allocation {
-        Allocation::new(Tracker::new(self, MemoryKind::Pinned), pointer.cast(), Release::Nothing)
+    pub(super) fn unregistered<T>(&self, pointer: *mut T) -> Allocation {
+        Allocation::new(Tracker::new(self, MemoryKind::Pinned), pointer.cast(), Release::NOTHING)
     }
 }
 
-/// Returns the memory's address for the GPU.
+/// Returns the memory's address for the GPU. The allocation takes the backing over, unless this fails
+/// and leaves it `Unlocked`.
 ///
 /// # Safety
 ///
-/// The allocation must point to `len` elements that outlive it.
-unsafe fn page_lock<T>(allocation: &mut Allocation, len: usize) -> Result<u64> {
+/// The allocation must point to `len` elements of that backing, which outlive it.
+pub(super) unsafe fn page_lock<T>(
+    allocation: &mut Allocation,
+    len: usize,
+    backing: Backing,
+) -> Result<u64> {
     let (device, bytes) = (&allocation.tracker.device, byte_len::<T>(len)?);
-    let (driver, host, mut address) = (device.driver(), allocation.host.0.cast(), 0);
-    if bytes > 0 {
-        let _entered = device.context().enter_relaxed()?;
-        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-        // SAFETY: the caller vouches for the memory.
-        unsafe { call!(driver, cuMemHostRegister_v2(host, bytes, flags)) }
-            .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))?;
-        allocation.release = Release::Unregister;
-        // SAFETY: `address` is writable.
-        unsafe { call!(driver, cuMemHostGetDevicePointer_v2(&mut address, host, 0)) }?;
+    let (driver, host, mut address) = (device.driver(), allocation.host.0, 0);
+    if bytes == 0 {
+        allocation.release = Release::Unlocked(backing);
+        return Ok(address);
     }
+    let _entered = device.context().enter_relaxed()?;
+    let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    device.releases().making_room(|| {
+        // SAFETY: the caller vouches for the memory.
+        unsafe { call!(driver, cuMemHostRegister_v2(host.cast(), bytes, flags)) }
+            .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))
+    })?;
+    allocation.release = Release::Resource(Resource::Registration { host: Handle(host), backing });
+    // SAFETY: `address` is writable.
+    unsafe { call!(driver, cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0)) }?;
     Ok(address)
 }
 
 impl<T: Pod> RegisteredBuffer<T> {
-    /// Waits for this buffer's work, unlocks the memory, and gives the `Vec` back.
+    /// Waits for this buffer's work, unlocks the memory, and gives the `Vec` back. Unlocking waits
+    /// for the whole device.
     ///
     /// # Errors
     ///
@@ -110,30 +123,35 @@ impl<T: Pod> RegisteredBuffer<T> {
     #[allow(clippy::result_large_err, reason = "the buffer must not be lost")]
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
         let allocation = &mut self.storage.0;
-        if let Err(error) = unregister(allocation) {
-            return Err(Rejected { error, value: self });
-        }
-        let capacity = mem::take(&mut allocation.heap).map_or(0, |it| it.size() / size_of::<T>());
+        let capacity = match unregister(allocation) {
+            Ok(Backing::Heap(layout)) => layout.size() / size_of::<T>(),
+            Ok(_) => unreachable!("a registered buffer holds a Vec"),
+            Err(error) => return Err(Rejected { error, value: self }),
+        };
         // SAFETY: these are the parts of the `Vec` that `register` took. No work uses it, and the
         // allocation will no longer free it.
         Ok(unsafe { Vec::from_raw_parts(allocation.host.0.cast(), self.len, capacity) })
     }
 }
 
-fn unregister(allocation: &mut Allocation) -> Result<()> {
+/// Takes the backing out of the allocation.
+fn unregister(allocation: &mut Allocation) -> Result<Backing> {
     allocation.tracker.wait_for_all()?;
     let (device, host) = (&allocation.tracker.device, allocation.host.0);
-    let is_registered = match allocation.release {
-        Release::Unregister => true,
-        Release::InDoubt => describe(device, host.addr() as u64, 0)?.kind == MemoryKind::Pinned,
-        _ => false,
+    let (backing, is_registered) = match allocation.release {
+        Release::Resource(Resource::Registration { backing, .. }) => (backing, true),
+        Release::InDoubt(backing) => {
+            (backing, describe(device, host.addr() as u64, 0)?.kind == MemoryKind::Pinned)
+        }
+        Release::Unlocked(backing) => (backing, false),
+        _ => unreachable!("a registered buffer holds a Vec"),
     };
     if is_registered {
         let _entered = device.context().enter_relaxed()?;
-        allocation.release = Release::InDoubt;
+        allocation.release = Release::InDoubt(backing);
         // SAFETY: we registered this memory, and no work uses it.
         unsafe { call!(device.driver(), cuMemHostUnregister(host.cast())) }?;
     }
-    allocation.release = Release::Nothing;
-    Ok(())
+    allocation.release = Release::NOTHING;
+    Ok(backing)
 }

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use super::MoverConfig;
-use super::launch::Kernel;
+use super::launch::{Kernel, Launches};
 use super::workers::Workers;
 #[cfg(doc)]
 use crate::Policy;
@@ -37,11 +37,12 @@ const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 /// ```
 ///
 /// Make one for a device, and share it among threads and streams. It holds a loaded kernel, worker
-/// threads and bounded pinned memory; a copy blocks while that memory is all in use. A staged
-/// download returns once its bytes have arrived. Dropping a mover waits for its work.
+/// threads and bounded pinned memory. A copy blocks only while its own stream's share of that memory is
+/// in use; if other streams hold it all, the driver's calls take over. A staged download returns once
+/// its bytes have arrived. Dropping a mover waits for its work.
 ///
-/// The kernel waits for a free multiprocessor. Beside compute work, use a stream of
-/// [higher priority](Device::new_stream_with_priority).
+/// The kernel passes compute work that is queued, by its [priority](MoverConfig::priority), but must
+/// wait for some running thread block to end.
 ///
 /// A mover works on every driver and stream, so [`Policy::Native`] acts as [`Policy::Compatible`].
 /// Under [`Policy::Plain`] it launches no kernel. The kernel and staging keep stream order, and
@@ -57,7 +58,8 @@ pub struct Mover {
 }
 
 impl Mover {
-    /// Loads the kernel, which can take a tenth of a second, and starts the workers. If the kernel
+    /// Starts the workers. A device's first mover also loads the kernel, which can take a tenth of a
+    /// second and waits for the whole device. If the kernel
     /// does not load, the mover uses the driver, and [`kernel_error`](Self::kernel_error) says why.
     ///
     /// # Errors
@@ -77,10 +79,9 @@ impl Mover {
         let whole_device = multiprocessors as u32 * THREAD_BLOCKS_PER_MULTIPROCESSOR;
         let config = config.max_thread_blocks(config.max_thread_blocks.min(whole_device));
 
-        let descriptor_bytes = (1 << (found / 16).ilog2()).min(4 << 20);
         let slot_bytes = (1 << (found / 8).ilog2()).min(MAX_SLOT_BYTES);
         let workers = Workers::start(config.threads)?;
-        let kernel = (config.max_thread_blocks > 0).then(|| Kernel::load(device, descriptor_bytes));
+        let kernel = (config.max_thread_blocks > 0).then(|| Kernel::load(device, config.priority));
         let thread_blocks =
             if matches!(kernel, Some(Ok(_))) { config.max_thread_blocks } else { 0 };
         Ok(Self {
@@ -97,11 +98,7 @@ impl Mover {
             },
             workers,
             kernel,
-            staging: StagingPool::new(
-                device.context(),
-                slot_bytes,
-                (found - descriptor_bytes) / slot_bytes,
-            ),
+            staging: StagingPool::new(device.releases(), slot_bytes, found / slot_bytes, found),
         })
     }
 
@@ -144,10 +141,22 @@ impl Accelerator for Mover {
         copy: &Located<'_>,
         load: Load,
         thread_blocks: u32,
-    ) -> Result<Route> {
+    ) -> Result<Option<Route>> {
         let Some(Ok(kernel)) = &self.kernel else { unreachable!("the limits allow no launch") };
         // SAFETY: the caller's contract.
-        unsafe { kernel.copy(stream, copy, load, thread_blocks) }
+        unsafe {
+            Launches { kernel, stream, descriptors: &self.staging, load, thread_blocks }.copy(copy)
+        }
+    }
+}
+
+impl Drop for Mover {
+    fn drop(&mut self) {
+        // Every launch reads descriptors, so the pool knows of them all.
+        if !self.staging.free() {
+            // The device's last handle would unload the kernel under its work.
+            std::mem::forget(self.device.clone());
+        }
     }
 }
 

@@ -11,6 +11,7 @@ pub struct MoverConfig {
     pub(super) link_thread_blocks: u32,
     pub(super) pinned_bytes: usize,
     pub(super) threads: usize,
+    pub(super) priority: i32,
     pub(super) kernel_min_entries: usize,
     pub(super) kernel_max_link_entry_bytes: usize,
     pub(super) staging_min_bytes: usize,
@@ -31,6 +32,7 @@ impl MoverConfig {
             link_thread_blocks: 16,
             pinned_bytes: 64 << 20,
             threads: (cores * 3 / 4).min(12),
+            priority: i32::MIN,
             kernel_min_entries: 8,
             kernel_max_link_entry_bytes: 256 << 10,
             staging_min_bytes: 1 << 20,
@@ -49,8 +51,24 @@ impl MoverConfig {
         Self { link_thread_blocks: count, ..self }
     }
 
+    /// Sets the priority of the kernel's launches, whatever their stream's is. A lower number is a
+    /// higher priority, and it is clamped to the device's range. The default is the highest, so that a
+    /// copy passes compute work that is waiting for multiprocessors.
+    ///
+    /// ```
+    /// # use cuda_attr::{Driver, Mover, MoverConfig};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let background = MoverConfig::new().priority(0);
+    /// assert_ne!(background, MoverConfig::new());
+    /// let mover = Mover::new(&device, background)?;
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
     /// Bounds the pinned memory for staging and for the kernel's descriptors, which is allocated as
-    /// it is needed. The default is 64 MiB, and the least is 64 KiB.
+    /// it is needed. One stream may fill three quarters of it. The default is 64 MiB, and the least is 64 KiB.
     pub fn pinned_bytes(self, bytes: usize) -> Self {
         Self { pinned_bytes: bytes, ..self }
     }

@@ -2,24 +2,26 @@
 
 #![allow(unsafe_code)]
 
-use std::iter::{self, Peekable};
-use std::ptr;
-use std::sync::Arc;
+use std::ffi::CStr;
+use std::{iter, ptr};
 
 use crate::copy::check::{Blocks, Shape};
 use crate::copy::exec::{Located, Span, uncached};
 use crate::copy::route::Load;
-use crate::device::{ActiveStream, Context, Lease, StagingPool};
+use crate::device::{ActiveStream, Lease, StagingPool};
 use crate::driver::{Handle, call};
-use crate::sys::{CUfunc_st, CUmod_st};
+use crate::sys::{CUfunc_st, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
 use crate::{Device, Method, Result, Route};
 
-const PTX: &str = concat!(include_str!("kernel.ptx"), "\0");
+static PTX: &CStr =
+    match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
+        Ok(ptx) => ptx,
+        Err(_) => panic!("PTX is text"),
+    };
 const THREADS: u32 = 256;
 const WORD: usize = 16;
 /// What one thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = 32 << 10;
-const DESCRIPTOR_SLOTS: usize = 8;
 
 /// `Job` in `kernel.cu`.
 #[derive(Default)]
@@ -36,48 +38,85 @@ struct Job {
     pairs: u32,
 }
 
+/// The kernel, which is valid while its device lives.
 pub(super) struct Kernel {
-    context: Arc<Context>,
-    module: Handle<CUmod_st>,
     function: Handle<CUfunc_st>,
-    /// The kernel reads its descriptors from here, so this also knows of every launch.
-    descriptors: StagingPool,
+    priority: i32,
 }
 
 impl Kernel {
-    pub fn load(device: &Device, descriptor_bytes: usize) -> Result<Self> {
-        let (context, driver) = (device.context(), device.driver());
-        let _entered = context.enter_relaxed()?;
-        let mut module = ptr::null_mut();
-        // SAFETY: the PTX ends in a NUL, and `module` is writable.
-        unsafe { call!(driver, cuModuleLoadData(&mut module, PTX.as_ptr().cast())) }?;
-        let mut kernel = Self {
-            context: Arc::clone(context),
-            module: Handle(module),
-            function: Handle(ptr::null_mut()),
-            descriptors: StagingPool::new(
-                context,
-                descriptor_bytes / DESCRIPTOR_SLOTS,
-                DESCRIPTOR_SLOTS,
-            ),
-        };
-        let (function, name) = (&mut kernel.function.0, c"cuda_attr_move".as_ptr());
-        // SAFETY: the module is loaded, and `function` is writable.
-        unsafe { call!(driver, cuModuleGetFunction(function, module, name)) }?;
-        Ok(kernel)
+    pub fn load(device: &Device, priority: i32) -> Result<Self> {
+        let (driver, function) = (device.driver(), device.function(PTX, c"cuda_attr_move")?);
+        let (_entered, mut least, mut greatest) = (device.context().enter()?, 0, 0);
+        if driver.functions().cuCtxGetStreamPriorityRange.is_some() {
+            // SAFETY: both are writable.
+            unsafe { call!(driver, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
+        }
+        Ok(Self { function, priority: priority.max(greatest).min(least) })
     }
 
     /// # Safety
     ///
+    /// The job must be safe to run when the stream reaches it.
+    unsafe fn launch(&self, stream: &ActiveStream<'_>, grid: u32, mut job: Job) -> Result<()> {
+        let (driver, function, mut parameters) =
+            (stream.driver(), self.function.0, [(&raw mut job).cast()]);
+        let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
+        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
+        let mut priority = CUlaunchAttribute { id, value: bytemuck::cast([self.priority; 16]) };
+        let config = CUlaunchConfig {
+            gridDimX: grid,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: THREADS,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: stream.raw(),
+            attrs: &mut priority,
+            numAttrs: 1,
+        };
+        // SAFETY: the kernel takes one `Job`, which the driver copies, and the caller vouches for it.
+        unsafe {
+            match driver.functions().cuLaunchKernelEx {
+                Some(_) => call!(driver, cuLaunchKernelEx(&config, function, parameters, extra)),
+                None => call!(
+                    driver,
+                    cuLaunchKernel(
+                        function,
+                        grid,
+                        1,
+                        1,
+                        THREADS,
+                        1,
+                        1,
+                        0,
+                        stream.raw(),
+                        parameters,
+                        extra
+                    )
+                ),
+            }
+        }
+    }
+}
+
+/// The launches of one copy. Its `unsafe` functions have the contract of [`copy`](Self::copy), and
+/// return `None` if no memory is left for descriptors.
+pub(super) struct Launches<'a> {
+    pub kernel: &'a Kernel,
+    pub stream: &'a ActiveStream<'a>,
+    pub descriptors: &'a StagingPool,
+    pub load: Load,
+    pub thread_blocks: u32,
+}
+
+impl Launches<'_> {
+    /// # Safety
+    ///
     /// The device must be able to reach the memory, which must stay valid and free of conflicting
     /// uses until the stream has run the copy.
-    pub unsafe fn copy(
-        &self,
-        stream: &ActiveStream<'_>,
-        copy: &Located<'_>,
-        load: Load,
-        thread_blocks: u32,
-    ) -> Result<Route> {
+    pub unsafe fn copy(&self, copy: &Located<'_>) -> Result<Option<Route>> {
         // SAFETY: the caller's contract.
         unsafe {
             match &copy.checked.shape {
@@ -85,72 +124,74 @@ impl Kernel {
                 Shape::Blocks(blocks)
                     if blocks.counts.iter().all(|&it| u32::try_from(it).is_ok()) =>
                 {
-                    let first = copy.span([0; 2], [0; 2], blocks.bytes);
-                    self.copy_blocks(stream, blocks, first, load, thread_blocks)
+                    self.blocks(blocks, copy.span([0; 2], [0; 2], blocks.bytes))
                 }
-                shape => self.copy_spans(stream, copy.rows(), shape.entries(), load, thread_blocks),
+                shape => self.spans(copy.rows(), shape.entries()),
             }
         }
     }
 
-    /// # Safety
-    ///
-    /// As for [`copy`](Self::copy). The span is from block 0 to block 0.
-    unsafe fn copy_blocks(
+    /// The span is from block 0 to block 0.
+    unsafe fn blocks(
         &self,
-        stream: &ActiveStream<'_>,
         blocks: &Blocks<'_>,
         Span { src, dst, bytes }: Span,
-        load: Load,
-        thread_blocks: u32,
-    ) -> Result<Route> {
-        let tile_bytes = tile_bytes(load, thread_blocks);
-        let pairs_per_launch = self.descriptors.slot_bytes / size_of::<[u32; 2]>();
-        let launch = |pairs: &[(usize, usize)]| {
+    ) -> Result<Option<Route>> {
+        let tile_bytes = tile_bytes(self.load, self.thread_blocks);
+        let per_launch = self.descriptors.slot_bytes / size_of::<[u32; 2]>();
+        for (index, pairs) in blocks.pairs.chunks(per_launch).enumerate() {
+            let failed = |error: crate::Error| {
+                error.after(index > 0, index * per_launch, blocks.pairs.len())
+            };
             let tiles = (pairs.len() * bytes.div_ceil(tile_bytes)) as u64;
-            let grid = grid(tiles, tile_bytes, thread_blocks) as usize;
-            let repeats = (grid.min(pairs_per_launch) / pairs.len()).max(1);
-            let lease =
-                self.descriptors.lease(stream, size_of::<[u32; 2]>() * pairs.len() * repeats)?;
+            let grid = grid(tiles, tile_bytes, self.thread_blocks) as usize;
+            let repeats = (grid.min(per_launch) / pairs.len()).max(1);
+            let room = size_of::<[u32; 2]>() * pairs.len() * repeats;
+            let Some(lease) = self.descriptors.lease(self.stream, room).map_err(failed)? else {
+                return Ok(None);
+            };
             let words = iter::repeat_n(pairs, repeats).flatten();
             let words = words.map(|&(from, to)| bytemuck::cast([from as u32, to as u32]));
             // SAFETY: the lease is aligned, and has room for every repeat of every pair.
-            unsafe { uncached::write_words(lease.pointer().cast(), words) };
+            unsafe {
+                uncached::write_words(
+                    ptr::with_exposed_provenance_mut(lease.address() as usize),
+                    words,
+                )
+            };
             let (block_bytes, repeats, pairs) = (bytes as u64, repeats as u32, pairs.len() as u32);
             let ragged = is_ragged(src | dst | block_bytes);
             let job =
                 Job { src, dst, block_bytes, tiles, ragged, repeats, pairs, ..Job::default() };
             // SAFETY: the caller vouches for the blocks.
-            unsafe { self.launch(stream, lease, job, tile_bytes, thread_blocks) }
-        };
-        for (index, pairs) in blocks.pairs.chunks(pairs_per_launch).enumerate() {
-            launch(pairs)
-                .map_err(|it| it.after(index > 0, index * pairs_per_launch, blocks.pairs.len()))?;
+            unsafe { self.launch(lease, job, tile_bytes) }.map_err(failed)?;
         }
-        Ok(Route::new(Method::Kernel, blocks.pairs.len().div_ceil(pairs_per_launch)))
+        Ok(Some(Route::new(Method::Kernel, blocks.pairs.len().div_ceil(per_launch))))
     }
 
     /// Each span comes with the first of the caller's `entries` behind it.
-    ///
-    /// # Safety
-    ///
-    /// As for [`copy`](Self::copy).
-    unsafe fn copy_spans(
+    unsafe fn spans(
         &self,
-        stream: &ActiveStream<'_>,
         spans: impl Iterator<Item = (usize, Span)>,
         entries: usize,
-        load: Load,
-        thread_blocks: u32,
-    ) -> Result<Route> {
-        let tile_bytes = tile_bytes(load, thread_blocks);
-        let most_tiles = load.rows.saturating_add(load.bytes / tile_bytes);
+    ) -> Result<Option<Route>> {
+        let tile_bytes = tile_bytes(self.load, self.thread_blocks);
+        let most_tiles = self.load.rows.saturating_add(self.load.bytes / tile_bytes);
         let capacity = most_tiles.min(self.descriptors.slot_bytes / size_of::<[u64; 3]>());
-        let launch = |tiles: &mut Peekable<_>| {
-            let lease = self.descriptors.lease(stream, size_of::<[u64; 3]>() * capacity)?;
-            let descriptors = lease.pointer().cast::<[u64; 3]>();
+        let cut = |(entry, span): (usize, Span)| {
+            (0..span.bytes).step_by(tile_bytes).map(move |at| (entry, span.part(at, tile_bytes)))
+        };
+        let (mut tiles, mut launches) = (spans.flat_map(cut).peekable(), 0);
+        while let Some(&(entry, _)) = tiles.peek() {
+            let failed = |error: crate::Error| error.after(launches > 0, entry, entries);
+            let room = size_of::<[u64; 3]>() * capacity;
+            let Some(lease) = self.descriptors.lease(self.stream, room).map_err(failed)? else {
+                return Ok(None);
+            };
+            let descriptors =
+                ptr::with_exposed_provenance_mut::<[u64; 3]>(lease.address() as usize);
             let (mut count, mut low_bits) = (0, 0);
-            for (_, Span { src, dst, bytes }) in tiles.take(capacity) {
+            for (_, Span { src, dst, bytes }) in tiles.by_ref().take(capacity) {
                 // SAFETY: the lease is aligned, and has room for `capacity` tiles.
                 unsafe { descriptors.add(count).write([src, dst, bytes as u64]) };
                 count += 1;
@@ -158,72 +199,22 @@ impl Kernel {
             }
             let job = Job { tiles: count as u64, ragged: is_ragged(low_bits), ..Job::default() };
             // SAFETY: the caller vouches for the spans.
-            unsafe { self.launch(stream, lease, job, tile_bytes, thread_blocks) }
-        };
-        let mut tiles = spans
-            .flat_map(|(entry, span)| {
-                (0..span.bytes)
-                    .step_by(tile_bytes)
-                    .map(move |at| (entry, span.part(at, tile_bytes)))
-            })
-            .peekable();
-        let mut launches = 0;
-        while let Some(&(entry, _)) = tiles.peek() {
-            launch(&mut tiles).map_err(|error| error.after(launches > 0, entry, entries))?;
+            unsafe { self.launch(lease, job, tile_bytes) }.map_err(failed)?;
             launches += 1;
         }
-        Ok(Route::new(Method::Kernel, launches))
+        Ok(Some(Route::new(Method::Kernel, launches)))
     }
 
-    /// # Safety
-    ///
-    /// `descriptors` must hold the job's tiles or pairs, and those must be safe to copy.
-    unsafe fn launch(
-        &self,
-        stream: &ActiveStream<'_>,
-        mut descriptors: Lease<'_>,
-        job: Job,
-        tile_bytes: usize,
-        thread_blocks: u32,
-    ) -> Result<()> {
-        let grid = grid(job.tiles, tile_bytes, thread_blocks);
-        let mut job = Job {
+    /// `descriptors` must hold the job's tiles or pairs.
+    unsafe fn launch(&self, mut descriptors: Lease<'_>, job: Job, tile_bytes: usize) -> Result<()> {
+        let grid = grid(job.tiles, tile_bytes, self.thread_blocks);
+        let job = Job {
             descriptors: descriptors.address(),
             word_shift: (tile_bytes / WORD).ilog2(),
             ..job
         };
-        let mut parameters = [(&raw mut job).cast()];
-        let (function, parameters, extra) =
-            (self.function.0, parameters.as_mut_ptr(), ptr::null_mut());
-        // SAFETY: the kernel takes one `Job`, which the driver copies. The lease outlasts the
-        // kernel.
-        descriptors.enqueue(stream, || unsafe {
-            call!(
-                stream.driver(),
-                cuLaunchKernel(
-                    function,
-                    grid,
-                    1,
-                    1,
-                    THREADS,
-                    1,
-                    1,
-                    0,
-                    stream.raw(),
-                    parameters,
-                    extra
-                )
-            )
-        })
-    }
-}
-
-impl Drop for Kernel {
-    fn drop(&mut self) {
-        if self.descriptors.free() {
-            // SAFETY: the module is ours, and every launch has finished.
-            self.context.release(|driver| unsafe { call!(driver, cuModuleUnload(self.module.0)) });
-        }
+        // SAFETY: the lease outlasts the kernel, and the caller vouches for the rest.
+        descriptors.enqueue(self.stream, || unsafe { self.kernel.launch(self.stream, grid, job) })
     }
 }
 

@@ -48,7 +48,7 @@ impl Device {
 
     /// The private stream on which new memory is zeroed.
     pub(crate) fn zeroing_stream(&self) -> Stream {
-        Stream::new(self, Arc::clone(self.raw_zeroing_stream())).with_policy(Policy::Plain)
+        Stream::new(self, Arc::clone(&self.releases().zeroing)).with_policy(Policy::Plain)
     }
 }
 

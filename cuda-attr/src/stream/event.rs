@@ -6,13 +6,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use crate::device::{RawEvent, StreamId};
+use crate::device::{RawEvent, StreamId, Watcher, pause_after};
 use crate::driver::call;
 use crate::sys::{CUevent, CUevent_flags};
 use crate::{Device, Error, Result, Stream};
-
-const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 /// A point in a stream: it completes once the work before it has finished.
 ///
@@ -24,6 +21,7 @@ pub struct Event {
     pub(super) raw: Arc<RawEvent>,
     /// The stream and the place in it, if we recorded the event.
     pub(super) position: Option<(StreamId, u64)>,
+    pub(super) watcher: Arc<Watcher>,
 }
 
 impl Stream {
@@ -41,7 +39,7 @@ impl Stream {
         let position = Some((stream.id, self.raw.next_ticket()));
         // SAFETY: both handles are alive.
         unsafe { call!(stream.driver(), cuEventRecord(raw.raw(), stream.raw())) }?;
-        Ok(Event { raw: Arc::new(raw), position })
+        Ok(Event { raw: Arc::new(raw), position, watcher: Arc::clone(self.device.watcher()) })
     }
 
     /// Makes later work on this stream wait for `event`, on the GPU. The event may be of another
@@ -69,7 +67,8 @@ impl Event {
     /// clones and their futures have been dropped.
     pub unsafe fn borrow_raw(device: &Device, event: CUevent) -> Self {
         // SAFETY: the caller keeps the event alive.
-        Self { raw: Arc::new(unsafe { RawEvent::borrow(device.context(), event) }), position: None }
+        let raw = Arc::new(unsafe { RawEvent::borrow(device.context(), event) });
+        Self { raw, position: None, watcher: Arc::clone(device.watcher()) }
     }
 
     /// The event's handle, which is valid while this event lives.
@@ -137,11 +136,6 @@ impl Event {
         unsafe { call!(context.driver, cuEventElapsedTime(&mut milliseconds, start, end)) }?;
         Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
     }
-}
-
-/// How long to sleep between polls: a fraction of the time waited so far.
-pub(super) fn pause_after(waited: Duration) -> Duration {
-    (waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
 }
 
 impl fmt::Debug for Event {

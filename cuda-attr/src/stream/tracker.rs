@@ -122,9 +122,28 @@ impl Tracker {
         FailedWait::finish_all(self.fences())
     }
 
-    /// Waits from a `Drop`, and returns whether the memory may be freed.
-    pub(crate) fn finish_or_leak(&mut self) -> bool {
-        self.finish().map_or_else(|failed| failed.report(self.device.context()), |()| true)
+    /// Waits from a `Drop` for the user's work. It returns our own zeroing, which may be behind someone
+    /// else's kernel and is not waited for; or `None` if the memory must be leaked.
+    pub(crate) fn finish_or_leak(&mut self) -> Option<Vec<Fence>> {
+        let (mut fences, releases) = (self.take_fences(), self.device.releases());
+        let theirs = Vec::from_iter(fences.extract_if(.., |it| !releases.is_zeroing(it)));
+        let finished = FailedWait::finish_all(&theirs)
+            .map_or_else(|it| it.report(&releases.context), |()| true);
+        // The user's work was ordered after the zeroing.
+        fences.retain(|_| theirs.is_empty());
+        finished.then_some(fences)
+    }
+
+    /// Starts with the work of the memory's last owner, which the first write is ordered after.
+    pub(crate) fn inherit(&mut self, fences: Vec<Fence>) {
+        self.readers = Mutex::new(fences);
+    }
+
+    /// Takes the fences that cover all queued work, for memory that has no further use.
+    pub(crate) fn take_fences(&mut self) -> Vec<Fence> {
+        let readers = self.readers.get_mut().unwrap_or_else(PoisonError::into_inner);
+        readers.extend(self.writer.take());
+        std::mem::take(readers)
     }
 
     #[inline]
@@ -165,7 +184,7 @@ impl Tracker {
     pub(super) fn after_read(&self, stream: &ActiveStream<'_>, mut fence: Fence) {
         let mut readers = lock(&self.readers);
         let Some(earlier) = readers.iter_mut().find(|it| it.stream() == stream.id) else {
-            return add_reader(&mut readers, stream, fence);
+            return add_reader(&mut readers, fence);
         };
         if fence.covers(earlier) {
             std::mem::swap(earlier, &mut fence);
@@ -181,15 +200,9 @@ impl Tracker {
 }
 
 /// Forgets finished readers before the list grows, so a buffer can outlive any number of streams.
-fn add_reader(readers: &mut Vec<Fence>, stream: &ActiveStream<'_>, fence: Fence) {
+fn add_reader(readers: &mut Vec<Fence>, fence: Fence) {
     if readers.len() >= FEW_READERS && readers.len() == readers.capacity() {
-        let is_complete = |reader: &Fence| {
-            reader.is_complete().unwrap_or_else(|error| {
-                stream.driver().report(Err(error));
-                false
-            })
-        };
-        readers.retain(|reader| !is_complete(reader));
+        readers.retain(|reader| !reader.has_completed());
         readers.reserve(readers.len());
     }
     readers.push(fence);

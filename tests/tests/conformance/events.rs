@@ -148,3 +148,68 @@ fn a_waker_whose_panic_panics_again_strands_no_other_task() {
         Ok(())
     });
 }
+
+/// Says on which thread it was woken.
+struct Whereabouts(Sender<std::thread::ThreadId>);
+
+impl Wake for Whereabouts {
+    fn wake(self: Arc<Self>) {
+        self.0.send(std::thread::current().id()).unwrap();
+    }
+}
+
+#[test]
+fn five_threads_serve_any_number_of_streams_and_a_slow_one_delays_no_other() {
+    one_rig(|rig| {
+        let (sender, woken) = mpsc::channel();
+        let waker = Waker::from(Arc::new(Whereabouts(sender)));
+        let watch = |stream: &Stream| -> Result<Completion> {
+            let mut future = stream.record_event()?.into_future();
+            assert!(Pin::new(&mut future).poll(&mut Context::from_waker(&waker)).is_pending());
+            Ok(future)
+        };
+        let (quick, mut threads) = (rig.stream()?, std::collections::HashSet::new());
+        let mut in_turn = |rounds| -> Result<()> {
+            for _ in 0..rounds {
+                let gate = rig.gate(&quick)?;
+                let _future = watch(&quick)?;
+                gate.open();
+                threads.insert(woken.recv_timeout(10 * LONG).unwrap());
+            }
+            Ok(())
+        };
+        in_turn(50)?;
+        // Streams share hardware queues, so only a few slow ones are there while the quick one runs.
+        let (slow, mut futures) = (rig.gate(&rig.stream()?)?, Vec::new());
+        for count in [6, 200] {
+            for _ in 0..count {
+                let stream = rig.stream()?;
+                stream.wait_event(&slow.passed)?;
+                futures.push(watch(&stream)?);
+            }
+            slow.passes("a quick stream", || in_turn(if count == 6 { 3 } else { 0 }));
+        }
+        slow.open();
+        threads.extend(futures.iter().map(|_| woken.recv_timeout(FOR_EVER).unwrap()));
+        assert!(threads.len() <= 5, "{} threads", threads.len());
+        Ok(())
+    });
+}
+
+#[test]
+fn cancelled_futures_let_go_of_their_events_and_wakers() {
+    simulated(Config::default(), |rig, simulator| {
+        let (gate, (sender, woken)) = (rig.gate(&rig.stream()?)?, mpsc::channel());
+        let mut first = gate.passed.clone().into_future();
+        assert!(poll(&mut first, 0, &sender).is_pending());
+        let before = simulator.live_resources();
+        for _ in 0..100 {
+            assert!(poll(&mut gate.stream.record_event()?.into_future(), 0, &sender).is_pending());
+        }
+        drop((sender, first));
+        assert!(woken.recv().is_err() && simulator.live_resources() == before);
+        drop(gate);
+        std::thread::sleep(LONG / 4);
+        Ok(())
+    });
+}

@@ -184,6 +184,7 @@ fn a_copy_during_capture_is_in_the_graph_or_an_error() {
                 gpu.copy_from_slice(&bytes, &stream).map(drop),
                 stream.enqueue(&[], &mut [], |_| unreachable!()),
                 stream.synchronize(),
+                rig.device.new_device_pool(512)?.alloc::<u8>(1, &stream).map(drop),
                 stream.record_event().map(drop),
                 stream.wait_event(&event),
                 raw::copy(src, dst, 8, up, &strict, NONE).map(drop),

@@ -42,15 +42,15 @@ fn the_kernel_is_right_for_every_size_and_alignment_in_one_launch() {
 #[test]
 fn descriptors_are_not_reused_under_queued_launches() {
     each_rig(|rig| {
-        let (stream, bytes) = (rig.stream()?, pattern(2, 4000 * 16));
+        let (stream, bytes) = (rig.stream()?, pattern(2, 64_000 * 16));
         let (host, mut gpu) = (pinned(rig, &bytes)?, rig.device.alloc(bytes.len())?);
         // Far more descriptors than this mover has room for.
-        let (queue, pairs) = (rig.movers()[1].on(&stream)?, reversed(4000));
+        let (queue, pairs) = (rig.movers()[1].on(&stream)?, reversed(64_000));
         rig.stall(&stream);
-        for pairs in pairs[..2000].chunks(50) {
+        for pairs in pairs[..32_000].chunks(800) {
             assert_eq!(host.copy_blocks_to(&mut gpu, 16, pairs, &queue, NONE)?.calls(), 1);
         }
-        assert_eq!(host.copy_blocks_to(&mut gpu, 16, &pairs[2000..], &queue, NONE)?.calls(), 8);
+        assert_eq!(host.copy_blocks_to(&mut gpu, 16, &pairs[32_000..], &queue, NONE)?.calls(), 8);
         assert!(gpu.to_vec(&stream)? == reverse_blocks(&bytes, 16));
         Ok(())
     });
@@ -214,10 +214,10 @@ fn boxes_go_to_the_kernel_only_if_they_are_many_and_short() {
 }
 
 #[test]
-fn launches_keep_to_the_cap() -> Result<()> {
+fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
     let (sender, grids) = std::sync::mpsc::channel();
     let config = Config::default().kernel("cuda_attr_move", move |launch| {
-        sender.send(launch.grid[0]).unwrap();
+        sender.send((launch.grid[0], launch.priority)).unwrap();
         sim::KernelRun::new(|| ())
     });
     let device = Driver::simulated(config)?.device(0)?;
@@ -225,15 +225,18 @@ fn launches_keep_to_the_cap() -> Result<()> {
     let (gpu, mut out) = (device.alloc::<u8>(32 << 20)?, device.alloc(32 << 20)?);
     for config in [
         MoverConfig::new(),
-        MoverConfig::new().max_thread_blocks(3),
-        MoverConfig::new().link_thread_blocks(20),
+        MoverConfig::new().max_thread_blocks(3).priority(-2),
+        MoverConfig::new().link_thread_blocks(20).priority(9),
     ] {
         let mover = Mover::new(&device, config)?;
         for source in [host.as_bytes(), gpu.as_bytes()] {
             source.copy_blocks_to(&mut out, 4096, &reversed(8192), &mover.on(&stream)?, NONE)?;
         }
     }
-    assert_eq!(Vec::from_iter(grids.try_iter()), [16, 1024, 3, 3, 20, 1024]);
+    assert_eq!(
+        Vec::from_iter(grids.try_iter()),
+        [(16, -5), (1024, -5), (3, -2), (3, -2), (20, 0), (1024, 0)]
+    );
     Ok(())
 }
 

@@ -30,7 +30,12 @@ impl State {
         require(self.classify(dst, bytes)? != Kind::Pageable)?;
         // SAFETY: the range is ours, and is never really freed under queued work.
         let fill = move || unsafe { host_pointer(dst).write_bytes(value, bytes) };
-        let mut work = Work { body: Some(Arc::new(fill)), ..Work::default() };
+        // A fill of 64 bytes was seen to pass a full GPU, and one of 1 MiB to wait for it.
+        let mut work = Work {
+            needs_multiprocessor: bytes > 64,
+            body: Some(Arc::new(fill)),
+            ..Work::default()
+        };
         work.writes.0.push(untagged(dst)..untagged(dst) + bytes as u64);
         self.enqueue(stream, work);
         Ok(())

@@ -70,6 +70,13 @@ impl State {
                 require(version >= 13010)?;
                 false
             }
+            Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED => true,
+            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => {
+                require(version >= 12020).map(|()| false)?
+            }
+            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED => {
+                require(version >= 12090).map(|()| true)?
+            }
             _ => false,
         };
         let own = self.config.device_attributes.get(&(device, attribute));

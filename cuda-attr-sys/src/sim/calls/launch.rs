@@ -4,11 +4,14 @@ use std::ffi::{CStr, c_char, c_uint, c_ulonglong, c_void};
 use std::thread;
 use std::time::Instant;
 
+use super::array;
 use crate::sim::memory::{Kind, untagged};
 use crate::sim::schedule::{Ranges, Work};
 use crate::sim::state::{Answer, Capture, State, answer, as_pointer, new_handle, require};
 use crate::sim::{Launch, Problem};
 use crate::{CUstreamCaptureStatus as Status, *};
+
+const THREADS_PER_MULTIPROCESSOR: u64 = 2048;
 
 impl State {
     /// A kernel that strays is not refused, as a copy is: it would fault the context.
@@ -86,19 +89,54 @@ impl State {
         parameters: *mut *mut c_void,
         _extra: *mut *mut c_void,
     ) -> Answer {
-        self.current()?;
-        let stream = self.stream(stream)?;
+        let (grid, block, stream) =
+            ([grid_x, grid_y, grid_z], [block_x, block_y, block_z], self.stream(stream)?);
+        let priority = self.streams[&stream].priority;
+        self.launch(function, &Launch { grid, block, priority, parameters }, stream)
+    }
+
+    pub unsafe fn cuLaunchKernelEx(
+        &mut self,
+        config: *const CUlaunchConfig,
+        function: CUfunction,
+        parameters: *mut *mut c_void,
+        _extra: *mut *mut c_void,
+    ) -> Answer {
+        // SAFETY: the real call's contract.
+        let config = unsafe { array(config, 1) }?[0];
+        let stream = self.stream(config.hStream)?;
+        let mut priority = self.streams[&stream].priority;
+        // SAFETY: the real call's contract, which allows no attributes.
+        let attributes = unsafe { array(config.attrs, config.numAttrs as usize) };
+        for attribute in attributes.unwrap_or_default() {
+            if attribute.id == CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY {
+                priority = attribute.value[0] as i32;
+            }
+        }
+        let grid = [config.gridDimX, config.gridDimY, config.gridDimZ];
+        let block = [config.blockDimX, config.blockDimY, config.blockDimZ];
+        self.launch(function, &Launch { grid, block, priority, parameters }, stream)
+    }
+
+    fn launch(&mut self, function: CUfunction, launch: &Launch, stream: usize) -> Answer {
+        let (device, Launch { grid, block, .. }) = (self.current()?, launch);
         if !self.modules.contains(&(function.addr() >> 16)) {
             return Err(self.invalid_handle("function"));
         }
-        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
         require(!grid.contains(&0) && block.iter().all(|threads| (1..=1024).contains(threads)))?;
         let kernel = &self.config.kernels[function.addr() & 0xffff];
-        let run = (kernel.launch)(&Launch { grid, block, parameters });
+        let run = (kernel.launch)(launch);
+        let threads =
+            grid.iter().chain(block).fold(1_u64, |all, &it| all.saturating_mul(it.into()));
+        let multiprocessors =
+            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let work = Work {
             reads: self.kernel_ranges(&run.reads)?,
             writes: self.kernel_ranges(&run.writes)?,
             not_before: Instant::now().checked_add(run.duration),
+            until: run.until,
+            fills_device: threads >= multiprocessors as u64 * THREADS_PER_MULTIPROCESSOR,
+            needs_multiprocessor: true,
             body: Some(run.body),
             ..Work::default()
         };

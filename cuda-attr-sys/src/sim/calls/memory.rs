@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_uint, c_void};
 
 use super::array;
 use crate::sim::memory::{CAPACITY, Kind};
+use crate::sim::schedule::Clock;
 use crate::sim::state::{
     Answer, Array, INVALID_VALUE, State, answer, as_pointer, new_handle, require,
 };
@@ -38,19 +39,25 @@ impl State {
         self.memory.allocate(kind, device, bytes).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
     }
 
-    /// The real driver often waits for the device here, but promises nothing.
     fn release(&mut self, address: u64, kinds: &[Kind]) -> Answer {
+        self.release_after(&Clock::new(), address, kinds)
+    }
+
+    /// Work that `ordered` covers may still use the memory.
+    pub fn release_after(&mut self, ordered: &Clock, address: u64, kinds: &[Kind]) -> Answer {
         self.current()?;
         let found = self.memory.find(address).filter(|it| kinds.contains(&it.kind));
-        let range = found.map(|it| it.range());
-        let range = range.filter(|it| it.start == host_pointer(address).addr() as u64);
-        let range = range.ok_or_else(|| self.invalid_handle("allocation"))?;
-        let user = self.schedule.user_of(range);
-        if let Some(user) = user {
+        let found = found.map(|it| (it.range(), it.pool, it.bytes));
+        let found = found.filter(|it| it.0.start == host_pointer(address).addr() as u64);
+        let (range, pool, bytes) = found.ok_or_else(|| self.invalid_handle("allocation"))?;
+        if let Some(user) = self.schedule.user_of(range, ordered) {
             let problem = format!("{} released memory that {user} may still use", self.call);
             self.problems.push(Problem::UseAfterFree(problem));
         }
-        self.memory.release(address, user.is_some());
+        if let Some(pool) = pool.and_then(|it| self.pools.get_mut(&it)) {
+            pool.used -= bytes;
+        }
+        self.memory.release(address, |it| self.schedule.user_of(it, &Clock::new()).is_some());
         Ok(())
     }
 
@@ -165,9 +172,12 @@ impl State {
                         answer(out.cast(), found.map_or(0, |it| it.bytes))
                     }
                     Attribute::CU_POINTER_ATTRIBUTE_CONTEXT => {
-                        answer(out.cast(), found.map_or(0, |it| self.contexts[it.device].handle))
+                        let owner = found.filter(|it| it.pool.is_none());
+                        answer(out.cast(), owner.map_or(0, |it| self.contexts[it.device].handle))
                     }
-                    Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => answer(out.cast(), 0_usize),
+                    Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => {
+                        answer(out.cast(), found.and_then(|it| it.pool).unwrap_or(0))
+                    }
                     _ => Err(INVALID_VALUE),
                 }?;
             }

@@ -14,6 +14,7 @@ mod device;
 mod launch;
 mod managed;
 mod memory;
+mod pool;
 mod stream;
 mod transfer;
 

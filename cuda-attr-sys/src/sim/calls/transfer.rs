@@ -106,6 +106,7 @@ impl State {
                 self.copy_log.push(LoggedCopy { call: self.call, bytes, attributes });
             }
             let read = if capturing { Read::InStreamOrder } else { self.read_of(transfer, bytes) };
+            work.needs_multiprocessor |= !transfer.from.is_host() && !transfer.to.is_host();
             blocks |= read == Read::Blocking;
             let ahead = matches!(read, Read::DuringCall | Read::AnyTime);
             let attributed = transfer.attributes.is_some();

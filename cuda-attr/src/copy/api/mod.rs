@@ -4,6 +4,7 @@ mod array;
 mod batch;
 mod blocks;
 mod managed;
+mod pooled;
 pub mod raw;
 mod single;
 mod strided;

@@ -155,8 +155,8 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// Copies a slice of the same length into this buffer, on any driver. The slice is free on
     /// return.
     ///
-    /// The bytes go through the device's 16 MiB ring of pinned memory, and the call blocks while
-    /// that is full.
+    /// The bytes go through the device's pinned memory. A stream can have 16 MiB queued there, and
+    /// beyond that the call waits for the stream's own work. It does so too if no pinned memory is left.
     ///
     /// # Errors
     ///

@@ -19,7 +19,8 @@ pub(crate) trait Accelerator {
     /// As for [`Task::run`]. All that the task borrows must live until it has signalled.
     unsafe fn start(&self, task: Task<'_>);
 
-    /// Enqueues the copy kernel.
+    /// Enqueues the copy kernel. It returns `None` if it ran out of memory for descriptors, perhaps
+    /// after it had enqueued a part.
     ///
     /// # Safety
     ///
@@ -31,5 +32,5 @@ pub(crate) trait Accelerator {
         copy: &Located<'_>,
         load: Load,
         thread_blocks: u32,
-    ) -> Result<Route>;
+    ) -> Result<Option<Route>>;
 }

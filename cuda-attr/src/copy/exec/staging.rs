@@ -2,8 +2,8 @@
 //!
 //! Each chunk is copied twice: by the host between the pageable side and a slot, and by the stream
 //! between the slot and the other side. The calling thread makes every driver call, since the
-//! per-thread stream is its own. It blocks for a slot only while it holds none, so callers that share
-//! a pool cannot deadlock.
+//! per-thread stream is its own. It waits for a slot only while it holds none, and then only for its
+//! own stream's work.
 
 #![allow(unsafe_code)]
 
@@ -14,8 +14,8 @@ use super::host::Chunk;
 use super::{Accelerator, Addresses, Executors, Located, Span, Task};
 use crate::copy::check::{Checked, Entry, List, Placement, Shape};
 use crate::copy::route::{Staging, Transfer};
-use crate::device::{Lease, StagingPool};
-use crate::{AccessOrder, CopyAttributes, Result, Route, Side};
+use crate::device::{FailedWait, Lease, StagingPool};
+use crate::{AccessOrder, CopyAttributes, Feature, Method, Result, Route, Side};
 
 /// The most chunks that are under way at once.
 const WINDOW: usize = 32;
@@ -89,6 +89,9 @@ impl Pipeline<'_> {
             if has_time && self.leased - self.retired < depth && self.lease()? {
                 // SAFETY: the slot is ours, and the caller vouches for the source.
                 unsafe { self.copy_on_host(self.leased - 1) };
+            } else if self.retired == self.leased {
+                // SAFETY: the caller's contract.
+                unsafe { self.copy_unstaged() }?;
             } else {
                 self.wait_for_worker(self.retired);
                 // SAFETY: the slot is filled, and the caller vouches for the destination.
@@ -116,11 +119,28 @@ impl Pipeline<'_> {
                 // filled the slot.
                 unsafe { self.copy_on_host(self.passed_on) };
                 self.passed_on += 1;
-            } else {
+            } else if self.retired < self.leased {
                 self.retire();
+            } else {
+                // SAFETY: the caller's contract.
+                unsafe { self.copy_unstaged() }?;
             }
         }
         Ok(())
+    }
+
+    /// Copies the next chunk by plain calls, and waits, since those may touch pageable memory late.
+    unsafe fn copy_unstaged(&mut self) -> Result<()> {
+        let mut after = self.next;
+        let spans = after.parts().map(|(part, _)| part);
+        let (on, plain) = (self.on, Transfer::Driver(Method::Plain));
+        // SAFETY: the caller vouches for both sides until the wait below.
+        let (route, fence) = on
+            .stream
+            .fenced(None, || unsafe { transfer(on, plain, spans, CopyAttributes::new()) })?;
+        let finished = fence.finish().map_err(FailedWait::or_abort);
+        self.route = self.route.then(route?, false);
+        finished.map(|()| self.next = after)
     }
 
     /// Gives the next chunk a slot, and returns false if there is no chunk, or no slot for now.
@@ -131,7 +151,7 @@ impl Pipeline<'_> {
         let mut after = self.next;
         let bytes = after.parts().last().map_or(0, |(part, offset)| offset + part.bytes);
         let slot = match self.retired == self.leased {
-            true => Some(self.pool.lease(self.on.stream, bytes)?),
+            true => self.pool.lease(self.on.stream, bytes)?,
             false => self.pool.try_lease(self.on.stream, bytes)?,
         };
         let Some(slot) = slot else { return Ok(false) };
@@ -160,7 +180,7 @@ impl Pipeline<'_> {
     unsafe fn enqueue(&mut self, number: usize) -> Result<()> {
         let (chunk, slot) = self.window[number % WINDOW].as_mut().expect("the chunk has a slot");
         let (mut chunk, address, whole) = (*chunk, slot.address(), self.copy.checked);
-        let mut spans = chunk.parts().map(|(part, offset)| match self.staging.side {
+        let spans = chunk.parts().map(|(part, offset)| match self.staging.side {
             Side::Source => Span { src: address + offset as u64, ..part },
             Side::Destination => Span { dst: address + offset as u64, ..part },
         });
@@ -171,22 +191,11 @@ impl Pipeline<'_> {
             // Nothing writes the slot later, and `DuringApiCall` would block on it.
             _ => whole.attributes.src_access_order(AccessOrder::Any),
         };
-        let first = spans.next().expect("a chunk is not empty");
-        let (shape, addresses) = match spans.next() {
-            None => (
-                Shape::Span(first.bytes),
-                Addresses::new(slice::from_ref(&first.src), slice::from_ref(&first.dst)),
-            ),
-            Some(second) => {
-                (list_of([first, second].into_iter().chain(spans))?, Addresses::ABSOLUTE)
-            }
-        };
-        let checked = Checked::new(shape, [Placement::Other; 2], whole.feature, attributes);
-        let copy = Located { checked: &checked, addresses, keeps_order: &[] };
         // SAFETY: the slot outlasts this work, and the caller vouches for the other side.
-        let sent =
-            slot.enqueue(self.on.stream, || unsafe { self.on.transfer(self.transfer, &copy) });
-        self.route = self.route.then_staged(sent?);
+        let sent = slot.enqueue(self.on.stream, || unsafe {
+            transfer(self.on, self.transfer, spans, attributes)
+        });
+        self.route = self.route.then(sent?, true);
         Ok(())
     }
 
@@ -222,11 +231,31 @@ impl Drop for Pipeline<'_> {
     }
 }
 
-fn list_of(spans: impl Iterator<Item = Span>) -> Result<Shape<'static>> {
-    let mut list = List::default();
-    list.set_attributes(CopyAttributes::new())?;
-    spans.for_each(|it| {
-        list.push(0, Entry { from: (0, it.src as usize), to: (0, it.dst as usize), len: it.bytes })
-    });
-    Ok(Shape::List(list))
+/// # Safety
+///
+/// As for [`run`](super::run), of the spans, of which there must be some.
+unsafe fn transfer(
+    on: &Executors<'_>,
+    by: Transfer,
+    mut spans: impl Iterator<Item = Span>,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    let first = spans.next().expect("a chunk is not empty");
+    let (shape, addresses) = match spans.next() {
+        None => (
+            Shape::Span(first.bytes),
+            Addresses::new(slice::from_ref(&first.src), slice::from_ref(&first.dst)),
+        ),
+        Some(second) => {
+            let mut list = List::default();
+            list.set_attributes(attributes)?;
+            for Span { src, dst, bytes } in [first, second].into_iter().chain(spans) {
+                list.push(0, Entry { from: (0, src as usize), to: (0, dst as usize), len: bytes });
+            }
+            (Shape::List(list), Addresses::ABSOLUTE)
+        }
+    };
+    let checked = Checked::new(shape, [Placement::Other; 2], Feature::Baseline, attributes);
+    // SAFETY: the caller's contract.
+    unsafe { on.transfer(by, &Located { checked: &checked, addresses, keeps_order: &[] }) }
 }

@@ -23,14 +23,19 @@ impl Executors<'_> {
     #[inline(always)]
     pub(super) unsafe fn transfer(&self, transfer: Transfer, copy: &Located<'_>) -> Result<Route> {
         let Self { stream, batch_limit, mover } = *self;
-        // SAFETY: the caller's contract.
-        unsafe {
-            match transfer {
-                Transfer::Driver(method) => DriverCalls { stream, method, batch_limit }.send(copy),
-                Transfer::Kernel { thread_blocks, load } => mover
-                    .expect("only a mover has a kernel")
-                    .launch(stream, copy, load, thread_blocks),
+        let method = match transfer {
+            Transfer::Driver(method) => method,
+            Transfer::Kernel { thread_blocks, load, fallback } => {
+                let mover = mover.expect("only a mover has a kernel");
+                // SAFETY: the caller's contract.
+                match unsafe { mover.launch(stream, copy, load, thread_blocks) }? {
+                    Some(route) => return Ok(route),
+                    // No part of a copy overlaps another, so repeating some does no harm.
+                    None => fallback,
+                }
             }
-        }
+        };
+        // SAFETY: the caller's contract.
+        unsafe { DriverCalls { stream, method, batch_limit }.send(copy) }
     }
 }

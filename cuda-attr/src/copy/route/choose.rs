@@ -52,15 +52,18 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
     let mover = on.mover.filter(|_| on.stream != StreamState::Capturing && load.bytes > 0);
     if let Some(mover) = mover.map(|it| without_kernel_if(on.policy == Policy::Plain, it)) {
         // 4a. Many small pieces that the device can reach: the kernel.
-        if let Some(transfer) = kernel(&mover, [from, to], load) {
+        if let Some(thread_blocks) = kernel(&mover, [from, to], load) {
+            let transfer =
+                Transfer::Kernel { thread_blocks, load, fallback: asked_for(copy, on, load)? };
             return Ok(Steps { transfer, staging: None, waits });
         }
         // 4b. Enough pageable memory: its workers stage it, and case 4a or a batch moves each chunk.
         if let Some(staging) = staging(&mover, [from, to], load) {
-            let chunk = load.of_chunk(staging.chunk_bytes);
-            let transfer = match kernel(&mover, [Placement::Pinned, Placement::Device], chunk) {
-                Some(transfer) => transfer,
-                None => Transfer::Driver(method(Feature::CopyBatch, on)?),
+            let (load, fallback) =
+                (load.of_chunk(staging.chunk_bytes), method(Feature::CopyBatch, on)?);
+            let transfer = match kernel(&mover, [Placement::Pinned, Placement::Device], load) {
+                Some(thread_blocks) => Transfer::Kernel { thread_blocks, load, fallback },
+                None => Transfer::Driver(fallback),
             };
             return Ok(Steps { transfer, staging: Some(staging), waits });
         }
@@ -79,17 +82,23 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
         Method::Plain
     } else {
         // 7. The call that was asked for, or what the policy allows in its place.
-        match method(copy.feature, on)? {
-            // Every driver with the single 3D call has the new batch too.
-            Method::WithAttributes if is_strided && load.operations > 1 => Method::Batch,
-            // A raw strided copy has no form of its own for one box.
-            Method::Batch if is_strided && load.operations == 1 && !on.tracked => {
-                method(Feature::Copy3dWithAttributes, on).unwrap_or(Method::Batch)
-            }
-            method => method,
-        }
+        asked_for(copy, on, load)?
     };
     Ok(Steps { transfer: Transfer::Driver(method), staging, waits })
+}
+
+#[inline(always)]
+fn asked_for(copy: &Checked<'_>, on: &Capabilities<'_>, load: Load) -> Result<Method> {
+    let is_strided = matches!(copy.shape, Shape::Strided(_));
+    Ok(match method(copy.feature, on)? {
+        // Every driver with the single 3D call has the new batch too.
+        Method::WithAttributes if is_strided && load.operations > 1 => Method::Batch,
+        // A raw strided copy has no form of its own for one box.
+        Method::Batch if is_strided && load.operations == 1 && !on.tracked => {
+            method(Feature::Copy3dWithAttributes, on).unwrap_or(Method::Batch)
+        }
+        method => method,
+    })
 }
 
 #[inline(always)]
@@ -114,7 +123,8 @@ fn is_scattered(mover: &MoverLimits, load: Load) -> bool {
     load.operations >= mover.kernel_min_entries && load.rows / ROWS_PER_OPERATION <= load.operations
 }
 
-fn kernel(mover: &MoverLimits, placement: [Placement; 2], load: Load) -> Option<Transfer> {
+/// The thread blocks to launch, if the kernel is the fastest route.
+fn kernel(mover: &MoverLimits, placement: [Placement; 2], load: Load) -> Option<u32> {
     use Placement::{Device, Pinned};
     let is_small = load.bytes / load.operations <= mover.kernel_max_link_entry_bytes;
     let thread_blocks = match placement {
@@ -122,8 +132,7 @@ fn kernel(mover: &MoverLimits, placement: [Placement; 2], load: Load) -> Option<
         [Pinned, Device] | [Device, Pinned] if is_small => mover.link_thread_blocks,
         _ => 0,
     };
-    (thread_blocks > 0 && is_scattered(mover, load))
-        .then_some(Transfer::Kernel { thread_blocks, load })
+    (thread_blocks > 0 && is_scattered(mover, load)).then_some(thread_blocks)
 }
 
 fn staging(mover: &MoverLimits, placement: [Placement; 2], load: Load) -> Option<Staging> {

@@ -13,7 +13,7 @@ pub(crate) enum StreamState {
 
 impl Policy {
     /// The method by which `feature` would run on an ordinary stream of `driver`. This needs no
-    /// GPU. A feature that is only a query gives [`Method::Nothing`].
+    /// GPU. A feature that moves no bytes gives [`Method::Nothing`].
     ///
     /// # Errors
     ///
@@ -30,8 +30,12 @@ pub(crate) fn driver_method(
     driver: &Support,
     stream: StreamState,
 ) -> Result<Method> {
-    if feature == Feature::Baseline {
-        return Ok(Method::Plain);
+    match feature {
+        Feature::Baseline => return Ok(Method::Plain),
+        Feature::PinnedPool if policy != Policy::Native || driver.has(feature) => {
+            return Ok(Method::Nothing);
+        }
+        _ => {}
     }
     let wants_plain = policy == Policy::Plain && feature.has_fallback();
     if wants_plain || stream != StreamState::Ordinary || !driver.has(feature) {

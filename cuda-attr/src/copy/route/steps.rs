@@ -47,10 +47,16 @@ pub(crate) struct Steps {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transfer {
     Driver(Method),
-    Kernel { thread_blocks: u32, load: Load },
+    /// If other streams hold all the memory for descriptors, the driver copies by `fallback`.
+    Kernel {
+        thread_blocks: u32,
+        load: Load,
+        fallback: Method,
+    },
 }
 
-/// A pageable side goes through pinned memory, a chunk at a time.
+/// A pageable side goes through pinned memory, a chunk at a time. A chunk for which there is none
+/// goes by plain calls, and is waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Staging {
     pub side: Side,

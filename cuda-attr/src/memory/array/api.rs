@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::{fmt, ptr};
 
 use super::{ArrayElement, limits};
+use crate::device::Resource;
 use crate::driver::{Handle, call};
 use crate::memory::byte_len;
 use crate::stream::{Tracked, TrackedMut, Tracker};
@@ -24,6 +25,7 @@ pub struct Array<T> {
     /// Depth, height and width; missing dimensions are 1.
     pub(crate) extent: [usize; 3],
     dimensions: usize,
+    descriptor: CUDA_ARRAY3D_DESCRIPTOR,
     tracker: Tracker,
     element: PhantomData<fn() -> T>,
 }
@@ -59,14 +61,38 @@ impl Device {
             NumChannels: T::CHANNELS,
             Flags: 0,
         };
-        let _relaxed = self.context().enter_relaxed()?;
-        let mut raw = ptr::null_mut();
-        // SAFETY: `raw` is writable.
-        unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }.map_err(
-            |error| limits::explain(self, shape, error).allocating(bytes, MemoryKind::Device),
-        )?;
-        let (extent, tracker) = (widen(shape, 1), Tracker::new(self, MemoryKind::Device));
-        Ok(Array { handle: Handle(raw), extent, dimensions, tracker, element: PhantomData })
+        let key = |it: &CUDA_ARRAY3D_DESCRIPTOR| {
+            (it.Width, it.Height, it.Depth, it.Format, it.NumChannels)
+        };
+        let fits = |it: &Resource| {
+            matches!(it, Resource::Array { descriptor: old, .. } if key(old) == key(&descriptor))
+                .then_some(0)
+        };
+        let (_relaxed, mut raw) = (self.context().enter_relaxed()?, ptr::null_mut());
+        let mut tracker = Tracker::new(self, MemoryKind::Device);
+        match self.releases().reuse(fits) {
+            Some((Resource::Array { handle, .. }, zeroing)) => {
+                raw = handle.0;
+                tracker.inherit(zeroing);
+            }
+            _ => self.releases().making_room(|| {
+                // SAFETY: `raw` is writable.
+                unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }.map_err(
+                    |error| {
+                        limits::explain(self, shape, error).allocating(bytes, MemoryKind::Device)
+                    },
+                )
+            })?,
+        }
+        let extent = widen(shape, 1);
+        Ok(Array {
+            handle: Handle(raw),
+            extent,
+            dimensions,
+            descriptor,
+            tracker,
+            element: PhantomData,
+        })
     }
 }
 
@@ -100,14 +126,12 @@ impl<T> TrackedMut for Array<T> {
 
 impl<T> Drop for Array<T> {
     fn drop(&mut self) {
-        if !self.tracker.finish_or_leak() {
-            return;
-        }
-        // SAFETY: the array is ours, and no work uses it any more.
-        self.tracker
-            .device
-            .context()
-            .release(|it| unsafe { call!(it, cuArrayDestroy(self.handle.0)) });
+        let Some(zeroing) = self.tracker.finish_or_leak() else { return };
+        let bytes = self.extent.iter().product::<usize>() * size_of::<T>();
+        let array =
+            Resource::Array { handle: Handle(self.handle.0), descriptor: self.descriptor, bytes };
+        // SAFETY: the array is ours, and no work but that zeroing uses it any more.
+        unsafe { self.tracker.device.releases().release(array, zeroing) }
     }
 }
 

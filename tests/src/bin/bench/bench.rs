@@ -143,7 +143,9 @@ impl Bench {
         let (mut order, mut times) =
             (Vec::from_iter(0..contenders.len()), vec![Vec::new(); contenders.len()]);
         let budget = if case.starts_with("sweep") { BUDGET } else { BUDGET * 50 };
-        while times[0].len() < ROUNDS.0 || times[0].len() < ROUNDS.1 && start.elapsed() < budget {
+        // A round of this case takes ten seconds.
+        let fewest = if case.starts_with("pin") { 1 } else { ROUNDS.0 };
+        while times[0].len() < fewest || times[0].len() < ROUNDS.1 && start.elapsed() < budget {
             random.shuffle(&mut order);
             for &index in &order {
                 times[index].push(time(contenders[index])?);

@@ -4,6 +4,7 @@ use clap::Parser;
 use cuda_attr::MoverConfig;
 use serde::Serialize;
 
+mod allocating;
 mod bench;
 mod blocks;
 mod busy;
@@ -56,6 +57,7 @@ fn run(arguments: Arguments) -> Result {
     blocks::run(&mut bench, arguments.sweep)?;
     shapes::run(&mut bench)?;
     busy::run(&mut bench)?;
+    allocating::run(&bench)?;
 
     let report = Report {
         commit: option_env!("CUDA_ATTR_COMMIT").unwrap_or("unknown"),

@@ -3,7 +3,7 @@
 use crate::bench::Row;
 
 /// In this case, this contender takes at most this many times as long as that one.
-const TARGETS: [(&str, &str, f64, &str); 18] = [
+const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("h2d-single-256", "safe", 1.25, "raw"),
     ("d2d-single-256", "safe", 1.25, "raw"),
     ("h2d-single-256", "safe", 1.0, "cudarc"),
@@ -22,6 +22,10 @@ const TARGETS: [(&str, &str, f64, &str); 18] = [
     ("h2d-pageable-1g", "mover", 1.35, "contiguous"),
     ("d2h-pageable-1g", "mover", 1.35, "contiguous"),
     ("h2d-pageable-4096x65536", "mover", 2.0, "contiguous"),
+    ("alloc-device-1m", "pool", 2.0, "raw"),
+    ("alloc-pinned-1m", "pool", 2.0, "raw"),
+    ("pin-16g", "safe", 0.2, "raw"),
+    ("busy-waves-copy", "mover", 0.15, "batch"),
 ];
 
 /// A line for each target whose case has run, and for each cell of the sweep that misses its own.
@@ -30,7 +34,7 @@ pub fn verdicts(rows: &[Row]) -> String {
         rows.iter().find(|it| it.case == case && it.contender == contender).map(|it| it.median_us)
     };
     let mut text = String::new();
-    for (case, ours, limit, theirs) in TARGETS {
+    for &(case, ours, limit, theirs) in TARGETS {
         if let Some(ratio) =
             time(case, ours).zip(time(case, theirs)).map(|(ours, theirs)| ours / theirs)
         {
