@@ -4,7 +4,7 @@
 //! CUDA 12.9 hidden. A case then fails if there is no GPU.
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use cuda_attr::sim::{Config, Simulator, Timing};
@@ -15,6 +15,7 @@ use crate::kernels::Kernels;
 use crate::with_kernels;
 
 const STALL: Duration = Duration::from_millis(15);
+const LETTING_GO: Duration = Duration::from_secs(2);
 
 pub fn on_gpu() -> bool {
     env::var_os("CUDA_ATTR_TEST").is_some()
@@ -141,6 +142,11 @@ impl Rig {
         assert_eq!(driver.take_drop_errors(), []);
         if let Some(simulator) = driver.simulator() {
             assert_eq!(simulator.problems(), []);
+            // A thread that waited for an event lets go of it just after it has woken the task.
+            let deadline = Instant::now() + LETTING_GO;
+            while !simulator.live_resources().is_empty() && Instant::now() < deadline {
+                thread::sleep(Duration::from_millis(1));
+            }
             assert_eq!(simulator.live_resources(), [""; 0]);
         }
     }

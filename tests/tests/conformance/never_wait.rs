@@ -49,6 +49,8 @@ fn every_other_call_passes_a_gate() {
     each_rig(|rig| {
         let (device, bytes) = (&rig.device, pattern(1, 1 << 20));
         rig.movers();
+        // The driver loads a kernel at its first launch, which waits for the whole device.
+        rig.kernels.add_one(&rig.stream()?, &mut device.alloc(4)?, || ())?;
         let gate = rig.gate(&rig.stream()?)?;
         gate.passes("the queries", || {
             device.name().and(device.free_memory()).and(rig.driver.atomic_facts())?;

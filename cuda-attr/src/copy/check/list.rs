@@ -30,10 +30,11 @@ pub(crate) fn merge_adjacent(
     iter::from_fn(move || {
         let first = rest.next()?;
         let mut run = entry(first);
-        while !rest.is_empty() {
+        let may_merge = may_merge(&run);
+        while may_merge && !rest.is_empty() {
             let next = entry(rest.start);
             let end = |(buffer, offset): Place| (buffer, offset.saturating_add(run.len));
-            if end(run.from) != next.from || end(run.to) != next.to || !may_merge(&run) {
+            if end(run.from) != next.from || end(run.to) != next.to {
                 break;
             }
             (run.len, rest.start) = (run.len.saturating_add(next.len), rest.start + 1);
