@@ -27,7 +27,15 @@ check() {
     "$@" || failures+=("$*")
 }
 
+# Without nvcc, or on a GPU that they were not written for, the benchmark says that they are absent.
+build_peers() {
+    command -v nvcc >/dev/null || return 0
+    nvcc -O3 -std=c++20 --expt-relaxed-constexpr -arch=native -shared -Xcompiler -fPIC \
+        -I "$work/peers" "$work/peers/peers.cu" -o "$work/peers.so" && export CUDA_ATTR_PEERS="$work/peers.so"
+}
+
 step() {
+    [[ $1 == bench || $1 == sweep ]] && build_peers
     case $1 in
     tests)
         check driver_13_2 conformance --quiet
@@ -60,6 +68,7 @@ step() {
 }
 
 if [[ ${1-} == exec ]]; then
+    [[ ${2-} == bench ]] && build_peers
     driver_13_2 "${@:2}"
     exit
 fi

@@ -1,140 +1,76 @@
-//! Evicts some blocks of a KV cache to the host while it restores others, on two streams.
-//!
-//! Both streams work in the same tensors at once. The safe layer would order them, since it tracks
-//! whole buffers; the raw layer lets us say that the blocks are disjoint.
+//! A scheduler evicts some blocks of a KV cache to the host while it restores others, on two streams
+//! that share the pools.
 
-use std::time::{Duration, Instant};
+#![forbid(unsafe_code)]
 
-use cuda_attr::raw::{self, Direction};
-use cuda_attr::{CopyAttributes, Event, MemoryKind, Mover, MoverConfig, Result, Stream};
+use std::time::Instant;
+
+use cuda_attr::{BlockPool, CopyAttributes, Geometry, Mover, MoverConfig, Result};
 
 mod common;
 
 const LAYERS: usize = 80;
-const BLOCK_BYTES: usize = 16 << 10;
-const BLOCK: usize = BLOCK_BYTES / size_of::<u32>();
 const BLOCKS: usize = 128;
+const BLOCK_LEN: usize = 4096;
 
-/// Three flat arrays, as an inference server keeps them.
-struct Transfer {
-    sources: Vec<u64>,
-    destinations: Vec<u64>,
-    sizes: Vec<usize>,
-    direction: Direction,
-    stream: Stream,
-}
-
-impl Transfer {
-    /// Moves each of `blocks`, in every layer, to the same place on the other side.
-    fn new(
-        from: &[u64],
-        to: &[u64],
-        blocks: &[usize],
-        direction: Direction,
-        stream: Stream,
-    ) -> Self {
-        let addresses = |layers: &[u64]| -> Vec<u64> {
-            let offsets = blocks.iter().map(|block| (block * BLOCK_BYTES) as u64);
-            offsets.flat_map(|offset| layers.iter().map(move |layer| layer + offset)).collect()
-        };
-        let sizes = vec![BLOCK_BYTES; blocks.len() * LAYERS];
-        Self { sources: addresses(from), destinations: addresses(to), sizes, direction, stream }
-    }
-
-    /// # Safety
-    ///
-    /// Nothing else may use these blocks, or free them, until the stream has run the copy.
-    unsafe fn start(&self, mover: &Mover) -> Result<Event> {
-        let (queue, attributes) = (mover.on(&self.stream)?, [CopyAttributes::new()]);
-        // SAFETY: the caller's contract.
-        unsafe {
-            raw::copy_batch(
-                &self.sources,
-                &self.destinations,
-                &self.sizes,
-                self.direction,
-                &queue,
-                &attributes,
-            )
-        }?;
-        self.stream.record_event()
-    }
-}
-
-fn contents(on_gpu: bool, layer: usize, block: usize) -> u32 {
-    ((layer * BLOCKS + block) * 2 + usize::from(on_gpu) + 1) as u32
+fn contents(block: usize, layer: usize) -> u32 {
+    (block * LAYERS + layer + 1) as u32
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let device = common::device()?;
-    let stream = device.new_stream()?;
-    let layer = |on_gpu, layer| -> Vec<u32> {
-        (0..BLOCKS * BLOCK).map(|i| contents(on_gpu, layer, i / BLOCK)).collect()
-    };
-    let (mut gpu, mut host) = (Vec::new(), Vec::new());
-    for index in 0..LAYERS {
-        gpu.push(device.alloc::<u32>(BLOCKS * BLOCK)?);
-        host.push(device.alloc_pinned::<u32>(BLOCKS * BLOCK)?);
-        gpu[index].copy_from_slice(&layer(true, index), &stream)?;
-        host[index].as_mut_slice()?.copy_from_slice(&layer(false, index));
+    // The model has a tensor for each layer. The host keeps the layers of a block together.
+    let tensors = (0..LAYERS).map(|_| device.alloc::<u32>(BLOCKS * BLOCK_LEN));
+    let gpu = BlockPool::new(
+        tensors.collect::<Result<_>>()?,
+        Geometry::layer_major(1, BLOCKS, BLOCK_LEN),
+    )?;
+    let arena = device.alloc_pinned(LAYERS * BLOCKS * BLOCK_LEN)?;
+    let host = BlockPool::new(vec![arena], Geometry::block_major(LAYERS, BLOCKS, BLOCK_LEN))?;
+    for block in 0..BLOCKS {
+        let mut guard = host.write_block(block)?;
+        guard.layers_mut().enumerate().for_each(|(layer, it)| it.fill(contents(block, layer)));
     }
-    stream.synchronize()?;
 
     let mut blocks = Vec::from_iter(0..BLOCKS);
     fastrand::Rng::with_seed(1).shuffle(&mut blocks);
-    let (evicted, restored) = blocks.split_at(BLOCKS / 2);
-    let on_gpu: Vec<_> = gpu.iter().map(|it| it.address()).collect();
-    let on_host: Vec<_> = host.iter().map(|it| it.address()).collect();
-    let down = Direction::new(MemoryKind::Device, MemoryKind::Pinned);
-    let up = Direction::new(MemoryKind::Pinned, MemoryKind::Device);
-    let evict = Transfer::new(&on_gpu, &on_host, evicted, down, device.new_stream()?);
-    let restore = Transfer::new(&on_host, &on_gpu, restored, up, device.new_stream()?);
+    let (first, second) = blocks.split_at(BLOCKS / 2);
+    let [first, second] = [first, second].map(|it| Vec::from_iter(it.iter().map(|&it| (it, it))));
     let mover = Mover::new(&device, MoverConfig::new())?;
+    let (restoring, evicting) = (device.new_stream()?, device.new_stream()?);
 
-    let (mut in_turn, mut together) = (Vec::new(), Vec::new());
-    let rounds = async {
-        for _ in 0..9 {
-            // SAFETY: the two sets of blocks are disjoint, each copy is awaited before its blocks
-            // are used again, and the device is waited for before the buffers go.
-            unsafe {
-                let start = Instant::now();
-                tokio::try_join!(
-                    evict.start(&mover)?.into_future(),
-                    restore.start(&mover)?.into_future()
-                )?;
-                together.push(start.elapsed());
+    let scheduler = tokio::spawn({
+        let (gpu, host) = (gpu.clone(), host.clone());
+        async move {
+            let (up, down) = (mover.on(&restoring)?, mover.on(&evicting)?);
+            let restore = |pairs| host.copy_to(&gpu, pairs, &up, CopyAttributes::new());
+            let evict = |pairs| gpu.copy_to(&host, pairs, &down, CopyAttributes::new());
+            restore(&first)?;
+            // This waits for that block's restore alone. The eviction below brings its bytes back.
+            host.write_block(first[0].0)?.layer_mut(0)?.fill(0);
+            // The pools order work on one block, so only the last transfer needs awaiting.
+            restore(&second)?;
+            evict(&first)?;
+            evict(&second)?.await?;
 
-                let start = Instant::now();
-                evict.start(&mover)?.await?;
-                restore.start(&mover)?.await?;
-                in_turn.push(start.elapsed());
-            }
+            let start = Instant::now();
+            evict(&first)?.await?;
+            restore(&second)?.await?;
+            let in_turn = start.elapsed();
+            tokio::try_join!(evict(&first)?.into_future(), restore(&second)?.into_future())?;
+            Result::<_>::Ok((in_turn, start.elapsed() - in_turn))
         }
-        Result::Ok(())
-    };
-    let outcome: Result<()> = rounds.await;
-    device.synchronize()?;
-    outcome?;
-
-    for index in 0..LAYERS {
-        let expected = |block| contents(evicted.contains(&block), index, block);
-        for side in [&gpu[index].to_vec(&stream)?[..], host[index].as_slice()?] {
-            assert!(
-                side.chunks(BLOCK)
-                    .enumerate()
-                    .all(|(block, values)| values == [expected(block); BLOCK])
-            );
-        }
-    }
-    let [in_turn, together] = [in_turn, together].map(|mut times: Vec<Duration>| {
-        times.sort();
-        times[times.len() / 2]
     });
-    println!("{} blocks of 16 KiB each way; the bytes are right", evict.sizes.len());
-    println!(
-        "one after the other {in_turn:.2?}, together {together:.2?}: {:.2}x",
-        together.div_duration_f64(in_turn)
-    );
+    let (in_turn, together) = scheduler.await.expect("the scheduler does not panic")?;
+
+    for block in 0..BLOCKS {
+        let guard = host.read_block(block)?;
+        assert!(
+            guard.layers().enumerate().all(|(layer, it)| it == [contents(block, layer); BLOCK_LEN])
+        );
+    }
+    println!("{} blocks of 16 KiB each way; the bytes are right", BLOCKS / 2 * LAYERS);
+    println!("one after the other {in_turn:.2?}, together {together:.2?}");
     Ok(())
 }

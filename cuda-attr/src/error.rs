@@ -266,6 +266,52 @@ pub enum Error {
     #[error("only the first {submitted} of {total} entries were submitted: {cause}")]
     #[non_exhaustive]
     PartlySubmitted { submitted: usize, total: usize, cause: Box<Error> },
+
+    /// A pool's geometry leaves one of its buffers.
+    #[error("the geometry ends at {end}, but buffer {buffer} has only {len} elements")]
+    #[non_exhaustive]
+    GeometryTooLarge { buffer: usize, end: usize, len: usize },
+
+    /// Two blocks of a pool's geometry share an element.
+    #[error(
+        "blocks of {block_len} elements overlap, with {layer_stride} between layers and \
+         {block_stride} between blocks"
+    )]
+    #[non_exhaustive]
+    GeometryOverlaps { block_len: usize, layer_stride: usize, block_stride: usize },
+
+    /// The two pools of a copy differ in their layers, or in the size of a block.
+    #[error("the source has {in_source} {what}, but the destination has {in_destination}")]
+    #[non_exhaustive]
+    UnlikePools { what: &'static str, in_source: usize, in_destination: usize },
+
+    /// A pool lacks some of these layers.
+    #[error("there are no layers {start}..{end}: the pool has {layers}")]
+    #[non_exhaustive]
+    LayerOutOfRange { start: usize, end: usize, layers: usize },
+
+    /// A pool lacks this block.
+    #[error("there is no block {block}: the pool has {blocks}")]
+    #[non_exhaustive]
+    NoSuchBlock { block: usize, blocks: usize },
+
+    /// The host is using a block of a pool in a way that conflicts with the call.
+    #[error("block {block} is in use by {by}")]
+    #[non_exhaustive]
+    BlockInUse { block: usize, by: &'static str },
+
+    /// Memory does not suit another element type. The sizes count bytes.
+    #[error(
+        "{bytes} bytes at {address:#x} are not a whole number of elements of {size} bytes aligned \
+         to {align}"
+    )]
+    #[non_exhaustive]
+    BadCast { address: u64, bytes: usize, size: usize, align: usize },
+
+    /// A registered buffer cannot become a `Vec` again.
+    #[error("the buffer cannot become a Vec, because {why}")]
+    #[non_exhaustive]
+    NotAVec { why: &'static str },
 }
 
 impl Error {

@@ -78,7 +78,7 @@ pub use atomics::{
     Strategy,
 };
 pub use bytemuck::Pod;
-pub use copy::{AccessOrder, Batch, CopyAttributes, Queue, Route, raw};
+pub use copy::{AccessOrder, Batch, BatchEntry, CopyAttributes, Queue, Route, Transfer, raw};
 pub use cuda_attr_sys as sys;
 #[cfg(feature = "sim")]
 pub use cuda_attr_sys::sim;
@@ -87,8 +87,9 @@ pub use driver::Driver;
 pub use error::{Error, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
-    Array, ArrayElement, Buffer, DeviceBuffer, Layout, ManagedBuffer, MemoryPool, PinnedBuffer,
-    PoolStats, RegisteredBuffer, Scope, View, ViewMut, storage,
+    Array, ArrayElement, BlockMut, BlockPool, BlockRef, Buffer, DeviceBuffer, Geometry, Layout,
+    ManagedBuffer, MemoryPool, PinnedBuffer, PoolStats, RegisteredBuffer, Scope, View, ViewMut,
+    storage,
 };
 #[cfg(feature = "mover")]
 pub use mover::{Mover, MoverConfig, MoverQueue};
@@ -107,6 +108,8 @@ const fn assert_shareable<T: Send + Sync>() {}
 const _: () = {
     assert_shareable::<(Driver, Device, Stream, Event, Completion, Batch, Error, Scope<'_, '_>)>();
     assert_shareable::<(DeviceBuffer<u8>, PinnedBuffer<u8>, ManagedBuffer<u8>, RegisteredBuffer<u8>)>(
+    );
+    assert_shareable::<(BlockPool<u8, storage::Pinned>, BlockMut<'_, u8, storage::Pinned>, Transfer)>(
     );
     assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
 };

@@ -16,6 +16,18 @@ thread_local! {
     static KEPT: RefCell<Vec<(Box<dyn Any>, usize)>> = RefCell::default();
 }
 
+/// Like `reserve`, but running out of memory is an error.
+#[inline]
+pub(crate) fn make_room<T>(vector: &mut Vec<T>, count: usize) -> Result<()> {
+    if vector.capacity() - vector.len() >= count { Ok(()) } else { grow(vector, count) }
+}
+
+#[cold]
+fn grow<T>(vector: &mut Vec<T>, count: usize) -> Result<()> {
+    let bytes = vector.len().saturating_add(count).saturating_mul(size_of::<T>());
+    vector.try_reserve(count).or(Err(Error::OutOfMemory { bytes, kind: MemoryKind::Pageable }))
+}
+
 /// A vector that owns its memory, and may be stored or sent like any other.
 #[allow(clippy::box_collection, reason = "the box is what the thread keeps, whatever its type")]
 pub(crate) struct Scratch<T: 'static>(Option<Box<Vec<T>>>);
@@ -27,15 +39,9 @@ impl<T> Scratch<T> {
         scratch.make_room(count).map(|()| scratch)
     }
 
-    /// Like `reserve`, but running out of memory is an error.
     #[inline]
     pub fn make_room(&mut self, count: usize) -> Result<()> {
-        if self.capacity() - self.len() >= count { Ok(()) } else { self.grow(count) }
-    }
-
-    fn grow(&mut self, count: usize) -> Result<()> {
-        let bytes = self.len().saturating_add(count).saturating_mul(size_of::<T>());
-        self.try_reserve(count).or(Err(Error::OutOfMemory { bytes, kind: MemoryKind::Pageable }))
+        make_room(self, count)
     }
 
     /// Frees the memory instead of leaving it to the thread.

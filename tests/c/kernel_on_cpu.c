@@ -32,6 +32,8 @@ static void *at(uint64_t address, size_t bytes, size_t alignment) {
 #define SHARED
 #define FOR_EACH_THREAD(thread) for (u32 thread = 0; thread < THREADS; thread++)
 #define UNROLLED
+#define NOT_UNROLLED
+#define INCREMENT(address) AT(u32, address)++
 #define AT(type, address) (*(type *)at(address, sizeof(type), _Alignof(type)))
 #define __syncthreads()
 

@@ -9,6 +9,8 @@ mod gate;
 pub mod kernels;
 pub mod memory;
 pub mod model;
+mod mover_kernel;
+pub mod pool_model;
 pub mod random;
 mod rig;
 mod stand_ins;

@@ -60,6 +60,15 @@ impl Memory {
         on_host!(self, it => it.as_bytes_mut(), else it => it.as_bytes_mut())
     }
 
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        Ok(match self {
+            Self::Device(it) => Self::Device(it.split_off(at)?),
+            Self::Pinned(it) => Self::Pinned(it.split_off(at)?),
+            Self::Managed(it) => Self::Managed(it.split_off(at)?),
+            Self::Registered(it) => Self::Registered(it.split_off(at)?),
+        })
+    }
+
     /// By host access where there is any.
     pub fn read(&self, stream: &Stream) -> Result<Vec<u8>> {
         on_host!(self, it => Ok(it.as_slice()?.to_vec()), else it => it.to_vec(stream))

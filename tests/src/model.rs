@@ -40,13 +40,17 @@ pub fn run(rig: &Rig, seed: u64) {
         events: Vec::new(),
         pools: None,
     };
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+    checked(rig, seed, move || {
         (0..STEPS).try_for_each(|_| program.step())?;
         // The rest are dropped with their work still queued.
-        (0..program.buffers.len().min(2)).try_for_each(|index| program.verify(index))?;
-        drop(program);
-        rig.device.synchronize()
-    }));
+        (0..program.buffers.len().min(2)).try_for_each(|index| program.verify(index))
+    });
+}
+
+/// Runs a program, and checks that it caused no race and left no error behind.
+pub(crate) fn checked(rig: &Rig, seed: u64, program: impl FnOnce() -> Result<()>) {
+    let outcome =
+        panic::catch_unwind(AssertUnwindSafe(|| program().and_then(|()| rig.device.synchronize())));
     assert!(matches!(outcome, Ok(Ok(()))), "program {seed} failed: {outcome:?}");
     assert_eq!(rig.driver.take_drop_errors(), [], "program {seed}");
     if let Some(simulator) = rig.driver.simulator() {
@@ -57,13 +61,13 @@ pub fn run(rig: &Rig, seed: u64) {
 /// A panic that prints nothing, and that `caught` tells from a failed assertion.
 struct Deliberate;
 
-fn panic_if(condition: bool) {
+pub(crate) fn panic_if(condition: bool) {
     if condition {
         panic::resume_unwind(Box::new(Deliberate));
     }
 }
 
-fn caught(body: impl FnOnce() -> Result<()>) -> Result<()> {
+pub(crate) fn caught(body: impl FnOnce() -> Result<()>) -> Result<()> {
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Err(payload) if payload.is::<Deliberate>() => Ok(()),
         outcome => outcome.unwrap_or_else(|payload| panic::resume_unwind(payload)),
@@ -71,7 +75,7 @@ fn caught(body: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 /// Runs `body` on a random stream, perhaps through a mover.
-fn with_queue<R>(
+pub(crate) fn with_queue<R>(
     rig: &Rig,
     random: &mut Rng,
     streams: &[Stream],
@@ -144,7 +148,10 @@ impl Program<'_> {
         // Later steps work on the first buffers and streams.
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
-        match self.random.u8(..45) {
+        match self.random.u8(..50) {
+            45..47 => self.split(),
+            47..49 => self.fill(),
+            49 => self.batch_within(),
             40..44 => self.add_pool_buffer(),
             44 => self.trim(),
             0..14 => self.copy_between_buffers(),
@@ -241,6 +248,37 @@ impl Program<'_> {
         };
         self.buffers.push(Modelled { memory, expected });
         Ok(())
+    }
+
+    fn split(&mut self) -> Result<()> {
+        let Modelled { memory, expected } = &mut self.buffers[0];
+        // The test kernel needs aligned words.
+        let at = self.random.usize(..=expected.len()) / 4 * 4;
+        let rest = Modelled { memory: memory.split_off(at)?, expected: expected.split_off(at) };
+        self.buffers.push(rest);
+        Ok(())
+    }
+
+    fn fill(&mut self) -> Result<()> {
+        let Modelled { memory, expected } = &mut self.buffers[0];
+        let (values, rest) = expected.as_chunks_mut::<3>();
+        let value = pick(&mut self.random, &[[7, 7, 7], [1, 2, 3]]);
+        values.fill(value);
+        let end = memory.view().len() - rest.len();
+        memory.view_mut().view_mut(..end)?.cast()?.fill(value, &self.streams[0])
+    }
+
+    /// The first halves of two buffers go to each other's second halves.
+    fn batch_within(&mut self) -> Result<()> {
+        let [a, b, ..] = &mut self.buffers[..] else { unreachable!() };
+        let (half, mut batch) = (a.expected.len().min(b.expected.len()) / 2, Batch::new());
+        batch.push((0, 0), (1, half), half, random::attributes(&mut self.random))?;
+        batch.push((1, 0), (0, half), half, random::attributes(&mut self.random))?;
+        a.expected[half..][..half].copy_from_slice(&b.expected[..half]);
+        b.expected[half..][..half].copy_from_slice(&a.expected[..half]);
+        with_queue(self.rig, &mut self.random, &self.streams, |_, queue| {
+            batch.submit_within(&mut [a.memory.view_mut(), b.memory.view_mut()], &queue).map(drop)
+        })
     }
 
     fn trim(&mut self) -> Result<()> {

@@ -191,6 +191,41 @@ fn pools_and_deferred_releases() {
 }
 
 #[test]
+fn block_pools() {
+    fail_every_call(|device| {
+        let (first, second, geometry) =
+            (stream(device)?, stream(device)?, Geometry::layer_major(2, 4, 8));
+        let gpu = BlockPool::new(vec![device.alloc::<u8>(64)?], geometry)?;
+        let host = BlockPool::new(vec![device.alloc_pinned::<u8>(64)?], geometry)?;
+        host.write_block(0)?.layer_mut(1)?.fill(1);
+        // After a failure the program goes on, so that what the failed call displaced still counts.
+        let up = host.copy_to(&gpu, &PAIRS, &first, ANY);
+        let within = gpu.copy_to(&gpu, &[(0, 1), (3, 2)], &second, ANY);
+        let own = gpu.enqueue(&first, &[0], &[1], drop);
+        let down = gpu.copy_to(&host, &PAIRS, &second, ANY);
+        let read = host.write_block(1).and_then(|it| Ok(it.layer(1)?[0]));
+        up.and(within).and(own).and(down)?.wait()?;
+        assert_eq!(read?, 1);
+        host.try_read_block(2)?;
+        host.copy_to(&gpu, &PAIRS, &first, ANY).map(drop)
+    });
+}
+
+#[test]
+fn parts_and_fills() {
+    fail_every_call(|device| {
+        let (first, second) = (stream(device)?, stream(device)?);
+        let mut pooled = device.new_device_pool(1024)?.alloc::<u16>(64, &first)?;
+        let (mut gpu, mut host) = (device.alloc::<u16>(80_000)?, device.register(vec![0_u16; 64])?);
+        let (mut rest, mut back) = (gpu.split_off(32)?, host.split_off(32)?);
+        rest.fill(0x0102, &first)?;
+        gpu.fill(0x0303, &second)?;
+        gpu.copy_to(&mut pooled.split_off(32)?, &second)?;
+        gpu.copy_to(&mut back, &first).map(drop)
+    });
+}
+
+#[test]
 fn events_peers_and_queries() {
     fail_every_call(|device| {
         let (stream, peer) = (stream(device)?, device.driver().device(1)?);

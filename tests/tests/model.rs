@@ -3,7 +3,7 @@
 use std::{env, thread};
 
 use cuda_attr::sim::{Config, Timing};
-use cuda_attr_tests::{Rig, model, on_gpu};
+use cuda_attr_tests::{Rig, model, on_gpu, pool_model};
 
 /// A rig keeps what its programs forget, so it is replaced now and then.
 const PROGRAMS_A_RIG: u64 = 25_000;
@@ -25,6 +25,15 @@ fn config(seed: u64) -> Config {
 
 #[test]
 fn random_programs_agree_with_a_sequential_reference() {
+    run_all(model::run);
+}
+
+#[test]
+fn random_programs_over_shared_pools_agree_with_a_sequential_reference() {
+    run_all(pool_model::run);
+}
+
+fn run_all(run: fn(&Rig, u64)) {
     let first = setting("CUDA_ATTR_SEED", 0);
     let seeds = first..first + setting("CUDA_ATTR_PROGRAMS", 1200);
     let (lanes, seeds) = (if on_gpu() { 2 } else { 12 }, &seeds);
@@ -34,7 +43,7 @@ fn random_programs_agree_with_a_sequential_reference() {
                 let seeds: Vec<_> = seeds.clone().filter(|seed| seed % lanes == lane).collect();
                 for chunk in seeds.chunks(PROGRAMS_A_RIG as usize) {
                     let rig = if on_gpu() { Rig::gpu() } else { Rig::simulated(config(chunk[0])) };
-                    chunk.iter().for_each(|&seed| model::run(&rig, seed));
+                    chunk.iter().for_each(|&seed| run(&rig, seed));
                 }
             });
         }

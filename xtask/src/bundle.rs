@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::fetch;
+use crate::{fetch, peers};
 
 const LIMIT: u64 = 50 << 20;
 const EXAMPLES: [&str; 6] =
@@ -22,6 +22,7 @@ pub fn pack(sh: &Shell) -> Result<()> {
         let stripped = programs.join(name);
         cmd!(sh, "strip -o {stripped} {path}").run()?;
     }
+    peers::gather(sh, &programs.join("peers"))?;
     cmd!(sh, "tar -C {programs} -cJf {bundle}/programs.tar.xz .").env("XZ_OPT", "-1 -T0").run()?;
     sh.copy_file(packed_driver(sh)?, bundle)?;
     sh.copy_file("xtask/gpu-run.sh", bundle.join("run.sh"))?;

@@ -1,4 +1,4 @@
-//! Downloads of NVIDIA's files. They land in `target/downloads` and are never committed.
+//! Downloads of other people's files. They land in `target/downloads` and are never committed.
 
 use std::path::PathBuf;
 
@@ -92,7 +92,7 @@ pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     })
 }
 
-fn download_once(
+pub fn download_once(
     sh: &Shell,
     name: &str,
     download: impl FnOnce(&PathBuf) -> Result<()>,

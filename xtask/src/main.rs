@@ -13,6 +13,7 @@ mod ci;
 mod fetch;
 mod generated;
 mod package;
+mod peers;
 mod ptx;
 mod public_api;
 mod real_drivers;

@@ -17,8 +17,10 @@ mod report;
 #[forbid(unsafe_code)]
 pub(crate) mod route;
 mod submit;
+mod transfer;
 
-pub use api::{Batch, raw};
+pub use api::{Batch, BatchEntry, raw};
 pub use attributes::{AccessOrder, CopyAttributes};
 pub use queue::Queue;
 pub use report::Route;
+pub use transfer::Transfer;

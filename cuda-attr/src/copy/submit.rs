@@ -12,8 +12,8 @@ use super::queue::Target;
 use super::route::{Capabilities, StreamState, choose};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
-use crate::storage::StorageMut;
-use crate::stream::{Access, Buffers, track};
+use crate::storage::{Storage, StorageMut};
+use crate::stream::{Access, Buffers, Tracked, track};
 use crate::{AccessOrder, Buffer, CopyAttributes, Feature, Result, Route, View};
 
 /// Carries out a copy. A raw copy has no `access`.
@@ -43,7 +43,7 @@ pub(super) unsafe fn submit(
 pub(super) unsafe fn submit_inline(
     checked: &Checked<'_>,
     addresses: Addresses<'_>,
-    access: Option<&mut (impl Access + ?Sized)>,
+    mut access: Option<&mut (impl Access + ?Sized)>,
     target: Target<'_>,
 ) -> Result<Route> {
     let stream = &target.stream.enter()?;
@@ -54,8 +54,8 @@ pub(super) unsafe fn submit_inline(
         return Ok(Route::NOTHING);
     }
 
-    let written = match &access {
-        Some(access) => sources_being_written(checked, &**access)?,
+    let written = match &mut access {
+        Some(access) => access.claim().and_then(|()| sources_being_written(checked, &**access))?,
         None => None,
     };
     let copy = Located { checked, addresses, keeps_order: written.as_ref().map_or(&[], |it| it) };
@@ -149,4 +149,32 @@ pub(super) unsafe fn submit_between<T: Pod>(
     let buffers = &mut Buffers { reads: source.as_slice(), writes: slice::from_mut(destination) };
     // SAFETY: the caller's contract.
     unsafe { submit(&checked, Addresses::new(&[src], &[dst]), Some(buffers), target) }
+}
+
+pub(super) fn placement_of(
+    buffers: &Buffers<'_, impl Tracked, impl Tracked>,
+    target: Target<'_>,
+) -> [Placement; 2] {
+    let device = target.stream.device();
+    let to = Placement::of_all(buffers.writes, device);
+    [if buffers.reads.is_empty() { to } else { Placement::of_all(buffers.reads, device) }, to]
+}
+
+/// Carries out a copy among lists of buffers.
+///
+/// # Safety
+///
+/// The copy must have been checked for these buffers.
+pub(super) unsafe fn submit_among<T: Pod>(
+    checked: &Checked<'_>,
+    mut buffers: Buffers<'_, Buffer<T, impl Storage>, Buffer<T, impl StorageMut>>,
+    target: Target<'_>,
+) -> Result<Route> {
+    let mut all = Scratch::with_room(buffers.reads.len() + buffers.writes.len())?;
+    all.extend(buffers.reads.iter().map(|it| it.address_of(0)));
+    all.extend(buffers.writes.iter().map(|it| it.address_of(0)));
+    let (from, to) = all.split_at(buffers.reads.len());
+    let addresses = Addresses::new(if from.is_empty() { to } else { from }, to);
+    // SAFETY: the caller's contract.
+    unsafe { submit(checked, addresses, Some(&mut buffers), target) }
 }

@@ -66,6 +66,10 @@ impl Fence {
         &self.0.event.context
     }
 
+    pub fn ticket(&self) -> u64 {
+        self.0.ticket
+    }
+
     /// The event that another stream can wait for, if there is one.
     pub fn event(&self) -> Option<CUevent> {
         self.0.recorded.then(|| self.0.event.raw())

@@ -23,4 +23,4 @@ use module::Modules;
 pub(crate) use releases::Releases;
 pub(crate) use resource::{Backing, Resource};
 pub(crate) use staging::{Lease, StagingPool};
-pub(crate) use watcher::{Watch, Watcher, pause_after};
+pub(crate) use watcher::{Watch, Watched, Watcher, pause_after};

@@ -12,7 +12,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use super::{RawEvent, StreamId};
+use super::{Fence, RawEvent, StreamId};
 use crate::{Error, Result, lock};
 
 const SLEEPERS: usize = 4;
@@ -24,6 +24,30 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// How long to sleep between polls: a fraction of the time waited so far.
 pub(crate) fn pause_after(waited: Duration) -> Duration {
     (waited / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+}
+
+#[derive(Clone)]
+pub(crate) enum Watched {
+    /// With its stream and ticket, if we recorded it.
+    Event(Arc<RawEvent>, Option<(StreamId, u64)>),
+    /// It is always polled, since a wait for it would spin.
+    Fence(Fence),
+}
+
+impl Watched {
+    pub fn is_complete(&self) -> Result<bool> {
+        match self {
+            Self::Event(event, _) => event.is_complete(),
+            Self::Fence(fence) => fence.is_complete(),
+        }
+    }
+
+    fn wait(&self) -> Result<()> {
+        match self {
+            Self::Event(event, _) => event.synchronize(),
+            Self::Fence(fence) => fence.wait(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -55,7 +79,7 @@ struct Entry {
 
 struct Task {
     /// `None` once the future has been dropped.
-    event: Option<Arc<RawEvent>>,
+    event: Option<Watched>,
     waker: Option<Waker>,
     result: Option<Result<()>>,
 }
@@ -71,17 +95,14 @@ impl State {
 }
 
 impl Watcher {
-    /// Starts to watch an event. `position` is its stream and ticket, if we recorded it.
-    pub fn watch(
-        self: &Arc<Self>,
-        event: &Arc<RawEvent>,
-        position: Option<(StreamId, u64)>,
-        waker: Waker,
-    ) -> Result<Watch> {
-        let may_sleep = position.is_some() && !event.context.is_borrowed();
+    pub fn watch(self: &Arc<Self>, event: &Watched, waker: Waker) -> Result<Watch> {
+        let (position, may_sleep) = match event {
+            Watched::Event(event, at) => (*at, at.is_some() && !event.context.is_borrowed()),
+            Watched::Fence(fence) => (Some((fence.stream(), fence.ticket())), false),
+        };
         let (stream, ticket) = position.unwrap_or_else(|| (StreamId::unique(), 0));
         let task = Arc::new(Mutex::new(Task {
-            event: Some(Arc::clone(event)),
+            event: Some(event.clone()),
             waker: Some(waker),
             result: None,
         }));
@@ -141,7 +162,7 @@ impl Watcher {
             let task = Arc::clone(&entry.task);
             drop(state);
             let event = lock(&task).event.clone();
-            if let Some(result) = event.map(|event| event.synchronize()) {
+            if let Some(result) = event.map(|event| event.wait()) {
                 self.resolve(key, &task, result);
             }
             drop(task);

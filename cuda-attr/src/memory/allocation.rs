@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::pool::{Block, Store};
 use crate::device::{Backing, Resource};
 use crate::driver::Handle;
-use crate::stream::Tracker;
+use crate::stream::{Keeper, Tracker};
 use crate::{Error, Result};
 
 /// The alignment of every allocation that the driver makes.
@@ -16,7 +16,7 @@ const DRIVER_ALIGNMENT: usize = 256;
 
 pub(super) struct Allocation {
     pub tracker: Tracker,
-    /// Where the host finds the memory. It dangles if the memory is empty or on a device.
+    /// The start of the host memory that is released. It dangles if there is none.
     pub host: Handle<u8>,
     pub release: Release,
 }
@@ -28,21 +28,59 @@ pub(super) enum Release {
     ToPool(Arc<Store>, Block),
     /// Unregistering failed, so the driver may or may not still hold the memory.
     InDoubt(Backing),
+    /// The tracker's keeper sees to it.
+    Part {
+        is_pooled: bool,
+    },
 }
 
 impl Release {
     pub const NOTHING: Self = Self::Unlocked(Backing::Borrowed);
+
+    fn is_pooled(&self) -> bool {
+        matches!(self, Self::ToPool(..) | Self::Part { is_pooled: true })
+    }
 }
 
 impl Allocation {
     pub fn new(tracker: Tracker, host: *mut u8, release: Release) -> Self {
         Self { tracker, host: Handle(host), release }
     }
+
+    /// A second owner of the memory, with a record of its own.
+    pub fn split(&mut self) -> Self {
+        let release = Release::Part { is_pooled: self.release.is_pooled() };
+        Self::new(self.tracker.split(), self.host.0, release)
+    }
+
+    /// Like a drop, but leaves the release to the keeper.
+    fn leave_to(&mut self, keeper: Arc<Keeper>, release: Release) {
+        let fences = match release.is_pooled() {
+            true => Some(self.tracker.take_fences()),
+            false => self.tracker.finish_or_leak(),
+        };
+        let Some(fences) = fences else { return mem::forget(keeper) };
+        if let Release::Part { .. } = release {
+            return keeper.leave(fences, None);
+        }
+        let tracker = Tracker::new(&self.tracker.device, self.tracker.kind);
+        let mut whole = Self::new(tracker, self.host.0, release);
+        keeper.leave(
+            fences,
+            Some(Box::new(move |all| {
+                whole.tracker.inherit(all);
+                drop(whole);
+            })),
+        );
+    }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
         let release = mem::replace(&mut self.release, Release::NOTHING);
+        if let Some(keeper) = self.tracker.keeper.take() {
+            return self.leave_to(keeper, release);
+        }
         if let Release::ToPool(store, block) = release {
             return store.take_back(block, self.tracker.take_fences());
         }
@@ -59,7 +97,7 @@ impl Drop for Allocation {
                 }
                 Release::Resource(resource) => releases.release(resource, zeroing),
                 Release::Unlocked(backing) => backing.free(self.host.0),
-                Release::ToPool(..) | Release::InDoubt(_) => {}
+                Release::ToPool(..) | Release::InDoubt(_) | Release::Part { .. } => {}
             }
         }
     }

@@ -4,15 +4,13 @@
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
-use std::{fmt, slice};
+use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
-#[cfg(doc)]
-use crate::Error;
 use crate::stream::{Tracked, TrackedMut, Tracker};
 use crate::sys::CUdeviceptr;
-use crate::{MemoryKind, Result};
+use crate::{Error, MemoryKind, Result};
 
 use super::range::resolve;
 use super::storage::{
@@ -122,6 +120,17 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         self.len * size_of::<T>()
     }
 
+    /// The start of `len` aligned, initialised elements.
+    fn host_pointer(&self) -> Result<*mut T> {
+        match self.kind() {
+            found @ MemoryKind::Device => {
+                Err(Error::WrongMemoryKind { entry: 0, expected: MemoryKind::Pinned, found })
+            }
+            _ if self.is_empty() => Ok(ptr::dangling_mut()),
+            _ => Ok(self.tracker().host_pointer(self.address)),
+        }
+    }
+
     /// Unlike [`address`](Self::address), this never waits. `index` must be at most the length.
     pub(crate) fn address_of(&self, index: usize) -> u64 {
         self.address + (index * size_of::<T>()) as u64
@@ -143,6 +152,13 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     pub fn as_bytes_mut(&mut self) -> ViewMut<'_, u8> {
         Buffer::new(self.address, self.byte_len(), Exclusive(self.tracker_mut()))
     }
+
+    pub(crate) fn host_slice_mut(&mut self) -> Result<&mut [T]> {
+        let pointer = self.host_pointer()?;
+        self.tracker_mut().wait_for_all()?;
+        // SAFETY: no work is queued, and queuing any needs a borrow of `self`.
+        Ok(unsafe { slice::from_raw_parts_mut(pointer, self.len) })
+    }
 }
 
 impl<T: Pod, S: HostStorage> Buffer<T, S> {
@@ -152,10 +168,7 @@ impl<T: Pod, S: HostStorage> Buffer<T, S> {
     ///
     /// [`Error::Driver`], if the wait fails.
     pub fn as_slice(&self) -> Result<&[T]> {
-        self.tracker().wait_for_writer()?;
-        // SAFETY: the storage holds `len` aligned, initialised elements. No write is queued, and
-        // queuing one needs `&mut self`.
-        Ok(unsafe { slice::from_raw_parts(self.storage.host_pointer().cast(), self.len) })
+        self.as_view().as_slice()
     }
 
     /// Waits for all queued work on this buffer, and borrows its elements to change them.
@@ -164,10 +177,50 @@ impl<T: Pod, S: HostStorage> Buffer<T, S> {
     ///
     /// [`Error::Driver`], if the wait fails.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
-        self.tracker_mut().wait_for_all()?;
-        // SAFETY: the storage holds `len` aligned, initialised elements. No work is queued, and
-        // queuing any needs a borrow of `self`.
-        Ok(unsafe { slice::from_raw_parts_mut(self.storage.host_pointer().cast(), self.len) })
+        self.host_slice_mut()
+    }
+}
+
+impl<'a, T: Pod> View<'a, T> {
+    /// Waits for the queued writes to the buffer, and borrows the view's elements.
+    ///
+    /// ```
+    /// # let device = cuda_attr::Driver::simulated(Default::default())?.device(0)?;
+    /// let mut host = device.alloc_pinned::<u8>(4)?;
+    /// host.view_mut(2..)?.as_mut_slice()?.fill(7);
+    /// assert_eq!(host.view(1..3)?.as_slice()?, [0, 7]);
+    /// assert_eq!(host.view_mut(..1)?.as_slice()?, [0]);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongMemoryKind`] for device memory, or [`Error::Driver`] if the wait fails.
+    pub fn as_slice(&self) -> Result<&'a [T]> {
+        let pointer = self.host_pointer()?;
+        self.tracker().wait_for_writer()?;
+        // SAFETY: no write is queued, and queuing one needs the borrow of the buffer to end.
+        Ok(unsafe { slice::from_raw_parts(pointer, self.len) })
+    }
+}
+
+impl<T: Pod> ViewMut<'_, T> {
+    /// As for a [`View`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongMemoryKind`] for device memory, or [`Error::Driver`] if the wait fails.
+    pub fn as_slice(&self) -> Result<&[T]> {
+        self.as_view().as_slice()
+    }
+
+    /// Waits for all queued work on the buffer, and borrows the view's elements to change them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WrongMemoryKind`] for device memory, or [`Error::Driver`] if the wait fails.
+    pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        self.host_slice_mut()
     }
 }
 

@@ -25,11 +25,20 @@ impl Stream {
         writes: &mut [ViewMut<'_, u8>],
         launch: impl FnOnce(CUstream) -> R,
     ) -> Result<R> {
-        let (stream, mut buffers) = (self.enter()?, Buffers { reads, writes });
+        self.enqueue_on(&mut Buffers { reads, writes }, launch)
+    }
+
+    pub(super) fn enqueue_on<R>(
+        &self,
+        access: &mut impl Access,
+        launch: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        let stream = self.enter()?;
         stream.refuse_capture(OUTLIVES_BUFFERS)?;
-        buffers.require_driver(stream.driver())?;
+        access.require_driver(stream.driver())?;
+        access.claim()?;
         let mut panicked = None;
-        let tracked = track(&stream, &mut buffers, || {
+        let tracked = track(&stream, access, || {
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| launch(stream.raw())));
             Ok(outcome.map_err(|payload| panicked = Some(payload)))
         });

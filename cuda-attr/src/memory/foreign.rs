@@ -60,6 +60,7 @@ fn borrow<T>(
         });
     }
     tracker.in_other_context = kind == MemoryKind::Device && found.in_other_context;
+    tracker.host_offset = address.wrapping_sub(found.device_address);
     let host = ptr::with_exposed_provenance_mut(address as usize);
     Ok((found.device_address, Allocation::new(tracker, host, Release::NOTHING)))
 }

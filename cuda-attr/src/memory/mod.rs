@@ -3,6 +3,7 @@
 mod alloc;
 mod allocation;
 mod array;
+mod block_pool;
 mod buffer;
 mod describe;
 mod enqueue;
@@ -10,6 +11,7 @@ mod foreign;
 mod large;
 mod layout;
 mod memory_pool;
+mod parts;
 mod pool;
 mod range;
 mod register;
@@ -19,6 +21,8 @@ pub mod storage;
 pub(crate) use allocation::byte_len;
 pub(crate) use array::widen;
 pub use array::{Array, ArrayElement};
+pub(crate) use block_pool::Claim;
+pub use block_pool::{BlockMut, BlockPool, BlockRef, Geometry};
 pub use buffer::{
     Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, RegisteredBuffer, View, ViewMut,
 };

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
+use std::any::TypeId;
 use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
@@ -15,7 +16,7 @@ use crate::device::{Backing, Resource};
 use crate::driver::{Handle, call};
 use crate::stream::Tracker;
 use crate::sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
-use crate::{Buffer, Device, MemoryKind, PinnedBuffer, RegisteredBuffer, Rejected, Result};
+use crate::{Buffer, Device, Error, MemoryKind, PinnedBuffer, RegisteredBuffer, Rejected, Result};
 
 impl Device {
     /// Page-locks a `Vec` in place, so that copies need no staging.
@@ -23,9 +24,9 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory),
-    /// [`Error::UnsupportedElement`](crate::Error::UnsupportedElement) or
-    /// [`Error::Driver`](crate::Error::Driver), together with the `Vec`, or with a copy of it if
+    /// [`Error::OutOfMemory`],
+    /// [`Error::UnsupportedElement`] or
+    /// [`Error::Driver`], together with the `Vec`, or with a copy of it if
     /// the driver may still hold its memory.
     #[doc(alias = "cuMemHostRegister")]
     pub fn register<T: Pod>(
@@ -44,7 +45,9 @@ impl Device {
         };
         let vec = ManuallyDrop::new(vec);
         match locked {
-            Ok(address) => Ok(Buffer::new(address, vec.len(), Registered(allocation))),
+            Ok(address) => {
+                Ok(Buffer::new(address, vec.len(), Registered(allocation, Some(TypeId::of::<T>()))))
+            }
             // Unregistering may fail too, and the memory must then be leaked.
             Err(error) => Err(Rejected { error, value: vec.to_vec() }),
         }
@@ -55,7 +58,7 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`Error::BadAddress`](crate::Error::BadAddress), and those of [`register`](Self::register).
+    /// [`Error::BadAddress`], and those of [`register`](Self::register).
     ///
     /// # Safety
     ///
@@ -107,6 +110,7 @@ pub(super) unsafe fn page_lock<T>(
     allocation.release = Release::Resource(Resource::Registration { host: Handle(host), backing });
     // SAFETY: `address` is writable.
     unsafe { call!(driver, cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0)) }?;
+    allocation.tracker.host_offset = (host.expose_provenance() as u64).wrapping_sub(address);
     Ok(address)
 }
 
@@ -116,12 +120,21 @@ impl<T: Pod> RegisteredBuffer<T> {
     ///
     /// # Errors
     ///
-    /// [`Error::Driver`](crate::Error::Driver), together with the buffer. If it was unlocking that
+    /// [`Error::NotAVec`] for a [part](Self::split_off) or a [cast](Self::cast), or [`Error::Driver`],
+    /// together with the buffer. If it was unlocking that
     /// failed, dropping the buffer leaks the memory. Calling this again first asks the driver whether
     /// the memory is still locked.
     #[doc(alias = "cuMemHostUnregister")]
     #[allow(clippy::result_large_err, reason = "the buffer must not be lost")]
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
+        let why = match self.storage.1 {
+            None => Some("it has been split"),
+            Some(element) if element != TypeId::of::<T>() => Some("it has been cast"),
+            Some(_) => None,
+        };
+        if let Some(why) = why {
+            return Err(Rejected { error: Error::NotAVec { why }, value: self });
+        }
         let allocation = &mut self.storage.0;
         let capacity = match unregister(allocation) {
             Ok(Backing::Heap(layout)) => layout.size() / size_of::<T>(),

@@ -3,6 +3,7 @@
 //! You need these names only to be generic over buffers. Each has an alias, such as
 //! [`DeviceBuffer`](crate::DeviceBuffer).
 
+use std::any::TypeId;
 use std::fmt;
 
 use super::allocation::Allocation;
@@ -19,8 +20,10 @@ pub(super) mod sealed {
         fn tracker_mut(&mut self) -> &mut Tracker;
     }
 
-    pub trait Host {
-        fn host_pointer(&self) -> *mut u8;
+    pub trait Host {}
+
+    pub trait Owned {
+        fn split(&mut self) -> Self;
     }
 }
 
@@ -33,6 +36,9 @@ pub trait StorageMut: Storage + sealed::Write {}
 /// Memory that the host can read and write too.
 pub trait HostStorage: StorageMut + sealed::Host {}
 
+/// Memory that a buffer owns, or borrows with no lifetime.
+pub trait OwnedStorage: StorageMut + sealed::Owned + 'static {}
+
 /// Device memory.
 pub struct OnDevice(pub(super) Allocation);
 
@@ -43,7 +49,11 @@ pub struct Pinned(pub(super) Allocation);
 pub struct Managed(pub(super) Allocation);
 
 /// A `Vec`'s memory, page-locked.
-pub struct Registered(pub(super) Allocation);
+pub struct Registered(
+    pub(super) Allocation,
+    /// The `Vec`'s element type, or `None` once the memory has been split.
+    pub(super) Option<TypeId>,
+);
 
 /// A shared borrow of memory of any kind.
 #[derive(Clone, Copy)]
@@ -91,15 +101,33 @@ macro_rules! host_storage {
 
         impl HostStorage for $type {}
 
-        impl sealed::Host for $type {
-            fn host_pointer(&self) -> *mut u8 {
-                self.0.host.0
+        impl sealed::Host for $type {}
+    )*};
+}
+
+macro_rules! owned_storage {
+    ($($type:ident),*) => {$(
+        impl OwnedStorage for $type {}
+
+        impl sealed::Owned for $type {
+            fn split(&mut self) -> Self {
+                Self(self.0.split())
             }
         }
     )*};
+}
+
+impl OwnedStorage for Registered {}
+
+impl sealed::Owned for Registered {
+    fn split(&mut self) -> Self {
+        self.1 = None;
+        Self(self.0.split(), None)
+    }
 }
 
 storage!(Shared<'_>, |it| *it.0);
 storage!(mut Exclusive<'_>, |it| *it.0);
 storage!(mut OnDevice, |it| it.0.tracker);
 host_storage!(Pinned, Managed, Registered);
+owned_storage!(OnDevice, Pinned, Managed);

@@ -5,7 +5,8 @@
 use std::fmt;
 
 use super::MoverConfig;
-use super::launch::{Kernel, Launches};
+use super::kernel::Kernel;
+use super::launch::Launches;
 use super::workers::Workers;
 #[cfg(doc)]
 use crate::Policy;
@@ -152,7 +153,7 @@ impl Accelerator for Mover {
 
 impl Drop for Mover {
     fn drop(&mut self) {
-        // Every launch reads descriptors, so the pool knows of them all.
+        // Every launch takes a lease, so the pool knows of them all.
         if !self.staging.free() {
             // The device's last handle would unload the kernel under its work.
             std::mem::forget(self.device.clone());

@@ -8,6 +8,9 @@
 #define UNROLL 8
 #define WORD 16
 #define WARP 32
+#define MAX_AXES 8
+// With these, a Job fills the 4 KiB that every driver allows for parameters.
+#define CARRIED_WORDS 475
 
 #ifdef __CUDACC__
 // A tighter bound spills the words in flight, which makes each load wait for the last.
@@ -16,10 +19,13 @@
 #define SHARED __shared__
 #define FOR_EACH_THREAD(thread) for (u32 thread = threadIdx.x, once = 1; once; once = 0)
 #define UNROLLED _Pragma("unroll")
+#define NOT_UNROLLED _Pragma("unroll 1")
 #define AT(type, address) (*(type *)(address))
+#define INCREMENT(address) atomicAdd((u32 *)(address), 1)
 #endif
 
 typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
@@ -28,37 +34,72 @@ typedef struct {
     u64 src, dst, bytes;
 } Tile;
 
+// A Tile whose addresses count from two of the job's bases.
 typedef struct {
-    u32 from, to;
-} Pair;
+    u64 src, dst;
+    u32 bytes;
+    u16 source, destination;
+} Span;
 
-// `Job` in launch.rs has the same layout.
 typedef struct {
-    // Tiles; or Pairs of block indices, if block_bytes is not 0.
-    u64 descriptors;
-    u64 src, dst, block_bytes;
-    u64 tiles;
-    u32 word_shift;
-    // Whether any address or size is not a multiple of WORD.
-    u32 ragged;
-    // The list of Pairs is there this many times. Reads of one line of host memory take turns, so
-    // thread blocks that share a Pair read different copies of it.
-    u32 repeats;
-    u32 pairs;
+    u64 len, src_stride, dst_stride;
+} Axis;
+
+// `Job` in job.rs has the same layout, and describes each field.
+typedef struct {
+    u64 entries_at, bases_at, count_at, rejected_at;
+    u64 row_bytes, src_stride, dst_stride, tiles_per_entry;
+    u32 entries, repeats, src_blocks, dst_blocks;
+    u32 sources, carried_bases, word_shift, ragged;
+    u64 axis_count;
+    Axis axes[MAX_AXES];
+    u64 carried[CARRIED_WORDS];
 } Job;
 
 FUNCTION u64 smaller(u64 a, u64 b) { return a < b ? a : b; }
 
-FUNCTION Tile find_tile(Job job, u64 index) {
-    if (job.block_bytes == 0) return AT(Tile, job.descriptors + index * sizeof(Tile));
-    u64 tile_bytes = (u64)WORD << job.word_shift;
-    u64 tiles_per_block = (job.block_bytes + tile_bytes - 1) / tile_bytes;
-    u64 copy = blockIdx.x % job.repeats * job.pairs + index / tiles_per_block;
-    Pair pair = AT(Pair, job.descriptors + copy * sizeof(Pair));
-    u64 offset = index % tiles_per_block * tile_bytes;
-    Tile tile = {job.src + pair.from * job.block_bytes + offset,
-                 job.dst + pair.to * job.block_bytes + offset,
-                 smaller(tile_bytes, job.block_bytes - offset)};
+FUNCTION u64 base(const Job *job, u32 index) {
+    return job->bases_at ? AT(u64, job->bases_at + index * sizeof(u64)) : job->carried[index];
+}
+
+FUNCTION Tile find_span(const Job *job, u64 index) {
+    Span span = AT(Span, job->entries_at + index * sizeof(Span));
+    Tile tile = {base(job, span.source) + span.src,
+                 base(job, job->sources + span.destination) + span.dst, span.bytes};
+    return tile;
+}
+
+FUNCTION Tile find_in_block(const Job *job, u64 index) {
+    u32 entry = index / job->tiles_per_entry;
+    u64 rest = index % job->tiles_per_entry, pair;
+    if (job->entries_at) {
+        u64 copy = (u64)(blockIdx.x % job->repeats) * job->entries + entry;
+        pair = AT(u64, job->entries_at + copy * sizeof(u64));
+    } else {
+        pair = job->carried[job->carried_bases + entry];
+    }
+    u32 from = pair, to = pair >> 32;
+    Tile tile = {0, 0, 0};
+    if (from >= job->src_blocks || to >= job->dst_blocks) {
+        if (rest == 0 && job->rejected_at) INCREMENT(job->rejected_at);
+        return tile;
+    }
+    u64 tile_bytes = (u64)WORD << job->word_shift;
+    u64 tiles_per_row = (job->row_bytes + tile_bytes - 1) / tile_bytes;
+    u64 offset = rest % tiles_per_row * tile_bytes;
+    rest /= tiles_per_row;
+    tile.src = from * job->src_stride + offset;
+    tile.dst = to * job->dst_stride + offset;
+    tile.bytes = smaller(tile_bytes, job->row_bytes - offset);
+    NOT_UNROLLED for (u32 axis = 0; axis < job->axis_count; axis++) {
+        u64 position = rest % job->axes[axis].len;
+        rest /= job->axes[axis].len;
+        tile.src += position * job->axes[axis].src_stride;
+        tile.dst += position * job->axes[axis].dst_stride;
+    }
+    // What is left of the index is the layer.
+    tile.src += base(job, rest);
+    tile.dst += base(job, job->sources + rest);
     return tile;
 }
 
@@ -121,16 +162,18 @@ FUNCTION void copy_edges(const Tile *tiles, const Tile *parts, u32 count, u32 th
     }
 }
 
-KERNEL void cuda_attr_move(Job job) {
-    // The descriptors are in host memory, so they are fetched once, side by side.
+KERNEL void cuda_attr_move(const Job job) {
+    // The descriptors may be in host memory, so they are fetched once, side by side.
     SHARED Tile tiles[THREADS], parts[THREADS];
 
-    u64 end = job.tiles * (blockIdx.x + 1) / gridDim.x;
-    for (u64 first = job.tiles * blockIdx.x / gridDim.x; first < end; first += THREADS) {
+    u64 entries = job.count_at ? smaller(AT(u32, job.count_at), job.entries) : job.entries;
+    u64 all = entries * job.tiles_per_entry, end = all * (blockIdx.x + 1) / gridDim.x;
+    for (u64 first = all * blockIdx.x / gridDim.x; first < end; first += THREADS) {
         u32 count = smaller(THREADS, end - first);
         FOR_EACH_THREAD(thread) {
             if (thread < count) {
-                tiles[thread] = find_tile(job, first + thread);
+                u64 index = first + thread;
+                tiles[thread] = job.row_bytes ? find_in_block(&job, index) : find_span(&job, index);
                 parts[thread] = aligned_part(tiles[thread]);
             }
         }

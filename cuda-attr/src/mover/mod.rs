@@ -2,6 +2,8 @@
 
 mod api;
 mod config;
+mod job;
+mod kernel;
 mod launch;
 mod workers;
 

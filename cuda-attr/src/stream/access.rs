@@ -12,6 +12,12 @@ pub(crate) const OUTLIVES_BUFFERS: &str =
 pub(crate) trait Access {
     fn require_driver(&self, driver: &Driver) -> Result<()>;
 
+    /// Comes before all that follows, once the work is known to be valid and not empty.
+    #[inline(always)]
+    fn claim(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether queued work may yet write the source with this index.
     fn write_may_be_pending(&self, source: usize) -> Result<bool>;
 

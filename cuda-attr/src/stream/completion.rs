@@ -2,20 +2,29 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::device::Watch;
+use crate::device::{Watch, Watched, Watcher};
 use crate::{Event, Result};
 
-/// The future of an [`Event`]. It needs no particular executor.
+/// The future of an [`Event`] or a [`Transfer`](crate::Transfer). It needs no particular executor.
 ///
 /// It resolves with an error if the context faults. Dropping or forgetting it is harmless: the work
 /// goes on, and the buffers look after themselves. At most five threads wait for a device's events,
 /// however many are awaited.
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Completion {
-    event: Event,
+    /// `None` if there is nothing to wait for.
+    event: Option<Watched>,
+    watcher: Arc<Watcher>,
     watch: Option<Watch>,
+}
+
+impl Completion {
+    pub(crate) fn new(event: Option<Watched>, watcher: Arc<Watcher>) -> Self {
+        Self { event, watcher, watch: None }
+    }
 }
 
 impl IntoFuture for Event {
@@ -23,7 +32,7 @@ impl IntoFuture for Event {
     type IntoFuture = Completion;
 
     fn into_future(self) -> Completion {
-        Completion { event: self, watch: None }
+        Completion::new(Some(Watched::Event(self.raw, self.position)), self.watcher)
     }
 }
 
@@ -31,17 +40,13 @@ impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self { event, watch } = &mut *self;
-        match watch {
-            Some(watch) => return watch.poll(context.waker().clone()),
-            None if event.is_complete()? => return Poll::Ready(Ok(())),
-            None => {
-                *watch = Some(event.watcher.watch(
-                    &event.raw,
-                    event.position,
-                    context.waker().clone(),
-                )?)
+        let Self { event, watcher, watch } = &mut *self;
+        match (&watch, event) {
+            (Some(watch), _) => return watch.poll(context.waker().clone()),
+            (None, Some(event)) if !event.is_complete()? => {
+                *watch = Some(watcher.watch(event, context.waker().clone())?)
             }
+            _ => return Poll::Ready(Ok(())),
         }
         Poll::Pending
     }

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod completion;
 mod event;
+mod keeper;
 mod policy;
 mod tracker;
 
@@ -11,5 +12,6 @@ pub(crate) use access::{Access, Buffers, NOTHING, OUTLIVES_BUFFERS, track};
 pub use api::Stream;
 pub use completion::Completion;
 pub use event::Event;
+pub(crate) use keeper::Keeper;
 pub use policy::{Method, Policy};
 pub(crate) use tracker::{Tracked, TrackedMut, Tracker};

@@ -26,8 +26,10 @@
 //! 4. Reads take `&`, so two threads can read on one stream and report in either order. The fence
 //!    with the higher ticket covers both, and is the one that is kept.
 
-use std::sync::{Mutex, PoisonError};
+use std::ptr;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::Keeper;
 use crate::device::{ActiveStream, FailedWait, Fence, SpareEvent};
 use crate::{Device, MemoryKind, Result, lock};
 
@@ -44,6 +46,10 @@ pub struct Tracker {
     /// Whether the memory belongs to another context than `device`, so that no kernel of ours can
     /// reach it.
     pub(crate) in_other_context: bool,
+    /// What to add to the GPU's address of host memory, to get the host's.
+    pub(crate) host_offset: u64,
+    /// Set once the allocation has other owners.
+    pub(crate) keeper: OnceLock<Arc<Keeper>>,
     /// The zeroing of new memory, which runs on a stream that the user cannot see.
     zeroing: Option<Fence>,
     /// Covers the last write, and every use before it.
@@ -83,11 +89,31 @@ impl Tracker {
             kind,
             foreign: false,
             in_other_context: false,
+            host_offset: 0,
+            keeper: OnceLock::new(),
             zeroing: None,
             writer: None,
             readers: Mutex::default(),
             spare: None,
         }
+    }
+
+    /// A record for a part of the memory, which starts with all the work so far.
+    pub(crate) fn split(&mut self) -> Self {
+        Self {
+            device: self.device.clone(),
+            keeper: Arc::clone(self.keeper.get_or_init(Arc::default)).into(),
+            zeroing: self.zeroing.clone(),
+            writer: self.writer.clone(),
+            readers: lock(&self.readers).clone().into(),
+            spare: None,
+            ..*self
+        }
+    }
+
+    /// Where the host finds the memory that the GPU has at `address`.
+    pub(crate) fn host_pointer<T>(&self, address: u64) -> *mut T {
+        ptr::with_exposed_provenance_mut(address.wrapping_add(self.host_offset) as usize)
     }
 
     #[inline]
@@ -200,7 +226,7 @@ impl Tracker {
 }
 
 /// Forgets finished readers before the list grows, so a buffer can outlive any number of streams.
-fn add_reader(readers: &mut Vec<Fence>, fence: Fence) {
+pub(super) fn add_reader(readers: &mut Vec<Fence>, fence: Fence) {
     if readers.len() >= FEW_READERS && readers.len() == readers.capacity() {
         readers.retain(|reader| !reader.has_completed());
         readers.reserve(readers.len());

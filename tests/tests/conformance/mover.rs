@@ -64,8 +64,10 @@ fn slices_are_staged_both_ways_whole_or_scattered_from_many_threads() {
             let (queue, mut gpu, mut back) =
                 (mover.on(&stream)?, rig.device.alloc(bytes.len())?, vec![0; bytes.len()]);
             rig.stall(&stream);
-            assert!(gpu.copy_from_slice(&bytes, &queue)?.is_staged());
-            assert!(gpu.copy_to_slice(&mut back, &queue)?.is_staged());
+            let routes =
+                [gpu.copy_from_slice(&bytes, &queue)?, gpu.copy_to_slice(&mut back, &queue)?];
+            // The other threads may hold all of a small mover's memory.
+            assert!(routes.iter().all(Route::is_staged) || !std::ptr::eq(mover, &rig.movers()[0]));
             assert!(back == bytes);
             stream.scope(|scope| {
                 assert!(

@@ -6,12 +6,10 @@ use std::{fmt, mem};
 
 use bytemuck::Pod;
 
-use crate::copy::check::{
-    Checked, Entry, List, Place, Placement, Shape, check_limit, merge_adjacent,
-};
-use crate::copy::exec::Addresses;
-use crate::copy::submit::submit;
-use crate::scratch::Scratch;
+use crate::copy::check::{Checked, Entry, List, Place, Shape, check_limit, merge_adjacent};
+use crate::copy::queue::Target;
+use crate::copy::submit::{placement_of, submit_among};
+use crate::scratch::{Scratch, make_room};
 use crate::storage::{Storage, StorageMut};
 use crate::stream::Buffers;
 use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
@@ -38,12 +36,27 @@ use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
 #[doc(alias = "cuMemcpyBatchAsync")]
 #[derive(Default)]
 pub struct Batch {
-    entries: Scratch<Entry>,
+    entries: Vec<Entry>,
     /// Runs of entries with equal attributes, each with the index just past it.
-    runs: Scratch<(CopyAttributes, usize)>,
+    runs: Vec<(CopyAttributes, usize)>,
     /// Working memory, kept here because a batch can be larger than a thread keeps.
     list: List,
     sorted: Scratch<(u64, u64)>,
+}
+
+/// One copy of a [`Batch`]. Offsets and the length count elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BatchEntry {
+    /// The index of the buffer to read.
+    pub source: usize,
+    /// Where to start reading.
+    pub source_offset: usize,
+    /// The index of the buffer to write.
+    pub destination: usize,
+    /// Where to start writing.
+    pub destination_offset: usize,
+    /// How much to copy.
+    pub len: usize,
 }
 
 impl Batch {
@@ -68,14 +81,38 @@ impl Batch {
     ) -> Result<()> {
         let count = self.entries.len() + 1;
         check_limit("entries", count)?;
-        self.entries.make_room(1)?;
-        self.runs.make_room(1)?;
-        self.entries.push(Entry { from, to, len });
+        make_room(&mut self.entries, 1)?;
         match self.runs.last_mut() {
             Some((last, end)) if *last == attributes => *end = count,
-            _ => self.runs.push((attributes, count)),
+            _ => make_room(&mut self.runs, 1).map(|()| self.runs.push((attributes, count)))?,
         }
+        self.entries.push(Entry { from, to, len });
         Ok(())
+    }
+
+    /// Like [`push`](Self::push), with a name for each number.
+    ///
+    /// ```
+    /// # use cuda_attr::{Batch, BatchEntry, CopyAttributes, Driver};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut buffers = [device.alloc::<u8>(4)?, device.alloc::<u8>(4)?];
+    /// buffers[0].copy_from_slice(b"abcd", &stream)?;
+    /// let mut batch = Batch::new();
+    /// let entry = BatchEntry { source: 0, source_offset: 2, destination: 1, destination_offset: 0, len: 2 };
+    /// batch.push_entry(entry, CopyAttributes::new())?;
+    /// batch.submit_within(&mut buffers, &stream)?;
+    /// assert_eq!(buffers[1].to_vec(&stream)?, b"cd\0\0");
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`push`](Self::push).
+    #[inline]
+    pub fn push_entry(&mut self, entry: BatchEntry, attributes: CopyAttributes) -> Result<()> {
+        let BatchEntry { source, source_offset, destination, destination_offset, len } = entry;
+        self.push((source, source_offset), (destination, destination_offset), len, attributes)
     }
 
     /// Removes every entry, and keeps the memory.
@@ -111,16 +148,36 @@ impl Batch {
         destinations: &mut [Buffer<T, impl StorageMut>],
         queue: &impl Queue,
     ) -> Result<Route> {
-        self.check(sources, destinations)?;
-        let (target, shape) = (queue.target(), Shape::List(mem::take(&mut self.list)));
-        let device = target.stream.device();
-        let placement =
-            [Placement::of_all(sources, device), Placement::of_all(destinations, device)];
+        self.check(sources, destinations, false)?;
+        self.send(Buffers { reads: sources, writes: destinations }, queue.target())
+    }
+
+    /// Like [`submit`](Self::submit), where `buffers` are both the sources and the destinations. The
+    /// entries have no order, so none may read what one writes.
+    ///
+    /// # Errors
+    ///
+    /// As for [`submit`](Self::submit).
+    pub fn submit_within<T: Pod, S: StorageMut>(
+        &mut self,
+        buffers: &mut [Buffer<T, S>],
+        queue: &impl Queue,
+    ) -> Result<Route> {
+        self.check(buffers, buffers, true)?;
+        self.send(Buffers { reads: &[] as &[Buffer<T, S>], writes: buffers }, queue.target())
+    }
+
+    /// The list must have been filled for these buffers.
+    fn send<T: Pod>(
+        &mut self,
+        buffers: Buffers<'_, Buffer<T, impl Storage>, Buffer<T, impl StorageMut>>,
+        target: Target<'_>,
+    ) -> Result<Route> {
+        let (shape, placement) =
+            (Shape::List(mem::take(&mut self.list)), placement_of(&buffers, target));
         let checked = Checked::new(shape, placement, Feature::CopyBatch, CopyAttributes::new());
-        let (from, to) = (addresses(sources)?, addresses(destinations)?);
-        let buffers = &mut Buffers { reads: sources, writes: destinations };
         // SAFETY: every entry was found to lie in its buffers.
-        let route = unsafe { submit(&checked, Addresses::new(&from, &to), Some(buffers), target) };
+        let route = unsafe { submit_among(&checked, buffers, target) };
         if let Shape::List(list) = checked.shape {
             self.list = list;
         }
@@ -132,6 +189,7 @@ impl Batch {
         &mut self,
         sources: &[Buffer<T, impl Storage>],
         destinations: &[Buffer<T, impl Storage>],
+        within: bool,
     ) -> Result<()> {
         let Self { entries, runs, list, sorted } = self;
         let (count, limit) = (sources.len().max(destinations.len()), u32::MAX as usize);
@@ -171,15 +229,9 @@ impl Batch {
             end += it.byte_len() as u64;
             end - it.byte_len() as u64
         }));
-        // A source and a destination cannot alias: one is borrowed shared, the other exclusively.
-        list.check_overlap(&starts, false, entries.iter().copied().map(in_bytes), sorted)
+        // Two lists cannot alias: one is borrowed shared, the other exclusively.
+        list.check_overlap(&starts, within, entries.iter().copied().map(in_bytes), sorted)
     }
-}
-
-fn addresses<T: Pod>(buffers: &[Buffer<T, impl Storage>]) -> Result<Scratch<u64>> {
-    let mut addresses = Scratch::with_room(buffers.len())?;
-    addresses.extend(buffers.iter().map(|it| it.address_of(0)));
-    Ok(addresses)
 }
 
 #[inline(always)]

@@ -2,11 +2,13 @@
 
 mod array;
 mod batch;
+mod block_pool;
 mod blocks;
+mod fill;
 mod managed;
 mod pooled;
 pub mod raw;
 mod single;
 mod strided;
 
-pub use batch::Batch;
+pub use batch::{Batch, BatchEntry};

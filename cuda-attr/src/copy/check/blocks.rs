@@ -3,19 +3,27 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use super::check_limit;
 use super::overlap::check_disjoint;
+use super::{Axes, check_limit, positions};
 use crate::scratch::Scratch;
 use crate::{Error, Result, Side};
 
-/// Blocks of one size, between two buffers or within one.
+/// Blocks of one size, between two buffers or pools, or within one.
+///
+/// A block is a contiguous row, repeated along some axes and in each layer. Layer `i` goes from the
+/// copy's source `i` to its destination `i`.
 pub(crate) struct Blocks<'a> {
+    /// The size of a row.
     pub bytes: usize,
     /// The index of a source block, and of a destination block.
     pub pairs: Cow<'a, [(usize, usize)]>,
     /// How many blocks the source has, and the destination.
-    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
     pub counts: [usize; 2],
+    /// The distance between blocks on each side, and the offset of the first row in a block.
+    pub strides: [usize; 2],
+    pub offsets: [u64; 2],
+    pub axes: Axes,
+    pub layers: usize,
 }
 
 impl<'a> Blocks<'a> {
@@ -33,7 +41,24 @@ impl<'a> Blocks<'a> {
                 check_by_sorting(pairs, counts, within)?;
             }
         }
-        Ok(Self { bytes, pairs: Cow::Borrowed(pairs), counts })
+        let (strides, offsets, axes) = ([bytes; 2], [0; 2], Axes::default());
+        Ok(Self { bytes, pairs: Cow::Borrowed(pairs), counts, strides, offsets, axes, layers: 1 })
+    }
+
+    pub fn rows_per_block(&self) -> usize {
+        positions(&self.axes).saturating_mul(self.layers)
+    }
+
+    /// Of the first row of a pair of blocks.
+    #[inline]
+    pub fn offsets_of(&self, (from, to): (usize, usize)) -> [u64; 2] {
+        let [src, dst] = self.offsets;
+        [src + (from * self.strides[0]) as u64, dst + (to * self.strides[1]) as u64]
+    }
+
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    pub fn has_narrow_indices(&self) -> bool {
+        self.counts.iter().all(|&it| u32::try_from(it).is_ok())
     }
 }
 

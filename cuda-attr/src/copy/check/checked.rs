@@ -20,6 +20,7 @@ pub(crate) struct Checked<'a> {
     pub short_lived_source: bool,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a box would make a warm copy allocate")]
 pub(crate) enum Shape<'a> {
     /// This many bytes, from the start of the source to the start of the destination.
     Span(usize),

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::descriptors::{batch_operation, plain_descriptor};
 use super::{ArrayHandle, Located, Span};
-use crate::copy::check::{Entry, Shape, merge_adjacent};
+use crate::copy::check::{Axis, Blocks, Entry, Shape, merge_adjacent, positions};
 use crate::copy::route::{BoxCopy, BoxPlan};
 use crate::device::ActiveStream;
 use crate::driver::call;
@@ -80,26 +80,7 @@ impl DriverCalls<'_> {
                     });
                     self.spans(items, list.items.len(), entries)
                 }
-                Shape::Blocks(blocks) => {
-                    let entry = |index: usize| {
-                        let (from, to) = blocks.pairs[index];
-                        Entry {
-                            from: (0, from * blocks.bytes),
-                            to: (0, to * blocks.bytes),
-                            len: blocks.bytes,
-                        }
-                    };
-                    // A lent slice may span several host registrations, and no copy may cross two.
-                    let may_merge = !checked.placement.iter().any(|it| it.may_be_pageable());
-                    let runs = merge_adjacent(0..entries, entry, move |_| may_merge).map(
-                        |(indices, it)| {
-                            let span =
-                                copy.span([0; 2], [it.from.1 as u64, it.to.1 as u64], it.len);
-                            (indices.start, (span, attributes))
-                        },
-                    );
-                    self.spans(runs, entries, entries)
-                }
+                Shape::Blocks(blocks) => self.blocks(copy, blocks, attributes),
                 _ => {
                     let max_pitch = self.stream.device.max_pitch();
                     let boxes = (0..).map_while(|index| copy.piece(index)).flat_map(|piece| {
@@ -111,6 +92,51 @@ impl DriverCalls<'_> {
                 }
             }
         }
+    }
+
+    unsafe fn blocks(
+        &self,
+        copy: &Located<'_>,
+        blocks: &Blocks<'_>,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        let (placement, entries) = (copy.checked.placement, blocks.pairs.len());
+        let entry = |index: usize| {
+            let [from, to] = blocks.offsets_of(blocks.pairs[index]).map(|it| (0, it as usize));
+            Entry { from, to, len: blocks.bytes }
+        };
+        // A lent slice may span several host registrations, and no copy may cross two.
+        let may_merge = !placement.iter().any(|it| it.may_be_pageable());
+        let runs = merge_adjacent(0..entries, entry, move |_| may_merge);
+        let first_row = |layer: usize, run: Entry| {
+            copy.span([layer; 2], [run.from.1 as u64, run.to.1 as u64], run.len)
+        };
+        let (rows, max_pitch) = (blocks.rows_per_block(), self.stream.device.max_pitch());
+        if rows == 1 {
+            let spans = runs.map(|(indices, run)| (indices.start, (first_row(0, run), attributes)));
+            // SAFETY: the caller's contract.
+            return unsafe { self.spans(spans, entries, entries) };
+        }
+        let pieces = runs.flat_map(|(indices, run)| {
+            (0..blocks.layers).map(move |layer| (indices.start, first_row(layer, run)))
+        });
+        let plan = |bytes| BoxPlan::new(bytes, &blocks.axes, placement, max_pitch);
+        let rows_per_layer = positions(&blocks.axes);
+        if plan(blocks.bytes).count() < rows_per_layer {
+            let boxes = pieces.flat_map(|(entry, Span { src, dst, bytes })| {
+                plan(bytes).boxes([src, dst]).map(move |it| (entry, it))
+            });
+            // SAFETY: the caller's contract.
+            return unsafe { self.boxes(boxes, entries, [None; 2], attributes) };
+        }
+        let spans = pieces.flat_map(|(entry, Span { src, dst, bytes })| {
+            (0..rows_per_layer).map(move |row| {
+                let [from, to] = Axis::offsets(&blocks.axes, row).map(|it| it as u64);
+                (entry, (Span { src: src + from, dst: dst + to, bytes }, attributes))
+            })
+        });
+        // SAFETY: the caller's contract.
+        unsafe { self.spans(spans, entries * rows, entries) }
     }
 
     /// There are at most `count` items.

@@ -97,10 +97,17 @@ impl<'a> Located<'a> {
                     self.span(it.buffers.map(|it| it as usize), it.offsets, it.bytes),
                 )
             }),
-            Shape::Blocks(blocks) => blocks.pairs.get(index).map(|&(from, to)| {
-                let offsets = [from, to].map(|block| (block * blocks.bytes) as u64);
-                flat(index, self.span([0; 2], offsets, blocks.bytes))
-            }),
+            Shape::Blocks(blocks) => {
+                let (entry, layer) = match blocks.layers {
+                    1 => (index, 0),
+                    layers => (index / layers, index % layers),
+                };
+                blocks.pairs.get(entry).map(|&pair| Piece {
+                    entry,
+                    first_row: self.span([layer; 2], blocks.offsets_of(pair), blocks.bytes),
+                    axes: &blocks.axes,
+                })
+            }
             Shape::Strided(strided) => strided.regions.get(index).map(|it| Piece {
                 entry: it.entry,
                 first_row: self.span([0; 2], it.offsets, it.row_bytes),

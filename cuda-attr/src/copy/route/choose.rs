@@ -39,20 +39,20 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
         }
         _ => copy.attributes.check_hints(on.device_count)?,
     }
-    // 3. Strided copies can be too many boxes for any route.
-    let is_strided = matches!(copy.shape, Shape::Strided(_));
-    let load = if is_strided || on.mover.is_some() {
-        Load::of(copy, on.max_pitch)
-    } else {
-        Load::default()
-    };
+    // 3. Strided copies and pools can be too many boxes for any route.
+    let has_rows = matches!(copy.shape, Shape::Strided(_) | Shape::Blocks(_));
+    let load =
+        if has_rows || on.mover.is_some() { Load::of(copy, on.max_pitch) } else { Load::default() };
     check_limit("driver operations", load.operations)?;
 
     // 4. A mover takes what it is faster at. A graph would replay that after its memory was reused.
     let mover = on.mover.filter(|_| on.stream != StreamState::Capturing && load.bytes > 0);
     if let Some(mover) = mover.map(|it| without_kernel_if(on.policy == Policy::Plain, it)) {
         // 4a. Many small pieces that the device can reach: the kernel.
-        if let Some(thread_blocks) = kernel(&mover, [from, to], load) {
+        //     It finds the rows of a block by itself, so there each counts as a piece.
+        let is_blocks = matches!(copy.shape, Shape::Blocks(_));
+        let pieces = if is_blocks { Load { operations: load.rows, ..load } } else { load };
+        if let Some(thread_blocks) = kernel(&mover, [from, to], pieces) {
             let transfer =
                 Transfer::Kernel { thread_blocks, load, fallback: asked_for(copy, on, load)? };
             return Ok(Steps { transfer, staging: None, waits });
@@ -90,7 +90,8 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
 #[inline(always)]
 fn asked_for(copy: &Checked<'_>, on: &Capabilities<'_>, load: Load) -> Result<Method> {
     let is_strided = matches!(copy.shape, Shape::Strided(_));
-    Ok(match method(copy.feature, on)? {
+    let has_boxes = matches!(copy.shape, Shape::Blocks(_)) && load.operations < load.rows;
+    Ok(match method(if has_boxes { Feature::Copy3dBatch } else { copy.feature }, on)? {
         // Every driver with the single 3D call has the new batch too.
         Method::WithAttributes if is_strided && load.operations > 1 => Method::Batch,
         // A raw strided copy has no form of its own for one box.

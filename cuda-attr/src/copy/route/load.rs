@@ -18,7 +18,12 @@ impl Load {
         match &copy.shape {
             Shape::Span(bytes) => flat(1, *bytes),
             Shape::List(list) => flat(list.items.len(), list.items.iter().map(|it| it.bytes).sum()),
-            Shape::Blocks(it) => flat(it.pairs.len(), it.pairs.len() * it.bytes),
+            Shape::Blocks(it) => {
+                let (pairs, plan) =
+                    (it.pairs.len(), BoxPlan::new(it.bytes, &it.axes, copy.placement, max_pitch));
+                let rows = pairs * it.rows_per_block();
+                Self { operations: pairs * it.layers * plan.count(), rows, bytes: rows * it.bytes }
+            }
             Shape::Strided(strided) => strided.regions.iter().fold(Self::default(), |sum, it| {
                 let boxes = BoxPlan::new(it.row_bytes, &it.axes, copy.placement, max_pitch).count();
                 let rows = positions(&it.axes);

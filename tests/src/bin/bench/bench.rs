@@ -10,6 +10,7 @@ use cudarc::driver::{CudaContext, CudaStream};
 use serde::Serialize;
 
 use crate::Result;
+use crate::peers::Peers;
 
 pub const POOL_BYTES: usize = 1 << 30;
 /// A case takes rounds until it has had this long, within these bounds.
@@ -21,6 +22,8 @@ pub struct Row {
     pub case: String,
     pub contender: &'static str,
     pub median_us: f64,
+    /// The 10th and the 90th percentile.
+    pub spread_us: [f64; 2],
 }
 
 pub struct Bench {
@@ -28,6 +31,7 @@ pub struct Bench {
     pub stream: Stream,
     pub mover: Mover,
     pub cudarc: Arc<CudaStream>,
+    pub peers: Option<Peers>,
     /// All three sources hold the same random bytes.
     pub host_in: PinnedBuffer<u8>,
     pub gpu_in: DeviceBuffer<u8>,
@@ -70,6 +74,7 @@ impl Bench {
         let outputs = RefCell::new(Outputs { host, gpu, heap: vec![1; POOL_BYTES] });
         device.synchronize()?;
         Ok(Self {
+            peers: Peers::load(&device)?,
             device,
             stream,
             mover,
@@ -153,8 +158,10 @@ impl Bench {
         }
         for (&contender, mut times) in contenders.iter().zip(times) {
             times.sort();
-            let median_us = (times[times.len() / 2].as_secs_f64() * 1e7).round() / 10.0;
-            self.rows.borrow_mut().push(Row { case: case.to_owned(), contender, median_us });
+            let [low, median_us, high] = [1, 5, 9]
+                .map(|tenth| (times[times.len() * tenth / 10].as_secs_f64() * 1e7).round() / 10.0);
+            let (case, spread_us) = (case.to_owned(), [low, high]);
+            self.rows.borrow_mut().push(Row { case, contender, median_us, spread_us });
         }
         Ok(())
     }

@@ -1,25 +1,28 @@
 //! Scattered blocks, shuffled on both sides, and slices.
 
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use cuda_attr::sys::CUmemcpyFlags;
 use cuda_attr::{CopyAttributes, Queue};
 use cuda_attr_tests::ok;
 use fastrand::Rng;
 
 use crate::Result;
 use crate::bench::{Bench, Outputs, POOL_BYTES, Place};
+use crate::peers::PEERS;
 use crate::single::in_stream_order;
 
 type Direction = (&'static str, Place, Place);
 
 pub const H2D: Direction = ("h2d", Place::Host, Place::Gpu);
 const D2H: Direction = ("d2h", Place::Gpu, Place::Host);
-const D2D: Direction = ("d2d", Place::Gpu, Place::Gpu);
+pub const D2D: Direction = ("d2d", Place::Gpu, Place::Gpu);
 const FROM_HEAP: Direction = ("h2d-pageable", Place::Heap, Place::Gpu);
 const TO_HEAP: Direction = ("d2h-pageable", Place::Gpu, Place::Heap);
 
-const ALL: &[&str] = &["loop", "batch", "cudarc", "mover", "contiguous"];
+const ALL: &[&str] = &["loop", "batch", "batch-overlap", "cudarc", "mover", "contiguous"];
 
 #[derive(Clone, Copy)]
 pub struct Case {
@@ -85,13 +88,33 @@ impl Case {
         if !bench.wants(name) {
             return Ok(());
         }
-        let mut random = Rng::with_seed(3);
-        for &contender in contenders {
+        let (mut random, mut contenders) = (Rng::with_seed(3), contenders.to_vec());
+        for &contender in &contenders {
             self.verify(bench, contender, &self.pairs(&mut random))?;
         }
-        bench.race(name, contenders, |contender| {
-            self.time(bench, contender, &self.pairs(&mut random))
+        let mut ways = Vec::new();
+        let has_peers = bench.peers.is_some()
+            && self.direction.1 != Place::Heap
+            && self.direction.2 != Place::Heap;
+        for (peer, all) in PEERS.into_iter().filter(|_| has_peers && !name.starts_with("sweep")) {
+            ways.push((peer, self.fastest_way(bench, all, &mut random)?));
+            contenders.push(peer);
+        }
+        bench.race(name, &contenders, |contender| {
+            let way = ways.iter().find(|it| it.0 == contender).map_or(contender, |it| &it.1);
+            self.time(bench, way, &self.pairs(&mut random))
         })
+    }
+
+    /// Tries a peer's ways, each of which is a contender named by its number.
+    fn fastest_way(self, bench: &Bench, ways: Range<u32>, random: &mut Rng) -> Result<String> {
+        let mut medians = Vec::new();
+        for way in ways.map(|it| it.to_string()) {
+            self.verify(bench, &way, &self.pairs(random))?;
+            let times = (0..15).map(|_| self.time(bench, &way, &self.pairs(random)));
+            medians.push((*times.collect::<Result<Vec<_>>>()?.select_nth_unstable(7).1, way));
+        }
+        Ok(medians.into_iter().min().expect("a peer has a way").1)
     }
 
     /// This also warms the contender up.
@@ -141,6 +164,16 @@ impl Case {
         if contender == "cudarc" {
             return self.time_cudarc(bench, outputs, pairs);
         }
+        if let (Ok(way), Some(peers)) = (contender.parse(), &bench.peers) {
+            let pairs = Vec::from_iter(pairs.iter().map(|&it| it.into()));
+            // SAFETY: every block lies in its pool, and the stream is waited for.
+            return bench.until_done(|| unsafe {
+                peers.copy(way, [src, dst], (bytes, &pairs), &bench.stream)
+            });
+        }
+        if contender == "batch-overlap" {
+            attributes.flags = CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE.0;
+        }
         bench.until_done(|| {
             // SAFETY: every block lies in its pool, and the stream is waited for.
             unsafe {
@@ -148,7 +181,7 @@ impl Case {
                     "contiguous" => ok!(driver, cuMemcpyAsync(dst, src, count * bytes, stream)),
                     "loop" => addresses
                         .for_each(|(src, dst)| ok!(driver, cuMemcpyAsync(dst, src, bytes, stream))),
-                    "raw" | "batch" => ok!(
+                    "raw" | "batch" | "batch-overlap" => ok!(
                         driver,
                         cuMemcpyBatchAsync_v2(
                             dsts,

@@ -23,7 +23,7 @@ pub fn run(bench: &mut Bench) -> Result {
         [("persistent", 1, -1), ("waves", 500, 0), ("waves-priority", 500, -1)]
     {
         let name = format!("busy-{shape}");
-        if !bench.wants(&name) {
+        if !bench.wants(&format!("{name}-copy")) && !bench.wants(&format!("{name}-kernel")) {
             continue;
         }
         bench.stream = bench.device.new_stream_with_priority(priority)?;

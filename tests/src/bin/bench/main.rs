@@ -8,6 +8,8 @@ mod allocating;
 mod bench;
 mod blocks;
 mod busy;
+mod layers;
+mod peers;
 mod shapes;
 mod single;
 mod targets;
@@ -55,6 +57,7 @@ fn run(arguments: Arguments) -> Result {
     let mut bench = Bench::new(config, arguments.filters)?;
     single::run(&mut bench)?;
     blocks::run(&mut bench, arguments.sweep)?;
+    layers::run(&bench)?;
     shapes::run(&mut bench)?;
     busy::run(&mut bench)?;
     allocating::run(&bench)?;

@@ -1,6 +1,9 @@
 //! The ratios that the project holds itself to.
 
 use crate::bench::Row;
+use crate::peers::PEERS;
+
+const BEST_PEER: &str = "the faster of dynamo and sglang";
 
 /// In this case, this contender takes at most this many times as long as that one.
 const TARGETS: &[(&str, &str, f64, &str)] = &[
@@ -22,6 +25,19 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("h2d-pageable-1g", "mover", 1.35, "contiguous"),
     ("d2h-pageable-1g", "mover", 1.35, "contiguous"),
     ("h2d-pageable-4096x65536", "mover", 2.0, "contiguous"),
+    ("h2d-layers-80x16x16384", "pool", 1.15, "contiguous"),
+    ("h2d-layers-80x1024x4096", "pool", 1.12, "contiguous"),
+    ("cow-layers-160x8x16384", "pool", 1.3, "contiguous"),
+    ("h2d-4096x4096", "mover", 1.02, BEST_PEER),
+    ("h2d-4096x16384", "mover", 1.02, BEST_PEER),
+    ("d2h-4096x4096", "mover", 1.02, BEST_PEER),
+    ("d2d-4096x65536", "mover", 1.02, BEST_PEER),
+    ("h2d-4096x256", "mover", 1.05, BEST_PEER),
+    ("d2d-4096x4096", "mover", 1.05, BEST_PEER),
+    ("d2d-4096x4096", "plan", 1.1, "contiguous"),
+    ("d2d-4096x65536", "plan", 1.1, "contiguous"),
+    ("h2d-4096x256", "plan", 1.15, "contiguous"),
+    ("pool-size", "1000000", 1.2, "1000"),
     ("alloc-device-1m", "pool", 2.0, "raw"),
     ("alloc-pinned-1m", "pool", 2.0, "raw"),
     ("pin-16g", "safe", 0.2, "raw"),
@@ -31,7 +47,11 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
 /// A line for each target whose case has run, and for each cell of the sweep that misses its own.
 pub fn verdicts(rows: &[Row]) -> String {
     let time = |case: &str, contender| {
-        rows.iter().find(|it| it.case == case && it.contender == contender).map(|it| it.median_us)
+        let is_meant = |name| {
+            name == contender || contender == BEST_PEER && PEERS.iter().any(|it| it.0 == name)
+        };
+        let rows = rows.iter().filter(|it| it.case == case && is_meant(it.contender));
+        rows.map(|it| it.median_us).reduce(f64::min)
     };
     let mut text = String::new();
     for &(case, ours, limit, theirs) in TARGETS {

@@ -1,0 +1,73 @@
+//! A copy that is under way.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::device::{Fence, Watched, Watcher};
+use crate::{Completion, Device, Result, Route};
+
+/// A copy between [block pools](crate::BlockPool) that has been enqueued. Poll it, wait for it, or
+/// `.await` it. The copy goes on if this is dropped.
+///
+/// ```
+/// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// # let pool = BlockPool::new(vec![device.alloc::<u8>(8)?], Geometry::layer_major(1, 2, 4))?;
+/// let transfer = pool.copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?;
+/// assert_eq!(transfer.route().calls(), 1);
+/// transfer.wait()?;
+/// assert!(transfer.is_complete()?);
+/// # Ok::<(), cuda_attr::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Transfer {
+    route: Route,
+    /// `None` if there was nothing to copy.
+    fence: Option<Fence>,
+    watcher: Arc<Watcher>,
+}
+
+impl Transfer {
+    pub(super) fn new(route: Route, fence: Option<Fence>, device: &Device) -> Self {
+        Self { route, fence, watcher: Arc::clone(device.watcher()) }
+    }
+
+    /// How the copy is carried out.
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    /// Whether the copy has finished. This does not wait.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver), if some work faulted.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.fence.as_ref().map_or(Ok(true), Fence::is_complete)
+    }
+
+    /// Waits until the copy has finished.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`](crate::Error::Driver), if some work faulted.
+    pub fn wait(&self) -> Result<()> {
+        self.fence.as_ref().map_or(Ok(()), Fence::wait)
+    }
+}
+
+impl IntoFuture for Transfer {
+    type Output = Result<()>;
+    type IntoFuture = Completion;
+
+    fn into_future(self) -> Completion {
+        Completion::new(self.fence.map(Watched::Fence), self.watcher)
+    }
+}
+
+impl fmt::Debug for Transfer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transfer").field("route", &self.route).finish_non_exhaustive()
+    }
+}

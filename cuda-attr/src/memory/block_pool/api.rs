@@ -1,0 +1,294 @@
+//! The pool itself, and the user's own work on it.
+
+use std::ops::{Range, RangeBounds};
+use std::sync::{Arc, Mutex};
+use std::{fmt, iter};
+
+use bytemuck::Pod;
+
+use super::ledger::Ledger;
+use super::{Claim, Geometry, Uses};
+use crate::memory::MAX_DIMENSIONS;
+use crate::memory::range::resolve;
+use crate::storage::OwnedStorage;
+use crate::stream::{Tracked, TrackedMut};
+use crate::sys::{CUdeviceptr, CUstream};
+use crate::{Buffer, Error, Layout, Rejected, Result, Side, Stream, lock};
+
+/// Buffers, cut into numbered blocks that threads and streams use side by side, such as a KV cache.
+///
+/// Work on different blocks is independent. Work on one block runs in the order of the calls, on
+/// whichever streams, except that reads may overlap. A block is ordered as a whole, in all its layers.
+/// Cloning is cheap, and dropping the last clone is like dropping the buffers.
+///
+/// ```
+/// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let (up, down) = (device.new_stream()?, device.new_stream()?);
+/// // Two layers of 8 blocks: a tensor for each layer on the GPU, and one for both on the host.
+/// let tensors = vec![device.alloc::<f32>(8 * 16)?, device.alloc(8 * 16)?];
+/// let gpu = BlockPool::new(tensors, Geometry::layer_major(1, 8, 16))?;
+/// let host = BlockPool::new(vec![device.alloc_pinned(2 * 8 * 16)?], Geometry::block_major(2, 8, 16))?;
+/// assert_eq!((gpu.layer_count(), gpu.block_count(), gpu.block_len()), (2, 8, 16));
+///
+/// host.write_block(3)?.layer_mut(1)?.fill(1.5);
+/// host.copy_to(&gpu, &[(3, 0)], &up, CopyAttributes::new())?;
+/// gpu.copy_to(&host, &[(0, 5)], &down, CopyAttributes::new())?;
+/// assert_eq!(host.read_block(5)?.layer(1)?, [1.5; 16]);
+/// # Ok::<(), cuda_attr::Error>(())
+/// ```
+pub struct BlockPool<T, S: OwnedStorage> {
+    pub(super) shared: Arc<Shared<T, S>>,
+    layers: Range<usize>,
+    part: Option<Layout>,
+}
+
+pub(super) struct Shared<T, S: OwnedStorage> {
+    buffers: Vec<Buffer<T, S>>,
+    geometry: Geometry,
+    /// Where block 0 of each layer starts.
+    addresses: Vec<u64>,
+    foreign: bool,
+    pub ledger: Mutex<Ledger>,
+}
+
+impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
+    /// Takes over buffers that each have this geometry. The pool's layers are theirs, in order. Work
+    /// that is queued on them comes before any use of a block.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::GeometryTooLarge`], [`Error::GeometryOverlaps`], [`Error::TooSmall`] if there would be no
+    /// element, [`Error::DifferentDrivers`] or [`Error::OutOfMemory`], together with the buffers.
+    pub fn new(
+        mut buffers: Vec<Buffer<T, S>>,
+        geometry: Geometry,
+    ) -> Result<Self, Rejected<Vec<Buffer<T, S>>>> {
+        let mut ledger = match check(&buffers, geometry).and_then(|()| Ledger::new(geometry.blocks))
+        {
+            Ok(ledger) => ledger,
+            Err(error) => return Err(Rejected { error, value: buffers }),
+        };
+        buffers.iter_mut().for_each(|it| ledger.inherit(&it.tracker_mut().take_fences()));
+        let addresses = Vec::from_iter(buffers.iter().flat_map(|buffer| {
+            (0..geometry.layers).map(|layer| buffer.address_of(layer * geometry.layer_stride))
+        }));
+        let (layers, foreign) = (0..addresses.len(), buffers.iter().any(|it| it.tracker().foreign));
+        let shared = Shared { buffers, geometry, addresses, foreign, ledger: Mutex::new(ledger) };
+        Ok(Self { shared: Arc::new(shared), layers, part: None })
+    }
+
+    /// The number of layers.
+    pub fn layer_count(&self) -> usize {
+        self.layers.len()
+    }
+
+    /// The number of blocks.
+    pub fn block_count(&self) -> usize {
+        self.shared.geometry.blocks
+    }
+
+    /// The elements of one block in one layer.
+    pub fn block_len(&self) -> usize {
+        self.shared.geometry.block_len
+    }
+
+    /// A handle of the same pool that has only these layers, numbered from 0.
+    ///
+    /// ```
+    /// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = BlockPool::new(vec![device.alloc_pinned::<u8>(24)?], Geometry::layer_major(3, 2, 4))?;
+    /// pool.write_block(0)?.layers_mut().for_each(|it| it.fill(7));
+    /// let last = pool.layers(2..)?;
+    /// last.copy_to(&last, &[(0, 1)], &stream, CopyAttributes::new())?;
+    /// assert!(pool.read_block(1)?.layers().eq([[0; 4], [0; 4], [7; 4]]));
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LayerOutOfRange`].
+    pub fn layers(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let Range { start, end } = resolve(range, self.layers.len()).map_err(|it| match it {
+            Error::InvalidRange { start, end, len } => {
+                Error::LayerOutOfRange { start, end, layers: len }
+            }
+            other => other,
+        })?;
+        Ok(Self { layers: self.layers.start + start..self.layers.start + end, ..self.clone() })
+    }
+
+    /// A handle of the same pool whose copies take only these elements of each block, in each layer.
+    /// The layout counts from the start of the block. The other side of a copy must have a part of
+    /// the same shape, or whole blocks with as many elements.
+    ///
+    /// ```
+    /// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry, Layout};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let pool = |len| BlockPool::new(vec![device.alloc_pinned::<u8>(len).unwrap()], Geometry::layer_major(1, 1, len));
+    /// // A block has 2 tokens of 4 heads, and this rank has the last 2 heads.
+    /// let (all, rank) = (pool(8)?, pool(4)?);
+    /// all.write_block(0)?.layer_mut(0)?.copy_from_slice(b"abcdefgh");
+    /// let heads = all.part(Layout::contiguous(&[2, 4])?.slice(1, 2..)?)?;
+    /// heads.copy_to(&rank, &[(0, 0)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(rank.read_block(0)?.layer(0)?, b"cdgh");
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidRange`] if it leaves the block, or [`Error::Dimensions`] for more than 7.
+    pub fn part(&self, layout: Layout) -> Result<Self> {
+        let (found, end, len) = (layout.shape().len(), layout.end(), self.block_len());
+        if found >= MAX_DIMENSIONS {
+            return Err(Error::Dimensions { found, min: 0, max: MAX_DIMENSIONS - 1 });
+        }
+        if end > len {
+            return Err(Error::InvalidRange { start: layout.offset(), end, len });
+        }
+        Ok(Self { part: Some(layout), ..self.clone() })
+    }
+
+    /// The address of a block in a layer, for kernels that you launch inside
+    /// [`enqueue`](Self::enqueue). It waits as [`Buffer::address`] does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LayerOutOfRange`] or [`Error::NoSuchBlock`].
+    pub fn address(&self, layer: usize, block: usize) -> Result<CUdeviceptr> {
+        self.check_block(block)?;
+        let (address, buffer) = self.locate(layer, block)?;
+        buffer.tracker().wait_for_zeroing();
+        Ok(address)
+    }
+
+    /// Like [`Stream::enqueue`], for your own work on these blocks. For work on several pools, or on a
+    /// pool and buffers, nest the calls, in the same order on every thread.
+    ///
+    /// ```
+    /// # use cuda_attr::{BlockPool, Driver, Geometry};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let memset = device.driver().functions().cuMemsetD8Async.unwrap();
+    /// let pool = BlockPool::new(vec![device.alloc_pinned::<u8>(8)?], Geometry::layer_major(1, 2, 4))?;
+    /// let address = pool.address(0, 1)?;
+    /// // SAFETY: this writes only the block that it declares.
+    /// pool.enqueue(&stream, &[], &[1], |raw| unsafe { memset(address, 9, 4, raw) })?;
+    /// assert_eq!(pool.read_block(1)?.layer(0)?, [9; 4]);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BlockOutOfRange`], where `reads` are the source, [`Error::BlockInUse`], and those of
+    /// [`Stream::enqueue`].
+    pub fn enqueue<R>(
+        &self,
+        stream: &Stream,
+        reads: &[usize],
+        writes: &[usize],
+        launch: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        let blocks = self.block_count();
+        for (side, list) in [(Side::Source, reads), (Side::Destination, writes)] {
+            if let Some((entry, &block)) = list.iter().enumerate().find(|it| *it.1 >= blocks) {
+                return Err(Error::BlockOutOfRange { side, entry, block, blocks });
+            }
+        }
+        let [reads, writes] = [reads, writes].map(|it| self.uses(it.iter().copied()));
+        stream.enqueue_on(&mut Claim::new(reads, writes), launch)
+    }
+
+    /// The blocks must exist.
+    pub(crate) fn uses<I>(&self, blocks: I) -> Uses<'_, I> {
+        let Shared { buffers, ledger, foreign, .. } = &*self.shared;
+        Uses { driver: buffers[0].tracker().device.driver(), ledger, foreign: *foreign, blocks }
+    }
+
+    pub(super) fn use_of(&self, block: usize) -> Result<Uses<'_, iter::Once<usize>>> {
+        self.check_block(block).map(|()| self.uses(iter::once(block)))
+    }
+
+    fn check_block(&self, block: usize) -> Result<()> {
+        let blocks = self.block_count();
+        if block < blocks { Ok(()) } else { Err(Error::NoSuchBlock { block, blocks }) }
+    }
+
+    /// The address of a block that exists, and its buffer.
+    pub(super) fn locate(&self, layer: usize, block: usize) -> Result<(u64, &Buffer<T, S>)> {
+        let Some(address) = self.layer_addresses().get(layer) else {
+            let (end, layers) = (layer.saturating_add(1), self.layer_count());
+            return Err(Error::LayerOutOfRange { start: layer, end, layers });
+        };
+        let buffer =
+            &self.shared.buffers[(self.layers.start + layer) / self.shared.geometry.layers];
+        Ok((address + (block * self.block_stride_bytes()) as u64, buffer))
+    }
+
+    pub(crate) fn buffers(&self) -> &[Buffer<T, S>] {
+        &self.shared.buffers
+    }
+
+    pub(crate) fn layer_addresses(&self) -> &[u64] {
+        &self.shared.addresses[self.layers.clone()]
+    }
+
+    pub(crate) fn chosen_part(&self) -> Option<Layout> {
+        self.part
+    }
+
+    pub(crate) fn block_stride_bytes(&self) -> usize {
+        // With one block, the stride can be anything.
+        let Geometry { blocks, block_len, block_stride, .. } = self.shared.geometry;
+        size_of::<T>() * if blocks > 1 { block_stride } else { block_len }
+    }
+
+    /// The elements between layers, if there are several and they lie in one buffer.
+    pub(crate) fn layer_stride(&self) -> Option<usize> {
+        let (Range { start, end }, Geometry { layers, layer_stride, .. }) =
+            (self.layers.clone(), self.shared.geometry);
+        (end - start > 1 && start / layers == (end - 1) / layers).then_some(layer_stride)
+    }
+
+    pub(crate) fn is_same_pool<D: OwnedStorage>(&self, other: &BlockPool<T, D>) -> bool {
+        std::ptr::eq(&self.shared.ledger, &other.shared.ledger)
+    }
+}
+
+fn check<T: Pod>(buffers: &[Buffer<T, impl OwnedStorage>], geometry: Geometry) -> Result<()> {
+    let first = buffers.first().ok_or(Error::TooSmall {
+        what: "the number of buffers",
+        found: 0,
+        min: 1,
+    })?;
+    let driver = first.tracker().device.driver();
+    buffers.iter().try_for_each(|it| driver.require_same(it.tracker().device.driver()))?;
+    geometry.check(buffers.iter().map(Buffer::len))
+}
+
+impl<T, S: OwnedStorage> Drop for Shared<T, S> {
+    fn drop(&mut self) {
+        let fences = lock(&self.ledger).fences();
+        self.buffers.iter_mut().for_each(|it| it.tracker_mut().inherit(fences.clone()));
+    }
+}
+
+impl<T, S: OwnedStorage> Clone for BlockPool<T, S> {
+    fn clone(&self) -> Self {
+        Self { shared: Arc::clone(&self.shared), layers: self.layers.clone(), part: self.part }
+    }
+}
+
+impl<T, S: OwnedStorage> fmt::Debug for BlockPool<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BlockPool")
+            .field("buffers", &self.shared.buffers.len())
+            .field("geometry", &self.shared.geometry)
+            .field("layers", &self.layers)
+            .field("part", &self.part)
+            .finish()
+    }
+}

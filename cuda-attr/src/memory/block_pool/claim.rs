@@ -1,0 +1,140 @@
+//! One call's use of blocks, in one pool or two.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::{mem, ptr};
+
+use super::ledger::{Flight, Ledger, Work};
+use crate::device::{ActiveStream, Fence, SpareEvent};
+use crate::stream::Access;
+use crate::{Driver, Error, Result, lock};
+
+/// Blocks of one pool, all of which exist.
+pub(crate) struct Uses<'a, I> {
+    pub(super) driver: &'a Driver,
+    pub(super) ledger: &'a Mutex<Ledger>,
+    /// Whether others may queue writes that the ledger does not see.
+    pub(super) foreign: bool,
+    pub(super) blocks: I,
+}
+
+/// Reads and writes that are claimed, then ordered and recorded. However the call ends, the ledgers
+/// are left with fences that cover whatever they covered before.
+pub(crate) struct Claim<'a, R, W> {
+    reads: Uses<'a, R>,
+    writes: Uses<'a, W>,
+    /// What the reads must come after, and the writes.
+    after: [Work; 2],
+    flight: Option<Arc<Flight>>,
+}
+
+impl<'a, R, W> Claim<'a, R, W> {
+    pub fn new(reads: Uses<'a, R>, writes: Uses<'a, W>) -> Self {
+        Self { reads, writes, after: Default::default(), flight: None }
+    }
+
+    /// The fence that covers the work, once it has been recorded.
+    pub fn fence(&self) -> Option<Fence> {
+        self.flight.as_ref()?.fences.get()?.first().cloned()
+    }
+
+    /// The source's ledger, and the destination's if it is another. They are locked in address order.
+    fn lock(&self) -> (MutexGuard<'a, Ledger>, Option<MutexGuard<'a, Ledger>>) {
+        let (source, destination) = (self.reads.ledger, self.writes.ledger);
+        let first = (ptr::from_ref(destination) < source).then(|| lock(destination));
+        let locked = lock(source);
+        (locked, first.or_else(|| (!ptr::eq(source, destination)).then(|| lock(destination))))
+    }
+}
+
+impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
+    /// The work that these uses must come after.
+    fn conflicts(&self, ledger: &mut Ledger, writing: bool) -> Result<Work> {
+        if let Some(block) = self.blocks.clone().find(|&it| ledger.is_guarded(it, writing)) {
+            return Err(Error::BlockInUse { block, by: "the host, until its guard is dropped" });
+        }
+        ledger.sweep()?;
+        let mut work = Work::default();
+        ledger.conflicts(self.blocks.clone(), writing, &mut work);
+        if work.flights.iter().any(|it| it.is_on_this_thread()) {
+            let is_ours = |&block: &usize| {
+                let mut work = Work::default();
+                ledger.conflicts([block].into_iter(), writing, &mut work);
+                work.flights.iter().any(|it| it.is_on_this_thread())
+            };
+            let block = self.blocks.clone().find(is_ours).expect("some block has that flight");
+            return Err(Error::BlockInUse { block, by: "the `enqueue` that this call is inside" });
+        }
+        Ok(work)
+    }
+
+    /// Registers a guard on the one block, and returns the fences that the host must then wait for.
+    /// Unless it `may_wait`, it does so only if there are none.
+    pub(super) fn guard(&self, writing: bool, may_wait: bool) -> Result<Option<Vec<Fence>>> {
+        loop {
+            let mut ledger = lock(self.ledger);
+            let mut work = self.conflicts(&mut ledger, writing)?;
+            if !may_wait && !work.prune()? {
+                return Ok(None);
+            }
+            let Some(flight) = work.flights.first() else {
+                self.blocks.clone().for_each(|it| ledger.add_guard(it, writing));
+                return Ok(Some(work.fences));
+            };
+            drop(ledger);
+            flight.fences.wait();
+        }
+    }
+}
+
+impl<R, W> Access for Claim<'_, R, W>
+where
+    R: Iterator<Item = usize> + Clone,
+    W: Iterator<Item = usize> + Clone,
+{
+    fn require_driver(&self, driver: &Driver) -> Result<()> {
+        driver.require_same(self.reads.driver).and(driver.require_same(self.writes.driver))
+    }
+
+    fn claim(&mut self) -> Result<()> {
+        loop {
+            let (mut source, mut destination) = self.lock();
+            let after = [
+                self.reads.conflicts(&mut source, false)?,
+                self.writes.conflicts(destination.as_mut().unwrap_or(&mut source), true)?,
+            ];
+            let Some(other) = after.iter().find_map(|it| it.flights.first()) else {
+                let flight = self.flight.insert(Flight::new());
+                self.after = after;
+                source.add_reads(self.reads.blocks.clone(), flight);
+                destination.unwrap_or(source).add_writes(self.writes.blocks.clone(), flight);
+                return Ok(());
+            };
+            drop((source, destination));
+            other.fences.wait();
+        }
+    }
+
+    fn write_may_be_pending(&self, _: usize) -> Result<bool> {
+        let mut fences = self.after[0].fences.iter();
+        fences.try_fold(self.reads.foreign, |pending, it| Ok(pending || !it.is_complete()?))
+    }
+
+    fn order(&mut self, stream: &ActiveStream<'_>) -> Result<Option<SpareEvent>> {
+        self.after.iter().flat_map(|it| &it.fences).try_for_each(|it| stream.follow(it))?;
+        Ok(None)
+    }
+
+    fn record(&mut self, _: &ActiveStream<'_>, fence: Fence) {
+        self.flight.as_ref().expect("the blocks were claimed").fences.get_or_init(|| vec![fence]);
+    }
+}
+
+impl<R, W> Drop for Claim<'_, R, W> {
+    fn drop(&mut self) {
+        // Nothing was enqueued, but the claim has replaced the record of the earlier work.
+        if let Some(flight) = &self.flight {
+            let earlier = mem::take(&mut self.after).into_iter().flat_map(|it| it.fences);
+            flight.fences.get_or_init(|| earlier.collect());
+        }
+    }
+}

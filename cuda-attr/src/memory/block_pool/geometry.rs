@@ -1,0 +1,97 @@
+//! Where the blocks of a pool lie in a buffer.
+
+use crate::{Error, Result};
+
+/// Where the blocks of a [`BlockPool`](crate::BlockPool) lie in each of its buffers.
+///
+/// A block has `block_len` contiguous elements in every layer. `layers` counts those of one buffer,
+/// so with a tensor for each layer it is 1. Lengths and strides count elements.
+///
+/// ```
+/// # use cuda_attr::Geometry;
+/// assert_eq!(Geometry::layer_major(4, 10, 256), Geometry::strided(4, 10, 256, [2560, 256]));
+/// assert_eq!(Geometry::block_major(4, 10, 256), Geometry::strided(4, 10, 256, [256, 1024]));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Geometry {
+    pub(super) layers: usize,
+    pub(super) blocks: usize,
+    pub(super) block_len: usize,
+    pub(super) layer_stride: usize,
+    pub(super) block_stride: usize,
+}
+
+impl Geometry {
+    /// Packed, with the blocks of a layer side by side.
+    pub const fn layer_major(layers: usize, blocks: usize, block_len: usize) -> Self {
+        Self::strided(layers, blocks, block_len, [blocks.saturating_mul(block_len), block_len])
+    }
+
+    /// Packed, with the layers of a block side by side.
+    pub const fn block_major(layers: usize, blocks: usize, block_len: usize) -> Self {
+        Self::strided(layers, blocks, block_len, [block_len, layers.saturating_mul(block_len)])
+    }
+
+    /// With any distance between layers, and between blocks.
+    pub const fn strided(
+        layers: usize,
+        blocks: usize,
+        block_len: usize,
+        [layer_stride, block_stride]: [usize; 2],
+    ) -> Self {
+        Self { layers, blocks, block_len, layer_stride, block_stride }
+    }
+
+    /// Checks that the blocks are disjoint, and lie in buffers of these lengths.
+    pub(super) fn check(self, lens: impl Iterator<Item = usize>) -> Result<()> {
+        let Self { layers, blocks, block_len, layer_stride, block_stride } = self;
+        let sizes = [
+            ("the number of layers", layers),
+            ("the number of blocks", blocks),
+            ("the length of a block", block_len),
+        ];
+        if let Some((what, found)) = sizes.into_iter().find(|it| it.1 == 0) {
+            return Err(Error::TooSmall { what, found, min: 1 });
+        }
+        let end = ((layers - 1).saturating_mul(layer_stride))
+            .saturating_add((blocks - 1).saturating_mul(block_stride))
+            .saturating_add(block_len);
+        if let Some((buffer, len)) = lens.enumerate().find(|&(_, len)| len < end) {
+            return Err(Error::GeometryTooLarge { buffer, end, len });
+        }
+        // Two blocks meet if some number of layers is within a block's length of some number of blocks.
+        let [(few, far), (many, near)] = match layers <= blocks {
+            true => [(layers, layer_stride), (blocks, block_stride)],
+            false => [(blocks, block_stride), (layers, layer_stride)],
+        };
+        let meets = |distance: usize| {
+            let below = distance.checked_div(near).unwrap_or(0).min(many - 1);
+            let above = (below + 1).min(many - 1);
+            [below, above].iter().any(|it| (it * near).abs_diff(distance) < block_len)
+        };
+        if many > 1 && near < block_len || (1..few).any(|it| meets(it * far)) {
+            return Err(Error::GeometryOverlaps { block_len, layer_stride, block_stride });
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Geometry;
+
+    #[test]
+    fn the_overlap_check_agrees_with_brute_force() {
+        for index in 0..4 * 4 * 3 * 14 * 14 {
+            let [layers, blocks, len] = [1 + index % 4, 1 + index / 4 % 4, 1 + index / 16 % 3];
+            let strides = [index / 48 % 14, index / 48 / 14];
+            let starts =
+                (0..layers * blocks).map(|it| it / blocks * strides[0] + it % blocks * strides[1]);
+            let mut starts = Vec::from_iter(starts);
+            starts.sort_unstable();
+            let is_disjoint = starts.windows(2).all(|it| it[0] + len <= it[1]);
+            let geometry = Geometry::strided(layers, blocks, len, strides);
+            assert_eq!(geometry.check([1000].into_iter()).is_ok(), is_disjoint, "{geometry:?}");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The host's access to single blocks.
+
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+use std::{fmt, slice};
+
+use bytemuck::Pod;
+
+use super::BlockPool;
+#[cfg(doc)]
+use crate::Error;
+use crate::device::Fence;
+use crate::storage::{HostStorage, OwnedStorage};
+use crate::stream::Tracked;
+use crate::{Result, lock};
+
+/// A block that the host is reading, from [`BlockPool::read_block`]. Until it is dropped, writing the
+/// block is an [`Error::BlockInUse`].
+pub struct BlockRef<'a, T, S: OwnedStorage> {
+    pool: &'a BlockPool<T, S>,
+    block: usize,
+}
+
+/// A block that the host is writing, from [`BlockPool::write_block`]. Until it is dropped, any other
+/// use of the block is an [`Error::BlockInUse`].
+pub struct BlockMut<'a, T, S: OwnedStorage>(BlockRef<'a, T, S>);
+
+impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
+    /// Waits for the queued writes to this block, and borrows it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchBlock`], [`Error::BlockInUse`] or [`Error::Driver`].
+    pub fn read_block(&self, block: usize) -> Result<BlockRef<'_, T, S>> {
+        self.guard(block, false, true).map(|it| it.expect("it waited"))
+    }
+
+    /// Waits for all queued work on this block, and borrows it to change it.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read_block`](Self::read_block).
+    pub fn write_block(&self, block: usize) -> Result<BlockMut<'_, T, S>> {
+        self.guard(block, true, true).map(|it| BlockMut(it.expect("it waited")))
+    }
+
+    /// Like [`read_block`](Self::read_block), but gives `None` where that would wait.
+    ///
+    /// ```
+    /// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let geometry = Geometry::layer_major(1, 2, 4);
+    /// # let gpu = BlockPool::new(vec![device.alloc::<u8>(8)?], geometry)?;
+    /// # let host = BlockPool::new(vec![device.alloc_pinned::<u8>(8)?], geometry)?;
+    /// let eviction = gpu.copy_to(&host, &[(0, 1)], &stream, CopyAttributes::new())?;
+    /// assert!(host.try_write_block(0)?.is_some());
+    /// eviction.wait()?;
+    /// assert!(host.try_read_block(1)?.is_some());
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`read_block`](Self::read_block).
+    pub fn try_read_block(&self, block: usize) -> Result<Option<BlockRef<'_, T, S>>> {
+        self.guard(block, false, false)
+    }
+
+    /// Like [`write_block`](Self::write_block), but gives `None` where that would wait.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read_block`](Self::read_block).
+    pub fn try_write_block(&self, block: usize) -> Result<Option<BlockMut<'_, T, S>>> {
+        Ok(self.guard(block, true, false)?.map(BlockMut))
+    }
+
+    fn guard(
+        &self,
+        block: usize,
+        writing: bool,
+        may_wait: bool,
+    ) -> Result<Option<BlockRef<'_, T, S>>> {
+        let Some(fences) = self.use_of(block)?.guard(writing, may_wait)? else { return Ok(None) };
+        let guard = BlockRef { pool: self, block };
+        fences.iter().try_for_each(Fence::wait).map(|()| Some(guard))
+    }
+}
+
+impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
+    /// The whole block in one layer, whatever [part](BlockPool::part) the pool's copies take.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LayerOutOfRange`].
+    pub fn layer(&self, layer: usize) -> Result<&[T]> {
+        // SAFETY: no write to the block is queued, and the guard keeps it so.
+        Ok(unsafe { slice::from_raw_parts(self.pointer(layer)?, self.pool.block_len()) })
+    }
+
+    /// The block in each layer.
+    pub fn layers(&self) -> impl ExactSizeIterator<Item = &[T]> {
+        (0..self.pool.layer_count()).map(|it| self.layer(it).expect("the layer exists"))
+    }
+
+    /// A block's length of aligned, initialised elements, which no other block or layer shares.
+    fn pointer(&self, layer: usize) -> Result<*mut T> {
+        let (address, buffer) = self.pool.locate(layer, self.block)?;
+        Ok(buffer.tracker().host_pointer(address))
+    }
+}
+
+impl<T: Pod, S: OwnedStorage> BlockMut<'_, T, S> {
+    /// Like [`layer`](BlockRef::layer), to change it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LayerOutOfRange`].
+    pub fn layer_mut(&mut self, layer: usize) -> Result<&mut [T]> {
+        // SAFETY: nothing else uses the block, and the guard keeps it so.
+        Ok(unsafe { slice::from_raw_parts_mut(self.pointer(layer)?, self.pool.block_len()) })
+    }
+
+    /// Like [`layers`](BlockRef::layers), to change them.
+    pub fn layers_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [T]> {
+        (0..self.pool.layer_count()).map(|layer| {
+            let pointer = self.pointer(layer).expect("the layer exists");
+            // SAFETY: as in `layer_mut`, and each layer is given once.
+            unsafe { slice::from_raw_parts_mut(pointer, self.pool.block_len()) }
+        })
+    }
+}
+
+impl<'a, T, S: OwnedStorage> Deref for BlockMut<'a, T, S> {
+    type Target = BlockRef<'a, T, S>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T, S: OwnedStorage> Drop for BlockRef<'_, T, S> {
+    fn drop(&mut self) {
+        lock(&self.pool.shared.ledger).remove_guard(self.block);
+    }
+}
+
+impl<T, S: OwnedStorage> fmt::Debug for BlockRef<'_, T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BlockRef").field(&self.block).finish()
+    }
+}
+
+impl<T, S: OwnedStorage> fmt::Debug for BlockMut<'_, T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BlockMut").field(&self.block).finish()
+    }
+}

@@ -1,0 +1,13 @@
+//! Block pools: buffers that many threads and streams share, ordered block by block.
+
+mod api;
+mod claim;
+mod geometry;
+mod guard;
+#[forbid(unsafe_code)]
+mod ledger;
+
+pub use api::BlockPool;
+pub(crate) use claim::{Claim, Uses};
+pub use geometry::Geometry;
+pub use guard::{BlockMut, BlockRef};

@@ -1,0 +1,105 @@
+//! Block pools with a tensor for each layer on the device.
+
+use std::time::Instant;
+
+use cuda_attr::storage::OwnedStorage;
+use cuda_attr::{BlockPool, CopyAttributes, Geometry};
+use fastrand::Rng;
+
+use crate::Result;
+use crate::bench::Bench;
+use crate::blocks::{Case, D2D, H2D};
+
+const NONE: CopyAttributes = CopyAttributes::new();
+
+pub fn run(bench: &Bench) -> Result {
+    for (kind, layers, count, bytes) in
+        [("h2d", 80, 16, 16_384), ("h2d", 80, 1024, 4096), ("cow", 160, 8, 16_384)]
+    {
+        let name = format!("{kind}-layers-{layers}x{count}x{bytes}");
+        if bench.wants(&name) {
+            race(
+                bench,
+                &name,
+                layers,
+                Case { direction: if kind == "cow" { D2D } else { H2D }, count, bytes },
+            )?;
+        }
+    }
+    if bench.wants("pool-size") { pool_size(bench) } else { Ok(()) }
+}
+
+/// Disjoint sources and destinations.
+fn pairs(random: &mut Rng, count: usize, blocks: usize) -> Vec<(usize, usize)> {
+    let mut chosen = Vec::with_capacity(2 * count);
+    while chosen.len() < 2 * count {
+        chosen.extend(Some(random.usize(..blocks)).filter(|it| !chosen.contains(it)));
+    }
+    chosen.chunks(2).map(|it| (it[0], it[1])).collect()
+}
+
+fn race(bench: &Bench, name: &str, layers: usize, case: Case) -> Result {
+    let (Case { count, bytes, .. }, device) = (case, &bench.device);
+    let (blocks, queue) = ((2 * count).max(256), bench.mover.on(&bench.stream)?);
+    let geometry = Geometry::layer_major(layers, blocks, bytes);
+    let mut arena = device.alloc_pinned(layers * blocks * bytes)?;
+    arena.copy_from_slice(&bench.heap_in[..arena.len()], &bench.stream)?;
+    let host = BlockPool::new(vec![arena], geometry)?;
+    let tensors =
+        (0..layers).map(|_| device.alloc(blocks * bytes)).collect::<cuda_attr::Result<_>>()?;
+    let gpu = BlockPool::new(tensors, Geometry::layer_major(1, blocks, bytes))?;
+    let same = Vec::from_iter((0..blocks).map(|it| (it, it)));
+    host.copy_to(&gpu, &same, &queue, NONE)?.wait()?;
+
+    let whole = Case { count: 1, bytes: layers * count * bytes, ..case };
+    let time = |contender: &str, pairs: &[_]| match contender {
+        "contiguous" => whole.time(bench, contender, &[(0, 0)]),
+        _ => bench.until_done(|| {
+            let queue: &dyn cuda_attr::Queue =
+                if contender == "pool" { &queue } else { &bench.stream };
+            match case.direction == D2D {
+                true => gpu.copy_to(&gpu, pairs, &queue, NONE)?,
+                false => host.copy_to(&gpu, pairs, &queue, NONE)?,
+            };
+            Ok(())
+        }),
+    };
+    let mut random = Rng::with_seed(4);
+    let back = BlockPool::new(vec![device.alloc_pinned(layers * blocks * bytes)?], geometry)?;
+    for contender in ["pool", "pool-driver"] {
+        let pairs = pairs(&mut random, count, blocks);
+        host.copy_to(&gpu, &same, &queue, NONE)?;
+        time(contender, &pairs)?;
+        gpu.copy_to(&back, &same, &queue, NONE)?;
+        for (from, to) in pairs {
+            if !back.read_block(to)?.layers().eq(host.read_block(from)?.layers()) {
+                return Err("a pool moved the wrong bytes".into());
+            }
+        }
+    }
+    // The driver's calls take long enough to leave the CPU's caches cold, so they race apart.
+    for contenders in [&["pool", "contiguous"][..], &["pool-driver"]] {
+        bench.race(name, contenders, |it| time(it, &pairs(&mut random, count, blocks)))?;
+    }
+    Ok(())
+}
+
+/// The time of the call alone, for 64 pairs in pools of two sizes.
+fn pool_size(bench: &Bench) -> Result {
+    fn pool(bench: &Bench, blocks: usize) -> Result<BlockPool<u8, impl OwnedStorage>> {
+        Ok(BlockPool::new(
+            vec![bench.device.alloc(blocks * 256)?],
+            Geometry::layer_major(1, blocks, 256),
+        )?)
+    }
+    let (pools, mut random) = ([pool(bench, 1000)?, pool(bench, 1_000_000)?], Rng::with_seed(5));
+    let queue = bench.mover.on(&bench.stream)?;
+    bench.race("pool-size", &["1000", "1000000"], |contender| {
+        let pool = &pools[usize::from(contender == "1000000")];
+        let (pairs, start) = (pairs(&mut random, 64, pool.block_count()), Instant::now());
+        let transfer = pool.copy_to(pool, &pairs, &queue, NONE)?;
+        let taken = start.elapsed();
+        transfer.wait()?;
+        Ok(taken)
+    })
+}

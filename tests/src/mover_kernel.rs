@@ -1,0 +1,126 @@
+//! The mover's kernel on the simulator: its own source, confined to what its job names.
+
+use cuda_attr::sim::{KernelRun, Launch, host_pointer};
+
+/// `Job` in the mover's `kernel.cu`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Job {
+    entries_at: u64,
+    bases_at: u64,
+    count_at: u64,
+    rejected_at: u64,
+    row_bytes: u64,
+    block_strides: [u64; 2],
+    tiles_per_entry: u64,
+    entries: u32,
+    repeats: u32,
+    blocks: [u32; 2],
+    sources: u32,
+    carried_bases: u32,
+    word_shift: u32,
+    ragged: u32,
+    axis_count: u64,
+    axes: [[u64; 3]; 8],
+    carried: [u64; 475],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Span {
+    offsets: [u64; 2],
+    bytes: u32,
+    bases: [u16; 2],
+}
+
+unsafe extern "C" {
+    /// Each range is a start, an end, and where that memory really is.
+    fn run_mover_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
+}
+
+/// The starts and sizes of what a kernel reads, and of what it writes.
+#[derive(Default)]
+pub struct Touched(pub [Vec<(u64, u64)>; 2]);
+
+impl Touched {
+    fn read<T: Copy>(&mut self, address: u64, index: usize) -> T {
+        let address = address + (index * size_of::<T>()) as u64;
+        self.0[0].push((address, size_of::<T>() as u64));
+        // SAFETY: the mover names only tables that it has written.
+        unsafe { host_pointer(address).cast::<T>().read() }
+    }
+
+    /// Declares the accesses, and gives `body` the sorted ranges that it must keep to.
+    pub fn run(self, body: impl Fn(&[[u64; 3]]) + Send + Sync + 'static) -> KernelRun {
+        let range = |&(start, bytes)| [start, start + bytes, host_pointer(start) as u64];
+        let mut allowed = Vec::from_iter(self.0.iter().flatten().map(range));
+        allowed.sort_unstable();
+        // Sources may nest, so each range reaches as far as any before it.
+        (1..allowed.len()).for_each(|i| allowed[i][1] = allowed[i][1].max(allowed[i - 1][1]));
+        let (run, [reads, writes]) = (KernelRun::new(move || body(&allowed)), self.0);
+        let run = reads.into_iter().fold(run, |run, (at, bytes)| run.reads(at, bytes as usize));
+        writes.into_iter().fold(run, |run, (at, bytes)| run.writes(at, bytes as usize))
+    }
+}
+
+impl Job {
+    fn base(&self, touched: &mut Touched, side: usize, index: usize) -> u64 {
+        let index = side * self.sources as usize + index;
+        if self.bases_at == 0 { self.carried[index] } else { touched.read(self.bases_at, index) }
+    }
+
+    fn touch_spans(&self, touched: &mut Touched) {
+        touched.0[0].push((self.entries_at, u64::from(self.entries) * size_of::<Span>() as u64));
+        for index in 0..self.entries as usize {
+            // SAFETY: the mover has written this many spans.
+            let span = unsafe { host_pointer(self.entries_at).cast::<Span>().add(index).read() };
+            for side in 0..2 {
+                let start = self.base(touched, side, span.bases[side].into()) + span.offsets[side];
+                touched.0[side].push((start, span.bytes.into()));
+            }
+        }
+    }
+
+    fn touch_block(&self, touched: &mut Touched, side: usize, block: u32) {
+        for layer in 0..self.sources as usize {
+            let base = self.base(touched, side, layer);
+            let mut rows = vec![base + u64::from(block) * self.block_strides[side]];
+            for axis in &self.axes[..self.axis_count as usize] {
+                let along = |row: u64| (0..axis[0]).map(move |it| row + it * axis[1 + side]);
+                rows = rows.into_iter().flat_map(along).collect();
+            }
+            touched.0[side].extend(rows.into_iter().map(|row| (row, self.row_bytes)));
+        }
+    }
+
+    fn touch_pairs(&self, touched: &mut Touched) {
+        let entries = self.entries as usize;
+        if self.entries_at != 0 {
+            touched.0[0].push((self.entries_at, 8 * u64::from(self.entries * self.repeats)));
+        }
+        for entry in 0..entries {
+            let pair = match self.entries_at {
+                0 => self.carried[self.carried_bases as usize + entry],
+                // SAFETY: the mover has written this many pairs.
+                at => unsafe { host_pointer(at).cast::<u64>().add(entry).read() },
+            };
+            self.touch_block(touched, 0, pair as u32);
+            self.touch_block(touched, 1, (pair >> 32) as u32);
+        }
+    }
+}
+
+/// Declares what the descriptors say now. The kernel itself reads them when it runs, so descriptors
+/// that are reused too early give wrong bytes or an abort.
+pub fn mover(launch: &Launch) -> KernelRun {
+    assert_eq!(launch.block, [256, 1, 1]);
+    // SAFETY: the mover passes one `Job`.
+    let (job, thread_blocks) = (unsafe { launch.argument::<Job>(0) }, launch.grid[0]);
+    let mut touched = Touched::default();
+    match job.row_bytes {
+        0 => job.touch_spans(&mut touched),
+        _ => job.touch_pairs(&mut touched),
+    }
+    // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
+    touched.run(move |it| unsafe { run_mover_kernel(&job, thread_blocks, it.as_ptr(), it.len()) })
+}

@@ -1,0 +1,278 @@
+//! Random programs in which several threads share block pools, compared with a sequential reference.
+//!
+//! A step locks its blocks in the reference while it calls the pool, as a scheduler would, but never
+//! waits for the GPU. So steps on different blocks, and reads of one, really do overlap.
+
+use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::{mem, thread};
+
+use cuda_attr::storage::{OnDevice, OwnedStorage, Pinned};
+use cuda_attr::{
+    BlockMut, BlockPool, BlockRef, Buffer, Error, Geometry, Layout, Queue, Result, Stream,
+};
+use fastrand::Rng;
+
+use crate::model::{self, with_queue};
+use crate::random::{self, pick};
+use crate::{Rig, ok, pattern};
+
+const BLOCKS: usize = 6;
+const STEPS: usize = 7;
+/// The index of the host's pool, after the device's.
+const HOST: usize = 1;
+
+/// A block in all its layers, and the guards on it.
+#[derive(Default)]
+struct Block {
+    bytes: Vec<u8>,
+    readers: usize,
+    has_writer: bool,
+}
+
+impl Block {
+    fn refuses(&self, writing: bool) -> bool {
+        self.has_writer || writing && self.readers > 0
+    }
+}
+
+struct Program<'a> {
+    rig: &'a Rig,
+    streams: Vec<Stream>,
+    gpu: BlockPool<u8, OnDevice>,
+    host: BlockPool<u8, Pinned>,
+    expected: [[RwLock<Block>; BLOCKS]; 2],
+}
+
+enum Guard<'a> {
+    Reading(BlockRef<'a, u8, Pinned>),
+    Writing(BlockMut<'a, u8, Pinned>),
+}
+
+/// The reference's blocks that a step reads and writes, each with its pool and index.
+#[derive(Default)]
+struct Locked<'a> {
+    reads: Vec<((usize, usize), RwLockReadGuard<'a, Block>)>,
+    writes: Vec<((usize, usize), RwLockWriteGuard<'a, Block>)>,
+}
+
+impl Locked<'_> {
+    /// Whether the call went through. It must have, unless a guard stood in its way.
+    fn agrees<R>(&self, result: Result<R>) -> bool {
+        let is_refused = self.reads.iter().any(|it| it.1.refuses(false))
+            || self.writes.iter().any(|it| it.1.refuses(true));
+        match result {
+            Err(error) => {
+                assert!(is_refused && matches!(error, Error::BlockInUse { .. }), "{error}")
+            }
+            Ok(_) => assert!(!is_refused, "a guard was ignored"),
+        }
+        !is_refused
+    }
+}
+
+fn random_pool<S: OwnedStorage>(
+    random: &mut Rng,
+    (layers, len): (usize, usize),
+    alloc: impl Fn(usize) -> Result<Buffer<u8, S>>,
+) -> Result<BlockPool<u8, S>> {
+    let (each, padded) = (pick(random, &[1, layers]), len + pick(random, &[0, 0, 3, 16]));
+    let strides = pick(random, &[[BLOCKS * padded, padded], [padded, each * padded]]);
+    let buffers = (0..layers / each).map(|_| alloc(each * BLOCKS * padded));
+    Ok(BlockPool::new(
+        buffers.collect::<Result<_>>()?,
+        Geometry::strided(each, BLOCKS, len, strides),
+    )?)
+}
+
+/// Runs the program of one seed, and panics if it goes wrong.
+pub fn run(rig: &Rig, seed: u64) {
+    model::checked(rig, seed, || {
+        let mut random = Rng::with_seed(seed);
+        let size = (random.usize(1..4), pick(&mut random, &[6, 32]));
+        let zeros = || RwLock::new(Block { bytes: vec![0; size.0 * size.1], ..Block::default() });
+        let program = &Program {
+            rig,
+            streams: (0..3).map(|_| rig.stream()).collect::<Result<_>>()?,
+            gpu: random_pool(&mut random, size, |len| rig.device.alloc(len))?,
+            host: random_pool(&mut random, size, |len| rig.device.alloc_pinned(len))?,
+            expected: [(); 2].map(|()| std::array::from_fn(|_| zeros())),
+        };
+        thread::scope(|scope| {
+            for mut random in (0..random.usize(1..3)).map(|_| random.fork()).collect::<Vec<_>>() {
+                scope.spawn(move || program.steps(&mut random).expect("the steps are valid"));
+            }
+            program.steps(&mut random)
+        })?;
+        program.verify(&mut random)
+    });
+}
+
+impl Program<'_> {
+    fn steps(&self, random: &mut Rng) -> Result<()> {
+        let mut guards = Vec::new();
+        for _ in 0..STEPS {
+            match random.u8(..12) {
+                0..6 => {
+                    with_queue(self.rig, random, &self.streams, |random, it| self.copy(random, it))?
+                }
+                6 => self.kernel(random)?,
+                7..10 => guards.extend(self.borrow(random)),
+                _ => guards.pop().into_iter().for_each(|it| self.release(it)),
+            }
+            if random.bool() {
+                guards.pop().into_iter().for_each(|it| self.release(it));
+            }
+        }
+        match random.u8(..8) {
+            0 => guards.into_iter().for_each(mem::forget),
+            _ => guards.into_iter().for_each(|it| self.release(it)),
+        }
+        Ok(())
+    }
+
+    fn lock(&self, reads: &[(usize, usize)], writes: &[(usize, usize)]) -> Locked<'_> {
+        let mut locked = Locked::default();
+        for place @ (pool, block) in (0..2 * BLOCKS).map(|it| (it / BLOCKS, it % BLOCKS)) {
+            if writes.contains(&place) {
+                locked.writes.push((place, self.expected[pool][block].write().unwrap()));
+            } else if reads.contains(&place) {
+                locked.reads.push((place, self.expected[pool][block].read().unwrap()));
+            }
+        }
+        locked
+    }
+
+    fn copy(&self, random: &mut Rng, queue: &dyn Queue) -> Result<()> {
+        let (layers, len) = (self.gpu.layer_count(), self.gpu.block_len());
+        let (from, to) =
+            pick(random, &[(0, HOST), (0, HOST), (HOST, 0), (HOST, 0), (0, 0), (HOST, HOST)]);
+        let mut blocks = Vec::from_iter(0..BLOCKS);
+        random.shuffle(&mut blocks);
+        let (written, others) = blocks.split_at(random.usize(..4));
+        let sources = if from == to { others } else { &blocks };
+        let pairs = Vec::from_iter(written.iter().map(|&it| (pick(random, sources), it)));
+        let count = if random.bool() { layers } else { random.usize(..=layers) };
+        let firsts = [(); 2].map(|()| random.usize(..=layers - count));
+        let parts = match random.u8(..3) {
+            0 => {
+                let shape = random::shape(random, len.min(8));
+                [(); 2].map(|()| random::layout(random, &shape, len))
+            }
+            _ => [Layout::contiguous(&[len])?; 2],
+        };
+        if parts[0].shape().len() > 7 || parts[0].shape().contains(&0) || count == 0 {
+            return Ok(());
+        }
+
+        let reads = Vec::from_iter(pairs.iter().map(|it| (from, it.0)));
+        let mut locked = self.lock(&reads, &Vec::from_iter(pairs.iter().map(|it| (to, it.1))));
+        macro_rules! copy {
+            ($from:ident, $to:ident) => {
+                self.$from.layers(firsts[0]..firsts[0] + count)?.part(parts[0])?.copy_to(
+                    &self.$to.layers(firsts[1]..firsts[1] + count)?.part(parts[1])?,
+                    &pairs,
+                    &queue,
+                    random::attributes(random),
+                )
+            };
+        }
+        let result = match (from, to) {
+            (HOST, HOST) => copy!(host, host),
+            (HOST, _) => copy!(host, gpu),
+            (_, HOST) => copy!(gpu, host),
+            _ => copy!(gpu, gpu),
+        };
+        if locked.agrees(result) {
+            for (source, destination) in pairs {
+                let source = locked.reads.iter().find(|it| it.0 == (from, source)).unwrap();
+                let target = locked.writes.iter_mut().find(|it| it.0 == (to, destination)).unwrap();
+                for layer in 0..count {
+                    let [src, dst] = firsts.map(|first| (first + layer) * len);
+                    let (source, target) = (&source.1.bytes[src..], &mut target.1.bytes[dst..]);
+                    random::copy_strided(source, target, &parts[0], &parts[1]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets one layer of a block, and may then panic.
+    fn kernel(&self, random: &mut Rng) -> Result<()> {
+        let (pool, block, value) = (random.usize(..2), random.usize(..BLOCKS), random.u8(..));
+        let (layer, len) = (random.usize(..self.gpu.layer_count()), self.gpu.block_len());
+        let address = [self.gpu.address(layer, block)?, self.host.address(layer, block)?][pool];
+        let (stream, panics) = (&self.streams[random.usize(..3)], random.bool());
+        let launch = |raw| {
+            // SAFETY: this writes only the block that is declared.
+            unsafe { ok!(self.rig.driver, cuMemsetD8Async(address, value, len, raw)) };
+            model::panic_if(panics);
+        };
+        let mut locked = self.lock(&[], &[(pool, block)]);
+        if locked.agrees(model::caught(|| match pool {
+            HOST => self.host.enqueue(stream, &[block], &[block], launch),
+            _ => self.gpu.enqueue(stream, &[], &[block, block], launch),
+        })) {
+            locked.writes[0].1.bytes[layer * len..][..len].fill(value);
+        }
+        Ok(())
+    }
+
+    fn borrow(&self, random: &mut Rng) -> Option<(usize, Guard<'_>)> {
+        let (block, writing) = (random.usize(..BLOCKS), random.bool());
+        let mut expected = self.expected[HOST][block].write().unwrap();
+        let guard = match (writing, random.bool()) {
+            (false, false) => self.host.read_block(block).map(|it| Some(Guard::Reading(it))),
+            (false, true) => self.host.try_read_block(block).map(|it| it.map(Guard::Reading)),
+            (true, false) => self.host.write_block(block).map(|it| Some(Guard::Writing(it))),
+            (true, true) => self.host.try_write_block(block).map(|it| it.map(Guard::Writing)),
+        };
+        assert_eq!(guard.is_err(), expected.refuses(writing));
+        let mut guard = guard.ok()??;
+        assert!(guard.bytes() == expected.bytes, "block {block} holds the wrong bytes");
+        if let Guard::Writing(guard) = &mut guard {
+            expected.bytes = pattern(random.u64(..), expected.bytes.len());
+            let new = expected.bytes.chunks(self.host.block_len());
+            guard.layers_mut().zip(new).for_each(|(layer, new)| layer.copy_from_slice(new));
+        }
+        (expected.has_writer, expected.readers) =
+            (writing, expected.readers + usize::from(!writing));
+        Some((block, guard))
+    }
+
+    fn release(&self, (block, guard): (usize, Guard<'_>)) {
+        let mut expected = self.expected[HOST][block].write().unwrap();
+        assert!(guard.bytes() == expected.bytes, "block {block} changed under a guard");
+        (expected.has_writer, expected.readers) = (false, expected.readers.saturating_sub(1));
+        drop(guard);
+    }
+
+    /// Reads the device's pool, and half the time leaves the host's with its work still queued.
+    fn verify(&self, random: &mut Rng) -> Result<()> {
+        let (layers, len) = (self.gpu.layer_count(), self.gpu.block_len());
+        let all = vec![self.rig.device.alloc_pinned(layers * BLOCKS * len)?];
+        let all = BlockPool::new(all, Geometry::block_major(layers, BLOCKS, len))?;
+        let pairs = Vec::from_iter((0..BLOCKS).map(|it| (it, it)));
+        self.gpu.copy_to(&all, &pairs, &self.streams[0], random::attributes(random))?;
+        for (pool, expected) in
+            [&all, &self.host].iter().zip(&self.expected).take(random.usize(1..3))
+        {
+            for (block, expected) in expected.iter().map(|it| it.read().unwrap()).enumerate() {
+                if !expected.has_writer {
+                    let found = Guard::Reading(pool.read_block(block)?).bytes();
+                    assert!(found == expected.bytes, "block {block} ends with the wrong bytes");
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Guard<'_> {
+    fn bytes(&self) -> Vec<u8> {
+        let block = match self {
+            Self::Reading(it) => it,
+            Self::Writing(it) => &**it,
+        };
+        block.layers().flatten().copied().collect()
+    }
+}

@@ -1,0 +1,66 @@
+//! The sources of the benchmark's peers: two inference servers' own copy kernels.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::fetch::download_once;
+
+const DYNAMO: &str = "1.6.1";
+const SGLANG: &str = "1.0.1";
+
+/// A file of SGLang's, where it goes, and how many lines come before the part that needs its
+/// Python bindings.
+const SGLANG_FILES: [(&str, &str, Option<usize>); 5] = [
+    ("csrc/kvcacheio/hicache.cuh", "sglang_registers.cuh", Some(330)),
+    ("csrc/kvcacheio/hicache_tma.cuh", "sglang_tma.cuh", Some(391)),
+    ("include/sgl_kernel/ptx/async.cuh", "sgl_kernel/ptx/async.cuh", Some(196)),
+    ("include/sgl_kernel/ptx/barrier.cuh", "sgl_kernel/ptx/barrier.cuh", None),
+    ("include/sgl_kernel/ptx/utils.cuh", "sgl_kernel/ptx/utils.cuh", None),
+];
+
+/// Puts their sources and our launcher in `folder`.
+pub fn gather(sh: &Shell, folder: &Path) -> Result<()> {
+    let sglang = download_once(sh, &format!("sglang-{SGLANG}"), |folder| {
+        cmd!(
+            sh,
+            "python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile
+                  --only-binary=:all: --target {folder} sglang=={SGLANG}"
+        )
+        .env("PIP_ROOT_USER_ACTION", "ignore")
+        .run()
+        .context("pip could not fetch SGLang")
+    })?;
+    for (from, to, lines) in SGLANG_FILES {
+        let text = sh.read_file(sglang.join("sglang/kernels/jit").join(from))?;
+        let is_wanted = |line: &&str| {
+            !line.starts_with("#include <dlpack")
+                && (!line.starts_with("#include <sgl_kernel") || line.contains("/ptx/"))
+        };
+        let kept = Vec::from_iter(text.lines().take(lines.unwrap_or(usize::MAX)).filter(is_wanted));
+        // A cut leaves its namespace open.
+        sh.write_file(
+            folder.join(to),
+            kept.join("\n") + if lines.is_some() { "\n}\n" } else { "\n" },
+        )?;
+    }
+
+    let dynamo = download_once(sh, &format!("dynamo-{DYNAMO}"), |folder| {
+        let manifest = format!(
+            "[workspace]\n[package]\nname = 'peer'\nedition = '2024'\n[lib]\npath = 'none.rs'\n\
+             [dependencies]\nkvbm-kernels = {{ version = '={DYNAMO}', default-features = false }}\n"
+        );
+        sh.write_file(folder.join("Cargo.toml"), manifest)?;
+        let _inside = sh.push_dir(folder);
+        Ok(cmd!(sh, "cargo vendor --quiet --respect-source-config").ignore_stdout().run()?)
+    })?;
+    sh.copy_file(
+        dynamo.join("vendor/kvbm-kernels/cuda/tensor_kernels.cu"),
+        folder.join("dynamo.cu"),
+    )?;
+    for file in sh.read_dir("tests/peers")? {
+        sh.copy_file(file, folder)?;
+    }
+    Ok(())
+}
