@@ -12,6 +12,7 @@ pub const FUNCTIONS: &str = "
     cuStreamSynchronize cuStreamWaitEvent cuStreamIsCapturing cuThreadExchangeStreamCaptureMode
     cuStreamBeginCapture_v2 cuStreamEndCapture
     cuGraphInstantiateWithFlags cuGraphLaunch cuGraphExecDestroy cuGraphDestroy
+    cuUserObjectCreate cuUserObjectRelease cuGraphRetainUserObject
     cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
     cuMemGetInfo_v2 cuMemAlloc_v2 cuMemAllocManaged cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
     cuMemHostRegister_v2 cuMemHostUnregister cuMemHostGetDevicePointer_v2 cuPointerGetAttributes
@@ -30,6 +31,7 @@ pub const FUNCTIONS: &str = "
 pub const TYPES: &str = "
     CUatomicOperationCapability CUmemcpyFlags CUmemLocationType CUmemAttach_flags CUstream_flags
     CUevent_flags CUlaunchAttributeID CUmemAllocationType CUmemAllocationHandleType
+    CUuserObject_flags CUuserObjectRetain_flags
 ";
 
 pub const CONSTANTS: &str = "
@@ -106,5 +108,7 @@ pub const VARIANTS: &[(&str, &str)] = &[
     ("CU_STREAM_", "DEFAULT NON_BLOCKING"),
     ("CU_STREAM_CAPTURE_STATUS_", "NONE ACTIVE INVALIDATED"),
     ("CU_STREAM_CAPTURE_MODE_", "GLOBAL THREAD_LOCAL RELAXED"),
+    ("CU_USER_OBJECT_", "NO_DESTRUCTOR_SYNC"),
+    ("CU_GRAPH_USER_OBJECT_", "MOVE"),
     ("CU_EVENT_", "DEFAULT BLOCKING_SYNC DISABLE_TIMING"),
 ];

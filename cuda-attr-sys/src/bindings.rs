@@ -64,6 +64,12 @@ pub mod types {
         _unused: [u8; 0],
     }
     pub type CUmemoryPool = *mut CUmemPoolHandle_st;
+    #[repr(C)]
+    #[derive(Debug)]
+    pub struct CUuserObject_st {
+        _unused: [u8; 0],
+    }
+    pub type CUuserObject = *mut CUuserObject_st;
     impl CUmemAttach_flags_enum {
         pub const CU_MEM_ATTACH_GLOBAL: CUmemAttach_flags_enum = CUmemAttach_flags_enum(
             1,
@@ -307,6 +313,9 @@ pub mod types {
     #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
     pub struct CUmemorytype_enum(pub ::core::ffi::c_uint);
     pub use self::CUmemorytype_enum as CUmemorytype;
+    pub type CUhostFn = ::core::option::Option<
+        unsafe extern "C" fn(userData: *mut ::core::ffi::c_void),
+    >;
     impl CUlaunchAttributeID_enum {
         pub const CU_LAUNCH_ATTRIBUTE_IGNORE: CUlaunchAttributeID_enum = CUlaunchAttributeID_enum(
             0,
@@ -1075,6 +1084,24 @@ pub mod types {
     }
     pub type CUDA_MEMCPY3D_BATCH_OP_v1 = CUDA_MEMCPY3D_BATCH_OP_st;
     pub type CUDA_MEMCPY3D_BATCH_OP = CUDA_MEMCPY3D_BATCH_OP_v1;
+    impl CUuserObject_flags_enum {
+        pub const CU_USER_OBJECT_NO_DESTRUCTOR_SYNC: CUuserObject_flags_enum = CUuserObject_flags_enum(
+            1,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUuserObject_flags_enum(pub ::core::ffi::c_uint);
+    pub use self::CUuserObject_flags_enum as CUuserObject_flags;
+    impl CUuserObjectRetain_flags_enum {
+        pub const CU_GRAPH_USER_OBJECT_MOVE: CUuserObjectRetain_flags_enum = CUuserObjectRetain_flags_enum(
+            1,
+        );
+    }
+    #[repr(transparent)]
+    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    pub struct CUuserObjectRetain_flags_enum(pub ::core::ffi::c_uint);
+    pub use self::CUuserObjectRetain_flags_enum as CUuserObjectRetain_flags;
 }
 pub mod prototypes {
     use crate::*;
@@ -1339,6 +1366,23 @@ pub mod prototypes {
         pub fn cuGraphLaunch(hGraphExec: CUgraphExec, hStream: CUstream) -> CUresult;
         pub fn cuGraphExecDestroy(hGraphExec: CUgraphExec) -> CUresult;
         pub fn cuGraphDestroy(hGraph: CUgraph) -> CUresult;
+        pub fn cuUserObjectCreate(
+            object_out: *mut CUuserObject,
+            ptr: *mut ::core::ffi::c_void,
+            destroy: CUhostFn,
+            initialRefcount: ::core::ffi::c_uint,
+            flags: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuUserObjectRelease(
+            object: CUuserObject,
+            count: ::core::ffi::c_uint,
+        ) -> CUresult;
+        pub fn cuGraphRetainUserObject(
+            graph: CUgraph,
+            object: CUuserObject,
+            count: ::core::ffi::c_uint,
+            flags: ::core::ffi::c_uint,
+        ) -> CUresult;
         pub fn cuDeviceCanAccessPeer(
             canAccessPeer: *mut ::core::ffi::c_int,
             dev: CUdevice,

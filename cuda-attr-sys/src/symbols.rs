@@ -52,6 +52,15 @@ macro_rules! with_symbols {
             10000 cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
             10000 cuGraphExecDestroy(executable: CUgraphExec);
             10000 cuGraphDestroy(graph: CUgraph);
+            11030 cuStreamGetCaptureInfo_v2[hidden](
+                stream: CUstream, status: *mut CUstreamCaptureStatus, id: *mut u64,
+                graph: *mut CUgraph, dependencies: *mut *const c_void, count: *mut usize);
+            11030 cuUserObjectCreate(
+                object: *mut CUuserObject, data: *mut c_void, destroy: CUhostFn, references: c_uint,
+                flags: c_uint);
+            11030 cuUserObjectRelease(object: CUuserObject, references: c_uint);
+            11030 cuGraphRetainUserObject(
+                graph: CUgraph, object: CUuserObject, references: c_uint, flags: c_uint);
 
             2000 cuEventCreate(event: *mut CUevent, flags: c_uint);
             4000 cuEventDestroy_v2(event: CUevent);

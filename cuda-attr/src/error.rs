@@ -312,6 +312,16 @@ pub enum Error {
     #[error("the buffer cannot become a Vec, because {why}")]
     #[non_exhaustive]
     NotAVec { why: &'static str },
+
+    /// Only a mover's kernel can carry out a copy with indices on the device, or a plan in a graph.
+    #[error("this copy needs a mover's kernel, but {why}")]
+    #[non_exhaustive]
+    NeedsKernel { why: &'static str },
+
+    /// A buffer is unlike the one that a plan was made for.
+    #[error("{side} buffer {buffer} differs from the plan's in {what}")]
+    #[non_exhaustive]
+    UnlikePlan { side: Side, buffer: usize, what: &'static str },
 }
 
 impl Error {

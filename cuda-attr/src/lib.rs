@@ -78,7 +78,11 @@ pub use atomics::{
     Strategy,
 };
 pub use bytemuck::Pod;
-pub use copy::{AccessOrder, Batch, BatchEntry, CopyAttributes, Queue, Route, Transfer, raw};
+#[cfg(feature = "mover")]
+pub use copy::DevicePairs;
+pub use copy::{
+    AccessOrder, Batch, BatchEntry, CopyAttributes, Plan, PoolPlan, Queue, Route, Transfer, raw,
+};
 pub use cuda_attr_sys as sys;
 #[cfg(feature = "sim")]
 pub use cuda_attr_sys::sim;
@@ -111,5 +115,6 @@ const _: () = {
     );
     assert_shareable::<(BlockPool<u8, storage::Pinned>, BlockMut<'_, u8, storage::Pinned>, Transfer)>(
     );
+    assert_shareable::<(Plan, PoolPlan<u8, storage::Pinned, storage::OnDevice>)>();
     assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
 };

@@ -46,3 +46,10 @@ void run_mover_kernel(const Job *job, unsigned thread_blocks, const Range *range
     gridDim.x = thread_blocks;
     for (blockIdx.x = 0; blockIdx.x < thread_blocks; blockIdx.x++) cuda_attr_move(*job);
 }
+
+void run_small_kernel(const SmallBlocks *job, unsigned thread_blocks, const Range *ranges, size_t count) {
+    allowed = ranges;
+    allowed_count = count;
+    gridDim.x = thread_blocks;
+    for (blockIdx.x = 0; blockIdx.x < thread_blocks; blockIdx.x++) cuda_attr_move_small(*job);
+}

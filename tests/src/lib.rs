@@ -6,6 +6,7 @@ use cuda_attr::Driver;
 
 mod counting;
 mod gate;
+pub mod graph;
 pub mod kernels;
 pub mod memory;
 pub mod model;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use cuda_attr::storage::{OnDevice, Pinned};
-use cuda_attr::{Batch, Event, Location, MemoryPool, Policy, Queue, Result, Stream, View, ViewMut};
+use cuda_attr::{
+    Batch, Event, Location, MemoryPool, Plan, Policy, Queue, Result, Stream, View, ViewMut,
+};
 use fastrand::Rng;
 
 use crate::memory::{Kind, Memory};
@@ -111,7 +113,14 @@ fn copy(
         2 => {
             let len = pick(random, &[1, 7, 16, 100, 256, shorter / 2]).max(1);
             let pairs = random::block_pairs(random, from.len() / len, (to.len() / len).min(512));
-            source.copy_blocks_to(destination, len, &pairs, &queue, attributes)?;
+            match random.u8(..3) {
+                0 => Plan::blocks(&source, destination, len, &pairs, &queue, attributes)?.submit(
+                    &[source],
+                    std::slice::from_mut(destination),
+                    &queue,
+                )?,
+                _ => source.copy_blocks_to(destination, len, &pairs, &queue, attributes)?,
+            };
             random::copy_blocks(from, to, len, &pairs);
         }
         3 => {
@@ -121,7 +130,15 @@ fn copy(
                 batch.push((0, src), (0, dst), len, random::attributes(random))?;
                 to[dst..dst + len].copy_from_slice(&from[src..src + len]);
             }
-            batch.submit(&[source], std::slice::from_mut(destination), &queue)?;
+            let destinations = std::slice::from_mut(destination);
+            match random.u8(..3) {
+                0 => Plan::batch(&mut batch, &[source], destinations, &queue)?.submit(
+                    &[source],
+                    destinations,
+                    &queue,
+                )?,
+                _ => batch.submit(&[source], destinations, &queue)?,
+            };
         }
         _ if shorter == 0 => {}
         _ => {
@@ -130,7 +147,11 @@ fn copy(
                 random::layout(random, &shape, from.len()),
                 random::layout(random, &shape, to.len()),
             );
-            source.copy_strided_to(destination, src, dst, &queue, attributes)?;
+            match random.u8(..3) {
+                0 => Plan::strided(&source, destination, &[(src, dst)], &queue, attributes)?
+                    .submit(&[source], std::slice::from_mut(destination), &queue)?,
+                _ => source.copy_strided_to(destination, src, dst, &queue, attributes)?,
+            };
             random::copy_strided(from, to, &src, &dst);
         }
     }

@@ -20,7 +20,8 @@ struct Job {
     carried_bases: u32,
     word_shift: u32,
     ragged: u32,
-    axis_count: u64,
+    axis_count: u32,
+    is_unchecked: u32,
     axes: [[u64; 3]; 8],
     carried: [u64; 475],
 }
@@ -33,14 +34,30 @@ struct Span {
     bases: [u16; 2],
 }
 
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct SmallBlocks {
+    pairs_at: u64,
+    bases: [u64; 2],
+    strides: [u64; 2],
+    pairs: u32,
+    bytes: u32,
+}
+
 unsafe extern "C" {
     /// Each range is a start, an end, and where that memory really is.
     fn run_mover_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
+    fn run_small_kernel(
+        job: &SmallBlocks,
+        thread_blocks: u32,
+        ranges: *const [u64; 3],
+        count: usize,
+    );
 }
 
 /// The starts and sizes of what a kernel reads, and of what it writes.
 #[derive(Default)]
-pub struct Touched(pub [Vec<(u64, u64)>; 2]);
+struct Touched([Vec<(u64, u64)>; 2]);
 
 impl Touched {
     fn read<T: Copy>(&mut self, address: u64, index: usize) -> T {
@@ -51,7 +68,7 @@ impl Touched {
     }
 
     /// Declares the accesses, and gives `body` the sorted ranges that it must keep to.
-    pub fn run(self, body: impl Fn(&[[u64; 3]]) + Send + Sync + 'static) -> KernelRun {
+    fn run(self, body: impl Fn(&[[u64; 3]]) + Send + Sync + 'static) -> KernelRun {
         let range = |&(start, bytes)| [start, start + bytes, host_pointer(start) as u64];
         let mut allowed = Vec::from_iter(self.0.iter().flatten().map(range));
         allowed.sort_unstable();
@@ -98,6 +115,14 @@ impl Job {
         if self.entries_at != 0 {
             touched.0[0].push((self.entries_at, 8 * u64::from(self.entries * self.repeats)));
         }
+        if self.is_unchecked != 0 {
+            // The pairs are not written yet, and may name any block.
+            for (side, counter) in [self.count_at, self.rejected_at].into_iter().enumerate() {
+                (0..self.blocks[side]).for_each(|block| self.touch_block(touched, side, block));
+                touched.0[side].extend((counter != 0).then_some((counter, 4)));
+            }
+            return;
+        }
         for entry in 0..entries {
             let pair = match self.entries_at {
                 0 => self.carried[self.carried_bases as usize + entry],
@@ -123,4 +148,18 @@ pub fn mover(launch: &Launch) -> KernelRun {
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
     touched.run(move |it| unsafe { run_mover_kernel(&job, thread_blocks, it.as_ptr(), it.len()) })
+}
+
+pub fn small_blocks(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `SmallBlocks`.
+    let (job, thread_blocks) = (unsafe { launch.argument::<SmallBlocks>(0) }, launch.grid[0]);
+    let mut touched = Touched::default();
+    for entry in 0..job.pairs as usize {
+        for (side, block) in touched.read::<[u32; 2]>(job.pairs_at, entry).into_iter().enumerate() {
+            touched.0[side]
+                .push((job.bases[side] + u64::from(block) * job.strides[side], job.bytes.into()));
+        }
+    }
+    // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
+    touched.run(move |it| unsafe { run_small_kernel(&job, thread_blocks, it.as_ptr(), it.len()) })
 }

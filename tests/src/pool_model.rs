@@ -8,7 +8,8 @@ use std::{mem, thread};
 
 use cuda_attr::storage::{OnDevice, OwnedStorage, Pinned};
 use cuda_attr::{
-    BlockMut, BlockPool, BlockRef, Buffer, Error, Geometry, Layout, Queue, Result, Stream,
+    BlockMut, BlockPool, BlockRef, Buffer, DevicePairs, Error, Geometry, Layout, Queue, Result,
+    Stream,
 };
 use fastrand::Rng;
 
@@ -164,17 +165,38 @@ impl Program<'_> {
             return Ok(());
         }
 
-        let reads = Vec::from_iter(pairs.iter().map(|it| (from, it.0)));
-        let mut locked = self.lock(&reads, &Vec::from_iter(pairs.iter().map(|it| (to, it.1))));
+        let (form, stream) = (random.u8(..8), &self.streams[random.usize(..3)]);
+        let is_indexed = form == 0 && (from, to) != (HOST, HOST);
+        let mut indices = self.rig.device.alloc(if is_indexed { pairs.len() + 1 } else { 0 })?;
+        let mut locked = if is_indexed {
+            let good = pairs.iter().map(|it| [it.0 as u32, it.1 as u32]);
+            indices.copy_from_slice(
+                &Vec::from_iter(good.chain([[0, BLOCKS as u32]])),
+                &self.streams[0],
+            )?;
+            let all = |pool| Vec::from_iter((0..BLOCKS).map(|it| (pool, it)));
+            self.lock(&all(from), &all(to))
+        } else {
+            let reads = Vec::from_iter(pairs.iter().map(|it| (from, it.0)));
+            self.lock(&reads, &Vec::from_iter(pairs.iter().map(|it| (to, it.1))))
+        };
         macro_rules! copy {
-            ($from:ident, $to:ident) => {
-                self.$from.layers(firsts[0]..firsts[0] + count)?.part(parts[0])?.copy_to(
-                    &self.$to.layers(firsts[1]..firsts[1] + count)?.part(parts[1])?,
-                    &pairs,
-                    &queue,
-                    random::attributes(random),
-                )
-            };
+            ($from:ident, $to:ident) => {{
+                let source = self.$from.layers(firsts[0]..firsts[0] + count)?.part(parts[0])?;
+                let target = self.$to.layers(firsts[1]..firsts[1] + count)?.part(parts[1])?;
+                let attributes = random::attributes(random);
+                if is_indexed {
+                    source.copy_indexed_to(
+                        &target,
+                        DevicePairs::new(&indices),
+                        &self.rig.movers()[0].on(stream)?,
+                    )
+                } else if form == 1 {
+                    source.plan_copy_to(&target, &pairs, &queue, attributes)?.submit(&queue)
+                } else {
+                    source.copy_to(&target, &pairs, &queue, attributes)
+                }
+            }};
         }
         let result = match (from, to) {
             (HOST, HOST) => copy!(host, host),
@@ -184,11 +206,13 @@ impl Program<'_> {
         };
         if locked.agrees(result) {
             for (source, destination) in pairs {
-                let source = locked.reads.iter().find(|it| it.0 == (from, source)).unwrap();
+                let read = locked.reads.iter().map(|it| (it.0, &it.1.bytes));
+                let mut all = read.chain(locked.writes.iter().map(|it| (it.0, &it.1.bytes)));
+                let source = all.find(|it| it.0 == (from, source)).unwrap().1.clone();
                 let target = locked.writes.iter_mut().find(|it| it.0 == (to, destination)).unwrap();
                 for layer in 0..count {
                     let [src, dst] = firsts.map(|first| (first + layer) * len);
-                    let (source, target) = (&source.1.bytes[src..], &mut target.1.bytes[dst..]);
+                    let (source, target) = (&source[src..], &mut target.1.bytes[dst..]);
                     random::copy_strided(source, target, &parts[0], &parts[1]);
                 }
             }

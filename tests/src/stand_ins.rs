@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
 
-use crate::mover_kernel::mover;
+use crate::mover_kernel::{mover, small_blocks};
 
 fn stall(launch: &Launch) -> KernelRun {
     // SAFETY: the kernel takes one `u64`.
@@ -39,6 +39,7 @@ fn add_one(launch: &Launch) -> KernelRun {
 pub fn with_kernels(config: Config) -> Config {
     config
         .kernel("cuda_attr_move", mover)
+        .kernel("cuda_attr_move_small", small_blocks)
         .kernel("stall", stall)
         .kernel("gate", gate)
         .kernel("add_one", add_one)

@@ -8,6 +8,7 @@ use cuda_attr::raw::Direction;
 use cuda_attr::sim::{AtomicMasks, Config, Fault};
 use cuda_attr::sys::CUresult;
 use cuda_attr::*;
+use cuda_attr_tests::graph::Graph;
 use cuda_attr_tests::with_kernels;
 
 type Scenario = fn(&Device) -> Result<()>;
@@ -223,6 +224,59 @@ fn parts_and_fills() {
         gpu.copy_to(&mut pooled.split_off(32)?, &second)?;
         gpu.copy_to(&mut back, &first).map(drop)
     });
+}
+
+#[test]
+fn plans_and_indices() {
+    fail_every_call(|device| {
+        let (mover, stream) = (
+            Mover::new(device, MoverConfig::new().threads(0).kernel_min_entries(2))?,
+            stream(device)?,
+        );
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let queue = mover.on(&stream)?;
+        let (host, mut gpu, pairs) =
+            ([device.alloc_pinned::<u8>(64)?], [device.alloc(64)?], device.alloc(2)?);
+        let plan = Plan::blocks(&host[0], &gpu[0], 16, &PAIRS, &queue, ANY)?;
+        plan.submit(&host, &mut gpu, &queue)?;
+        gpu[0].copy_indexed_within(16, DevicePairs::new(&pairs), &queue)?;
+        Ok(())
+    });
+}
+
+/// The capture's own calls are not ours, so only the calls inside it are failed.
+#[test]
+fn entering_a_graph() {
+    for call in 0.. {
+        let driver = Driver::simulated(with_kernels(Config::default())).unwrap();
+        let simulator = driver.simulator().unwrap();
+        let scenario = |device: Device| {
+            let (mover, stream) =
+                (Mover::new(&device, MoverConfig::new().threads(0))?, stream(&device)?);
+            let (mut gpu, pairs) = (device.alloc::<u8>(64)?, device.alloc(2)?);
+            // A failed wait for the zeroing would become a wait for the context, which ruins a capture.
+            _ = (gpu.address(), pairs.address());
+            // SAFETY: the graph is never launched.
+            let queue = unsafe { mover.on(&stream)?.capturable() };
+            let captured = Graph::capture(&stream, || {
+                simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).after(call)));
+                let result = gpu.copy_indexed_within(16, DevicePairs::new(&pairs), &queue);
+                simulator.set_fault(None);
+                result.map(drop)
+            });
+            captured.map(drop).and(device.synchronize())
+        };
+        let failed =
+            driver.device(0).and_then(scenario).is_err() | !driver.take_drop_errors().is_empty();
+        assert_eq!(
+            (simulator.problems(), simulator.live_resources()),
+            (vec![], vec![]),
+            "call {call}"
+        );
+        if !failed {
+            return assert!(call > 4);
+        }
+    }
 }
 
 #[test]

@@ -13,7 +13,11 @@ fn setting(name: &str) -> String {
 }
 
 /// The older signatures in the function table, in C.
-const HIDDEN: [(&str, &str); 4] = [
+const HIDDEN: [(&str, &str); 5] = [
+    (
+        "cuStreamGetCaptureInfo_v2",
+        "CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, const CUgraphNode **, size_t *",
+    ),
     ("cuEventElapsedTime", "float *, CUevent, CUevent"),
     ("cuMemPrefetchAsync", "CUdeviceptr, size_t, CUdevice, CUstream"),
     (
@@ -30,6 +34,17 @@ const _: fn(Functions) = |table| {
     use cuda_attr::sys::*;
     type Row<F> = Option<F>;
     type Sizes = *mut usize;
+    type Nodes = *mut *const std::ffi::c_void;
+    let _: Row<
+        unsafe extern "C" fn(
+            CUstream,
+            *mut CUstreamCaptureStatus,
+            *mut u64,
+            *mut CUgraph,
+            Nodes,
+            Sizes,
+        ) -> CUresult,
+    > = table.cuStreamGetCaptureInfo_v2;
     let _: Row<unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult> =
         table.cuEventElapsedTime;
     let _: Row<unsafe extern "C" fn(u64, usize, CUdevice, CUstream) -> CUresult> =

@@ -8,8 +8,15 @@ use xshell::{Shell, cmd};
 use crate::{fetch, peers};
 
 const LIMIT: u64 = 50 << 20;
-const EXAMPLES: [&str; 6] =
-    ["tour", "double_buffer", "halo_exchange", "kv_offload", "ndarray_view", "with_cudarc"];
+const EXAMPLES: [&str; 7] = [
+    "tour",
+    "decode_graph",
+    "double_buffer",
+    "halo_exchange",
+    "kv_offload",
+    "ndarray_view",
+    "with_cudarc",
+];
 const TESTS: [&str; 5] = ["conformance", "context_fault", "fork", "model", "soak"];
 
 pub fn pack(sh: &Shell) -> Result<()> {

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
+use super::calls::graph::UserObject;
 use super::memory::{Kind, Memory};
 use super::schedule::{Clock, Schedule, Work};
 use super::{Config, Fault, LoggedCopy, Problem};
@@ -44,7 +45,10 @@ pub(super) struct Capture {
     pub mode: CUstreamCaptureMode,
     pub thread: ThreadId,
     pub invalidated: bool,
+    pub handle: usize,
     pub graph: Vec<Work>,
+    /// Work that goes at the end of the graph.
+    pub last: Vec<Work>,
 }
 
 pub(super) struct Event {
@@ -87,6 +91,8 @@ pub(super) struct State {
     pub events: HashMap<usize, Event>,
     pub arrays: HashMap<usize, Array>,
     pub graphs: HashMap<usize, Vec<Work>>,
+    /// Each with the references that its creator still holds.
+    pub user_objects: HashMap<usize, (Arc<UserObject>, u32)>,
     pub modules: HashSet<usize>,
     pub pools: HashMap<usize, Pool>,
     /// How many threads are in a call that holds up all the others.
@@ -142,6 +148,7 @@ impl State {
             events: HashMap::new(),
             arrays: HashMap::new(),
             graphs: HashMap::new(),
+            user_objects: HashMap::new(),
             modules: HashSet::new(),
             pools: HashMap::new(),
             stalls: 0,
@@ -273,6 +280,7 @@ impl State {
             count(self.streams.len() - self.default_streams.len(), "stream"),
             count(self.events.len(), "event"),
             count(self.graphs.len(), "graph"),
+            count(self.user_objects.len(), "user object"),
             count(self.modules.len(), "module"),
             count(self.pools.len(), "memory pool"),
         ]

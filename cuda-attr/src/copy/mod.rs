@@ -19,7 +19,9 @@ pub(crate) mod route;
 mod submit;
 mod transfer;
 
-pub use api::{Batch, BatchEntry, raw};
+#[cfg(feature = "mover")]
+pub use api::DevicePairs;
+pub use api::{Batch, BatchEntry, Plan, PoolPlan, raw};
 pub use attributes::{AccessOrder, CopyAttributes};
 pub use queue::Queue;
 pub use report::Route;

@@ -20,6 +20,7 @@ pub trait Sealed {
 pub struct Target<'a> {
     pub(crate) stream: &'a Stream,
     pub(crate) mover: Option<&'a dyn Accelerator>,
+    pub(crate) may_enter_graph: bool,
 }
 
 impl Queue for Stream {}
@@ -27,7 +28,7 @@ impl Queue for Stream {}
 impl Sealed for Stream {
     #[inline]
     fn target(&self) -> Target<'_> {
-        Target { stream: self, mover: None }
+        Target { stream: self, mover: None, may_enter_graph: false }
     }
 }
 

@@ -9,11 +9,11 @@ use bytemuck::Pod;
 use super::check::{Checked, Placement, Shape};
 use super::exec::{self, Addresses, Executors, Located};
 use super::queue::Target;
-use super::route::{Capabilities, StreamState, choose};
+use super::route::{Capabilities, StreamState, Table, Transfer, choose};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Access, Buffers, Tracked, track};
+use crate::stream::{Access, Both, Buffers, Tracked, Tracker, track};
 use crate::{AccessOrder, Buffer, CopyAttributes, Feature, Result, Route, View};
 
 /// Carries out a copy. A raw copy has no `access`.
@@ -47,11 +47,28 @@ pub(super) unsafe fn submit_inline(
     target: Target<'_>,
 ) -> Result<Route> {
     let stream = &target.stream.enter()?;
-    let steps = choose(checked, &capabilities(stream, target, access.is_some())?)?;
+    let table = addresses.table;
+    let steps = choose(
+        checked,
+        &Capabilities { table, ..capabilities(stream, target, access.is_some())? },
+    )?;
     // Mixing drivers is a mistake even when there is nothing to copy.
     access.as_ref().map_or(Ok(()), |it| it.require_driver(stream.driver()))?;
-    if checked.shape.is_empty() {
+    if table.map_or_else(|| checked.shape.is_empty(), |it| it.load.bytes == 0) {
         return Ok(Route::NOTHING);
+    }
+    if let (true, Transfer::Table { thread_blocks }, Some(mover), Some(access)) =
+        (steps.enters_graph, steps.transfer, target.mover, &access)
+    {
+        let mut owners = Vec::new();
+        access.each_tracker(&mut |tracker| {
+            // The caller cannot order a launch after work that they cannot see.
+            tracker.wait_for_zeroing();
+            owners.extend((!tracker.must_release_at_drop).then(|| tracker.share()));
+        });
+        let copy = Located { checked, addresses, keeps_order: &[] };
+        // SAFETY: the graph keeps our memory alive, and the caller has undertaken the rest.
+        return unsafe { mover.launch_table(stream, &copy, thread_blocks, Some(owners)) };
     }
 
     let written = match &mut access {
@@ -93,6 +110,8 @@ pub(super) fn capabilities<'a>(
         },
         tracked,
         mover: target.mover.map(|it| it.limits()),
+        table: None,
+        may_enter_graph: target.may_enter_graph,
     })
 }
 
@@ -167,7 +186,8 @@ pub(super) fn placement_of(
 /// The copy must have been checked for these buffers.
 pub(super) unsafe fn submit_among<T: Pod>(
     checked: &Checked<'_>,
-    mut buffers: Buffers<'_, Buffer<T, impl Storage>, Buffer<T, impl StorageMut>>,
+    buffers: Buffers<'_, Buffer<T, impl Storage>, Buffer<T, impl StorageMut>>,
+    table: Option<TableUse<'_>>,
     target: Target<'_>,
 ) -> Result<Route> {
     let mut all = Scratch::with_room(buffers.reads.len() + buffers.writes.len())?;
@@ -176,5 +196,36 @@ pub(super) unsafe fn submit_among<T: Pod>(
     let (from, to) = all.split_at(buffers.reads.len());
     let addresses = Addresses::new(if from.is_empty() { to } else { from }, to);
     // SAFETY: the caller's contract.
-    unsafe { submit(checked, addresses, Some(&mut buffers), target) }
+    unsafe { submit_tabled(checked, addresses, &mut { buffers }, table, target) }
+}
+
+/// A table, with the buffers that a launch on it reads and writes besides the copy's own.
+pub(super) struct TableUse<'a> {
+    pub table: &'a Table,
+    pub reads: &'a [&'a Tracker],
+    pub writes: Option<&'a mut Tracker>,
+}
+
+/// Like [`submit`], for a copy that may have a table.
+///
+/// # Safety
+///
+/// As for [`submit`]. The table must be of this copy, and on the target's device.
+pub(super) unsafe fn submit_tabled(
+    checked: &Checked<'_>,
+    addresses: Addresses<'_>,
+    access: &mut dyn Access,
+    table: Option<TableUse<'_>>,
+    target: Target<'_>,
+) -> Result<Route> {
+    let Some(TableUse { table, reads, writes }) = table else {
+        // SAFETY: the caller's contract.
+        return unsafe { submit(checked, addresses, Some(access), target) };
+    };
+    let both = &mut Both(
+        access,
+        Buffers { reads, writes: writes.map(slice::from_mut).unwrap_or_default() },
+    );
+    // SAFETY: the caller's contract.
+    unsafe { submit(checked, Addresses { table: Some(table), ..addresses }, Some(both), target) }
 }

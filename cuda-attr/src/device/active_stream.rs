@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
+
 use super::{Context, Device, Entered, Fence, RawStream, SpareEvent, StreamId};
 use crate::driver::call;
 use crate::sys::{CUstream, CUstreamCaptureStatus};
@@ -11,6 +13,8 @@ pub(crate) struct ActiveStream<'a> {
     pub device: &'a Device,
     stream: &'a RawStream,
     pub id: StreamId,
+    /// A fence after the last work of the innermost [`fenced`](Self::fenced), which that can share.
+    last: Cell<Option<Fence>>,
     _entered: Entered<'a>,
 }
 
@@ -18,7 +22,8 @@ impl<'a> ActiveStream<'a> {
     /// `stream` must belong to `device`.
     #[inline(always)]
     pub fn enter(device: &'a Device, stream: &'a RawStream) -> Result<Self> {
-        Ok(Self { device, stream, id: stream.id(), _entered: device.context().enter()? })
+        let _entered = device.context().enter()?;
+        Ok(Self { device, stream, id: stream.id(), last: Cell::new(None), _entered })
     }
 
     #[inline]
@@ -64,8 +69,17 @@ impl<'a> ActiveStream<'a> {
     ) -> Result<(Result<R>, Fence)> {
         let spare = self.device.events().take(spare)?;
         let result = enqueue();
+        if let Some(fence) = self.last.take() {
+            return Ok((result, fence));
+        }
         let (fence, recorded) = spare.record(self.stream, self.id);
         Ok((result.and_then(|value| recorded.map(|()| value)), fence))
+    }
+
+    /// Saves the enclosing [`fenced`](Self::fenced) its event. Nothing more may be enqueued inside that.
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    pub fn end_with(&self, fence: Fence) {
+        self.last.set(Some(fence));
     }
 
     /// Whether later work on this stream is ordered after `fence` as things stand.

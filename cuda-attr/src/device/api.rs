@@ -234,6 +234,7 @@ impl Device {
     /// # Ok::<(), cuda_attr::Error>(())
     /// ```
     pub fn trim(&self) {
+        self.0.releases.collect_returned();
         self.0.releases.trim();
     }
 

@@ -33,6 +33,8 @@ pub(crate) struct Releases {
     freeing: OnceLock<RawStream>,
     has_unfinished_frees: AtomicBool,
     deferred: Mutex<Deferred>,
+    /// What graphs have let go of, on a thread that may not call the driver.
+    returned: Mutex<Vec<Box<dyn Send>>>,
 }
 
 #[derive(Default)]
@@ -55,7 +57,20 @@ impl Releases {
             freeing: OnceLock::new(),
             has_unfinished_frees: AtomicBool::new(false),
             deferred: Mutex::default(),
+            returned: Mutex::default(),
         }))
+    }
+
+    /// Keeps something to be dropped later. This makes no driver call.
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    pub fn take_back(&self, owners: Box<dyn Send>) {
+        lock(&self.returned).push(owners);
+    }
+
+    /// The caller must hold a handle of the device.
+    pub fn collect_returned(&self) {
+        let returned = mem::take(&mut *lock(&self.returned));
+        drop(returned);
     }
 
     /// Whether this is work of ours that the user cannot see, and so should not wait for.
@@ -122,6 +137,7 @@ impl Releases {
 
     /// Runs `allocate`, and once more after a trim if it ran out of memory.
     pub fn making_room<R>(&self, mut allocate: impl FnMut() -> Result<R>) -> Result<R> {
+        self.collect_returned();
         match allocate() {
             Err(crate::Error::OutOfMemory { .. }) if self.trim() => allocate(),
             result => result,

@@ -138,6 +138,12 @@ impl StagingPool {
             let leaves_reserve = state.held_by(|_| true) + bytes <= total - total / 4;
             ignores_quota || ours <= self.slot_bytes || ours <= self.quota && leaves_reserve
         };
+        // A query delays the launch, so a stream that holds little leaves that to `tidy`.
+        if state.held_by(|it| it == stream) + bytes <= self.slot_bytes / 8
+            && let Some(segment) = self.cut(&mut state, stream, bytes)
+        {
+            return Ok(Some(self.lend(&mut state, segment, bytes)));
+        }
         for only in [Some(stream), None] {
             state.reclaim(only)?;
             if is_allowed(&state)
@@ -248,6 +254,12 @@ impl Lease<'_> {
         let (result, fence) = stream.fenced(None, enqueue)?;
         self.last_use = Some(fence);
         result
+    }
+
+    /// Frees the stream's earlier segments, and returns the fence of this lease's work.
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    pub fn tidy(self, stream: &ActiveStream<'_>) -> Result<Option<Fence>> {
+        lock(&self.pool.state).reclaim(Some(stream.id)).map(|()| self.last_use.clone())
     }
 
     /// Waits for the work that was enqueued with this lease.

@@ -12,7 +12,7 @@ use super::storage::{Managed, OnDevice, Pinned};
 use crate::Error;
 use crate::device::Resource;
 use crate::driver::call;
-use crate::stream::{Buffers, NOTHING, Tracker, track};
+use crate::stream::{Buffers, NOTHING, Tracked, Tracker, track};
 use crate::sys::CUdevice_attribute;
 use crate::{
     Buffer, Device, DeviceBuffer, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
@@ -73,14 +73,24 @@ impl Device {
         Ok(Buffer::new(address, len, Managed(allocation)))
     }
 
-    fn alloc_zeroed<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
+    /// A device buffer with these contents. It waits for the upload, on a stream that has nothing else
+    /// to do, and needs no zeroing, which could be behind someone else's kernel.
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    pub(crate) fn upload<T: Pod>(&self, contents: &[T]) -> Result<DeviceBuffer<T>> {
+        let (address, allocation) = self.alloc_uninit::<T>(contents.len(), MemoryKind::Device)?;
+        let mut buffer = Buffer::new(address, contents.len(), OnDevice(allocation));
+        buffer.copy_from_slice(contents, &self.new_stream()?)?;
+        buffer.tracker().wait_for_writer().map(|()| buffer)
+    }
+
+    fn alloc_uninit<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
         let bytes = byte_len::<T>(len)?;
         let dangling = ptr::dangling_mut::<T>().cast();
         let mut allocation = Allocation::new(Tracker::new(self, kind), dangling, Release::NOTHING);
         if bytes == 0 {
             return Ok((0, allocation));
         }
-        let (driver, releases) = (self.driver(), self.releases());
+        let releases = self.releases();
         let (address, size, zeroing) =
             match releases.reuse_memory(kind, bytes..=bytes.saturating_mul(2)) {
                 Some(reused) => reused,
@@ -94,6 +104,15 @@ impl Device {
         allocation.release = Release::Resource(Resource::Memory { kind, address, bytes: size });
         if kind != MemoryKind::Device {
             allocation.host.0 = ptr::with_exposed_provenance_mut(address as usize);
+        }
+        Ok((address, allocation))
+    }
+
+    fn alloc_zeroed<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
+        let (address, mut allocation) = self.alloc_uninit::<T>(len, kind)?;
+        let (driver, bytes) = (self.driver(), len * size_of::<T>());
+        if bytes == 0 {
+            return Ok((address, allocation));
         }
         if kind == MemoryKind::Pinned {
             // SAFETY: the memory is ours, and this long.

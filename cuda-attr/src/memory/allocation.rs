@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::any::TypeId;
 use std::mem;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub(super) struct Allocation {
     /// The start of the host memory that is released. It dangles if there is none.
     pub host: Handle<u8>,
     pub release: Release,
+    /// The element type of the `Vec` that the memory was, unless it has been split.
+    pub vec_of: Option<TypeId>,
 }
 
 pub(super) enum Release {
@@ -44,11 +47,12 @@ impl Release {
 
 impl Allocation {
     pub fn new(tracker: Tracker, host: *mut u8, release: Release) -> Self {
-        Self { tracker, host: Handle(host), release }
+        Self { tracker, host: Handle(host), release, vec_of: None }
     }
 
     /// A second owner of the memory, with a record of its own.
     pub fn split(&mut self) -> Self {
+        self.vec_of = None;
         let release = Release::Part { is_pooled: self.release.is_pooled() };
         Self::new(self.tracker.split(), self.host.0, release)
     }
@@ -59,7 +63,6 @@ impl Allocation {
             true => Some(self.tracker.take_fences()),
             false => self.tracker.finish_or_leak(),
         };
-        let Some(fences) = fences else { return mem::forget(keeper) };
         if let Release::Part { .. } = release {
             return keeper.leave(fences, None);
         }
@@ -68,7 +71,10 @@ impl Allocation {
         keeper.leave(
             fences,
             Some(Box::new(move |all| {
-                whole.tracker.inherit(all);
+                match all {
+                    Some(fences) => whole.tracker.inherit(fences),
+                    None => whole.release = Release::NOTHING,
+                }
                 drop(whole);
             })),
         );

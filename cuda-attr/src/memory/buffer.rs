@@ -153,6 +153,11 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         Buffer::new(self.address, self.byte_len(), Exclusive(self.tracker_mut()))
     }
 
+    #[cfg(feature = "mover")]
+    pub(crate) fn as_view_mut(&mut self) -> ViewMut<'_, T> {
+        Buffer::new(self.address, self.len, Exclusive(self.tracker_mut()))
+    }
+
     pub(crate) fn host_slice_mut(&mut self) -> Result<&mut [T]> {
         let pointer = self.host_pointer()?;
         self.tracker_mut().wait_for_all()?;

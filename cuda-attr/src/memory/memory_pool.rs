@@ -147,7 +147,7 @@ impl<S: StorageMut> MemoryPool<S> {
         let dangling = ptr::dangling_mut::<T>().cast();
         let (mut allocation, mut address) =
             (Allocation::new(Tracker::new(device, *kind), dangling, Release::NOTHING), 0);
-        let Allocation { tracker, host, release } = &mut allocation;
+        let Allocation { tracker, host, release, .. } = &mut allocation;
         if bytes > 0 {
             // The fence covers the block's earlier uses too, even if the zeroing fails.
             track(

@@ -34,6 +34,7 @@ impl Device {
         mut vec: Vec<T>,
     ) -> Result<RegisteredBuffer<T>, Rejected<Vec<T>>> {
         let mut allocation = self.unregistered(vec.as_mut_ptr());
+        allocation.vec_of = Some(TypeId::of::<T>());
         let backing =
             Backing::Heap(Layout::array::<T>(vec.capacity()).expect("the Vec has this layout"));
         // SAFETY: if it gets registered, the allocation takes the memory over.
@@ -45,9 +46,7 @@ impl Device {
         };
         let vec = ManuallyDrop::new(vec);
         match locked {
-            Ok(address) => {
-                Ok(Buffer::new(address, vec.len(), Registered(allocation, Some(TypeId::of::<T>()))))
-            }
+            Ok(address) => Ok(Buffer::new(address, vec.len(), Registered(allocation))),
             // Unregistering may fail too, and the memory must then be leaked.
             Err(error) => Err(Rejected { error, value: vec.to_vec() }),
         }
@@ -73,6 +72,7 @@ impl Device {
     ) -> Result<PinnedBuffer<T>> {
         check_pointer::<T>(pointer.addr() as u64, len)?;
         let mut allocation = self.unregistered(pointer);
+        allocation.tracker.must_release_at_drop = true;
         // SAFETY: the caller keeps the memory alive.
         let address = unsafe { page_lock::<T>(&mut allocation, len, Backing::Borrowed) }?;
         Ok(Buffer::new(address, len, Pinned(allocation)))
@@ -120,17 +120,17 @@ impl<T: Pod> RegisteredBuffer<T> {
     ///
     /// # Errors
     ///
-    /// [`Error::NotAVec`] for a [part](Self::split_off) or a [cast](Self::cast), or [`Error::Driver`],
+    /// [`Error::NotAVec`] for a [part](Self::split_off), a [cast](Self::cast) or a buffer in a graph; or [`Error::Driver`],
     /// together with the buffer. If it was unlocking that
     /// failed, dropping the buffer leaks the memory. Calling this again first asks the driver whether
     /// the memory is still locked.
     #[doc(alias = "cuMemHostUnregister")]
     #[allow(clippy::result_large_err, reason = "the buffer must not be lost")]
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {
-        let why = match self.storage.1 {
+        let why = match self.storage.0.vec_of {
             None => Some("it has been split"),
             Some(element) if element != TypeId::of::<T>() => Some("it has been cast"),
-            Some(_) => None,
+            Some(_) => self.storage.0.tracker.is_shared().then_some("a graph still uses it"),
         };
         if let Some(why) = why {
             return Err(Rejected { error: Error::NotAVec { why }, value: self });

@@ -3,7 +3,6 @@
 //! You need these names only to be generic over buffers. Each has an alias, such as
 //! [`DeviceBuffer`](crate::DeviceBuffer).
 
-use std::any::TypeId;
 use std::fmt;
 
 use super::allocation::Allocation;
@@ -49,11 +48,7 @@ pub struct Pinned(pub(super) Allocation);
 pub struct Managed(pub(super) Allocation);
 
 /// A `Vec`'s memory, page-locked.
-pub struct Registered(
-    pub(super) Allocation,
-    /// The `Vec`'s element type, or `None` once the memory has been split.
-    pub(super) Option<TypeId>,
-);
+pub struct Registered(pub(super) Allocation);
 
 /// A shared borrow of memory of any kind.
 #[derive(Clone, Copy)]
@@ -117,17 +112,8 @@ macro_rules! owned_storage {
     )*};
 }
 
-impl OwnedStorage for Registered {}
-
-impl sealed::Owned for Registered {
-    fn split(&mut self) -> Self {
-        self.1 = None;
-        Self(self.0.split(), None)
-    }
-}
-
 storage!(Shared<'_>, |it| *it.0);
 storage!(mut Exclusive<'_>, |it| *it.0);
 storage!(mut OnDevice, |it| it.0.tracker);
 host_storage!(Pinned, Managed, Registered);
-owned_storage!(OnDevice, Pinned, Managed);
+owned_storage!(OnDevice, Pinned, Managed, Registered);

@@ -3,22 +3,27 @@
 #![allow(unsafe_code)]
 
 use std::fmt;
+use std::sync::Arc;
 
-use super::MoverConfig;
 use super::kernel::Kernel;
 use super::launch::Launches;
 use super::workers::Workers;
+use super::{MoverConfig, graph, table};
 #[cfg(doc)]
 use crate::Policy;
+use crate::copy::check::Checked;
 use crate::copy::exec::{Accelerator, Located, Task};
 use crate::copy::queue::{Sealed, Target};
-use crate::copy::route::{Load, MoverLimits};
-use crate::device::{ActiveStream, StagingPool};
+use crate::copy::route::{Load, MoverLimits, Table};
+use crate::device::{ActiveStream, FailedWait, StagingPool};
+use crate::stream::{Keeper, Tracked, Tracker};
 use crate::sys::CUdevice_attribute;
-use crate::{Device, Error, Queue, Result, Route, Stream};
+use crate::{Device, DeviceBuffer, Error, MemoryKind, Method, Queue, Result, Route, Stream};
 
 const MIN_PINNED_BYTES: usize = 64 << 10;
 const MAX_SLOT_BYTES: usize = 2 << 20;
+const LINK_THREAD_BLOCKS: u32 = 16;
+const BRIEF_THREAD_BLOCKS: u32 = 256;
 const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 
 /// Sends each copy by the fastest route: the driver, a copy kernel, or staging by worker threads.
@@ -55,6 +60,8 @@ pub struct Mover {
     /// `None` if kernels are forbidden.
     kernel: Option<Result<Kernel>>,
     staging: StagingPool,
+    /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
+    unleased: Tracker,
     workers: Workers,
 }
 
@@ -85,12 +92,15 @@ impl Mover {
         let kernel = (config.max_thread_blocks > 0).then(|| Kernel::load(device, config.priority));
         let thread_blocks =
             if matches!(kernel, Some(Ok(_))) { config.max_thread_blocks } else { 0 };
+        let link = config.link_thread_blocks;
         Ok(Self {
             device: device.clone(),
+            unleased: Tracker::new(device, MemoryKind::Device),
             config,
             limits: MoverLimits {
                 thread_blocks,
-                link_thread_blocks: config.link_thread_blocks.min(thread_blocks),
+                link_thread_blocks: link.unwrap_or(LINK_THREAD_BLOCKS).min(thread_blocks),
+                brief_thread_blocks: link.unwrap_or(BRIEF_THREAD_BLOCKS).min(thread_blocks),
                 kernel_min_entries: config.kernel_min_entries,
                 kernel_max_link_entry_bytes: config.kernel_max_link_entry_bytes,
                 staging_min_bytes: config.staging_min_bytes,
@@ -118,7 +128,18 @@ impl Mover {
         if self.device.as_raw() != stream.device().as_raw() {
             return Err(Error::WrongContext { what: "stream" });
         }
-        Ok(MoverQueue { mover: self, stream })
+        Ok(MoverQueue { mover: self, stream, may_enter_graph: false })
+    }
+
+    fn launches<'a>(
+        &'a self,
+        stream: &'a ActiveStream<'a>,
+        load: Load,
+        thread_blocks: u32,
+    ) -> Launches<'a> {
+        let Some(Ok(kernel)) = &self.kernel else { unreachable!("the limits allow no launch") };
+        let (descriptors, unleased) = (&self.staging, &self.unleased);
+        Launches { kernel, stream, descriptors, unleased, load, thread_blocks }
     }
 }
 
@@ -143,18 +164,50 @@ impl Accelerator for Mover {
         load: Load,
         thread_blocks: u32,
     ) -> Result<Option<Route>> {
-        let Some(Ok(kernel)) = &self.kernel else { unreachable!("the limits allow no launch") };
         // SAFETY: the caller's contract.
-        unsafe {
-            Launches { kernel, stream, descriptors: &self.staging, load, thread_blocks }.copy(copy)
+        unsafe { self.launches(stream, load, thread_blocks).copy(copy) }
+    }
+
+    fn tabulate(
+        &self,
+        copy: &Checked<'_>,
+        buffers: [usize; 2],
+    ) -> Result<Option<(Table, DeviceBuffer<u64>)>> {
+        table::tabulate(&self.device, &self.limits, copy, buffers)
+    }
+
+    unsafe fn launch_table(
+        &self,
+        stream: &ActiveStream<'_>,
+        copy: &Located<'_>,
+        thread_blocks: u32,
+        owners: Option<Vec<Arc<Keeper>>>,
+    ) -> Result<Route> {
+        let (mut job, bases) = table::job(copy, thread_blocks);
+        let launches = self.launches(stream, Load::default(), thread_blocks);
+        let Some(mut owners) = owners else {
+            // SAFETY: the caller's contract.
+            return unsafe { launches.table(job, bases) };
+        };
+        // The mover's own memory is reused long before the graph has run for the last time.
+        let bases = bases.map(|it| self.device.upload(&Vec::from_iter(it.words()))).transpose()?;
+        if let Some(bases) = &bases {
+            job.bases_at = bases.address_of(0);
+            owners.push(bases.tracker().share());
         }
+        graph::keep_alive(stream, owners)?;
+        // SAFETY: the graph keeps the bases and the kernel alive, and the caller vouches for the rest.
+        unsafe { launches.kernel.launch(stream, thread_blocks, &job) }?;
+        Ok(Route::new(Method::Kernel, 1))
     }
 }
 
 impl Drop for Mover {
     fn drop(&mut self) {
-        // Every launch takes a lease, so the pool knows of them all.
-        if !self.staging.free() {
+        let failed = self.unleased.finish().err();
+        let is_in_doubt = failed.as_ref().is_some_and(FailedWait::is_in_doubt);
+        failed.map(|it| it.report(self.device.context()));
+        if !self.staging.free() || is_in_doubt {
             // The device's last handle would unload the kernel under its work.
             std::mem::forget(self.device.clone());
         }
@@ -176,13 +229,56 @@ impl fmt::Debug for Mover {
 pub struct MoverQueue<'a> {
     mover: &'a Mover,
     stream: &'a Stream,
+    may_enter_graph: bool,
+}
+
+impl MoverQueue<'_> {
+    /// Lets [plans](crate::Plan) and copies with [`DevicePairs`](crate::DevicePairs) enter a graph that
+    /// any library is capturing on the stream, each as one kernel node. Outside a capture the queue
+    /// works as before.
+    ///
+    /// The graph keeps this crate's memory, the plan's entries and the kernel alive for as long as it
+    /// can run, whatever you drop. That memory is released by the first allocation,
+    /// [`trim`](Device::trim) or [`synchronize`](Device::synchronize) after the graph has gone. Capturing
+    /// waits for the zeroing of new buffers, and for nothing else.
+    ///
+    /// ```
+    /// # use cuda_attr::{CopyAttributes, Driver, Mover, MoverConfig, Plan};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+    /// # let mut cache = [device.alloc::<u8>(8)?];
+    /// // SAFETY: the graph will be launched on `stream`, which is the only one that uses the cache.
+    /// let queue = unsafe { mover.on(&stream)?.capturable() };
+    /// let plan = Plan::blocks(&cache[0], &cache[0], 4, &[(0, 1)], &queue, CopyAttributes::new())?;
+    /// // This is a warm-up. Between the start and the end of a capture, it would add a node.
+    /// assert_eq!(plan.submit_within(&mut cache, &queue)?.calls(), 1);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    ///
+    /// Buffers and pools do not see the launches of a graph. For each captured copy:
+    ///
+    /// - You must order every launch against all other work that writes what the copy reads, or uses
+    ///   what it writes. It is enough to put that work and the launches on one stream.
+    /// - From the start of a launch until you have waited for it, the host must not write what the copy
+    ///   reads, or hold a slice or a guard of what it writes.
+    /// - Memory from a `borrow_raw` or [`register_raw`](Device::register_raw), and a borrowed context,
+    ///   must stay valid until the last launch has finished. Do not drop a `register_raw` buffer sooner.
+    pub unsafe fn capturable(self) -> Self {
+        Self { may_enter_graph: true, ..self }
+    }
 }
 
 impl Queue for MoverQueue<'_> {}
 
 impl Sealed for MoverQueue<'_> {
     fn target(&self) -> Target<'_> {
-        Target { stream: self.stream, mover: Some(self.mover) }
+        Target {
+            stream: self.stream,
+            mover: Some(self.mover),
+            may_enter_graph: self.may_enter_graph,
+        }
     }
 }
 

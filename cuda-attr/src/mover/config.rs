@@ -8,7 +8,7 @@ use std::thread;
 #[must_use]
 pub struct MoverConfig {
     pub(super) max_thread_blocks: u32,
-    pub(super) link_thread_blocks: u32,
+    pub(super) link_thread_blocks: Option<u32>,
     pub(super) pinned_bytes: usize,
     pub(super) threads: usize,
     pub(super) priority: i32,
@@ -29,7 +29,7 @@ impl MoverConfig {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Self {
             max_thread_blocks: u32::MAX,
-            link_thread_blocks: 16,
+            link_thread_blocks: None,
             pinned_bytes: 64 << 20,
             threads: (cores * 3 / 4).min(12),
             priority: i32::MIN,
@@ -46,9 +46,10 @@ impl MoverConfig {
     }
 
     /// Sets how many thread blocks a copy to or from the host takes; 0 leaves such copies to the
-    /// driver. The default is 16. A link faster than PCIe 5 may need more.
+    /// driver. The default is 16, or up to 256 for a copy of at most 2 MiB, which is over in a moment.
+    /// A link faster than PCIe 5 may need more.
     pub fn link_thread_blocks(self, count: u32) -> Self {
-        Self { link_thread_blocks: count, ..self }
+        Self { link_thread_blocks: Some(count), ..self }
     }
 
     /// Sets the priority of the kernel's launches, whatever their stream's is. A lower number is a

@@ -1,12 +1,12 @@
 //! What one launch of the copy kernel is told, and how its work is cut up.
 
 use crate::copy::check::{Blocks, positions};
-use crate::copy::exec::Addresses;
+use crate::copy::exec::{Addresses, Span};
 use crate::copy::route::Load;
 use crate::memory::MAX_DIMENSIONS;
 
 pub(super) const THREADS: u32 = 256;
-pub(super) const CARRIED_WORDS: usize = 475;
+const CARRIED_WORDS: usize = 475;
 const WORD: usize = 16;
 /// What one thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = 32 << 10;
@@ -37,13 +37,25 @@ pub(super) struct Job {
     word_shift: u32,
     /// Whether any address or size is not a multiple of a word.
     ragged: u32,
-    axis_count: u64,
+    axis_count: u32,
+    /// Whether the pairs are the user's, so that the kernel must check them.
+    pub is_unchecked: u32,
     axes: [[u64; 3]; MAX_DIMENSIONS],
     /// Small tables ride in the launch itself, which saves a trip over the link.
     pub carried: [u64; CARRIED_WORDS],
 }
 
 const _: () = assert!(size_of::<Job>() == 4096);
+
+/// `SmallBlocks` in `kernel.cu`.
+#[repr(C)]
+pub(super) struct SmallBlocks {
+    pairs_at: u64,
+    bases: [u64; 2],
+    strides: [u64; 2],
+    pairs: u32,
+    bytes: u32,
+}
 
 /// `Span` in `kernel.cu`: a source and a destination, each counted from a base.
 #[derive(Clone, Copy)]
@@ -57,10 +69,7 @@ pub(super) struct JobSpan {
 impl Job {
     /// A job whose entries are spans of at most one tile.
     #[inline]
-    pub fn of_spans(load: Load, thread_blocks: u32) -> Self {
-        let even_share = (load.bytes / thread_blocks as usize / 8).max(4096);
-        // A tile is about one row, but small enough to share the bytes evenly.
-        let tile_bytes = (load.bytes / load.rows).min(even_share).clamp(WORD, ROUND_BYTES);
+    pub fn of_spans(tile_bytes: usize) -> Self {
         Self {
             entries_at: 0,
             bases_at: 0,
@@ -74,9 +83,10 @@ impl Job {
             blocks: [0; 2],
             sources: 1,
             carried_bases: 2,
-            word_shift: (tile_bytes.next_power_of_two() / WORD).ilog2(),
+            word_shift: (tile_bytes / WORD).ilog2(),
             ragged: 0,
             axis_count: 0,
+            is_unchecked: 0,
             axes: [[0; 3]; MAX_DIMENSIONS],
             carried: [0; CARRIED_WORDS],
         }
@@ -89,7 +99,7 @@ impl Job {
         self.row_bytes = blocks.bytes as u64;
         self.block_strides = blocks.strides.map(|it| it as u64);
         self.blocks = blocks.counts.map(|it| it as u32);
-        self.axis_count = blocks.axes.len() as u64;
+        self.axis_count = blocks.axes.len() as u32;
         let mut bits = blocks.bytes | blocks.strides[0] | blocks.strides[1];
         for (raw, axis) in self.axes.iter_mut().zip(&*blocks.axes) {
             *raw = [axis.len, axis.strides[0], axis.strides[1]].map(|it| it as u64);
@@ -119,6 +129,23 @@ impl Job {
 
     pub fn tile_bytes(&self) -> usize {
         WORD << self.word_shift
+    }
+
+    /// The same job for the kernel of small blocks, with its grid, if each warp would have few.
+    pub fn as_small_blocks(&self, thread_blocks: u32) -> Option<(SmallBlocks, u32)> {
+        let grid = self.entries.div_ceil(THREADS / 32);
+        let is_simple =
+            self.tiles_per_entry == 1 && self.carried_bases == 2 && self.entries_at != 0;
+        let fits =
+            (self.ragged, self.is_unchecked) == (0, 0) && (256..=4096).contains(&self.row_bytes);
+        let job = SmallBlocks {
+            pairs_at: self.entries_at,
+            bases: [self.carried[0], self.carried[1]],
+            strides: self.block_strides,
+            pairs: self.entries,
+            bytes: self.row_bytes as u32,
+        };
+        (is_simple && fits && grid / 2 <= thread_blocks).then_some((job, grid.min(thread_blocks)))
     }
 
     /// As many thread blocks as each have a full round of work, up to the limit.
@@ -151,4 +178,20 @@ impl Bases<'_> {
 #[inline]
 pub(super) fn pack_pair(&(from, to): &(usize, usize)) -> u64 {
     from as u64 | (to as u64) << 32
+}
+
+/// A power of two: about one row, but small enough to share the bytes evenly among thread blocks.
+pub(super) fn tile_bytes(load: Load, thread_blocks: u32) -> usize {
+    let even_share = (load.bytes / thread_blocks as usize / 8).max(4096);
+    (load.bytes / load.rows).min(even_share).clamp(WORD, ROUND_BYTES).next_power_of_two()
+}
+
+/// Cuts each span into tiles.
+pub(super) fn tiles(
+    spans: impl Iterator<Item = (usize, Span)>,
+    tile_bytes: usize,
+) -> impl Iterator<Item = (usize, Span)> {
+    spans.flat_map(move |(entry, span)| {
+        (0..span.bytes).step_by(tile_bytes).map(move |at| (entry, span.part(at, tile_bytes)))
+    })
 }

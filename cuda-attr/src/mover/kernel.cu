@@ -1,4 +1,4 @@
-// The mover's copy kernel. `cargo xtask regen-ptx` compiles it to kernel.ptx.
+// The mover's copy kernels. `cargo xtask regen-ptx` compiles them to kernel.ptx.
 //
 // It is also plain C: the tests define the macros below and run it on the CPU. For that, a thread
 // keeps no state from one FOR_EACH_THREAD to the next.
@@ -51,7 +51,7 @@ typedef struct {
     u64 row_bytes, src_stride, dst_stride, tiles_per_entry;
     u32 entries, repeats, src_blocks, dst_blocks;
     u32 sources, carried_bases, word_shift, ragged;
-    u64 axis_count;
+    u32 axis_count, is_unchecked;
     Axis axes[MAX_AXES];
     u64 carried[CARRIED_WORDS];
 } Job;
@@ -80,7 +80,7 @@ FUNCTION Tile find_in_block(const Job *job, u64 index) {
     }
     u32 from = pair, to = pair >> 32;
     Tile tile = {0, 0, 0};
-    if (from >= job->src_blocks || to >= job->dst_blocks) {
+    if (job->is_unchecked && (from >= job->src_blocks || to >= job->dst_blocks)) {
         if (rest == 0 && job->rejected_at) INCREMENT(job->rejected_at);
         return tile;
     }
@@ -183,5 +183,29 @@ KERNEL void cuda_attr_move(const Job job) {
             if (job.ragged) copy_edges(tiles, parts, count, thread);
         }
         __syncthreads();
+    }
+}
+
+// `SmallBlocks` in job.rs has the same layout.
+typedef struct {
+    u64 pairs_at, src, dst, src_stride, dst_stride;
+    u32 pairs, bytes;
+} SmallBlocks;
+
+// Aligned blocks that one warp can have in flight at once. With no barrier, no division and few
+// parameters, this starts some microseconds sooner than the general kernel.
+KERNEL void cuda_attr_move_small(const SmallBlocks job) {
+    FOR_EACH_THREAD(thread) {
+        u32 warps = THREADS / WARP, first = thread % WARP * WORD;
+        for (u32 entry = blockIdx.x * warps + thread / WARP; entry < job.pairs; entry += gridDim.x * warps) {
+            u64 pair = AT(u64, job.pairs_at + entry * sizeof(u64));
+            u64 src = job.src + (u32)pair * job.src_stride + first;
+            u64 dst = job.dst + (pair >> 32) * job.dst_stride + first;
+            uint4 words[UNROLL] = {{0}};
+            UNROLLED for (u32 k = 0; k < UNROLL; k++)
+                if (first + k * WARP * WORD < job.bytes) words[k] = AT(uint4, src + k * WARP * WORD);
+            UNROLLED for (u32 k = 0; k < UNROLL; k++)
+                if (first + k * WARP * WORD < job.bytes) AT(uint4, dst + k * WARP * WORD) = words[k];
+        }
     }
 }

@@ -17,29 +17,40 @@ static PTX: &CStr =
         Err(_) => panic!("PTX is text"),
     };
 
-/// The kernel, which is valid while its device lives.
+/// The kernels, which are valid while their device lives.
 pub(super) struct Kernel {
-    function: Handle<CUfunc_st>,
+    general: Handle<CUfunc_st>,
+    small: Handle<CUfunc_st>,
     priority: i32,
 }
 
 impl Kernel {
     pub fn load(device: &Device, priority: i32) -> Result<Self> {
-        let (driver, function) = (device.driver(), device.function(PTX, c"cuda_attr_move")?);
+        let (driver, general) = (device.driver(), device.function(PTX, c"cuda_attr_move")?);
+        let small = device.function(PTX, c"cuda_attr_move_small")?;
         let (_entered, mut least, mut greatest) = (device.context().enter()?, 0, 0);
         if driver.functions().cuCtxGetStreamPriorityRange.is_some() {
             // SAFETY: both are writable.
             unsafe { call!(driver, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
         }
-        Ok(Self { function, priority: priority.max(greatest).min(least) })
+        Ok(Self { general, small, priority: priority.max(greatest).min(least) })
     }
 
     /// # Safety
     ///
     /// The job must be safe to run when the stream reaches it.
-    pub unsafe fn launch(&self, stream: &ActiveStream<'_>, grid: u32, job: &Job) -> Result<()> {
-        let (driver, function, mut parameters) =
-            (stream.driver(), self.function.0, [ptr::from_ref(job).cast_mut().cast()]);
+    pub unsafe fn launch(
+        &self,
+        stream: &ActiveStream<'_>,
+        thread_blocks: u32,
+        job: &Job,
+    ) -> Result<()> {
+        let small = job.as_small_blocks(thread_blocks);
+        let (function, grid, job) = match &small {
+            Some((job, grid)) => (self.small.0, *grid, ptr::from_ref(job).cast_mut().cast()),
+            None => (self.general.0, job.grid(thread_blocks), ptr::from_ref(job).cast_mut().cast()),
+        };
+        let (driver, mut parameters) = (stream.driver(), [job]);
         let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
         let mut priority = CUlaunchAttribute { id, value: bytemuck::cast([self.priority; 16]) };
@@ -55,7 +66,7 @@ impl Kernel {
             attrs: &mut priority,
             numAttrs: 1,
         };
-        // SAFETY: the kernel takes one `Job`, which the driver copies, and the caller vouches for it.
+        // SAFETY: the kernel takes that one job, which the driver copies, and the caller vouches for it.
         unsafe {
             match driver.functions().cuLaunchKernelEx {
                 Some(_) => call!(driver, cuLaunchKernelEx(&config, function, parameters, extra)),

@@ -4,13 +4,14 @@
 
 use std::{iter, ptr};
 
-use super::job::{Bases, CARRIED_WORDS, Job, JobSpan, pack_pair};
+use super::job::{Bases, Job, JobSpan, pack_pair, tile_bytes, tiles};
 use super::kernel::Kernel;
 use crate::copy::check::{Blocks, Shape};
 use crate::copy::exec::{Addresses, Located, Span, uncached};
 use crate::copy::route::Load;
-use crate::device::{ActiveStream, Lease, StagingPool};
-use crate::{Error, Method, Result, Route};
+use crate::device::{ActiveStream, Fence, Lease, StagingPool};
+use crate::stream::Tracker;
+use crate::{Error, MemoryKind, Method, Result, Route};
 
 /// Its `unsafe` functions have the contract of [`copy`](Self::copy), and return `None` if no memory
 /// is left for descriptors.
@@ -18,6 +19,8 @@ pub(super) struct Launches<'a> {
     pub kernel: &'a Kernel,
     pub stream: &'a ActiveStream<'a>,
     pub descriptors: &'a StagingPool,
+    /// Records the launches that the pool does not know of.
+    pub unleased: &'a Tracker,
     pub load: Load,
     pub thread_blocks: u32,
 }
@@ -45,44 +48,53 @@ impl Launches<'_> {
         blocks: &Blocks<'_>,
         addresses: Addresses<'_>,
     ) -> Result<Option<Route>> {
-        let mut job = Job::of_spans(self.load, self.thread_blocks);
+        let mut job = Job::of_spans(tile_bytes(self.load, self.thread_blocks));
         job.set_blocks(blocks);
         let bases = Bases { addresses, offsets: blocks.offsets };
         let leased_bases = if job.set_bases(bases) { 0 } else { bases.len() };
         let slot_words = self.descriptors.slot_bytes / size_of::<u64>();
         let Some(per_launch @ 1..) = slot_words.checked_sub(leased_bases) else { return Ok(None) };
 
+        let mut last = None;
         for (index, pairs) in blocks.pairs.chunks(per_launch).enumerate() {
             let failed = |it: Error| it.after(index > 0, index * per_launch, blocks.pairs.len());
-            job.entries = pairs.len() as u32;
-            let is_carried = job.carried_bases as usize + pairs.len() <= CARRIED_WORDS;
-            let grid = job.grid(self.thread_blocks) as usize;
-            let repeats = if is_carried { 0 } else { (grid.min(per_launch) / pairs.len()).max(1) };
-            let words = leased_bases + pairs.len() * repeats;
-            let Some(lease) = self.lease(words * size_of::<u64>()).map_err(failed)? else {
-                return Ok(None);
-            };
-            let table = ptr::with_exposed_provenance_mut::<u64>(lease.address() as usize);
-            if leased_bases > 0 {
-                // SAFETY: the lease is aligned, and has room for the bases.
-                unsafe { uncached::write_words(table, bases.words()) };
-                job.bases_at = lease.address();
-            }
-            if is_carried {
-                let carried = &mut job.carried[job.carried_bases as usize..];
-                iter::zip(carried, pairs).for_each(|(word, pair)| *word = pack_pair(pair));
-                job.entries_at = 0;
-            } else {
-                let words = iter::repeat_n(pairs, repeats).flatten().map(pack_pair);
-                // SAFETY: after the bases, the lease has room for every repeat of every pair.
-                unsafe { uncached::write_words(table.add(leased_bases), words) };
-                job.entries_at = lease.address() + (leased_bases * size_of::<u64>()) as u64;
-                job.repeats = repeats as u32;
+            let first_free = job.carried_bases as usize;
+            // Any address will do for now, to tell whether the pairs must be repeated.
+            (job.entries, job.entries_at) = (pairs.len() as u32, 1);
+            let repeats =
+                if let Some(carried) = job.carried.get_mut(first_free..first_free + pairs.len()) {
+                    iter::zip(carried, pairs).for_each(|(word, pair)| *word = pack_pair(pair));
+                    0
+                } else if job.as_small_blocks(self.thread_blocks).is_some() {
+                    1
+                } else {
+                    ((job.grid(self.thread_blocks) as usize).min(per_launch) / pairs.len()).max(1)
+                };
+            job.entries_at = 0;
+            let mut lease = None;
+            if let words @ 1.. = leased_bases + pairs.len() * repeats {
+                lease = self.lease(words * size_of::<u64>()).map_err(failed)?;
+                let Some(address) = lease.as_ref().map(Lease::address) else { return Ok(None) };
+                let table = ptr::with_exposed_provenance_mut::<u64>(address as usize);
+                if leased_bases > 0 {
+                    // SAFETY: the lease is aligned, and has room for the bases.
+                    unsafe { uncached::write_words(table, bases.words()) };
+                    job.bases_at = address;
+                }
+                if repeats > 0 {
+                    let (table, words) =
+                        (table.wrapping_add(leased_bases), pairs.iter().map(pack_pair));
+                    // SAFETY: after the bases, the lease has room for every repeat of every pair.
+                    unsafe {
+                        uncached::write_words(table, iter::repeat_n(words, repeats).flatten())
+                    };
+                    (job.entries_at, job.repeats) = (table.addr() as u64, repeats as u32);
+                }
             }
             // SAFETY: the caller vouches for the blocks.
-            unsafe { self.launch(lease, &job) }.map_err(failed)?;
+            last = Some(unsafe { self.launch(lease, &job) }.map_err(failed)?);
         }
-        Ok(Some(Route::new(Method::Kernel, blocks.pairs.len().div_ceil(per_launch))))
+        Ok(last.map(|fence| self.finish(fence, blocks.pairs.len().div_ceil(per_launch))))
     }
 
     /// Each span comes with the first of the caller's `entries` behind it.
@@ -91,14 +103,11 @@ impl Launches<'_> {
         spans: impl Iterator<Item = (usize, Span)>,
         entries: usize,
     ) -> Result<Option<Route>> {
-        let mut job = Job::of_spans(self.load, self.thread_blocks);
+        let mut job = Job::of_spans(tile_bytes(self.load, self.thread_blocks));
         let tile_bytes = job.tile_bytes();
         let most_tiles = self.load.rows.saturating_add(self.load.bytes / tile_bytes);
         let capacity = most_tiles.min(self.descriptors.slot_bytes / size_of::<JobSpan>());
-        let cut = |(entry, span): (usize, Span)| {
-            (0..span.bytes).step_by(tile_bytes).map(move |at| (entry, span.part(at, tile_bytes)))
-        };
-        let (mut tiles, mut launches) = (spans.flat_map(cut).peekable(), 0);
+        let (mut tiles, mut launches, mut last) = (tiles(spans, tile_bytes).peekable(), 0, None);
         while let Some(&(entry, _)) = tiles.peek() {
             let failed = |error: Error| error.after(launches > 0, entry, entries);
             let Some(lease) = self.lease(size_of::<JobSpan>() * capacity).map_err(failed)? else {
@@ -116,20 +125,47 @@ impl Launches<'_> {
             (job.entries_at, job.entries) = (lease.address(), count as u32);
             job.note_alignment(bits);
             // SAFETY: the caller vouches for the spans.
-            unsafe { self.launch(lease, &job) }.map_err(failed)?;
+            last = Some(unsafe { self.launch(Some(lease), &job) }.map_err(failed)?);
             launches += 1;
         }
-        Ok(Some(Route::new(Method::Kernel, launches)))
+        Ok(last.map(|fence| self.finish(fence, launches)))
     }
 
-    /// Even a launch that needs no memory takes a lease, so that the mover's drop knows of it.
+    /// Launches a job on a table. If its bases did not fit in it, they go in a lease.
+    pub unsafe fn table(&self, mut job: Job, bases: Option<Bases<'_>>) -> Result<Route> {
+        let mut lease = None;
+        if let Some(bases) = bases {
+            let bytes = bases.len() * size_of::<u64>();
+            lease = if bytes <= self.descriptors.slot_bytes { self.lease(bytes)? } else { None };
+            let no_room = Error::OutOfMemory { bytes, kind: MemoryKind::Pinned };
+            job.bases_at = lease.as_ref().ok_or(no_room)?.address();
+            let table = ptr::with_exposed_provenance_mut(job.bases_at as usize);
+            // SAFETY: the lease is aligned, and has room for the bases.
+            unsafe { uncached::write_words(table, bases.words()) };
+        }
+        // SAFETY: the caller's contract.
+        unsafe { self.launch(lease, &job) }.map(|fence| self.finish(fence, 1))
+    }
+
     fn lease(&self, bytes: usize) -> Result<Option<Lease<'_>>> {
-        self.descriptors.lease(self.stream, bytes.max(1))
+        self.descriptors.lease(self.stream, bytes)
     }
 
-    unsafe fn launch(&self, mut lease: Lease<'_>, job: &Job) -> Result<()> {
-        let grid = job.grid(self.thread_blocks);
+    unsafe fn launch(&self, lease: Option<Lease<'_>>, job: &Job) -> Result<Fence> {
         // SAFETY: the lease outlasts the kernel, and the caller vouches for the rest.
-        lease.enqueue(self.stream, || unsafe { self.kernel.launch(self.stream, grid, job) })
+        let launch = || unsafe { self.kernel.launch(self.stream, self.thread_blocks, job) };
+        let Some(mut lease) = lease else {
+            let (result, fence) = self.stream.fenced(None, launch)?;
+            self.unleased.after_read(self.stream, fence.clone());
+            return result.map(|()| fence);
+        };
+        lease.enqueue(self.stream, launch)?;
+        Ok(lease.tidy(self.stream)?.expect("the lease has been used"))
+    }
+
+    /// The last launch's fence does for the whole copy.
+    fn finish(&self, last: Fence, launches: usize) -> Route {
+        self.stream.end_with(last);
+        Route::new(Method::Kernel, launches)
     }
 }

@@ -2,9 +2,11 @@
 
 mod api;
 mod config;
+mod graph;
 mod job;
 mod kernel;
 mod launch;
+mod table;
 mod workers;
 
 pub use api::{Mover, MoverQueue};

@@ -5,12 +5,15 @@ use crate::device::{ActiveStream, Fence, SpareEvent};
 use crate::{Driver, Result};
 
 /// Why work on tracked memory refuses a capturing stream.
-pub(crate) const OUTLIVES_BUFFERS: &str =
-    "a graph can outlive the buffers; capture copies with the raw layer";
+pub(crate) const OUTLIVES_BUFFERS: &str = "a graph can outlive the buffers; capture copies with the raw layer, or plans with \
+     MoverQueue::capturable";
 
 /// The memory that some work reads and writes, with the records that order its uses.
 pub(crate) trait Access {
     fn require_driver(&self, driver: &Driver) -> Result<()>;
+
+    /// Visits the record of each allocation.
+    fn each_tracker(&self, visit: &mut dyn FnMut(&Tracker));
 
     /// Comes before all that follows, once the work is known to be valid and not empty.
     #[inline(always)]
@@ -58,6 +61,14 @@ impl<R: Tracked, W: TrackedMut> Access for Buffers<'_, R, W> {
         self.writes.iter().map(Tracked::tracker).try_for_each(require)
     }
 
+    fn each_tracker(&self, visit: &mut dyn FnMut(&Tracker)) {
+        self.reads
+            .iter()
+            .map(Tracked::tracker)
+            .chain(self.writes.iter().map(Tracked::tracker))
+            .for_each(visit)
+    }
+
     #[inline(always)]
     fn write_may_be_pending(&self, source: usize) -> Result<bool> {
         let read = self.reads.get(source).map(Tracked::tracker);
@@ -86,5 +97,36 @@ impl<R: Tracked, W: TrackedMut> Access for Buffers<'_, R, W> {
             }
             last.tracker_mut().after_write(fence);
         }
+    }
+}
+
+/// The memory of a copy, and other memory that its launch uses.
+pub(crate) struct Both<'a, Other>(pub &'a mut dyn Access, pub Other);
+
+impl<Other: Access> Access for Both<'_, Other> {
+    fn require_driver(&self, driver: &Driver) -> Result<()> {
+        self.0.require_driver(driver).and(self.1.require_driver(driver))
+    }
+
+    fn each_tracker(&self, visit: &mut dyn FnMut(&Tracker)) {
+        self.0.each_tracker(visit);
+        self.1.each_tracker(visit);
+    }
+
+    fn claim(&mut self) -> Result<()> {
+        self.0.claim().and_then(|()| self.1.claim())
+    }
+
+    fn write_may_be_pending(&self, source: usize) -> Result<bool> {
+        self.0.write_may_be_pending(source)
+    }
+
+    fn order(&mut self, stream: &ActiveStream<'_>) -> Result<Option<SpareEvent>> {
+        Ok(self.0.order(stream)?.or(self.1.order(stream)?))
+    }
+
+    fn record(&mut self, stream: &ActiveStream<'_>, fence: Fence) {
+        self.1.record(stream, fence.clone());
+        self.0.record(stream, fence);
     }
 }

@@ -8,7 +8,7 @@ mod keeper;
 mod policy;
 mod tracker;
 
-pub(crate) use access::{Access, Buffers, NOTHING, OUTLIVES_BUFFERS, track};
+pub(crate) use access::{Access, Both, Buffers, NOTHING, OUTLIVES_BUFFERS, track};
 pub use api::Stream;
 pub use completion::Completion;
 pub use event::Event;

@@ -48,6 +48,8 @@ pub struct Tracker {
     pub(crate) in_other_context: bool,
     /// What to add to the GPU's address of host memory, to get the host's.
     pub(crate) host_offset: u64,
+    /// Whether the owner may unmap the memory once the buffer has gone, so that no graph may keep it.
+    pub(crate) must_release_at_drop: bool,
     /// Set once the allocation has other owners.
     pub(crate) keeper: OnceLock<Arc<Keeper>>,
     /// The zeroing of new memory, which runs on a stream that the user cannot see.
@@ -76,6 +78,12 @@ impl Tracked for Tracker {
     }
 }
 
+impl Tracked for &Tracker {
+    fn tracker(&self) -> &Tracker {
+        self
+    }
+}
+
 impl TrackedMut for Tracker {
     fn tracker_mut(&mut self) -> &mut Tracker {
         self
@@ -90,6 +98,7 @@ impl Tracker {
             foreign: false,
             in_other_context: false,
             host_offset: 0,
+            must_release_at_drop: false,
             keeper: OnceLock::new(),
             zeroing: None,
             writer: None,
@@ -102,13 +111,23 @@ impl Tracker {
     pub(crate) fn split(&mut self) -> Self {
         Self {
             device: self.device.clone(),
-            keeper: Arc::clone(self.keeper.get_or_init(Arc::default)).into(),
+            keeper: self.share().into(),
             zeroing: self.zeroing.clone(),
             writer: self.writer.clone(),
             readers: lock(&self.readers).clone().into(),
             spare: None,
             ..*self
         }
+    }
+
+    /// Makes the caller one more owner of the allocation.
+    pub(crate) fn share(&self) -> Arc<Keeper> {
+        Arc::clone(self.keeper.get_or_init(Arc::default))
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.device.releases().collect_returned();
+        self.keeper.get().is_some_and(|it| Arc::strong_count(it) > 1)
     }
 
     /// Where the host finds the memory that the GPU has at `address`.
@@ -207,7 +226,7 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub(super) fn after_read(&self, stream: &ActiveStream<'_>, mut fence: Fence) {
+    pub(crate) fn after_read(&self, stream: &ActiveStream<'_>, mut fence: Fence) {
         let mut readers = lock(&self.readers);
         let Some(earlier) = readers.iter_mut().find(|it| it.stream() == stream.id) else {
             return add_reader(&mut readers, fence);

@@ -218,10 +218,13 @@ fn boxes_go_to_the_kernel_only_if_they_are_many_and_short() {
 #[test]
 fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
     let (sender, grids) = std::sync::mpsc::channel();
-    let config = Config::default().kernel("cuda_attr_move", move |launch| {
+    let record = move |launch: &cuda_attr::sim::Launch| {
         sender.send((launch.grid[0], launch.priority)).unwrap();
         sim::KernelRun::new(|| ())
-    });
+    };
+    let config = Config::default()
+        .kernel("cuda_attr_move", record.clone())
+        .kernel("cuda_attr_move_small", record);
     let device = Driver::simulated(config)?.device(0)?;
     let (stream, host) = (device.new_stream()?, device.alloc_pinned::<u8>(32 << 20)?);
     let (gpu, mut out) = (device.alloc::<u8>(32 << 20)?, device.alloc(32 << 20)?);

@@ -1,15 +1,14 @@
-//! Kernels and graphs.
+//! Kernels.
 
-use std::ffi::{CStr, c_char, c_uint, c_ulonglong, c_void};
-use std::thread;
+use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::time::Instant;
 
 use super::array;
 use crate::sim::memory::{Kind, untagged};
 use crate::sim::schedule::{Ranges, Work};
-use crate::sim::state::{Answer, Capture, State, answer, as_pointer, new_handle, require};
+use crate::sim::state::{Answer, State, answer, as_pointer, new_handle, require};
 use crate::sim::{Launch, Problem};
-use crate::{CUstreamCaptureStatus as Status, *};
+use crate::*;
 
 const THREADS_PER_MULTIPROCESSOR: u64 = 2048;
 
@@ -26,16 +25,6 @@ impl State {
             ranges.0.push(untagged(address)..untagged(address) + bytes as u64);
         }
         Ok(ranges)
-    }
-
-    fn graph(&mut self, handle: usize) -> Answer<Vec<Work>> {
-        self.graphs.get(&handle).cloned().ok_or_else(|| self.invalid_handle("graph"))
-    }
-
-    fn add_graph<T>(&mut self, graph: Vec<Work>) -> *mut T {
-        let handle = new_handle();
-        self.graphs.insert(handle, graph);
-        as_pointer(handle)
     }
 
     pub unsafe fn cuModuleLoadData(
@@ -142,83 +131,5 @@ impl State {
         };
         self.enqueue(stream, work);
         Ok(())
-    }
-
-    pub unsafe fn cuStreamIsCapturing(&mut self, stream: CUstream, status: *mut Status) -> Answer {
-        let stream = self.stream(stream)?;
-        let current = match self.captures.get(&stream) {
-            None => Status::CU_STREAM_CAPTURE_STATUS_NONE,
-            Some(capture) if capture.invalidated => Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED,
-            Some(_) => Status::CU_STREAM_CAPTURE_STATUS_ACTIVE,
-        };
-        // SAFETY: the real call's contract.
-        unsafe { answer(status, current) }
-    }
-
-    pub unsafe fn cuThreadExchangeStreamCaptureMode(
-        &mut self,
-        mode: *mut CUstreamCaptureMode,
-    ) -> Answer {
-        const GLOBAL: CUstreamCaptureMode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL;
-        require(!mode.is_null())?;
-        let thread = thread::current().id();
-        // SAFETY: the real call's contract.
-        let new = unsafe { mode.replace(self.capture_modes.remove(&thread).unwrap_or(GLOBAL)) };
-        if new != GLOBAL {
-            self.capture_modes.insert(thread, new);
-        }
-        Ok(())
-    }
-
-    pub fn cuStreamBeginCapture_v2(
-        &mut self,
-        stream: CUstream,
-        mode: CUstreamCaptureMode,
-    ) -> Answer {
-        if stream.is_null() || stream == CU_STREAM_LEGACY {
-            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-        }
-        let stream = self.running_stream(stream)?;
-        let thread = thread::current().id();
-        self.captures
-            .insert(stream, Capture { mode, thread, invalidated: false, graph: Vec::new() });
-        Ok(())
-    }
-
-    pub unsafe fn cuStreamEndCapture(&mut self, stream: CUstream, graph: *mut CUgraph) -> Answer {
-        let stream = self.stream(stream)?;
-        let capture = self.captures.remove(&stream).ok_or(CUresult::CUDA_ERROR_ILLEGAL_STATE)?;
-        if capture.invalidated {
-            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-        }
-        // SAFETY: the real call's contract.
-        unsafe { answer(graph, self.add_graph(capture.graph)) }
-    }
-
-    pub unsafe fn cuGraphInstantiateWithFlags(
-        &mut self,
-        executable: *mut CUgraphExec,
-        graph: CUgraph,
-        _flags: c_ulonglong,
-    ) -> Answer {
-        let graph = self.graph(graph.addr())?;
-        // SAFETY: the real call's contract.
-        unsafe { answer(executable, self.add_graph(graph)) }
-    }
-
-    pub fn cuGraphLaunch(&mut self, executable: CUgraphExec, stream: CUstream) -> Answer {
-        let stream = self.running_stream(stream)?;
-        for work in self.graph(executable.addr())? {
-            self.enqueue(stream, work);
-        }
-        Ok(())
-    }
-
-    pub fn cuGraphExecDestroy(&mut self, executable: CUgraphExec) -> Answer {
-        self.cuGraphDestroy(executable.cast())
-    }
-
-    pub fn cuGraphDestroy(&mut self, graph: CUgraph) -> Answer {
-        self.graphs.remove(&graph.addr()).map(drop).ok_or_else(|| self.invalid_handle("graph"))
     }
 }

@@ -177,11 +177,21 @@ impl Batch {
             (Shape::List(mem::take(&mut self.list)), placement_of(&buffers, target));
         let checked = Checked::new(shape, placement, Feature::CopyBatch, CopyAttributes::new());
         // SAFETY: every entry was found to lie in its buffers.
-        let route = unsafe { submit_among(&checked, buffers, target) };
+        let route = unsafe { submit_among(&checked, buffers, None, target) };
         if let Shape::List(list) = checked.shape {
             self.list = list;
         }
         route
+    }
+
+    /// The checked entries, for a plan to keep.
+    pub(super) fn take_list<T: Pod>(
+        &mut self,
+        sources: &[Buffer<T, impl Storage>],
+        destinations: &[Buffer<T, impl Storage>],
+        within: bool,
+    ) -> Result<List> {
+        self.check(sources, destinations, within).map(|()| mem::take(&mut self.list))
     }
 
     /// Fills the list.

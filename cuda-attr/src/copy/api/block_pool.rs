@@ -80,11 +80,19 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
                 ..blocks
             },
         };
-        let placement = [
+        let placement = self.placement(destination, device);
+        Ok(Checked::new(Shape::Blocks(blocks), placement, Feature::CopyBatch, attributes))
+    }
+
+    pub(super) fn placement(
+        &self,
+        destination: &BlockPool<T, impl OwnedStorage>,
+        device: &Device,
+    ) -> [Placement; 2] {
+        [
             Placement::of_all(self.buffers(), device),
             Placement::of_all(destination.buffers(), device),
-        ];
-        Ok(Checked::new(Shape::Blocks(blocks), placement, Feature::CopyBatch, attributes))
+        ]
     }
 
     pub(super) fn addresses<'a>(

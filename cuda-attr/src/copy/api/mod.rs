@@ -5,10 +5,16 @@ mod batch;
 mod block_pool;
 mod blocks;
 mod fill;
+#[cfg(feature = "mover")]
+mod indexed;
 mod managed;
+mod plan;
 mod pooled;
 pub mod raw;
 mod single;
 mod strided;
 
 pub use batch::{Batch, BatchEntry};
+#[cfg(feature = "mover")]
+pub use indexed::DevicePairs;
+pub use plan::{Plan, PoolPlan};

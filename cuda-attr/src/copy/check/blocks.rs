@@ -49,6 +49,10 @@ impl<'a> Blocks<'a> {
         positions(&self.axes).saturating_mul(self.layers)
     }
 
+    pub fn into_owned(self) -> Blocks<'static> {
+        Blocks { pairs: Cow::Owned(self.pairs.into_owned()), ..self }
+    }
+
     /// Of the first row of a pair of blocks.
     #[inline]
     pub fn offsets_of(&self, (from, to): (usize, usize)) -> [u64; 2] {
@@ -79,14 +83,16 @@ fn check_by_sorting(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) 
     check_disjoint(reads, writes, &mut Scratch::with_room(pairs.len())?)
 }
 
-/// A thread keeps a bitset of up to 2 MiB. A larger one may have this many words for each entry.
-const KEPT_WORDS: usize = 1 << 18;
-const WORDS_PER_ENTRY: usize = 16;
+/// A thread keeps a bitset of up to this size. A larger one may have this much for each entry.
+const KEPT_BYTES: usize = 2 << 20;
+const BYTES_PER_ENTRY: usize = 128;
+/// Up to here each block has a byte to itself, so that no mark waits for the one before.
+const FEW_BLOCKS: usize = 32 << 10;
 
 /// The quick pass: a bit for each destination block. It is all zeros between uses, so a check costs
 /// nothing for the blocks that it does not name.
 #[derive(Default)]
-struct Bitset(Vec<u64>);
+struct Bitset(Vec<u8>);
 
 impl Bitset {
     /// False means only that the slow pass must decide.
@@ -98,7 +104,7 @@ impl Bitset {
         }
         let mut bitset = KEPT.try_with(Cell::take).unwrap_or_default();
         let valid = bitset.is_valid(pairs, counts[0], counts[1], within);
-        if bitset.0.len() <= KEPT_WORDS {
+        if bitset.0.len() <= KEPT_BYTES {
             // This fails only while the thread is exiting.
             let _ = KEPT.try_with(|kept| kept.set(bitset));
         }
@@ -106,42 +112,54 @@ impl Bitset {
     }
 
     fn is_worthwhile(entries: usize, blocks: usize) -> bool {
-        blocks.div_ceil(64) <= KEPT_WORDS.max(entries * WORDS_PER_ENTRY)
+        blocks.div_ceil(8) <= KEPT_BYTES.max(entries * BYTES_PER_ENTRY)
     }
 
     fn is_valid(
+        &mut self,
+        pairs: &[(usize, usize)],
+        sources: usize,
+        blocks: usize,
+        within: bool,
+    ) -> bool {
+        match blocks <= FEW_BLOCKS {
+            true => self.is_valid_with::<1>(pairs, sources, blocks, within),
+            false => self.is_valid_with::<8>(pairs, sources, blocks, within),
+        }
+    }
+
+    fn is_valid_with<const PER_BYTE: usize>(
         &mut self,
         pairs: &[(usize, usize)],
         source_blocks: usize,
         destination_blocks: usize,
         within: bool,
     ) -> bool {
-        let words = destination_blocks.div_ceil(64);
-        if self.0.try_reserve_exact(words.saturating_sub(self.0.len())).is_err() {
+        let bytes = destination_blocks.div_ceil(PER_BYTE);
+        if self.0.try_reserve_exact(bytes.saturating_sub(self.0.len())).is_err() {
             return false;
         }
-        self.0.resize(words.max(self.0.len()), 0);
-        let (written, mut marked) = (&mut self.0[..words], 0);
+        self.0.resize(bytes.max(self.0.len()), 0);
+        let (written, mut marked) = (&mut self.0[..bytes], 0);
+        let bit = |block: usize| 1 << (block % PER_BYTE);
         for &(from, to) in pairs {
-            if from >= source_blocks || to >= destination_blocks || written[to / 64] & bit(to) != 0
+            if from >= source_blocks
+                || to >= destination_blocks
+                || written[to / PER_BYTE] & bit(to) != 0
             {
                 break;
             }
-            written[to / 64] |= bit(to);
+            written[to / PER_BYTE] |= bit(to);
             marked += 1;
         }
-        let is_written = |&(from, _): &(usize, usize)| written[from / 64] & bit(from) != 0;
+        let is_written = |&(from, _): &(usize, usize)| written[from / PER_BYTE] & bit(from) != 0;
         let valid = marked == pairs.len() && !(within && pairs.iter().any(is_written));
-        match words / 8 <= marked {
+        match bytes / 64 <= marked {
             true => written.fill(0),
-            false => pairs[..marked].iter().for_each(|&(_, to)| written[to / 64] = 0),
+            false => pairs[..marked].iter().for_each(|&(_, to)| written[to / PER_BYTE] = 0),
         }
         valid
     }
-}
-
-fn bit(block: usize) -> u64 {
-    1 << (block % 64)
 }
 
 // The slow pass gives the right answer even if the quick one refuses everything, so only a test
@@ -153,7 +171,7 @@ mod tests {
     #[test]
     fn the_bitset_agrees_with_brute_force_and_is_left_clear() {
         let mut bitset = Bitset::default();
-        for blocks in [70, 5000] {
+        for blocks in [70, 5000, 40_000] {
             let indices = [0, 1, 64, 65, blocks - 1, blocks];
             let all = indices.iter().flat_map(|&from| indices.map(|to| (from, to)));
             for (a, b) in all.clone().flat_map(|a| all.clone().map(move |b| (a, b))) {

@@ -39,6 +39,16 @@ impl<'a> Checked<'a> {
     ) -> Self {
         Self { shape, placement, feature, attributes, short_lived_source: false }
     }
+
+    pub fn into_owned(self) -> Checked<'static> {
+        let shape = match self.shape {
+            Shape::Span(bytes) => Shape::Span(bytes),
+            Shape::List(list) => Shape::List(list),
+            Shape::Blocks(blocks) => Shape::Blocks(blocks.into_owned()),
+            Shape::Strided(strided) => Shape::Strided(strided),
+        };
+        Checked { shape, ..self }
+    }
 }
 
 impl Shape<'_> {

@@ -2,10 +2,14 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use super::{Located, Task};
-use crate::copy::route::{Load, MoverLimits};
+use crate::copy::check::Checked;
+use crate::copy::route::{Load, MoverLimits, Table};
 use crate::device::{ActiveStream, StagingPool};
-use crate::{Result, Route};
+use crate::stream::Keeper;
+use crate::{DeviceBuffer, Result, Route};
 
 pub(crate) trait Accelerator {
     fn limits(&self) -> &MoverLimits;
@@ -33,4 +37,25 @@ pub(crate) trait Accelerator {
         load: Load,
         thread_blocks: u32,
     ) -> Result<Option<Route>>;
+
+    /// Puts the entries of a copy on the device, unless the kernel could not take it in one launch.
+    fn tabulate(
+        &self,
+        copy: &Checked<'_>,
+        buffers: [usize; 2],
+    ) -> Result<Option<(Table, DeviceBuffer<u64>)>>;
+
+    /// Enqueues one launch on the copy's table. With `owners`, the stream is capturing, and its graph
+    /// takes those over.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), of the table too.
+    unsafe fn launch_table(
+        &self,
+        stream: &ActiveStream<'_>,
+        copy: &Located<'_>,
+        thread_blocks: u32,
+        owners: Option<Vec<Arc<Keeper>>>,
+    ) -> Result<Route>;
 }

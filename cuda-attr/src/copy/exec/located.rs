@@ -1,6 +1,7 @@
 //! A checked copy together with the addresses of its buffers.
 
 use crate::copy::check::{Axis, Checked, Shape, positions};
+use crate::copy::route::Table;
 use crate::driver::Handle;
 use crate::sys::CUarray_st;
 use crate::{AccessOrder, CopyAttributes};
@@ -37,6 +38,7 @@ pub(crate) struct Addresses<'a> {
     pub destinations: &'a [u64],
     /// The array on each side, if there is one. Its address is 0.
     pub arrays: [Option<&'a ArrayHandle>; 2],
+    pub table: Option<&'a Table>,
 }
 
 impl<'a> Addresses<'a> {
@@ -45,7 +47,7 @@ impl<'a> Addresses<'a> {
 
     #[inline(always)]
     pub const fn new(sources: &'a [u64], destinations: &'a [u64]) -> Self {
-        Self { sources, destinations, arrays: [None; 2] }
+        Self { sources, destinations, arrays: [None; 2], table: None }
     }
 }
 

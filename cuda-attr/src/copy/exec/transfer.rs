@@ -25,6 +25,11 @@ impl Executors<'_> {
         let Self { stream, batch_limit, mover } = *self;
         let method = match transfer {
             Transfer::Driver(method) => method,
+            Transfer::Table { thread_blocks } => {
+                let mover = mover.expect("only a mover has a kernel");
+                // SAFETY: the caller's contract.
+                return unsafe { mover.launch_table(stream, copy, thread_blocks, None) };
+            }
             Transfer::Kernel { thread_blocks, load, fallback } => {
                 let mover = mover.expect("only a mover has a kernel");
                 // SAFETY: the caller's contract.

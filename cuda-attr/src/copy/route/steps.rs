@@ -18,6 +18,27 @@ pub(crate) struct Capabilities<'a> {
     /// Whether buffers keep the memory alive and ordered. If not, the caller does.
     pub tracked: bool,
     pub mover: Option<&'a MoverLimits>,
+    /// Set if the copy's entries are on the device already.
+    pub table: Option<&'a Table>,
+    /// Whether the caller has undertaken to order the launches of a graph.
+    pub may_enter_graph: bool,
+}
+
+/// Entries in device memory: a plan's, or the user's pairs of blocks.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(feature = "mover"), expect(dead_code))]
+pub(crate) struct Table {
+    pub address: u64,
+    pub entries: u32,
+    /// Of all the entries.
+    pub load: Load,
+    /// The size of the largest span, or 0 if the entries are pairs.
+    pub span_bytes: usize,
+    /// The bitwise or of the spans' offsets and sizes.
+    pub alignment_bits: u64,
+    /// For the user's pairs, which the host has not seen: the addresses of their count and of the
+    /// count of bad ones, each 0 if there is none.
+    pub unchecked: Option<[u64; 2]>,
 }
 
 /// What a mover has, and where its routes change.
@@ -27,6 +48,8 @@ pub(crate) struct MoverLimits {
     pub thread_blocks: u32,
     /// For a copy to or from the host. It is at most `thread_blocks`.
     pub link_thread_blocks: u32,
+    /// The same, for a copy that is over in a moment.
+    pub brief_thread_blocks: u32,
     pub kernel_min_entries: usize,
     pub kernel_max_link_entry_bytes: usize,
     pub staging_min_bytes: usize,
@@ -42,6 +65,8 @@ pub(crate) struct Steps {
     pub staging: Option<Staging>,
     /// Whether the call must wait for the copy, since its source may then be gone.
     pub waits: bool,
+    /// Whether the copy goes into a graph, which must keep its memory alive, and is not ordered.
+    pub enters_graph: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +77,10 @@ pub(crate) enum Transfer {
         thread_blocks: u32,
         load: Load,
         fallback: Method,
+    },
+    /// The kernel, on the copy's table.
+    Table {
+        thread_blocks: u32,
     },
 }
 

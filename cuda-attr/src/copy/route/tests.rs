@@ -110,6 +110,7 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
     let mover = mover.map(|thread_blocks| MoverLimits {
         thread_blocks,
         link_thread_blocks: thread_blocks.min(16),
+        brief_thread_blocks: thread_blocks.min(16),
         kernel_min_entries: 8,
         kernel_max_link_entry_bytes: 256 << 10,
         staging_min_bytes: MIB,
@@ -126,6 +127,8 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         stream,
         tracked,
         mover,
+        table: None,
+        may_enter_graph: false,
     };
     let steps = match choose(&copy, &on) {
         Ok(steps) => steps,
@@ -133,6 +136,7 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         Err(error) => return format!("{error:?}").split(' ').next().unwrap().to_owned(),
     };
     let transfer = match steps.transfer {
+        Transfer::Table { .. } => unreachable!("no row has a table"),
         Transfer::Driver(method) => format!("{method:?}"),
         Transfer::Kernel { thread_blocks, .. } => format!("Kernel {thread_blocks}"),
     };

@@ -205,7 +205,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// The blocks must exist.
     pub(crate) fn uses<I>(&self, blocks: I) -> Uses<'_, I> {
         let Shared { buffers, ledger, foreign, .. } = &*self.shared;
-        Uses { driver: buffers[0].tracker().device.driver(), ledger, foreign: *foreign, blocks }
+        let driver = buffers[0].tracker().device.driver();
+        Uses { driver, buffers, ledger, foreign: *foreign, blocks, is_whole: false }
     }
 
     pub(super) fn use_of(&self, block: usize) -> Result<Uses<'_, iter::Once<usize>>> {

@@ -5,16 +5,29 @@ use std::{mem, ptr};
 
 use super::ledger::{Flight, Ledger, Work};
 use crate::device::{ActiveStream, Fence, SpareEvent};
-use crate::stream::Access;
+use crate::stream::{Access, Tracked, Tracker};
 use crate::{Driver, Error, Result, lock};
 
 /// Blocks of one pool, all of which exist.
 pub(crate) struct Uses<'a, I> {
     pub(super) driver: &'a Driver,
+    pub(super) buffers: &'a dyn Trackers,
     pub(super) ledger: &'a Mutex<Ledger>,
     /// Whether others may queue writes that the ledger does not see.
     pub(super) foreign: bool,
     pub(super) blocks: I,
+    /// Whether every block is used, whatever `blocks` says.
+    pub(crate) is_whole: bool,
+}
+
+pub(super) trait Trackers {
+    fn each(&self, visit: &mut dyn FnMut(&Tracker));
+}
+
+impl<B: Tracked> Trackers for Vec<B> {
+    fn each(&self, visit: &mut dyn FnMut(&Tracker)) {
+        self.iter().map(Tracked::tracker).for_each(visit)
+    }
 }
 
 /// Reads and writes that are claimed, then ordered and recorded. However the call ends, the ledgers
@@ -49,22 +62,38 @@ impl<'a, R, W> Claim<'a, R, W> {
 impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
     /// The work that these uses must come after.
     fn conflicts(&self, ledger: &mut Ledger, writing: bool) -> Result<Work> {
-        if let Some(block) = self.blocks.clone().find(|&it| ledger.is_guarded(it, writing)) {
+        let guarded = match self.is_whole {
+            true => ledger.first_guarded(writing),
+            false => self.blocks.clone().find(|&it| ledger.is_guarded(it, writing)),
+        };
+        if let Some(block) = guarded {
             return Err(Error::BlockInUse { block, by: "the host, until its guard is dropped" });
         }
         ledger.sweep()?;
         let mut work = Work::default();
-        ledger.conflicts(self.blocks.clone(), writing, &mut work);
+        match self.is_whole {
+            true => ledger.all_conflicts(writing, &mut work),
+            false => ledger.conflicts(self.blocks.clone(), writing, &mut work),
+        }
         if work.flights.iter().any(|it| it.is_on_this_thread()) {
             let is_ours = |&block: &usize| {
                 let mut work = Work::default();
                 ledger.conflicts([block].into_iter(), writing, &mut work);
                 work.flights.iter().any(|it| it.is_on_this_thread())
             };
-            let block = self.blocks.clone().find(is_ours).expect("some block has that flight");
+            let all = 0..if self.is_whole { ledger.block_count() } else { 0 };
+            let block = self.blocks.clone().chain(all).find(is_ours).unwrap_or(0);
             return Err(Error::BlockInUse { block, by: "the `enqueue` that this call is inside" });
         }
         Ok(work)
+    }
+
+    fn enter(&self, ledger: &mut Ledger, writing: bool, flight: &Arc<Flight>) {
+        match (self.is_whole, writing) {
+            (true, _) => ledger.add_whole(writing, flight),
+            (false, true) => ledger.add_writes(self.blocks.clone(), flight),
+            (false, false) => ledger.add_reads(self.blocks.clone(), flight),
+        }
     }
 
     /// Registers a guard on the one block, and returns the fences that the host must then wait for.
@@ -95,6 +124,11 @@ where
         driver.require_same(self.reads.driver).and(driver.require_same(self.writes.driver))
     }
 
+    fn each_tracker(&self, visit: &mut dyn FnMut(&Tracker)) {
+        self.reads.buffers.each(visit);
+        self.writes.buffers.each(visit);
+    }
+
     fn claim(&mut self) -> Result<()> {
         loop {
             let (mut source, mut destination) = self.lock();
@@ -105,8 +139,8 @@ where
             let Some(other) = after.iter().find_map(|it| it.flights.first()) else {
                 let flight = self.flight.insert(Flight::new());
                 self.after = after;
-                source.add_reads(self.reads.blocks.clone(), flight);
-                destination.unwrap_or(source).add_writes(self.writes.blocks.clone(), flight);
+                self.reads.enter(&mut source, false, flight);
+                self.writes.enter(&mut destination.unwrap_or(source), true, flight);
                 return Ok(());
             };
             drop((source, destination));

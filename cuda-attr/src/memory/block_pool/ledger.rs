@@ -44,6 +44,7 @@ impl Flight {
 pub(super) struct Work {
     pub fences: Vec<Fence>,
     pub flights: Vec<Arc<Flight>>,
+    is_only_reads: bool,
 }
 
 impl Work {
@@ -68,7 +69,7 @@ impl Work {
     /// Lets go of what has finished, and returns whether that was all.
     pub fn prune(&mut self) -> Result<bool> {
         let flights = std::mem::take(&mut self.flights);
-        self.extend(&Self { fences: Vec::new(), flights });
+        self.extend(&Self { flights, ..Self::default() });
         for fence in &self.fences {
             fence.is_complete()?;
         }
@@ -85,6 +86,8 @@ struct Block {
 
 pub(super) struct Ledger {
     blocks: Vec<Block>,
+    /// Work on blocks that the host cannot know, which counts as work on each.
+    whole: Block,
     table: BTreeMap<u64, Work>,
     next: u64,
     sweep_at: usize,
@@ -96,7 +99,12 @@ impl Ledger {
         let mut blocks = Vec::new();
         make_room(&mut blocks, count)?;
         blocks.resize(count, Block::default());
-        Ok(Self { blocks, table: BTreeMap::new(), next: 1, sweep_at: FEW, guards: BTreeMap::new() })
+        let (whole, table, guards) = Default::default();
+        Ok(Self { blocks, whole, table, next: 1, sweep_at: FEW, guards })
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
     }
 
     /// Counts the work that the buffers came with as the first write of every block.
@@ -110,6 +118,10 @@ impl Ledger {
     pub fn is_guarded(&self, block: usize, writing: bool) -> bool {
         !self.guards.is_empty()
             && self.guards.get(&block).is_some_and(|&it| writing || it == WRITING)
+    }
+
+    pub fn first_guarded(&self, writing: bool) -> Option<usize> {
+        self.guards.keys().copied().find(|&it| self.is_guarded(it, writing))
     }
 
     /// The block must not be [guarded](Self::is_guarded).
@@ -129,13 +141,33 @@ impl Ledger {
     pub fn conflicts(&self, blocks: impl Iterator<Item = usize>, writing: bool, into: &mut Work) {
         let Some(&oldest) = self.table.keys().next() else { return };
         let mut last = [u64::MAX; 2];
-        for Block { write, reads } in blocks.map(|it| self.blocks[it]) {
+        let mut blocks = blocks.map(|it| self.blocks[it]).peekable();
+        let whole = blocks.peek().map(|_| self.whole);
+        for Block { write, reads } in blocks.chain(whole) {
             for (last, number) in last.iter_mut().zip([write, reads]).take(1 + usize::from(writing))
             {
                 if number >= oldest && std::mem::replace(last, number) != number {
                     self.table.get(&number).inspect(|work| into.extend(work));
                 }
             }
+        }
+    }
+
+    /// Like [`conflicts`](Self::conflicts), for every block.
+    pub fn all_conflicts(&self, writing: bool, into: &mut Work) {
+        self.table
+            .values()
+            .filter(|it| writing || !it.is_only_reads)
+            .for_each(|it| into.extend(it));
+    }
+
+    pub fn add_whole(&mut self, writing: bool, flight: &Arc<Flight>) {
+        if writing {
+            self.table.clear();
+            self.whole.write = self.enter(None, flight, true);
+        } else {
+            let earlier = Some(self.whole.reads).filter(|it| self.table.contains_key(it));
+            self.whole.reads = self.enter(earlier, flight, false);
         }
     }
 
@@ -146,10 +178,10 @@ impl Ledger {
             self.blocks[block].reads = match self.blocks[block].reads {
                 // The block was named twice.
                 earlier if earlier >= first => earlier,
-                earlier if earlier >= oldest && self.table.contains_key(&earlier) => {
-                    *successors.entry(earlier).or_insert_with(|| self.enter(Some(earlier), flight))
-                }
-                _ => *alone.get_or_insert_with(|| self.enter(None, flight)),
+                earlier if earlier >= oldest && self.table.contains_key(&earlier) => *successors
+                    .entry(earlier)
+                    .or_insert_with(|| self.enter(Some(earlier), flight, false)),
+                _ => *alone.get_or_insert_with(|| self.enter(None, flight, false)),
             };
         }
     }
@@ -158,13 +190,13 @@ impl Ledger {
     pub fn add_writes(&mut self, blocks: impl Iterator<Item = usize>, flight: &Arc<Flight>) {
         let mut number = None;
         for block in blocks {
-            let write = *number.get_or_insert_with(|| self.enter(None, flight));
+            let write = *number.get_or_insert_with(|| self.enter(None, flight, true));
             self.blocks[block] = Block { write, reads: 0 };
         }
     }
 
-    fn enter(&mut self, earlier: Option<u64>, flight: &Arc<Flight>) -> u64 {
-        let mut work = Work::default();
+    fn enter(&mut self, earlier: Option<u64>, flight: &Arc<Flight>, writing: bool) -> u64 {
+        let mut work = Work { is_only_reads: !writing, ..Work::default() };
         earlier.inspect(|it| work.extend(&self.table[it]));
         work.flights.push(Arc::clone(flight));
         self.table.insert(self.next, work);
@@ -190,7 +222,7 @@ impl Ledger {
     /// Covers all queued work, once no call is under way.
     pub fn fences(&self) -> Vec<Fence> {
         let mut all = Work::default();
-        self.table.values().for_each(|it| all.extend(it));
+        self.all_conflicts(true, &mut all);
         all.fences
     }
 }

@@ -2,10 +2,11 @@
 
 use std::mem::ManuallyDrop;
 use std::ops::Range;
+use std::slice;
 use std::time::{Duration, Instant};
 
 use cuda_attr::sys::CUmemcpyFlags;
-use cuda_attr::{CopyAttributes, Queue};
+use cuda_attr::{CopyAttributes, Plan, Queue};
 use cuda_attr_tests::ok;
 use fastrand::Rng;
 
@@ -100,7 +101,43 @@ impl Case {
             ways.push((peer, self.fastest_way(bench, all, &mut random)?));
             contenders.push(peer);
         }
+        // A plan's pairs are fixed, so they are shuffled once.
+        let (pairs, queue) = (self.pairs(&mut random), bench.mover.on(&bench.stream)?);
+        let (mut plan, source) = (
+            None,
+            [if self.direction == D2D {
+                bench.gpu_in.as_bytes()
+            } else {
+                bench.host_in.as_bytes()
+            }],
+        );
+        if [H2D, D2D].contains(&self.direction) && !name.starts_with("sweep") {
+            let gpu = &bench.outputs.borrow().gpu;
+            plan = Some(Plan::blocks(
+                &source[0],
+                gpu,
+                self.bytes,
+                &pairs,
+                &queue,
+                CopyAttributes::new(),
+            )?);
+            contenders.push("plan");
+        }
+        let replay = |plan: &Plan| {
+            let gpu = &mut bench.outputs.borrow_mut().gpu;
+            bench.until_done(|| Ok(plan.submit(&source, slice::from_mut(gpu), &queue).map(drop)?))
+        };
+        if let Some(plan) = &plan {
+            bench.verify(
+                (Place::Gpu, self.count * self.bytes),
+                || replay(plan).map(drop),
+                |found| self.has_moved(bench, &pairs, found),
+            )?;
+        }
         bench.race(name, &contenders, |contender| {
+            if let ("plan", Some(plan)) = (contender, &plan) {
+                return replay(plan);
+            }
             let way = ways.iter().find(|it| it.0 == contender).map_or(contender, |it| &it.1);
             self.time(bench, way, &self.pairs(&mut random))
         })
@@ -119,16 +156,19 @@ impl Case {
 
     /// This also warms the contender up.
     pub fn verify(self, bench: &Bench, contender: &str, pairs: &[(usize, usize)]) -> Result {
-        let (Self { direction: (_, _, to), bytes, .. }, total) = (self, self.count * self.bytes);
+        let (to, total) = (self.direction.2, self.count * self.bytes);
         let copy = || self.time(bench, contender, pairs).map(drop);
         if contender == "contiguous" {
             let place = if to == Place::Heap { Place::Host } else { to };
             return bench.verify((place, total), copy, |found| found == &bench.heap_in[..total]);
         }
-        bench.verify((to, total), copy, |found| {
-            pairs.iter().all(|&(from, to)| {
-                found[to * bytes..][..bytes] == bench.heap_in[from * bytes..][..bytes]
-            })
+        bench.verify((to, total), copy, |found| self.has_moved(bench, pairs, found))
+    }
+
+    fn has_moved(self, bench: &Bench, pairs: &[(usize, usize)], found: &[u8]) -> bool {
+        let bytes = self.bytes;
+        pairs.iter().all(|&(from, to)| {
+            found[to * bytes..][..bytes] == bench.heap_in[from * bytes..][..bytes]
         })
     }
 

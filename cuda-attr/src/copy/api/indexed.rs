@@ -1,0 +1,214 @@
+//! Blocks whose indices are on the device.
+
+#![allow(unsafe_code)]
+
+use std::{iter, slice};
+
+use bytemuck::Pod;
+
+use crate::copy::check::{Blocks, Checked, Placement, Shape, check_limit};
+use crate::copy::queue::Target;
+use crate::copy::route::{Load, Table};
+use crate::copy::submit::{TableUse, placement_of, submit_among, submit_tabled};
+use crate::memory::{Claim, byte_len};
+use crate::storage::{OwnedStorage, Storage, StorageMut};
+use crate::stream::{Buffers, Tracked, TrackedMut};
+use crate::{
+    BlockPool, Buffer, CopyAttributes, Error, Feature, MemoryKind, Queue, Result, Route, Transfer,
+    View, ViewMut,
+};
+
+const MAX_BYTES: usize = 1 << 44;
+
+/// Pairs of a source block and a destination block in device memory, where your own kernel may have
+/// just written them. A copy reads them when it runs, and is ordered on these buffers as on its own.
+///
+/// A pair with a block out of range moves nothing, so no index can reach memory outside the two sides.
+/// If two pairs have one destination, each of its bytes comes from either source. Within one buffer or
+/// pool, a block that is both read and written gives each byte from before or after.
+///
+/// ```
+/// # use cuda_attr::{DevicePairs, Driver, Error};
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (pairs, count) = (device.alloc::<[u32; 2]>(64)?, device.alloc::<u32>(1)?);
+/// let (mut cache, mut rejected) = (device.alloc::<f32>(1 << 16)?, device.alloc::<u32>(1)?);
+/// let pairs = DevicePairs::new(&pairs).count(&count).rejected(&mut rejected);
+/// // Only a mover can read them: pass `mover.on(&stream)?`.
+/// assert!(matches!(cache.copy_indexed_within(256, pairs, &stream), Err(Error::NeedsKernel { .. })));
+/// # Ok::<(), cuda_attr::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct DevicePairs<'a> {
+    pairs: View<'a, [u32; 2]>,
+    count: Option<View<'a, u32>>,
+    rejected: Option<ViewMut<'a, u32>>,
+}
+
+impl<'a> DevicePairs<'a> {
+    /// Takes all of these pairs, which must be aligned to 8 bytes.
+    pub fn new(pairs: &'a Buffer<[u32; 2], impl Storage>) -> Self {
+        Self { pairs: pairs.as_view(), count: None, rejected: None }
+    }
+
+    /// Takes only as many pairs as this one element says, or all if it says more.
+    pub fn count(self, count: &'a Buffer<u32, impl Storage>) -> Self {
+        Self { count: Some(count.as_view()), ..self }
+    }
+
+    /// Adds 1 to this one element for each pair that is out of range. It is never reset.
+    pub fn rejected(self, rejected: &'a mut Buffer<u32, impl StorageMut>) -> Self {
+        Self { rejected: Some(rejected.as_view_mut()), ..self }
+    }
+
+    /// Checks the buffers, and runs `submit` with their table. `checked` is of blocks, with no pairs.
+    fn with_table(
+        mut self,
+        checked: &Checked<'_>,
+        target: Target<'_>,
+        submit: impl FnOnce(Option<TableUse<'_>>) -> Result<Route>,
+    ) -> Result<Route> {
+        let Shape::Blocks(blocks) = &checked.shape else { unreachable!() };
+        let (count, limit) = (blocks.counts[0].max(blocks.counts[1]), u32::MAX as usize);
+        if count > limit {
+            return Err(Error::TooLarge { what: "blocks", count, limit });
+        }
+        let (address, entries) = (self.pairs.address_of(0), self.pairs.len());
+        check_limit("entries", entries)?;
+        if !address.is_multiple_of(8) {
+            return Err(Error::BadAddress {
+                entry: 0,
+                address,
+                problem: "is not aligned to 8 bytes, as pairs must be",
+            });
+        }
+        let words = [self.count, self.rejected.as_ref().map(Buffer::as_view)];
+        if let Some(found) = words.iter().flatten().map(Buffer::len).find(|&it| it != 1) {
+            return Err(Error::CountMismatch { what: "elements in a counter", expected: 1, found });
+        }
+        let trackers =
+            iter::once(self.pairs.tracker()).chain(words.iter().flatten().map(Tracked::tracker));
+        for (entry, tracker) in trackers.enumerate() {
+            match (tracker.kind, Placement::of(tracker, target.stream.device())) {
+                (_, Placement::Device) => {}
+                (MemoryKind::Device, _) => {
+                    return Err(Error::WrongContext { what: "index buffer" });
+                }
+                (found, _) => {
+                    return Err(Error::WrongMemoryKind {
+                        entry,
+                        expected: MemoryKind::Device,
+                        found,
+                    });
+                }
+            }
+        }
+
+        let unchecked = Some(words.map(|it| it.map_or(0, |it| it.address_of(0))));
+        let rows = entries.saturating_mul(blocks.rows_per_block());
+        // This bounds the kernel's loops too, even where a block is larger than its buffer.
+        let (bytes, limit) = (rows.saturating_mul(blocks.bytes), MAX_BYTES);
+        if bytes > limit {
+            return Err(Error::TooLarge { what: "bytes", count: bytes, limit });
+        }
+        let load = Load { operations: rows, rows, bytes };
+        let table =
+            &Table { address, entries: entries as u32, load, unchecked, ..Table::default() };
+        let reads = &[
+            self.pairs.tracker(),
+            self.count.as_ref().map_or(self.pairs.tracker(), Tracked::tracker),
+        ];
+        submit(Some(TableUse {
+            table,
+            reads,
+            writes: self.rejected.as_mut().map(TrackedMut::tracker_mut),
+        }))
+    }
+}
+
+fn copy_indexed<T: Pod>(
+    source: Option<View<'_, T>>,
+    destination: &mut Buffer<T, impl StorageMut>,
+    block_len: usize,
+    pairs: DevicePairs<'_>,
+    target: Target<'_>,
+) -> Result<Route> {
+    let lens = [source.map_or(destination.len(), |it| it.len()), destination.len()];
+    let blocks =
+        Blocks::check(byte_len::<T>(block_len)?, &[], lens.map(|it| it / block_len.max(1)), false)?;
+    let buffers = Buffers { reads: source.as_slice(), writes: slice::from_mut(destination) };
+    let placement = placement_of(&buffers, target);
+    let checked =
+        Checked::new(Shape::Blocks(blocks), placement, Feature::Baseline, CopyAttributes::new());
+    // SAFETY: the kernel keeps to the blocks that the buffers have.
+    pairs.with_table(&checked, target, |table| unsafe {
+        submit_among(&checked, buffers, table, target)
+    })
+}
+
+impl<T: Pod, S: Storage> Buffer<T, S> {
+    /// Like [`copy_blocks_to`](Self::copy_blocks_to), with pairs that are on the device. It is one
+    /// launch of a mover's kernel.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NeedsKernel`], [`Error::TooLarge`], [`Error::SizeOverflow`]; and for the buffers of the
+    /// pairs, [`Error::WrongMemoryKind`], [`Error::WrongContext`], [`Error::BadAddress`] or
+    /// [`Error::CountMismatch`].
+    pub fn copy_indexed_to(
+        &self,
+        destination: &mut Buffer<T, impl StorageMut>,
+        block_len: usize,
+        pairs: DevicePairs<'_>,
+        queue: &impl Queue,
+    ) -> Result<Route> {
+        copy_indexed(Some(self.as_view()), destination, block_len, pairs, queue.target())
+    }
+}
+
+impl<T: Pod, S: StorageMut> Buffer<T, S> {
+    /// Like [`copy_indexed_to`](Self::copy_indexed_to), inside this buffer.
+    ///
+    /// # Errors
+    ///
+    /// As for [`copy_indexed_to`](Self::copy_indexed_to).
+    pub fn copy_indexed_within(
+        &mut self,
+        block_len: usize,
+        pairs: DevicePairs<'_>,
+        queue: &impl Queue,
+    ) -> Result<Route> {
+        copy_indexed(None, self, block_len, pairs, queue.target())
+    }
+}
+
+impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
+    /// Like [`copy_to`](Self::copy_to), with pairs that are on the device. The host cannot know the
+    /// blocks, so this counts as reading every block here, and writing every block of `destination`.
+    /// A copy that enters a graph gives a transfer that is complete already.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Buffer::copy_indexed_to`], [`Error::UnlikePools`], [`Error::ShapeMismatch`], and
+    /// [`Error::BlockInUse`] if any guard conflicts.
+    pub fn copy_indexed_to(
+        &self,
+        destination: &BlockPool<T, impl OwnedStorage>,
+        pairs: DevicePairs<'_>,
+        queue: &impl Queue,
+    ) -> Result<Transfer> {
+        let (target, device) = (queue.target(), queue.target().stream.device());
+        let checked = self.check_copy(destination, &[], device, CopyAttributes::new())?;
+        let [mut reads, mut writes] = [self.uses(iter::empty()), destination.uses(iter::empty())];
+        (reads.is_whole, writes.is_whole) = (true, true);
+        let mut claim = Claim::new(reads, writes);
+        let route = pairs.with_table(&checked, target, |table| {
+            // SAFETY: the kernel keeps to the blocks that the pools have, and the claim covers them.
+            unsafe {
+                submit_tabled(&checked, self.addresses(destination), &mut claim, table, target)
+            }
+        })?;
+        Ok(Transfer::new(route, claim.fence(), device))
+    }
+}

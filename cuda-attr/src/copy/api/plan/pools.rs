@@ -1,0 +1,94 @@
+//! Plans of copies between block pools.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use bytemuck::Pod;
+
+use super::stored::Stored;
+use crate::copy::check::{Blocks, Shape};
+use crate::copy::submit::submit_tabled;
+use crate::memory::Claim;
+use crate::storage::OwnedStorage;
+use crate::{BlockPool, CopyAttributes, Queue, Result, Transfer};
+#[cfg(doc)]
+use crate::{Buffer, Error, Plan};
+
+/// A [`Plan`] of a copy between block pools, from [`BlockPool::plan_copy_to`]. It holds both pools.
+pub struct PoolPlan<T, S: OwnedStorage, D: OwnedStorage> {
+    stored: Stored,
+    source: BlockPool<T, S>,
+    destination: BlockPool<T, D>,
+}
+
+impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
+    /// Plans [`copy_to`](Self::copy_to).
+    ///
+    /// ```
+    /// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let pool = BlockPool::new(vec![device.alloc_pinned::<u8>(8)?], Geometry::layer_major(1, 2, 4))?;
+    /// let plan = pool.plan_copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?;
+    /// pool.write_block(0)?.layer_mut(0)?.fill(3);
+    /// plan.submit(&stream)?;
+    /// assert_eq!(pool.read_block(1)?.layer(0)?, [3; 4]);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Plan::blocks`].
+    pub fn plan_copy_to<D: OwnedStorage>(
+        &self,
+        destination: &BlockPool<T, D>,
+        pairs: &[(usize, usize)],
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<PoolPlan<T, S, D>> {
+        let checked =
+            self.check_copy(destination, pairs, queue.target().stream.device(), attributes)?;
+        let stored = Stored::new(checked, [self.layer_count(); 2], queue.target())?;
+        Ok(PoolPlan { stored, source: self.clone(), destination: destination.clone() })
+    }
+}
+
+impl<T: Pod, S: OwnedStorage, D: OwnedStorage> PoolPlan<T, S, D> {
+    /// Enqueues the copy. One that enters a graph gives a transfer that is complete already.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BlockInUse`], [`Error::UnlikePlan`], [`Error::PartlySubmitted`], and those of
+    /// [every copy](Buffer).
+    pub fn submit(&self, queue: &impl Queue) -> Result<Transfer> {
+        let (Self { stored, source, destination }, target) = (self, queue.target());
+        let Shape::Blocks(Blocks { pairs, .. }) = &stored.checked.shape else { unreachable!() };
+        let mut claim = Claim::new(
+            source.uses(pairs.iter().map(|it| it.0)),
+            destination.uses(pairs.iter().map(|it| it.1)),
+        );
+        let device = target.stream.device();
+        let route = stored.with_table(source.placement(destination, device), target, |table| {
+            // SAFETY: the copy was checked for these pools, and the claim covers its blocks.
+            unsafe {
+                submit_tabled(
+                    &stored.checked,
+                    source.addresses(destination),
+                    &mut claim,
+                    table,
+                    target,
+                )
+            }
+        })?;
+        Ok(Transfer::new(route, claim.fence(), device))
+    }
+}
+
+impl<T, S: OwnedStorage, D: OwnedStorage> fmt::Debug for PoolPlan<T, S, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PoolPlan")
+            .field("pairs", &self.stored.checked.shape.entries())
+            .finish_non_exhaustive()
+    }
+}

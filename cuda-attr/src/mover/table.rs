@@ -1,0 +1,76 @@
+//! Entries that stay on the device.
+
+use super::job::{Bases, Job, pack_pair, tile_bytes, tiles};
+use crate::copy::check::{Checked, Shape, check_limit};
+use crate::copy::exec::{Addresses, Located, Span};
+use crate::copy::route::{Load, MoverLimits, Table, kernel_width};
+use crate::scratch::make_room;
+use crate::{Device, DeviceBuffer, Result};
+
+/// No offset has more bits than this, so the rest of a word can hold a buffer's index.
+const OFFSET_BITS: u32 = 48;
+
+/// The table of a copy between this many buffers on each side, if the kernel can take it.
+pub(super) fn tabulate(
+    device: &Device,
+    limits: &MoverLimits,
+    checked: &Checked<'_>,
+    buffers: [usize; 2],
+) -> Result<Option<(Table, DeviceBuffer<u64>)>> {
+    let load = Load::of(checked, device.max_pitch());
+    let thread_blocks = kernel_width(limits, checked.placement, load);
+    if thread_blocks == 0 {
+        return Ok(None);
+    }
+    let (mut table, mut words) = (Table { load, ..Table::default() }, Vec::new());
+    match &checked.shape {
+        shape if shape.is_empty() => {}
+        Shape::Blocks(blocks) if blocks.has_narrow_indices() => {
+            make_room(&mut words, blocks.pairs.len())?;
+            words.extend(blocks.pairs.iter().map(pack_pair));
+            table.entries = words.len() as u32;
+        }
+        _ => {
+            table.span_bytes = tile_bytes(load, thread_blocks);
+            let most = load.rows.saturating_add(load.bytes / table.span_bytes);
+            let count = buffers[0].max(buffers[1]) as u64;
+            if check_limit("spans", most).is_err() || count > 1 << u16::BITS {
+                return Ok(None);
+            }
+            make_room(&mut words, 3 * most)?;
+            let starts = Vec::from_iter((0..count).map(|index| index << OFFSET_BITS));
+            let copy =
+                Located { checked, addresses: Addresses::new(&starts, &starts), keeps_order: &[] };
+            for (_, Span { src, dst, bytes }) in tiles(copy.rows(), table.span_bytes) {
+                let [from, to] = [src, dst].map(|it| it >> OFFSET_BITS);
+                let [src, dst] = [src, dst].map(|it| it % (1 << OFFSET_BITS));
+                // This is a `JobSpan`, on a machine that is little-endian like the GPU.
+                words.extend([src, dst, bytes as u64 | from << 32 | to << 48]);
+                table.alignment_bits |= src | dst | bytes as u64;
+                table.entries += 1;
+            }
+        }
+    }
+    let memory = device.upload(&words)?;
+    Ok(Some((Table { address: memory.address_of(0), ..table }, memory)))
+}
+
+/// The job for a copy that has a table, and its bases if they did not fit in it.
+pub(super) fn job<'a>(copy: &Located<'a>, thread_blocks: u32) -> (Job, Option<Bases<'a>>) {
+    let table = copy.addresses.table.expect("routing found a table");
+    let (mut job, offsets) = match &copy.checked.shape {
+        Shape::Blocks(blocks) if table.span_bytes == 0 => {
+            let mut job = Job::of_spans(tile_bytes(table.load, thread_blocks));
+            job.set_blocks(blocks);
+            (job, blocks.offsets)
+        }
+        _ => (Job::of_spans(table.span_bytes), [0; 2]),
+    };
+    (job.entries_at, job.entries) = (table.address, table.entries);
+    [job.count_at, job.rejected_at] = table.unchecked.unwrap_or_default();
+    job.is_unchecked = table.unchecked.is_some().into();
+    job.note_alignment(table.alignment_bits);
+    let bases = Bases { addresses: copy.addresses, offsets };
+    let is_carried = job.set_bases(bases);
+    (job, (!is_carried).then_some(bases))
+}

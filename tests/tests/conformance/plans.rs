@@ -1,0 +1,150 @@
+//! Copies that are checked once.
+
+use crate::block_pools::{gpu_pool, holds, host_pool};
+use crate::prelude::*;
+
+#[test]
+fn each_kind_of_plan_runs_again_on_other_buffers_at_any_alignment() {
+    each_rig(|rig| {
+        rig.each_way(Feature::Copy3dBatch, |way| {
+            let (host, gpu) =
+                ([rig.device.alloc_pinned::<u8>(16_384)?], [rig.device.alloc(16_384)?]);
+            let (mut batch, grid) = (Batch::new(), Layout::contiguous(&[64, 256])?);
+            reversed(64)
+                .iter()
+                .try_for_each(|it| batch.push((0, it.0 * 256), (0, it.1 * 256), 256, ANY))?;
+            let rows =
+                reversed(64).into_iter().map(|it| Ok((grid.index(0, it.0)?, grid.index(0, it.1)?)));
+            let plans = [
+                Plan::blocks(&host[0], &gpu[0], 256, &reversed(64), &way.queue, ANY)?,
+                Plan::batch(&mut batch, &host, &gpu, &way.queue)?,
+                Plan::strided(
+                    &host[0],
+                    &gpu[0],
+                    &rows.collect::<Result<Vec<_>>>()?,
+                    &way.queue,
+                    ANY,
+                )?,
+            ];
+            for (plan, offset) in plans.iter().flat_map(|it| [(it, 0), (it, 3)]) {
+                let (bytes, range) = (pattern(offset as u64, 16_400), offset..offset + 16_384);
+                let (mut source, mut target) =
+                    (rig.device.alloc_pinned(16_400)?, rig.device.alloc(16_400)?);
+                // The source is still being written, on another stream.
+                let (other, original) = (rig.stream()?, on_device(rig, &bytes)?);
+                rig.stall(&other);
+                original.copy_to(&mut source, &other)?;
+                plan.submit(
+                    &[source.view(range.clone())?],
+                    &mut [target.view_mut(..16_384)?],
+                    &way.queue,
+                )?;
+                assert!(
+                    target.to_vec(&other)?
+                        == [reverse_blocks(&bytes[range], 256), vec![0; 16]].concat()
+                );
+            }
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_plan_among_many_buffers_is_one_launch_and_outlives_its_mover() {
+    one_rig(|rig| {
+        // The addresses of the second set do not fit in a launch.
+        for count in [10, 250] {
+            let (stream, mut batch) = (rig.stream()?, Batch::new());
+            let sources =
+                Vec::from_iter((0..count).map(|it| on_device(rig, &[it as u8; 40]).unwrap()));
+            let mut targets = Vec::from_iter((0..count).map(|_| rig.device.alloc(40).unwrap()));
+            reversed(count).iter().try_for_each(|it| batch.push((it.0, 1), (it.1, 0), 39, NONE))?;
+            let mover = Mover::new(&rig.device, MoverConfig::new())?;
+            let plan = Plan::batch(&mut batch, &sources, &targets, &mover.on(&stream)?)?;
+            drop((mover, batch));
+            rig.stall(&stream);
+            let route = plan.submit(&sources, &mut targets, &rig.movers()[0].on(&stream)?)?;
+            assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
+            assert_ne!(plan.submit(&sources, &mut targets, &stream)?.method(), Method::Kernel);
+            drop(plan);
+            assert_eq!(targets[count - 6].to_vec(&stream)?, [&[5; 39][..], &[0]].concat());
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_plan_refuses_buffers_that_it_was_not_checked_for() {
+    each_rig(|rig| {
+        let (stream, device) = (rig.stream()?, &rig.device);
+        let (mut a, mut b) = ([on_device(rig, b"abcd")?], [on_device(rig, b"efgh")?]);
+        let (mut short, host) = ([on_device(rig, b"ijk")?], [device.alloc_pinned::<u8>(4)?]);
+        let swap = [(0, 1), (1, 0)];
+        let plan = Plan::blocks(&a[0], &b[0], 2, &swap, &stream, NONE)?;
+        rig.enqueues_nothing(|| {
+            assert_error!(
+                plan.submit(&a, &mut short, &stream),
+                Error::UnlikePlan { side: Side::Destination, what: "its length", .. }
+            );
+            assert_error!(
+                plan.submit(&short, &mut b, &stream),
+                Error::UnlikePlan { side: Side::Source, .. }
+            );
+            assert_error!(
+                plan.submit(&host, &mut b, &stream),
+                Error::UnlikePlan { what: "its kind", .. }
+            );
+            assert_error!(
+                plan.submit(&a[..0], &mut b, &stream),
+                Error::CountMismatch { expected: 1, found: 0, .. }
+            );
+            assert_error!(plan.submit_within(&mut a, &stream), Error::UnlikePlan { .. });
+            assert_error!(
+                Plan::blocks(&a[0], &a[0], 2, &swap, &stream, NONE),
+                Error::Overlap { side: Side::Source, .. }
+            );
+            assert_error!(
+                Plan::blocks(&a[0], &b[0], 2, &[(0, 2)], &stream, NONE),
+                Error::BlockOutOfRange { .. }
+            );
+        });
+        Ok(())
+    });
+}
+
+#[test]
+fn a_plan_refuses_another_devices_memory() {
+    simulated(Config::default().devices(2), |rig, _| {
+        let (ours, mut theirs) =
+            ([rig.device.alloc::<u8>(64)?], [rig.driver.device(1)?.alloc(64)?]);
+        let stream = rig.stream()?;
+        let queue = rig.movers()[0].on(&stream)?;
+        let plan = Plan::blocks(&ours[0], &rig.device.alloc(64)?, 4, &reversed(16), &queue, NONE)?;
+        assert_error!(
+            plan.submit(&ours, &mut theirs, &queue),
+            Error::UnlikePlan { what: "its device", .. }
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_plan_between_pools_is_ordered_block_by_block() {
+    each_rig(|rig| {
+        rig.each_way(Feature::CopyBatch, |way| {
+            let (host, gpu) =
+                (host_pool(rig, 8, 4, 32)?, gpu_pool(rig, 8, Geometry::layer_major(1, 2, 32), 64)?);
+            let up = host.plan_copy_to(&gpu, &[(0, 1), (1, 0)], &way.queue, ANY)?;
+            let down = gpu.plan_copy_to(&host, &[(0, 2)], &way.queue, ANY)?;
+            drop(gpu);
+            let (other, guard) = (rig.stream()?, host.write_block(1)?);
+            assert_error!(up.submit(&way.queue), Error::BlockInUse { block: 1, .. });
+            drop(guard);
+            rig.stall(way.stream);
+            up.submit(&way.queue)?;
+            down.submit(&other)?;
+            assert!(holds(&host, 2, 1)? && holds(&host, 3, 3)?);
+            Ok(())
+        })
+    });
+}
