@@ -23,13 +23,18 @@
 //! | Run on old drivers | [`Policy`], [`Driver::require`] |
 //! | Copy a buffer, a part of one, or a slice | [`Buffer::copy_to`], [`Buffer::view`], [`Buffer::copy_from_slice`], [`Buffer::to_vec`] |
 //! | Copy many pieces in one call | [`Buffer::copy_blocks_to`], [`Batch`] |
+//! | Share a KV cache among threads and streams | [`BlockPool`] |
+//! | Check a copy once, and replay it | [`Plan`], [`BlockPool::plan_copy_to`] |
+//! | Take indices from the device, or enter a graph | `DevicePairs`, `MoverQueue::capturable` |
+//! | Allocate and drop without waiting | [`MemoryPool`] |
+//! | Cut one allocation into tensors | [`Buffer::split_off`], [`Buffer::cast`], [`Buffer::fill`] |
 //! | Copy boxes and strided views | [`Buffer::copy_strided_to`], [`Layout`], [`Array`] |
 //! | Use host memory that you have, unstaged | [`Stream::scope`], [`Device::register`] |
 //! | Reach the hardware's speed on scattered or pageable memory | `Mover` |
 //! | Move managed memory | [`Stream::prefetch`] |
 //! | Launch your own kernels on these buffers | [`Stream::enqueue`] |
 //! | Use another library's handles | [`Stream::borrow_raw`], [`DeviceBuffer::borrow_raw`], [`raw`] |
-//! | Wait without blocking | [`Event`] |
+//! | Wait without blocking | [`Event`], [`Transfer`] |
 //! | Decide whether an atomic is safe | [`AtomicFacts::plan`], [`Device::host_atomic_capabilities`] |
 //! | Test with no GPU | `Driver::simulated` |
 //!
@@ -47,7 +52,7 @@
 //! # Features
 //!
 //! - `bindgen` (default): generate the bindings from an installed `cuda.h`, where there is one.
-//! - `mover`: the `Mover`, which holds threads and pinned memory, and launches a kernel.
+//! - `mover`: the `Mover`, which holds threads and pinned memory and launches kernels, and `DevicePairs`.
 //! - `sim`: the simulated driver.
 //! - `serde`: `Serialize` and `Deserialize` for [`AtomicFacts`] and the planner's enums.
 //! - `cli`: the `cuda-attr-info` binary.

@@ -84,10 +84,16 @@ impl Launches<'_> {
                 if repeats > 0 {
                     let (table, words) =
                         (table.wrapping_add(leased_bases), pairs.iter().map(pack_pair));
-                    // SAFETY: after the bases, the lease has room for every repeat of every pair.
+                    // SAFETY: after the bases, which come in twos, the lease has room for every repeat.
                     unsafe {
-                        uncached::write_words(table, iter::repeat_n(words, repeats).flatten())
-                    };
+                        match repeats {
+                            1 => uncached::write_pairs(table.cast(), pairs),
+                            _ => uncached::write_words(
+                                table,
+                                iter::repeat_n(words, repeats).flatten(),
+                            ),
+                        }
+                    }
                     (job.entries_at, job.repeats) = (table.addr() as u64, repeats as u32);
                 }
             }

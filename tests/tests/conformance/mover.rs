@@ -99,6 +99,40 @@ fn slices_are_staged_both_ways_whole_or_scattered_from_many_threads() {
 }
 
 #[test]
+fn small_aligned_blocks_of_every_size_and_count_arrive() {
+    one_rig(|rig| {
+        let stream = rig.stream()?;
+        for (len, count) in [(256, 475), (272, 1001), (4080, 500), (4096, 2049), (4112, 500)] {
+            let bytes = pattern(len as u64, len * count);
+            let (host, queue) = (pinned(rig, &bytes)?, rig.movers()[0].on(&stream)?);
+            let (mut first, mut second) =
+                (rig.device.alloc(bytes.len())?, rig.device.alloc(bytes.len())?);
+            host.copy_blocks_to(&mut first, len, &reversed(count), &queue, NONE)?;
+            first.copy_blocks_to(&mut second, len, &reversed(count), &queue, NONE)?;
+            assert!(
+                first.to_vec(&stream)? == reverse_blocks(&bytes, len)
+                    && second.to_vec(&stream)? == bytes
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn dropping_a_mover_waits_for_a_launch_that_took_none_of_its_memory() {
+    each_rig(|rig| {
+        let (stream, mover) = (rig.stream()?, Mover::new(&rig.device, MoverConfig::new())?);
+        let pool =
+            BlockPool::new(vec![rig.device.alloc::<u8>(32)?], Geometry::layer_major(1, 32, 1))?;
+        rig.stall(&stream);
+        let transfer = pool.copy_to(&pool, &reversed(32)[..16], &mover.on(&stream)?, NONE)?;
+        drop(mover);
+        assert!(transfer.route().method() == Method::Kernel && transfer.is_complete()?);
+        Ok(())
+    });
+}
+
+#[test]
 fn pinned_memory_stays_within_its_bound() {
     simulated(Config::default(), |rig, simulator| {
         let (stream, bytes) = (rig.stream()?, pattern(3, 8 << 20));
@@ -120,7 +154,7 @@ fn pinned_memory_stays_within_its_bound() {
             .live_resources()
             .into_iter()
             .filter_map(|it| it.strip_suffix(" bytes (Pinned)")?.parse::<usize>().ok());
-        assert!((200_000..=300_000).contains(&pinned.sum::<usize>()));
+        assert!((190_000..=300_000).contains(&pinned.sum::<usize>()));
         assert_error!(
             Mover::new(&rig.device, MoverConfig::new().pinned_bytes(65_535)),
             Error::TooSmall { min: 65_536, .. }

@@ -86,10 +86,10 @@ fn check_by_sorting(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) 
 /// A thread keeps a bitset of up to this size. A larger one may have this much for each entry.
 const KEPT_BYTES: usize = 2 << 20;
 const BYTES_PER_ENTRY: usize = 128;
-/// Up to here each block has a byte to itself, so that no mark waits for the one before.
-const FEW_BLOCKS: usize = 32 << 10;
+/// With at most this many blocks for each pair, it is quicker to count marks than to test them.
+const DENSE_BLOCKS: usize = 16;
 
-/// The quick pass: a bit for each destination block. It is all zeros between uses, so a check costs
+/// The quick pass: a mark for each destination block. It is all zeros between uses, so a check costs
 /// nothing for the blocks that it does not name.
 #[derive(Default)]
 struct Bitset(Vec<u8>);
@@ -122,44 +122,63 @@ impl Bitset {
         blocks: usize,
         within: bool,
     ) -> bool {
-        match blocks <= FEW_BLOCKS {
-            true => self.is_valid_with::<1>(pairs, sources, blocks, within),
-            false => self.is_valid_with::<8>(pairs, sources, blocks, within),
-        }
-    }
-
-    fn is_valid_with<const PER_BYTE: usize>(
-        &mut self,
-        pairs: &[(usize, usize)],
-        source_blocks: usize,
-        destination_blocks: usize,
-        within: bool,
-    ) -> bool {
-        let bytes = destination_blocks.div_ceil(PER_BYTE);
+        let is_dense = blocks <= DENSE_BLOCKS * pairs.len();
+        let bytes = if is_dense { blocks } else { blocks.div_ceil(8) };
         if self.0.try_reserve_exact(bytes.saturating_sub(self.0.len())).is_err() {
             return false;
         }
         self.0.resize(bytes.max(self.0.len()), 0);
-        let (written, mut marked) = (&mut self.0[..bytes], 0);
-        let bit = |block: usize| 1 << (block % PER_BYTE);
-        for &(from, to) in pairs {
-            if from >= source_blocks
-                || to >= destination_blocks
-                || written[to / PER_BYTE] & bit(to) != 0
-            {
-                break;
-            }
-            written[to / PER_BYTE] |= bit(to);
-            marked += 1;
+        match is_dense {
+            true => is_valid_by_counting(&mut self.0[..bytes], pairs, sources, within),
+            false => is_valid_by_testing(&mut self.0[..bytes], pairs, [sources, blocks], within),
         }
-        let is_written = |&(from, _): &(usize, usize)| written[from / PER_BYTE] & bit(from) != 0;
-        let valid = marked == pairs.len() && !(within && pairs.iter().any(is_written));
-        match bytes / 64 <= marked {
-            true => written.fill(0),
-            false => pairs[..marked].iter().for_each(|&(_, to)| written[to / PER_BYTE] = 0),
-        }
-        valid
     }
+}
+
+/// Gives each block a whole byte, so that marking one is a store that waits for nothing.
+fn is_valid_by_counting(
+    written: &mut [u8],
+    pairs: &[(usize, usize)],
+    sources: usize,
+    within: bool,
+) -> bool {
+    let mut highest = 0;
+    for &(from, to) in pairs {
+        highest = highest.max(from);
+        if let Some(mark) = written.get_mut(to) {
+            *mark = 1;
+        }
+    }
+    // A sum of 128 marks fits in a byte, which lets it be vectorised.
+    let marks = written.chunks(128).map(|it| usize::from(it.iter().sum::<u8>()));
+    let valid = highest < sources
+        && marks.sum::<usize>() == pairs.len()
+        && !(within && pairs.iter().any(|it| written[it.0] != 0));
+    written.fill(0);
+    valid
+}
+
+fn is_valid_by_testing(
+    written: &mut [u8],
+    pairs: &[(usize, usize)],
+    counts: [usize; 2],
+    within: bool,
+) -> bool {
+    let (bit, mut marked) = (|block: usize| 1 << (block % 8), 0);
+    for &(from, to) in pairs {
+        if from >= counts[0] || to >= counts[1] || written[to / 8] & bit(to) != 0 {
+            break;
+        }
+        written[to / 8] |= bit(to);
+        marked += 1;
+    }
+    let is_written = |&(from, _): &(usize, usize)| written[from / 8] & bit(from) != 0;
+    let valid = marked == pairs.len() && !(within && pairs.iter().any(is_written));
+    match written.len() / 64 <= marked {
+        true => written.fill(0),
+        false => pairs[..marked].iter().for_each(|&(_, to)| written[to / 8] = 0),
+    }
+    valid
 }
 
 // The slow pass gives the right answer even if the quick one refuses everything, so only a test
@@ -171,8 +190,8 @@ mod tests {
     #[test]
     fn the_bitset_agrees_with_brute_force_and_is_left_clear() {
         let mut bitset = Bitset::default();
-        for blocks in [70, 5000, 40_000] {
-            let indices = [0, 1, 64, 65, blocks - 1, blocks];
+        for blocks in [20, 70, 5000] {
+            let indices = [0, 1, 8, 9, blocks - 1, blocks];
             let all = indices.iter().flat_map(|&from| indices.map(|to| (from, to)));
             for (a, b) in all.clone().flat_map(|a| all.clone().map(move |b| (a, b))) {
                 let valid = [a.0, a.1, b.0, b.1].iter().all(|&it| it < blocks) && a.1 != b.1;

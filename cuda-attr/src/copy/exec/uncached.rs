@@ -5,15 +5,16 @@
 
 #[cfg(not(target_arch = "x86_64"))]
 #[cfg_attr(not(feature = "mover"), allow(unused_imports))]
-pub(crate) use ordinary::{copy, write_words};
+pub(crate) use ordinary::{copy, write_pairs, write_words};
 #[cfg(target_arch = "x86_64")]
 #[cfg_attr(not(feature = "mover"), allow(unused_imports))]
-pub(crate) use x86::{copy, write_words};
+pub(crate) use x86::{copy, write_pairs, write_words};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::{
-        _MM_HINT_T1, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si64, _mm_stream_si128,
+        _MM_HINT_T1, _mm_loadu_si128, _mm_prefetch, _mm_set_epi32, _mm_sfence, _mm_stream_si64,
+        _mm_stream_si128,
     };
 
     const LINE: usize = 64;
@@ -27,6 +28,25 @@ mod x86 {
         // SAFETY: the caller's contract. The fence comes before any other use of the memory.
         unsafe {
             words.enumerate().for_each(|(i, word)| _mm_stream_si64(to.add(i).cast(), word as i64));
+            _mm_sfence();
+        }
+    }
+
+    /// Writes the low 32 bits of each index.
+    ///
+    /// # Safety
+    ///
+    /// `to` must be aligned to 16, and have room for every pair.
+    #[cfg_attr(not(feature = "mover"), allow(dead_code))]
+    pub unsafe fn write_pairs(to: *mut [u32; 2], pairs: &[(usize, usize)]) {
+        let (twos, last) = pairs.as_chunks::<2>();
+        // SAFETY: the caller's contract. The fence comes before any other use of the memory.
+        unsafe {
+            for (index, &[a, b]) in twos.iter().enumerate() {
+                let word = _mm_set_epi32(b.1 as i32, b.0 as i32, a.1 as i32, a.0 as i32);
+                _mm_stream_si128(to.add(2 * index).cast(), word);
+            }
+            last.iter().for_each(|it| to.add(pairs.len() - 1).write([it.0 as u32, it.1 as u32]));
             _mm_sfence();
         }
     }
@@ -57,6 +77,16 @@ mod x86 {
 #[cfg(not(target_arch = "x86_64"))]
 mod ordinary {
     pub use std::ptr::copy_nonoverlapping as copy;
+
+    /// # Safety
+    ///
+    /// `to` must be aligned, and have room for every pair.
+    #[cfg_attr(not(feature = "mover"), allow(dead_code))]
+    pub unsafe fn write_pairs(to: *mut [u32; 2], pairs: &[(usize, usize)]) {
+        let pairs = pairs.iter().map(|it| [it.0 as u32, it.1 as u32]);
+        // SAFETY: the caller's contract.
+        pairs.enumerate().for_each(|(i, pair)| unsafe { to.add(i).write(pair) });
+    }
 
     /// # Safety
     ///
