@@ -18,6 +18,7 @@ mod report;
 pub(crate) mod route;
 mod submit;
 mod transfer;
+mod with_buffers;
 
 #[cfg(feature = "mover")]
 pub use api::DevicePairs;

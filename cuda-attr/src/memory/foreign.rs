@@ -83,7 +83,8 @@ impl<T: Pod> DeviceBuffer<T> {
     ///
     /// # Safety
     ///
-    /// - The memory must be initialised. It must stay allocated until the buffer has been dropped;
+    /// - The memory must be initialised. It must stay allocated until the buffer and any
+    ///   [parts](Self::split_off) of it have been dropped;
     ///   for ever, if the buffer is forgotten or its drop [reports an
     ///   error](crate::Driver::take_drop_errors).
     /// - No other buffer may cover any of it, and nothing may be copied into a read-only mapping.

@@ -62,7 +62,8 @@ impl Device {
     /// # Safety
     ///
     /// `pointer` must point to `len` initialised, writable elements. They must stay mapped, and be
-    /// used only through the buffer, until it has been dropped; for ever, if it is forgotten or its
+    /// used only through the buffer, until it and any parts of it have been dropped;
+    /// for ever, if it is forgotten or its
     /// drop [reports an error](crate::Driver::take_drop_errors).
     #[doc(alias = "cuMemHostRegister")]
     pub unsafe fn register_raw<T: Pod>(

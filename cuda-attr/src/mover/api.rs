@@ -5,20 +5,20 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::job::Job;
 use super::kernel::Kernel;
 use super::launch::Launches;
 use super::workers::Workers;
-use super::{MoverConfig, graph, table};
+use super::{MoverConfig, MoverQueue, graph, table};
 #[cfg(doc)]
 use crate::Policy;
 use crate::copy::check::Checked;
 use crate::copy::exec::{Accelerator, Located, Task};
-use crate::copy::queue::{Sealed, Target};
 use crate::copy::route::{Load, MoverLimits, Table};
 use crate::device::{ActiveStream, FailedWait, StagingPool};
 use crate::stream::{Keeper, Tracked, Tracker};
 use crate::sys::CUdevice_attribute;
-use crate::{Device, DeviceBuffer, Error, MemoryKind, Method, Queue, Result, Route, Stream};
+use crate::{Device, DeviceBuffer, Error, MemoryKind, Method, Result, Route, Stream};
 
 const MIN_PINNED_BYTES: usize = 64 << 10;
 const MAX_SLOT_BYTES: usize = 2 << 20;
@@ -183,7 +183,8 @@ impl Accelerator for Mover {
         thread_blocks: u32,
         owners: Option<Vec<Arc<Keeper>>>,
     ) -> Result<Route> {
-        let (mut job, bases) = table::job(copy, thread_blocks);
+        let job = &mut Job::of_spans(table::tile_bytes_of(copy, thread_blocks));
+        let bases = table::fill(job, copy);
         let launches = self.launches(stream, Load::default(), thread_blocks);
         let Some(mut owners) = owners else {
             // SAFETY: the caller's contract.
@@ -197,7 +198,7 @@ impl Accelerator for Mover {
         }
         graph::keep_alive(stream, owners)?;
         // SAFETY: the graph keeps the bases and the kernel alive, and the caller vouches for the rest.
-        unsafe { launches.kernel.launch(stream, thread_blocks, &job) }?;
+        unsafe { launches.kernel.launch(stream, thread_blocks, job) }?;
         Ok(Route::new(Method::Kernel, 1))
     }
 }
@@ -223,63 +224,3 @@ impl fmt::Debug for Mover {
             .finish_non_exhaustive()
     }
 }
-
-/// A [`Mover`] on a stream, from [`Mover::on`].
-#[derive(Clone, Copy, Debug)]
-pub struct MoverQueue<'a> {
-    mover: &'a Mover,
-    stream: &'a Stream,
-    may_enter_graph: bool,
-}
-
-impl MoverQueue<'_> {
-    /// Lets [plans](crate::Plan) and copies with [`DevicePairs`](crate::DevicePairs) enter a graph that
-    /// any library is capturing on the stream, each as one kernel node. Outside a capture the queue
-    /// works as before.
-    ///
-    /// The graph keeps this crate's memory, the plan's entries and the kernel alive for as long as it
-    /// can run, whatever you drop. That memory is released by the first allocation,
-    /// [`trim`](Device::trim) or [`synchronize`](Device::synchronize) after the graph has gone. Capturing
-    /// waits for the zeroing of new buffers, and for nothing else.
-    ///
-    /// ```
-    /// # use cuda_attr::{CopyAttributes, Driver, Mover, MoverConfig, Plan};
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
-    /// # let mut cache = [device.alloc::<u8>(8)?];
-    /// // SAFETY: the graph will be launched on `stream`, which is the only one that uses the cache.
-    /// let queue = unsafe { mover.on(&stream)?.capturable() };
-    /// let plan = Plan::blocks(&cache[0], &cache[0], 4, &[(0, 1)], &queue, CopyAttributes::new())?;
-    /// // This is a warm-up. Between the start and the end of a capture, it would add a node.
-    /// assert_eq!(plan.submit_within(&mut cache, &queue)?.calls(), 1);
-    /// # Ok::<(), cuda_attr::Error>(())
-    /// ```
-    ///
-    /// # Safety
-    ///
-    /// Buffers and pools do not see the launches of a graph. For each captured copy:
-    ///
-    /// - You must order every launch against all other work that writes what the copy reads, or uses
-    ///   what it writes. It is enough to put that work and the launches on one stream.
-    /// - From the start of a launch until you have waited for it, the host must not write what the copy
-    ///   reads, or hold a slice or a guard of what it writes.
-    /// - Memory from a `borrow_raw` or [`register_raw`](Device::register_raw), and a borrowed context,
-    ///   must stay valid until the last launch has finished. Do not drop a `register_raw` buffer sooner.
-    pub unsafe fn capturable(self) -> Self {
-        Self { may_enter_graph: true, ..self }
-    }
-}
-
-impl Queue for MoverQueue<'_> {}
-
-impl Sealed for MoverQueue<'_> {
-    fn target(&self) -> Target<'_> {
-        Target {
-            stream: self.stream,
-            mover: Some(self.mover),
-            may_enter_graph: self.may_enter_graph,
-        }
-    }
-}
-
-const _: () = crate::assert_shareable::<(Mover, MoverQueue<'_>)>();

@@ -12,7 +12,6 @@ const WORD: usize = 16;
 const ROUND_BYTES: usize = 32 << 10;
 
 /// `Job` in `kernel.cu`.
-#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Job {
     /// Spans, or pairs of 32-bit block indices. If it is 0, pairs are carried after the bases.
@@ -68,7 +67,7 @@ pub(super) struct JobSpan {
 
 impl Job {
     /// A job whose entries are spans of at most one tile.
-    #[inline]
+    #[inline(always)]
     pub fn of_spans(tile_bytes: usize) -> Self {
         Self {
             entries_at: 0,

@@ -138,7 +138,7 @@ impl Launches<'_> {
     }
 
     /// Launches a job on a table. If its bases did not fit in it, they go in a lease.
-    pub unsafe fn table(&self, mut job: Job, bases: Option<Bases<'_>>) -> Result<Route> {
+    pub unsafe fn table(&self, job: &mut Job, bases: Option<Bases<'_>>) -> Result<Route> {
         let mut lease = None;
         if let Some(bases) = bases {
             let bytes = bases.len() * size_of::<u64>();
@@ -150,7 +150,7 @@ impl Launches<'_> {
             unsafe { uncached::write_words(table, bases.words()) };
         }
         // SAFETY: the caller's contract.
-        unsafe { self.launch(lease, &job) }.map(|fence| self.finish(fence, 1))
+        unsafe { self.launch(lease, job) }.map(|fence| self.finish(fence, 1))
     }
 
     fn lease(&self, bytes: usize) -> Result<Option<Lease<'_>>> {

@@ -6,8 +6,10 @@ mod graph;
 mod job;
 mod kernel;
 mod launch;
+mod queue;
 mod table;
 mod workers;
 
-pub use api::{Mover, MoverQueue};
+pub use api::Mover;
 pub use config::MoverConfig;
+pub use queue::MoverQueue;

@@ -55,22 +55,25 @@ pub(super) fn tabulate(
     Ok(Some((Table { address: memory.address_of(0), ..table }, memory)))
 }
 
-/// The job for a copy that has a table, and its bases if they did not fit in it.
-pub(super) fn job<'a>(copy: &Located<'a>, thread_blocks: u32) -> (Job, Option<Bases<'a>>) {
-    let table = copy.addresses.table.expect("routing found a table");
-    let (mut job, offsets) = match &copy.checked.shape {
-        Shape::Blocks(blocks) if table.span_bytes == 0 => {
-            let mut job = Job::of_spans(tile_bytes(table.load, thread_blocks));
-            job.set_blocks(blocks);
-            (job, blocks.offsets)
-        }
-        _ => (Job::of_spans(table.span_bytes), [0; 2]),
-    };
+/// The size of a tile, for a copy that has a table.
+pub(super) fn tile_bytes_of(copy: &Located<'_>, thread_blocks: u32) -> usize {
+    match copy.addresses.table.expect("routing found a table") {
+        Table { span_bytes: 0, load, .. } => tile_bytes(*load, thread_blocks),
+        table => table.span_bytes,
+    }
+}
+
+/// Points a new job at the copy's table, and returns the bases if they did not fit in it.
+pub(super) fn fill<'a>(job: &mut Job, copy: &Located<'a>) -> Option<Bases<'a>> {
+    let (table, mut offsets) = (copy.addresses.table.expect("routing found a table"), [0; 2]);
+    if let (Shape::Blocks(blocks), 0) = (&copy.checked.shape, table.span_bytes) {
+        job.set_blocks(blocks);
+        offsets = blocks.offsets;
+    }
     (job.entries_at, job.entries) = (table.address, table.entries);
     [job.count_at, job.rejected_at] = table.unchecked.unwrap_or_default();
     job.is_unchecked = table.unchecked.is_some().into();
     job.note_alignment(table.alignment_bits);
     let bases = Bases { addresses: copy.addresses, offsets };
-    let is_carried = job.set_bases(bases);
-    (job, (!is_carried).then_some(bases))
+    (!job.set_bases(bases)).then_some(bases)
 }

@@ -215,6 +215,23 @@ fn a_call_on_another_thread_comes_after_one_that_is_still_enqueuing() {
 }
 
 #[test]
+fn a_call_that_fails_to_order_itself_leaves_the_earlier_work_on_record() {
+    simulated(Config::default(), |rig, simulator| {
+        let (host, gpu) =
+            (host_pool(rig, 1, 2, 8)?, gpu_pool(rig, 1, Geometry::layer_major(1, 2, 8), 16)?);
+        let gate = rig.gate(&rig.stream()?)?;
+        gpu.copy_to(&host, &[(0, 0)], &gate.stream, NONE)?;
+        let other = rig.stream()?;
+        simulator.set_fault(Some(
+            sim::Fault::new(sys::CUresult::CUDA_ERROR_UNKNOWN).on("cuStreamWaitEvent"),
+        ));
+        assert_error!(gpu.copy_to(&host, &[(1, 0)], &other, NONE), Error::Driver { .. });
+        assert!(host.try_read_block(0)?.is_none());
+        Ok(())
+    });
+}
+
+#[test]
 fn bad_pools_are_refused_with_their_buffers() {
     one_rig(|rig| {
         let new = |lens: &[usize], geometry| {

@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use crate::copy::check::{Checked, Entry, List, Place, Shape, check_limit, merge_adjacent};
 use crate::copy::queue::Target;
-use crate::copy::submit::{placement_of, submit_among};
+use crate::copy::with_buffers::{placement_of, submit_among};
 use crate::scratch::{Scratch, make_room};
 use crate::storage::{Storage, StorageMut};
 use crate::stream::Buffers;

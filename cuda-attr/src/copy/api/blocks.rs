@@ -5,7 +5,7 @@
 use bytemuck::Pod;
 
 use crate::copy::check::{Blocks, Shape};
-use crate::copy::submit::submit_between;
+use crate::copy::with_buffers::submit_between;
 use crate::memory::byte_len;
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Feature, Queue, Result, Route, View};

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use crate::copy::check::{Blocks, Checked, Placement, Shape, check_limit};
 use crate::copy::queue::Target;
 use crate::copy::route::{Load, Table};
-use crate::copy::submit::{TableUse, placement_of, submit_among, submit_tabled};
+use crate::copy::with_buffers::{TableUse, placement_of, submit_among, submit_tabled};
 use crate::memory::{Claim, byte_len};
 use crate::storage::{OwnedStorage, Storage, StorageMut};
 use crate::stream::{Buffers, Tracked, TrackedMut};
@@ -28,14 +28,18 @@ const MAX_BYTES: usize = 1 << 44;
 /// pool, a block that is both read and written gives each byte from before or after.
 ///
 /// ```
-/// # use cuda_attr::{DevicePairs, Driver, Error};
+/// # use cuda_attr::{BlockPool, DevicePairs, Driver, Error, Geometry};
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
 /// let (pairs, count) = (device.alloc::<[u32; 2]>(64)?, device.alloc::<u32>(1)?);
 /// let (mut cache, mut rejected) = (device.alloc::<f32>(1 << 16)?, device.alloc::<u32>(1)?);
-/// let pairs = DevicePairs::new(&pairs).count(&count).rejected(&mut rejected);
-/// // Only a mover can read them: pass `mover.on(&stream)?`.
-/// assert!(matches!(cache.copy_indexed_within(256, pairs, &stream), Err(Error::NeedsKernel { .. })));
+/// let some = DevicePairs::new(&pairs).count(&count).rejected(&mut rejected);
+/// // Only a mover can read them, so pass `mover.on(&stream)?` where these pass the stream.
+/// let within = cache.copy_indexed_within(256, some, &stream);
+/// let between = cache.copy_indexed_to(&mut device.alloc(512)?, 256, DevicePairs::new(&pairs), &stream);
+/// let pool = BlockPool::new(vec![cache], Geometry::layer_major(4, 64, 256))?;
+/// let pooled = pool.copy_indexed_to(&pool, DevicePairs::new(&pairs), &stream).map(|it| it.route());
+/// assert!([within, between, pooled].iter().all(|it| matches!(it, Err(Error::NeedsKernel { .. }))));
 /// # Ok::<(), cuda_attr::Error>(())
 /// ```
 #[derive(Debug)]

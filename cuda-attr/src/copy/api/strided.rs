@@ -5,7 +5,7 @@
 use bytemuck::Pod;
 
 use crate::copy::check::{Extent, Shape, Strided};
-use crate::copy::submit::submit_between;
+use crate::copy::with_buffers::submit_between;
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Feature, Layout, Queue, Result, Route};
 

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::stored::{SIDES, Stored};
 use crate::copy::check::{Blocks, Checked, Extent, Placement, Shape, Strided};
 use crate::copy::queue::Target;
-use crate::copy::submit::{placement_of, submit_among};
+use crate::copy::with_buffers::{placement_of, submit_among};
 use crate::memory::byte_len;
 use crate::storage::{Storage, StorageMut};
 use crate::stream::{Buffers, Tracked};

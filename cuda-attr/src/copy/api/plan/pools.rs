@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::stored::Stored;
 use crate::copy::check::{Blocks, Shape};
-use crate::copy::submit::submit_tabled;
+use crate::copy::with_buffers::submit_tabled;
 use crate::memory::Claim;
 use crate::storage::OwnedStorage;
 use crate::{BlockPool, CopyAttributes, Queue, Result, Transfer};

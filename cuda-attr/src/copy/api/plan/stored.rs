@@ -3,7 +3,7 @@
 use crate::copy::check::{Checked, Placement};
 use crate::copy::queue::Target;
 use crate::copy::route::Table;
-use crate::copy::submit::TableUse;
+use crate::copy::with_buffers::TableUse;
 use crate::stream::Tracked;
 use crate::{DeviceBuffer, Error, Result, Route, Side};
 
