@@ -58,9 +58,11 @@ step() {
     model) check driver_13_2 env CUDA_ATTR_PROGRAMS=10000 model --quiet --nocapture ;;
     soak) check driver_13_2 soak --quiet --ignored --nocapture ;;
     sanitizer)
-        # Many cases provoke a driver error on purpose. The driver's own facts are not our code.
+        # Many cases provoke a driver error on purpose. The driver's own facts are not our code, and
+        # the sanitizer itself makes some calls wait for other streams.
         sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
-        check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts
+        check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts \
+            --skip never_wait --skip five_threads
         check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover::
         ;;
     *) failures+=("there is no step called $1") ;;

@@ -53,6 +53,13 @@ struct Segment {
     is_leased: bool,
 }
 
+impl Segment {
+    /// On one stream, the next fence also covers the earlier uses of the segment.
+    fn has_room(&self, stream: StreamId, bytes: usize) -> bool {
+        self.stream == stream && !self.is_leased && self.used + bytes <= self.bytes
+    }
+}
+
 impl State {
     /// Frees idle segments whose work has finished: all, or those of one stream.
     fn reclaim(&mut self, only: Option<StreamId>) -> Result<()> {
@@ -112,6 +119,25 @@ impl StagingPool {
         }
     }
 
+    /// Like [`lease`](Self::lease), but a stream that holds little takes a new segment without asking
+    /// whether its last is free, which would delay a launch. The caller must [`tidy`](Lease::tidy).
+    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    pub fn lease_promptly(
+        &self,
+        stream: &ActiveStream<'_>,
+        bytes: usize,
+    ) -> Result<Option<Lease<'_>>> {
+        let mut state = lock(&self.state);
+        if state.held_by(|it| it == stream.id) + bytes <= self.slot_bytes / 8
+            && !state.segments.iter().any(|it| it.has_room(stream.id, bytes))
+            && let Some(segment) = self.cut(&mut state, stream.id, bytes)
+        {
+            return Ok(Some(self.lend(&mut state, segment, bytes)));
+        }
+        drop(state);
+        self.lease(stream, bytes)
+    }
+
     /// Leases up to `slot_bytes`, if this stream may have that much more without waiting.
     pub fn try_lease(&self, stream: &ActiveStream<'_>, bytes: usize) -> Result<Option<Lease<'_>>> {
         self.find(stream.id, bytes, false)
@@ -125,10 +151,7 @@ impl StagingPool {
     ) -> Result<Option<Lease<'_>>> {
         assert!((1..=self.slot_bytes).contains(&bytes));
         let mut state = lock(&self.state);
-        // On one stream, the next fence also covers the earlier uses of the segment.
-        let has_room =
-            |it: &Segment| it.stream == stream && !it.is_leased && it.used + bytes <= it.bytes;
-        if let Some(index) = state.segments.iter().rposition(has_room) {
+        if let Some(index) = state.segments.iter().rposition(|it| it.has_room(stream, bytes)) {
             let segment = state.segments.remove(index);
             return Ok(Some(self.lend(&mut state, segment, bytes)));
         }
@@ -138,12 +161,6 @@ impl StagingPool {
             let leaves_reserve = state.held_by(|_| true) + bytes <= total - total / 4;
             ignores_quota || ours <= self.slot_bytes || ours <= self.quota && leaves_reserve
         };
-        // A query delays the launch, so a stream that holds little leaves that to `tidy`.
-        if state.held_by(|it| it == stream) + bytes <= self.slot_bytes / 8
-            && let Some(segment) = self.cut(&mut state, stream, bytes)
-        {
-            return Ok(Some(self.lend(&mut state, segment, bytes)));
-        }
         for only in [Some(stream), None] {
             state.reclaim(only)?;
             if is_allowed(&state)

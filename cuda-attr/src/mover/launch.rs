@@ -154,7 +154,7 @@ impl Launches<'_> {
     }
 
     fn lease(&self, bytes: usize) -> Result<Option<Lease<'_>>> {
-        self.descriptors.lease(self.stream, bytes)
+        self.descriptors.lease_promptly(self.stream, bytes)
     }
 
     unsafe fn launch(&self, lease: Option<Lease<'_>>, job: &Job) -> Result<Fence> {
