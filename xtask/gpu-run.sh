@@ -56,7 +56,8 @@ step() {
     bench) check driver_13_2 bench --json >"${RESULTS:-.}/benchmark.json" ;;
     sweep) check driver_13_2 bench --json --sweep >"${RESULTS:-.}/benchmark.json" ;;
     model) check driver_13_2 env CUDA_ATTR_PROGRAMS=10000 model --quiet --nocapture ;;
-    soak) check driver_13_2 soak --quiet --ignored --nocapture ;;
+    # With 32 queues, the driver itself grows by a megabyte as it makes streams.
+    soak) check driver_13_2 env -u CUDA_DEVICE_MAX_CONNECTIONS soak --quiet --ignored --nocapture ;;
     sanitizer)
         # Many cases provoke a driver error on purpose. The driver's own facts are not our code, and
         # the sanitizer itself makes some calls wait for other streams.

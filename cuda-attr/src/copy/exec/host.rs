@@ -62,7 +62,7 @@ impl<'a> Chunk<'a> {
         for (Span { src, dst, bytes }, offset) in self.parts() {
             let staged = slot + offset as u64;
             let (src, dst) = if side == Side::Source { (src, staged) } else { (staged, dst) };
-            let src = ptr::with_exposed_provenance(src as usize);
+            let src = ptr::with_exposed_provenance::<u8>(src as usize);
             // SAFETY: the caller's contract.
             unsafe { copy(src, ptr::with_exposed_provenance_mut(dst as usize), bytes) }
         }
