@@ -52,38 +52,65 @@ pub(super) unsafe fn submit_inline(
     if table.map_or_else(|| checked.shape.is_empty(), |it| it.load.bytes == 0) {
         return Ok(Route::NOTHING);
     }
-    if let (true, Transfer::Table { thread_blocks }, Some(mover), Some(access)) =
-        (steps.enters_graph, steps.transfer, target.mover, &access)
-    {
-        let mut owners = Vec::new();
-        access.each_tracker(&mut |tracker| {
-            // The caller cannot order a launch after work that they cannot see.
-            tracker.wait_for_zeroing();
-            owners.extend((!tracker.must_release_at_drop).then(|| tracker.share()));
-        });
+    if let (true, Some(access)) = (steps.enters_graph, &access) {
         let copy = Located { checked, addresses, keeps_order: &[] };
-        // SAFETY: the graph keeps our memory alive, and the caller has undertaken the rest.
-        return unsafe { mover.launch_table(stream, &copy, thread_blocks, Some(owners)) };
+        // SAFETY: the caller's contract.
+        return unsafe { enter_graph(steps.transfer, &copy, &**access, stream, target) };
     }
 
-    let written = match &mut access {
-        Some(access) => access.claim().and_then(|()| sources_being_written(checked, &**access))?,
-        None => None,
-    };
+    let mut written = None;
+    if let Some(access) = &mut access {
+        access.claim()?;
+        written = sources_being_written(checked, &**access)?;
+    }
     let copy = Located { checked, addresses, keeps_order: written.as_ref().map_or(&[], |it| it) };
     let on = Executors { stream, batch_limit: target.stream.batch_limit(), mover: target.mover };
     // SAFETY: the steps were chosen for this copy. Its memory is looked after by `track`, by the wait
     // below, or by the caller, and a source that may yet be written keeps stream order.
-    let run = || unsafe { exec::run(&steps, &copy, &on) };
-    match access {
-        Some(access) => Ok(track(stream, access, run)?.keeping_stream_order(written.is_some())),
-        None if steps.waits => {
-            let (route, fence) = stream.fenced(None, run)?;
-            let finished = fence.finish().map_err(FailedWait::or_abort);
-            route.and_then(|route| finished.map(|()| route))
+    unsafe {
+        match access {
+            Some(access) => {
+                let route = track(
+                    stream,
+                    access,
+                    #[inline(always)]
+                    || exec::run(&steps, &copy, &on),
+                )?;
+                Ok(route.keeping_stream_order(written.is_some()))
+            }
+            None if steps.waits => {
+                let (route, fence) = stream.fenced(None, || exec::run(&steps, &copy, &on))?;
+                let finished = fence.finish().map_err(FailedWait::or_abort);
+                route.and_then(|route| finished.map(|()| route))
+            }
+            None => exec::run(&steps, &copy, &on),
         }
-        None => run(),
     }
+}
+
+/// Adds the copy to the graph that is being captured, and makes that an owner of the memory.
+///
+/// # Safety
+///
+/// As for [`submit`], and routing must have let the copy enter the graph.
+unsafe fn enter_graph(
+    transfer: Transfer,
+    copy: &Located<'_>,
+    access: &(impl Access + ?Sized),
+    stream: &ActiveStream<'_>,
+    target: Target<'_>,
+) -> Result<Route> {
+    let (Transfer::Table { thread_blocks }, Some(mover)) = (transfer, target.mover) else {
+        unreachable!("only a mover's table enters a graph")
+    };
+    let mut owners = Vec::new();
+    access.each_tracker(&mut |tracker| {
+        // The caller cannot order a launch after work that they cannot see.
+        tracker.wait_for_zeroing();
+        owners.extend((!tracker.must_release_at_drop).then(|| tracker.share()));
+    });
+    // SAFETY: the graph keeps our memory alive, and the user has undertaken the rest.
+    unsafe { mover.launch_table(stream, copy, thread_blocks, Some(owners)) }
 }
 
 #[inline(always)]

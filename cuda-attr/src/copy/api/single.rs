@@ -52,11 +52,19 @@ unsafe fn copy_span(
 ) -> Result<Route> {
     let device = target.stream.device();
     let placement = [Placement::of(source, device), Placement::of(destination, device)];
-    let checked = Checked::new(Shape::Span(bytes), placement, feature, attributes);
+    let checked = || Checked::new(Shape::Span(bytes), placement, feature, attributes);
     let buffers =
         &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
     // SAFETY: the caller's contract.
-    unsafe { submit_inline(&checked, Addresses::new(&[src], &[dst]), Some(buffers), target) }
+    unsafe {
+        // Each branch has values of its own, so that the second can keep them in registers.
+        if target.mover.is_some() {
+            submit(&checked(), Addresses::new(&[src], &[dst]), Some(buffers), target)
+        } else {
+            let target = Target { mover: None, may_enter_graph: false, ..target };
+            submit_inline(&checked(), Addresses::new(&[src], &[dst]), Some(buffers), target)
+        }
+    }
 }
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
