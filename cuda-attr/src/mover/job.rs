@@ -133,8 +133,7 @@ impl Job {
     /// The same job for the kernel of small blocks, with its grid, if each warp would have few.
     pub fn as_small_blocks(&self, thread_blocks: u32) -> Option<(SmallBlocks, u32)> {
         let grid = self.entries.div_ceil(THREADS / 32);
-        let is_simple =
-            self.tiles_per_entry == 1 && self.carried_bases == 2 && self.entries_at != 0;
+        let is_simple = self.tiles_per_entry == 1 && self.carried_bases == 2;
         let fits =
             (self.ragged, self.is_unchecked) == (0, 0) && (256..=4096).contains(&self.row_bytes);
         let job = SmallBlocks {

@@ -45,7 +45,8 @@ impl Kernel {
         thread_blocks: u32,
         job: &Job,
     ) -> Result<()> {
-        let small = job.as_small_blocks(thread_blocks);
+        // That kernel carries no pairs.
+        let small = job.as_small_blocks(thread_blocks).filter(|_| job.entries_at != 0);
         let (function, grid, job) = match &small {
             Some((job, grid)) => (self.small.0, *grid, ptr::from_ref(job).cast_mut().cast()),
             None => (self.general.0, job.grid(thread_blocks), ptr::from_ref(job).cast_mut().cast()),

@@ -59,8 +59,7 @@ impl Launches<'_> {
         for (index, pairs) in blocks.pairs.chunks(per_launch).enumerate() {
             let failed = |it: Error| it.after(index > 0, index * per_launch, blocks.pairs.len());
             let first_free = job.carried_bases as usize;
-            // Any address will do for now, to tell whether the pairs must be repeated.
-            (job.entries, job.entries_at) = (pairs.len() as u32, 1);
+            (job.entries, job.entries_at) = (pairs.len() as u32, 0);
             let repeats =
                 if let Some(carried) = job.carried.get_mut(first_free..first_free + pairs.len()) {
                     iter::zip(carried, pairs).for_each(|(word, pair)| *word = pack_pair(pair));
@@ -70,7 +69,6 @@ impl Launches<'_> {
                 } else {
                     ((job.grid(self.thread_blocks) as usize).min(per_launch) / pairs.len()).max(1)
                 };
-            job.entries_at = 0;
             let mut lease = None;
             if let words @ 1.. = leased_bases + pairs.len() * repeats {
                 lease = self.lease(words * size_of::<u64>()).map_err(failed)?;

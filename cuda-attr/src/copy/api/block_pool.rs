@@ -36,14 +36,23 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ) -> Result<Transfer> {
         let target = queue.target();
         let checked = self.check_copy(destination, pairs, target.stream.device(), attributes)?;
-        let mut claim = Claim::new(
-            self.uses(pairs.iter().map(|it| it.0)),
-            destination.uses(pairs.iter().map(|it| it.1)),
-        );
+        let mut claim = self.claim_pairs(destination, pairs);
         let addresses = self.addresses(destination);
         // SAFETY: every block was found to lie in its pool, and the claim covers them.
         let route = unsafe { submit(&checked, addresses, Some(&mut claim), target) }?;
         Ok(Transfer::new(route, claim.fence(), target.stream.device()))
+    }
+
+    /// The pairs must have been checked for these pools.
+    pub(super) fn claim_pairs<'a>(
+        &'a self,
+        destination: &'a BlockPool<T, impl OwnedStorage>,
+        pairs: &'a [(usize, usize)],
+    ) -> Claim<'a, impl Iterator<Item = usize> + Clone, impl Iterator<Item = usize> + Clone> {
+        Claim::new(
+            self.uses(pairs.iter().map(|it| it.0)),
+            destination.uses(pairs.iter().map(|it| it.1)),
+        )
     }
 
     pub(super) fn check_copy<'a>(

@@ -9,7 +9,6 @@ use bytemuck::Pod;
 use super::stored::Stored;
 use crate::copy::check::{Blocks, Shape};
 use crate::copy::with_buffers::submit_tabled;
-use crate::memory::Claim;
 use crate::storage::OwnedStorage;
 use crate::{BlockPool, CopyAttributes, Queue, Result, Transfer};
 #[cfg(doc)]
@@ -64,10 +63,7 @@ impl<T: Pod, S: OwnedStorage, D: OwnedStorage> PoolPlan<T, S, D> {
     pub fn submit(&self, queue: &impl Queue) -> Result<Transfer> {
         let (Self { stored, source, destination }, target) = (self, queue.target());
         let Shape::Blocks(Blocks { pairs, .. }) = &stored.checked.shape else { unreachable!() };
-        let mut claim = Claim::new(
-            source.uses(pairs.iter().map(|it| it.0)),
-            destination.uses(pairs.iter().map(|it| it.1)),
-        );
+        let mut claim = source.claim_pairs(destination, pairs);
         let device = target.stream.device();
         let route = stored.with_table(source.placement(destination, device), target, |table| {
             // SAFETY: the copy was checked for these pools, and the claim covers its blocks.
