@@ -17,12 +17,12 @@ const DRIVERS: [(&str, u32, u32, u32); 8] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=c");
-    println!("cargo::rerun-if-changed=../cuda-attr/src/mover/kernel.cu");
+    println!("cargo::rerun-if-changed=../cuda-attr/src/mover");
 
     let mut build = cc::Build::new();
     // The kernel reads any memory as words.
     build.opt_level(2).flag("-fno-strict-aliasing");
-    build.files(["c/kernel_on_cpu.c", "c/layouts.c"]).compile("c_parts");
+    build.files(["c/kernel_on_cpu.c", "c/strided_on_cpu.c", "c/layouts.c"]).compile("c_parts");
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     for (name, version, init, get_version) in DRIVERS {

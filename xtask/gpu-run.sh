@@ -48,7 +48,7 @@ step() {
         ;;
     examples)
         check own_driver tour
-        for example in tour decode_graph double_buffer halo_exchange kv_offload ndarray_view with_cudarc; do
+        for example in tour decode_graph double_buffer halo_exchange kv_offload load_weights ndarray_view with_cudarc; do
             check driver_13_2 "$example"
         done
         ;;

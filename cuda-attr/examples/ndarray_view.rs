@@ -1,6 +1,6 @@
-//! Uploads a strided `ndarray` view, with no packing on the host.
+//! Uploads strided `ndarray` views straight from their storage.
 
-use cuda_attr::{CopyAttributes, Device, Layout, Policy, Result};
+use cuda_attr::{CopyAttributes, Device, Layout, Mover, MoverConfig, Policy, Result};
 use ndarray::{Array3, ArrayView3, s};
 
 mod common;
@@ -8,7 +8,7 @@ mod common;
 /// Where `view` lies in `storage`, the slice that it was cut from.
 fn layout_of(view: &ArrayView3<'_, f32>, storage: &[f32]) -> Result<Layout> {
     let offset = (view.as_ptr().addr() - storage.as_ptr().addr()) / size_of::<f32>();
-    Layout::new(view.shape(), view.strides(), offset)
+    Layout::signed(view.shape(), view.strides(), offset)
 }
 
 fn run(device: &Device) -> Result<()> {
@@ -26,9 +26,15 @@ fn run(device: &Device) -> Result<()> {
     assert_eq!(route.calls(), 1);
     println!("copied a view of shape {:?} and strides {:?}: {route}", view.shape(), view.strides());
 
-    let error =
-        layout_of(&volume.slice(s![.., ..;-1, ..]), storage).expect_err("it runs backwards");
-    println!("a flipped view is refused: {error}");
+    // The driver would take an operation for each element of this one.
+    let mover = Mover::new(device, MoverConfig::new())?;
+    let (view, queue) = (view.slice(s![.., ..;-1, ..]).reversed_axes(), mover.on(&stream)?);
+    let (from, to) = (layout_of(&view, storage)?, Layout::contiguous(view.shape())?);
+    let route = stream.scope(|scope| {
+        scope.lend(storage)?.copy_strided_to(&mut gpu, from, to, &queue, CopyAttributes::new())
+    })?;
+    assert!(gpu.to_vec(&stream)?.iter().eq(view.iter()));
+    println!("flipped and transposed it on the way, with strides {:?}: {route}", view.strides());
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::{fmt, mem, ptr};
 
 #[cfg(feature = "sim")]
-use crate::sim::{Config, Simulator};
+use crate::sim::Simulator;
 use crate::support::Support;
 use crate::sys::{CUresult, Functions, LIBRARY_NAME};
 use crate::{Error, Feature, Result, Version, lock};
@@ -113,17 +113,8 @@ impl Driver {
         Inner::new(functions).map(|inner| Self(Arc::new(inner)))
     }
 
-    /// Starts a simulated driver, which needs no GPU. Nothing else ever selects one.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::CannotStart`] if too many are alive, or [`Error::DriverTooOld`] below CUDA 12.0.
     #[cfg(feature = "sim")]
-    pub fn simulated(config: Config) -> Result<Self> {
-        let simulator = Simulator::new(config).map_err(|reason| Error::CannotStart {
-            what: "a simulated driver",
-            reason: reason.to_string(),
-        })?;
+    pub(crate) fn from_simulator(simulator: Simulator) -> Result<Self> {
         let inner = Inner::new(simulator.functions())?;
         Ok(Self(Arc::new(Inner { simulator: Some(simulator), ..inner })))
     }

@@ -1,13 +1,15 @@
 //! Everything that can go wrong.
 
-use std::fmt;
 use std::path::PathBuf;
+use std::{fmt, io};
 
 use crate::sys::CUresult;
 use crate::{AtomicOperand, AtomicOperation, Feature, MemoryKind, Side, Version};
 
 /// The result of a call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+pub(crate) const DRIVER_OPERATIONS: &str = "driver operations";
 
 /// Why a call failed.
 ///
@@ -215,7 +217,10 @@ pub enum Error {
     Overlap { side: Side, entry: usize, writer: usize },
 
     /// A copy is over the limit of 2^24 entries or operations.
-    #[error("the copy needs {count} {what}, over the limit of {limit}; split it")]
+    #[error(
+        "the copy needs {count} {what}, over the limit of {limit}; split it{}",
+        if *what == DRIVER_OPERATIONS { ", or give it to a Mover, whose kernels take any layout" } else { "" }
+    )]
     #[non_exhaustive]
     TooLarge { what: &'static str, count: usize, limit: usize },
 
@@ -234,10 +239,11 @@ pub enum Error {
     #[non_exhaustive]
     BadAxis { axis: usize, dimensions: usize },
 
-    /// A stride runs backwards, which the driver cannot copy.
+    /// `Layout::new` was given a stride that runs backwards, or `Layout::signed` one that runs past the
+    /// start of the buffer.
     #[error(
-        "axis {axis} has the negative stride {stride}, and the driver copies only forwards; \
-         reverse that axis on both sides"
+        "axis {axis} has the negative stride {stride}; that takes Layout::signed, and a first element \
+         that leaves room for the axis before it"
     )]
     #[non_exhaustive]
     NegativeStride { axis: usize, stride: isize },
@@ -322,6 +328,33 @@ pub enum Error {
     #[error("{side} buffer {buffer} differs from the plan's in {what}")]
     #[non_exhaustive]
     UnlikePlan { side: Side, buffer: usize, what: &'static str },
+
+    /// An entry names a file that was not given.
+    #[error("entry {entry} names file {file}, but {files} were given")]
+    #[non_exhaustive]
+    NoSuchFile { entry: usize, file: usize, files: usize },
+
+    /// An entry reaches past the end of its file, or past 2^48 bytes. The numbers count bytes.
+    #[error("entry {entry} ends at byte {end} of its file, which has room for {len}")]
+    #[non_exhaustive]
+    PastEndOfFile { entry: usize, end: u64, len: u64 },
+
+    /// An entry would be written to a file that puts every write at its end.
+    #[error("the file of entry {entry} was opened to append, so it cannot be written at an offset")]
+    #[non_exhaustive]
+    AppendingFile { entry: usize },
+
+    /// A file could not be read or written at this byte. The earlier entries are complete, and each
+    /// byte of the others is old or new.
+    #[error("the file of entry {entry} failed at byte {offset}: {reason}")]
+    #[non_exhaustive]
+    File { entry: usize, offset: u64, kind: io::ErrorKind, reason: String },
+
+    /// The caller stopped a copy to or from files. The earlier entries are complete, and each byte of
+    /// the others is old or new.
+    #[error("the copy was stopped before entry {entry} was complete")]
+    #[non_exhaustive]
+    Stopped { entry: usize },
 }
 
 impl Error {
@@ -332,6 +365,10 @@ impl Error {
             Self::PartlySubmitted { cause, .. } => cause.code(),
             _ => None,
         }
+    }
+
+    pub(crate) fn file(entry: usize, offset: u64, cause: &io::Error) -> Self {
+        Self::File { entry, offset, kind: cause.kind(), reason: cause.to_string() }
     }
 
     pub(crate) fn is_context_fault(&self) -> bool {

@@ -36,6 +36,14 @@ pub enum Side {
     Destination,
 }
 
+impl Side {
+    /// Takes a value for this side and one for the other, and gives the source's first.
+    #[inline]
+    pub(crate) fn pair<T>(self, this: T, other: T) -> [T; 2] {
+        if self == Self::Source { [this, other] } else { [other, this] }
+    }
+}
+
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

@@ -73,6 +73,8 @@ mod memory;
 #[cfg(feature = "mover")]
 mod mover;
 mod scratch;
+#[cfg(feature = "sim")]
+mod simulated;
 mod stream;
 mod support;
 mod version;
@@ -86,7 +88,8 @@ pub use bytemuck::Pod;
 #[cfg(feature = "mover")]
 pub use copy::DevicePairs;
 pub use copy::{
-    AccessOrder, Batch, BatchEntry, CopyAttributes, Plan, PoolPlan, Queue, Route, Transfer, raw,
+    AccessOrder, Batch, BatchEntry, CopyAttributes, FileBatch, Plan, PoolPlan, Queue, Route,
+    Transfer, raw,
 };
 pub use cuda_attr_sys as sys;
 #[cfg(feature = "sim")]

@@ -1,55 +1,6 @@
-// The mover's kernel, compiled from its own source for the simulator to run.
-
-#include <stdint.h>
-#include <stdlib.h>
-
-typedef struct {
-    _Alignas(16) unsigned x;
-    unsigned y, z, w;
-} uint4;
-
-// Addresses that the job names, and where that memory really is.
-typedef struct {
-    uint64_t start, end;
-    char *memory;
-} Range;
-
-static _Thread_local struct { unsigned x; } blockIdx, gridDim;
-static _Thread_local const Range *allowed;
-static _Thread_local size_t allowed_count;
-
-// Aborts on an access that is outside the job, or that a GPU would fault on as misaligned.
-static void *at(uint64_t address, size_t bytes, size_t alignment) {
-    const Range *range = allowed;
-    for (size_t count = allowed_count; count > 1; count -= count / 2)
-        if (range[count / 2].start <= address) range += count / 2;
-    if (address % alignment || address < range->start || address + bytes > range->end) abort();
-    return range->memory + (address - range->start);
-}
-
-#define KERNEL static
-#define FUNCTION static
-#define SHARED
-#define FOR_EACH_THREAD(thread) for (u32 thread = 0; thread < THREADS; thread++)
-#define UNROLLED
-#define NOT_UNROLLED
-#define INCREMENT(address) AT(u32, address)++
-#define AT(type, address) (*(type *)at(address, sizeof(type), _Alignof(type)))
-#define __syncthreads()
+#include "on_cpu.h"
 
 #include "../../cuda-attr/src/mover/kernel.cu"
 
-// The ranges are sorted.
-void run_mover_kernel(const Job *job, unsigned thread_blocks, const Range *ranges, size_t count) {
-    allowed = ranges;
-    allowed_count = count;
-    gridDim.x = thread_blocks;
-    for (blockIdx.x = 0; blockIdx.x < thread_blocks; blockIdx.x++) cuda_attr_move(*job);
-}
-
-void run_small_kernel(const SmallBlocks *job, unsigned thread_blocks, const Range *ranges, size_t count) {
-    allowed = ranges;
-    allowed_count = count;
-    gridDim.x = thread_blocks;
-    for (blockIdx.x = 0; blockIdx.x < thread_blocks; blockIdx.x++) cuda_attr_move_small(*job);
-}
+RUNNER(run_mover_kernel, cuda_attr_move, Job)
+RUNNER(run_small_kernel, cuda_attr_move_small, SmallBlocks)

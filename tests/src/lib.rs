@@ -17,7 +17,7 @@ mod rig;
 mod stand_ins;
 
 pub use gate::Gate;
-pub use rig::{Rig, Way, each_rig, on_gpu, one_rig, simulated};
+pub use rig::{Rig, Way, both_kernels, each_rig, on_gpu, one_rig, simulated};
 pub use stand_ins::with_kernels;
 
 #[cfg(doctest)]

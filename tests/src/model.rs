@@ -1,13 +1,15 @@
 //! Random safe programs, each compared with a sequential reference.
 
 use std::num::NonZeroUsize;
+use std::ops::ControlFlow::Continue;
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 use std::{mem, thread};
 
 use cuda_attr::storage::{OnDevice, Pinned};
 use cuda_attr::{
-    Batch, Event, Location, MemoryPool, Plan, Policy, Queue, Result, Stream, View, ViewMut,
+    Batch, Event, FileBatch, Layout, Location, MemoryPool, Plan, Policy, Queue, Result, Stream,
+    View, ViewMut,
 };
 use fastrand::Rng;
 
@@ -142,7 +144,11 @@ fn copy(
         }
         _ if shorter == 0 => {}
         _ => {
-            let shape = random::shape(random, shorter.min(96));
+            // The first has enough rows for the strided kernels.
+            let shape = match shorter > 1100 && random.u8(..4) == 0 {
+                true => vec![23, 24],
+                false => random::shape(random, shorter.min(96)),
+            };
             let (src, dst) = (
                 random::layout(random, &shape, from.len()),
                 random::layout(random, &shape, to.len()),
@@ -169,7 +175,8 @@ impl Program<'_> {
         // Later steps work on the first buffers and streams.
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
-        match self.random.u8(..50) {
+        match self.random.u8(..52) {
+            50..52 => self.through_a_file(),
             45..47 => self.split(),
             47..49 => self.fill(),
             49 => self.batch_within(),
@@ -299,6 +306,26 @@ impl Program<'_> {
         b.expected[half..][..half].copy_from_slice(&a.expected[..half]);
         with_queue(self.rig, &mut self.random, &self.streams, |_, queue| {
             batch.submit_within(&mut [a.memory.view_mut(), b.memory.view_mut()], &queue).map(drop)
+        })
+    }
+
+    /// Writes a part of one buffer to a file, and reads it into another in reverse.
+    fn through_a_file(&mut self) -> Result<()> {
+        let [a, b, ..] = &mut self.buffers[..] else { unreachable!() };
+        let len = self.random.usize(..=a.expected.len().min(b.expected.len()).min(700));
+        let (file, place) =
+            (tempfile::tempfile().expect("a file opens"), (0, self.random.u64(..99)));
+        let (mut out, mut back, go_on) = (FileBatch::new(), FileBatch::new(), |_| Continue(()));
+        out.push(place, (0, 0), len)?;
+        back.push_strided(place, (0, 0), Layout::contiguous(&[len])?.reverse(0)?)?;
+        file.set_len(place.1).expect("the file grows");
+        b.expected[..len].copy_from_slice(&a.expected[..len]);
+        b.expected[..len].reverse();
+        with_queue(self.rig, &mut self.random, &self.streams, |_, queue| {
+            out.write(&[&file], &[a.memory.view()], &queue, go_on)
+        })?;
+        with_queue(self.rig, &mut self.random, &self.streams, |_, queue| {
+            back.read(&[&file], &mut [b.memory.view_mut()], &queue, go_on).map(drop)
         })
     }
 

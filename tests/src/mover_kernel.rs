@@ -44,7 +44,34 @@ struct SmallBlocks {
     bytes: u32,
 }
 
+/// `Job` in the mover's `strided/kernel.cu`, as far as it says what the layouts are.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct StridedJob {
+    first: [u64; 2],
+    source_and_corner: [u64; 3],
+    tiles: u32,
+    axis_count: u32,
+    unit: u32,
+    about_runs: [u32; 15],
+    axes: [StridedAxis; 9],
+    walks: [u64; 84],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct StridedAxis {
+    strides: [i64; 2],
+    last_start: u64,
+    extent: u32,
+    tiles: u32,
+}
+
+type RunStrided = unsafe extern "C" fn(&StridedJob, u32, *const [u64; 3], usize);
+
 unsafe extern "C" {
+    fn run_rows_kernel(job: &StridedJob, grid: u32, ranges: *const [u64; 3], count: usize);
+    fn run_tiles_kernel(job: &StridedJob, grid: u32, ranges: *const [u64; 3], count: usize);
     /// Each range is a start, an end, and where that memory really is.
     fn run_mover_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
     fn run_small_kernel(
@@ -103,7 +130,9 @@ impl Job {
             let base = self.base(touched, side, layer);
             let mut rows = vec![base + u64::from(block) * self.block_strides[side]];
             for axis in &self.axes[..self.axis_count as usize] {
-                let along = |row: u64| (0..axis[0]).map(move |it| row + it * axis[1 + side]);
+                let along = |row: u64| {
+                    (0..axis[0]).map(move |it| row.wrapping_add(it.wrapping_mul(axis[1 + side])))
+                };
                 rows = rows.into_iter().flat_map(along).collect();
             }
             touched.0[side].extend(rows.into_iter().map(|row| (row, self.row_bytes)));
@@ -162,4 +191,29 @@ pub fn small_blocks(launch: &Launch) -> KernelRun {
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
     touched.run(move |it| unsafe { run_small_kernel(&job, thread_blocks, it.as_ptr(), it.len()) })
+}
+
+/// Each side is confined to the range from its lowest byte to its highest.
+fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
+    // SAFETY: the mover passes one `Job`.
+    let (job, thread_blocks) = (unsafe { launch.argument::<StridedJob>(0) }, launch.grid[0]);
+    let hull = |side: usize| {
+        let axes = job.axes[..job.axis_count as usize].iter();
+        let reaches =
+            axes.map(|it| (it.last_start as i64 + i64::from(it.extent) - 1) * it.strides[side]);
+        let below: i64 = reaches.clone().map(|it| it.min(0)).sum();
+        let bytes = reaches.map(i64::unsigned_abs).sum::<u64>() + u64::from(job.unit);
+        vec![(job.first[side].wrapping_add_signed(below), bytes)]
+    };
+    // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
+    Touched([0, 1].map(hull))
+        .run(move |it| unsafe { run(&job, thread_blocks, it.as_ptr(), it.len()) })
+}
+
+pub fn strided_rows(launch: &Launch) -> KernelRun {
+    strided(launch, run_rows_kernel)
+}
+
+pub fn strided_tiles(launch: &Launch) -> KernelRun {
+    strided(launch, run_tiles_kernel)
 }

@@ -82,20 +82,21 @@ pub fn layout(random: &mut Rng, shape: &[usize], len: usize) -> Layout {
         strides[axis] = stride as isize;
         (reach, rest) = (stride * shape[axis], rest / shape[axis]);
     }
-    Layout::new(shape, &strides, random.usize(..=len - reach)).expect("it is valid")
+    let layout = Layout::new(shape, &strides, random.usize(..=len - reach)).expect("it is valid");
+    let reversed = (0..shape.len()).filter(|_| random.u8(..8) == 0);
+    reversed.fold(layout, |layout, axis| layout.reverse(axis).expect("it has that axis"))
 }
 
 /// The position of each element, in row-major order.
 pub fn positions(layout: &Layout) -> Vec<usize> {
-    layout.shape().iter().zip(layout.strides()).fold(
-        vec![layout.offset()],
-        |outer, (&len, &stride)| {
-            outer
-                .iter()
-                .flat_map(|start| (0..len).map(move |index| start + index * stride))
-                .collect()
-        },
-    )
+    let axes = layout.shape().iter().zip(layout.strides()).enumerate();
+    axes.fold(vec![layout.offset()], |outer, (axis, (&len, &stride))| {
+        let step = move |index| if layout.is_reversed(axis) { len - 1 - index } else { index };
+        outer
+            .iter()
+            .flat_map(|start| (0..len).map(move |index| start + step(index) * stride))
+            .collect()
+    })
 }
 
 pub fn copy_strided<T: Copy>(source: &[T], destination: &mut [T], from: &Layout, to: &Layout) {

@@ -12,7 +12,7 @@ use cuda_attr::{Device, Driver, Feature, Mover, MoverConfig, Policy, Queue, Resu
 
 use crate::counting::{count_enqueued, enqueued};
 use crate::kernels::Kernels;
-use crate::with_kernels;
+use crate::stand_ins::{with_helpers, with_kernels};
 
 const STALL: Duration = Duration::from_millis(15);
 const LETTING_GO: Duration = Duration::from_secs(2);
@@ -65,11 +65,20 @@ pub fn each_rig(case: impl Fn(&Rig) -> Result<()>) {
         rig.holds_work = holds_work;
         rig.run(&case);
     }
+    Rig::as_users_simulate(Config::default()).run(case);
 }
 
 /// Runs a slow case on the GPU if one was asked for, and otherwise on one simulated driver.
 pub fn one_rig(case: impl FnOnce(&Rig) -> Result<()>) {
     if on_gpu() { Rig::gpu() } else { Rig::simulated(Config::default()) }.run(case);
+}
+
+/// Like [`one_rig`], and on the simulator once more with the kernels that users get.
+pub fn both_kernels(case: impl Fn(&Rig) -> Result<()>) {
+    one_rig(&case);
+    if !on_gpu() {
+        Rig::as_users_simulate(Config::default()).run(case);
+    }
 }
 
 /// Runs a case that only the simulator can stage, even where a GPU was asked for.
@@ -118,8 +127,17 @@ impl Rig {
     }
 
     pub fn simulated(config: Config) -> Self {
+        Self::on_simulator(with_kernels(config))
+    }
+
+    /// A simulator with the mover's kernels as users get them, in place of their real source.
+    pub fn as_users_simulate(config: Config) -> Self {
+        Self::on_simulator(with_helpers(config))
+    }
+
+    fn on_simulator(config: Config) -> Self {
         let name = format!("{config:?}");
-        Self::new(Driver::simulated(with_kernels(config)).expect("a simulator starts"), name)
+        Self::new(Driver::simulated(config).expect("a simulator starts"), name)
     }
 
     fn new(driver: Driver, name: String) -> Self {

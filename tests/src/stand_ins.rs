@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
 
-use crate::mover_kernel::{mover, small_blocks};
+use crate::mover_kernel::{mover, small_blocks, strided_rows, strided_tiles};
 
 fn stall(launch: &Launch) -> KernelRun {
     // SAFETY: the kernel takes one `u64`.
@@ -35,12 +35,15 @@ fn add_one(launch: &Launch) -> KernelRun {
     KernelRun::new(body).writes(address, count * size_of::<u32>())
 }
 
-/// Gives a simulated driver the mover's kernel and the helper kernels.
+pub fn with_helpers(config: Config) -> Config {
+    config.kernel("stall", stall).kernel("gate", gate).kernel("add_one", add_one)
+}
+
+/// Gives a simulated driver the helper kernels, and the real source of the mover's.
 pub fn with_kernels(config: Config) -> Config {
-    config
+    with_helpers(config)
         .kernel("cuda_attr_move", mover)
         .kernel("cuda_attr_move_small", small_blocks)
-        .kernel("stall", stall)
-        .kernel("gate", gate)
-        .kernel("add_one", add_one)
+        .kernel("cuda_attr_strided_rows", strided_rows)
+        .kernel("cuda_attr_strided_tiles", strided_tiles)
 }

@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout as AllocLayout, System};
 use std::cell::Cell;
 use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
 
 use cuda_attr::*;
 use cuda_attr_tests::{assert_error, c_driver};
@@ -74,6 +75,44 @@ fn warm_copies_of_every_shape_allocate_nothing() -> Result<()> {
     (0..100).try_for_each(&mut round)?;
     assert!(before > 0);
     assert_eq!(ALLOCATIONS.get(), before);
+    Ok(())
+}
+
+#[test]
+fn warm_slices_through_a_mover_allocate_nothing() -> Result<()> {
+    let device = c_driver("13.2")?.device(0)?;
+    let (stream, config) =
+        (device.new_stream()?, MoverConfig::new().threads(2).max_thread_blocks(0));
+    let (mover, mut bytes) = (Mover::new(&device, config)?, vec![1_u8; 4 << 20]);
+    let (queue, mut gpu) = (mover.on(&stream)?, device.alloc(bytes.len())?);
+    // How many chunks are under way at once is a matter of timing, so the pools warm up by chance.
+    let mut is_quiet = || {
+        let before = ALLOCATIONS.get();
+        assert!(gpu.copy_from_slice(&bytes, &queue)?.is_staged());
+        assert!(gpu.copy_to_slice(&mut bytes, &queue)?.is_staged());
+        Ok::<_, Error>(ALLOCATIONS.get() == before)
+    };
+    let rounds = (0..60).map(|_| is_quiet()).collect::<Result<Vec<_>>>()?;
+    assert!(rounds.iter().filter(|it| **it).count() >= 50, "{rounds:?}");
+    Ok(())
+}
+
+#[test]
+fn a_file_ten_times_the_movers_memory_takes_no_more() -> Result<()> {
+    const BOUND: usize = 4 << 20;
+    let driver = Driver::simulated(Default::default())?;
+    let (device, file) = (driver.device(0)?, tempfile::tempfile().unwrap());
+    let (stream, mover) =
+        (device.new_stream()?, Mover::new(&device, MoverConfig::new().pinned_bytes(BOUND))?);
+    let (queue, mut gpu, mut batch) =
+        (mover.on(&stream)?, [device.alloc::<u8>(10 * BOUND)?], FileBatch::new());
+    batch.push((0, 0), (0, 0), 10 * BOUND)?;
+    // The simulator's pinned memory is on this heap too.
+    let before = LIVE_BYTES.get();
+    PEAK_BYTES.set(before);
+    batch.write(&[&file], &gpu, &queue, |_| ControlFlow::Continue(()))?;
+    batch.read(&[&file], &mut gpu, &queue, |_| ControlFlow::Continue(()))?;
+    assert!((BOUND / 2..=BOUND).contains(&((PEAK_BYTES.get() - before) as usize)));
     Ok(())
 }
 

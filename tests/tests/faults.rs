@@ -1,6 +1,7 @@
 //! Fails each driver call of each scenario in turn, once and for good.
 
 use std::num::NonZeroUsize;
+use std::ops::ControlFlow::Continue;
 use std::process::Command;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use cuda_attr::sim::{AtomicMasks, Config, Fault};
 use cuda_attr::sys::CUresult;
 use cuda_attr::*;
 use cuda_attr_tests::graph::Graph;
-use cuda_attr_tests::with_kernels;
+use cuda_attr_tests::{pattern, with_kernels};
 
 type Scenario = fn(&Device) -> Result<()>;
 
@@ -163,6 +164,29 @@ fn the_mover() {
         first.copy_blocks_to(&mut second, 5000, &PAIRS, &queue, ANY)?;
         assert_eq!(second.to_vec(&queue)?, bytes);
         second.copy_blocks_to(&mut first, 5000, &PAIRS, &queue, ANY).map(drop)
+    });
+}
+
+#[test]
+fn layouts_and_files() {
+    fail_every_call(|device| {
+        let config = MoverConfig::new().threads(0).pinned_bytes(64 << 10).preload_strided(true);
+        let (mover, stream, bytes) =
+            (Mover::new(device, config)?, stream(device)?, pattern(1, 10_000));
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let (queue, rows) = (mover.on(&stream)?, Layout::contiguous(&[100, 100])?);
+        let (mut first, mut second) = ([device.alloc::<u8>(10_000)?], [device.alloc(10_000)?]);
+        let (columns, file, mut batch) =
+            (rows.permute(&[1, 0])?, tempfile::tempfile().unwrap(), FileBatch::new());
+        stream.scope(|it| {
+            it.lend(&bytes)?.copy_strided_to(&mut first[0], columns, rows, &queue, ANY)
+        })?;
+        batch.push((0, 0), (0, 0), 10_000)?;
+        batch.write(&[&file], &first, &queue, |_| Continue(()))?;
+        batch.read(&[&file], &mut second, &queue, |_| Continue(()))?;
+        second[0].copy_strided_to(&mut first[0], columns, rows, &queue, ANY)?;
+        assert_eq!(first[0].to_vec(&stream)?, bytes);
+        second[0].copy_strided_to(&mut first[0], columns, rows, &queue, ANY).map(drop)
     });
 }
 

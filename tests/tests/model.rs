@@ -42,7 +42,11 @@ fn run_all(run: fn(&Rig, u64)) {
             scope.spawn(move || {
                 let seeds: Vec<_> = seeds.clone().filter(|seed| seed % lanes == lane).collect();
                 for chunk in seeds.chunks(PROGRAMS_A_RIG as usize) {
-                    let rig = if on_gpu() { Rig::gpu() } else { Rig::simulated(config(chunk[0])) };
+                    let rig = match chunk[0] % 12 {
+                        _ if on_gpu() => Rig::gpu(),
+                        2 | 7 => Rig::as_users_simulate(config(chunk[0])),
+                        _ => Rig::simulated(config(chunk[0])),
+                    };
                     chunk.iter().for_each(|&seed| run(&rig, seed));
                 }
             });

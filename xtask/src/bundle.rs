@@ -8,12 +8,13 @@ use xshell::{Shell, cmd};
 use crate::{fetch, peers};
 
 const LIMIT: u64 = 50 << 20;
-const EXAMPLES: [&str; 7] = [
+const EXAMPLES: [&str; 8] = [
     "tour",
     "decode_graph",
     "double_buffer",
     "halo_exchange",
     "kv_offload",
+    "load_weights",
     "ndarray_view",
     "with_cudarc",
 ];

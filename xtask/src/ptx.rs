@@ -10,8 +10,9 @@ use xshell::Shell;
 use crate::{fetch, generated};
 
 /// Each source, and the oldest architecture that it is for.
-const KERNELS: [(&str, &CStr); 2] = [
+const KERNELS: [(&str, &CStr); 3] = [
     ("cuda-attr/src/mover/kernel", c"--gpu-architecture=compute_50"),
+    ("cuda-attr/src/mover/strided/kernel", c"--gpu-architecture=compute_50"),
     // System-scope atomics start at 6.0.
     ("tests/kernels/helpers", c"--gpu-architecture=compute_60"),
 ];
@@ -27,7 +28,9 @@ pub fn regenerate(sh: &Shell, check: bool) -> Result<()> {
         (open("libnvrtc-builtins.so.12.0")?, open("libnvrtc.so.12")?)
     };
     for (stem, architecture) in KERNELS {
-        let ptx = compile(&nvrtc, &sh.read_file(format!("{stem}.cu"))?, architecture)?;
+        let (folder, _) = stem.rsplit_once('/').expect("each is in a folder");
+        let options = [architecture, &CString::new(format!("--include-path={folder}"))?];
+        let ptx = compile(&nvrtc, &sh.read_file(format!("{stem}.cu"))?, options)?;
         let code: Vec<_> =
             ptx.lines().filter(|it| !it.is_empty() && !it.starts_with("//")).collect();
         let contents =
@@ -37,7 +40,7 @@ pub fn regenerate(sh: &Shell, check: bool) -> Result<()> {
     Ok(())
 }
 
-fn compile(nvrtc: &Library, source: &str, architecture: &CStr) -> Result<String> {
+fn compile(nvrtc: &Library, source: &str, options: [&CStr; 2]) -> Result<String> {
     type Create = unsafe extern "C" fn(
         *mut Program,
         *const c_char,
@@ -63,7 +66,8 @@ fn compile(nvrtc: &Library, source: &str, architecture: &CStr) -> Result<String>
             nvrtc.get::<Read>(format!("nvrtcGet{what}"))?(program, bytes.as_mut_ptr().cast());
             Ok(CStr::from_bytes_until_nul(&bytes)?.to_string_lossy().into_owned())
         };
-        let code = nvrtc.get::<Compile>("nvrtcCompileProgram")?(program, 1, &architecture.as_ptr());
+        let options = options.map(CStr::as_ptr);
+        let code = nvrtc.get::<Compile>("nvrtcCompileProgram")?(program, 2, options.as_ptr());
         ensure!(code == 0, "NVRTC failed:\n{}", text("ProgramLog")?);
         text("PTX")
     }

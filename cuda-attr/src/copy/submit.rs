@@ -5,7 +5,7 @@
 use super::check::{Checked, Shape};
 use super::exec::{self, Addresses, Executors, Located};
 use super::queue::Target;
-use super::route::{Capabilities, StreamState, Transfer, choose};
+use super::route::{Capabilities, MoverLimits, StreamState, Transfer, choose};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
 use crate::stream::{Access, track};
@@ -43,10 +43,14 @@ pub(super) unsafe fn submit_inline(
 ) -> Result<Route> {
     let stream = &target.stream.enter()?;
     let table = addresses.table;
-    let steps = choose(
-        checked,
-        &Capabilities { table, ..capabilities(stream, target, access.is_some())? },
-    )?;
+    let on = Capabilities { table, ..capabilities(stream, target, access.is_some())? };
+    let mut steps = choose(checked, &on)?;
+    if let Some(mover) = target.mover.filter(|_| steps.needs_strided_kernels())
+        && !mover.load_strided_kernels()
+    {
+        let limits = MoverLimits { has_strided_kernels: false, ..*mover.limits() };
+        steps = choose(checked, &Capabilities { mover: Some(&limits), ..on })?;
+    }
     // Mixing drivers is a mistake even when there is nothing to copy.
     access.as_ref().map_or(Ok(()), |it| it.require_driver(stream.driver()))?;
     if table.map_or_else(|| checked.shape.is_empty(), |it| it.load.bytes == 0) {
@@ -100,9 +104,7 @@ unsafe fn enter_graph(
     stream: &ActiveStream<'_>,
     target: Target<'_>,
 ) -> Result<Route> {
-    let (Transfer::Table { thread_blocks }, Some(mover)) = (transfer, target.mover) else {
-        unreachable!("only a mover's table enters a graph")
-    };
+    let mover = target.mover.expect("only a mover enters a graph");
     let mut owners = Vec::new();
     access.each_tracker(&mut |tracker| {
         // The caller cannot order a launch after work that they cannot see.
@@ -110,7 +112,17 @@ unsafe fn enter_graph(
         owners.extend((!tracker.must_release_at_drop).then(|| tracker.share()));
     });
     // SAFETY: the graph keeps our memory alive, and the user has undertaken the rest.
-    unsafe { mover.launch_table(stream, copy, thread_blocks, Some(owners)) }
+    unsafe {
+        match transfer {
+            Transfer::Table { thread_blocks } => {
+                mover.launch_table(stream, copy, thread_blocks, Some(owners))
+            }
+            Transfer::Strided { thread_blocks } => {
+                mover.launch_strided(stream, copy, thread_blocks, Some(owners))
+            }
+            _ => unreachable!("only a kernel with no descriptors enters a graph"),
+        }
+    }
 }
 
 #[inline(always)]

@@ -11,7 +11,8 @@ pub(crate) const MAX_DIMENSIONS: usize = 8;
 /// Which elements of a buffer a strided copy touches: a shape, strides and an offset, as in NumPy
 /// or DLPack.
 ///
-/// Strides and the offset count elements. There are up to 8 dimensions, outermost first.
+/// Strides and the offset count elements. There are up to 8 dimensions, outermost first. An axis may
+/// be [reversed](Self::reverse), which changes the order of the elements and not which they are.
 ///
 /// ```
 /// # use cuda_attr::Layout;
@@ -26,6 +27,7 @@ pub struct Layout {
     shape: [usize; MAX_DIMENSIONS],
     strides: [usize; MAX_DIMENSIONS],
     offset: usize,
+    reversed: [bool; MAX_DIMENSIONS],
 }
 
 impl Layout {
@@ -56,6 +58,34 @@ impl Layout {
         Ok(layout)
     }
 
+    /// A layout whose strides may be negative, as `ndarray`, NumPy and DLPack give them. `first` is the
+    /// position of the element whose indices are all 0.
+    ///
+    /// ```
+    /// # use cuda_attr::Layout;
+    /// let upside_down = Layout::signed(&[3, 4], &[-4, 1], 8)?;
+    /// assert_eq!(upside_down, Layout::contiguous(&[3, 4])?.reverse(0)?);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`new`](Self::new), with [`Error::NegativeStride`] only for an axis that runs past the
+    /// start of the buffer.
+    pub fn signed(shape: &[usize], strides: &[isize], first: usize) -> Result<Self> {
+        let (mut forwards, mut offset) = (strides.to_vec(), first);
+        let mut reversed = Self::with_shape(shape)?.reversed;
+        for (axis, (&len, stride)) in shape.iter().zip(&mut forwards).enumerate() {
+            if *stride < 0 && len > 1 {
+                let reach = if shape.contains(&0) { 0 } else { len - 1 };
+                let lowest = offset.checked_sub(reach.saturating_mul(stride.unsigned_abs()));
+                offset = lowest.ok_or(Error::NegativeStride { axis, stride: *stride })?;
+                (*stride, reversed[axis]) = (stride.saturating_neg(), true);
+            }
+        }
+        Ok(Self { reversed, ..Self::new(shape, &forwards, offset)? })
+    }
+
     /// The packed, row-major layout of `shape`, from the start of the buffer.
     ///
     /// # Errors
@@ -81,7 +111,8 @@ impl Layout {
 
     fn with_shape(shape: &[usize]) -> Result<Self> {
         let dimensions = shape.len();
-        let mut layout = Self { dimensions, shape: [0; 8], strides: [0; 8], offset: 0 };
+        let mut layout =
+            Self { dimensions, shape: [0; 8], strides: [0; 8], offset: 0, reversed: [false; 8] };
         let too_many = Error::Dimensions { found: dimensions, min: 0, max: MAX_DIMENSIONS };
         layout.shape.get_mut(..dimensions).ok_or(too_many)?.copy_from_slice(shape);
         Ok(layout)
@@ -97,9 +128,39 @@ impl Layout {
         &self.strides[..self.dimensions]
     }
 
-    /// The position of the first element in the buffer.
+    /// The position of the lowest element in the buffer. It is the first, unless an axis is reversed.
     pub fn offset(&self) -> usize {
         self.offset
+    }
+
+    /// Whether this axis exists and runs towards lower positions.
+    pub fn is_reversed(&self, axis: usize) -> bool {
+        self.reversed.get(axis) == Some(&true)
+    }
+
+    /// Visits one axis in the opposite order.
+    ///
+    /// The driver copies only forwards, so without a mover each position of an axis that is reversed on
+    /// just one side takes an operation of its own.
+    ///
+    /// ```
+    /// # use cuda_attr::{CopyAttributes, Driver, Layout};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (stream, mut text, mut mirrored) = (device.new_stream()?, device.alloc(4)?, device.alloc(4)?);
+    /// text.copy_from_slice(b"abcd", &stream)?;
+    /// let rows = Layout::contiguous(&[2, 2])?;
+    /// text.copy_strided_to(&mut mirrored, rows.reverse(1)?, rows, &stream, CopyAttributes::new())?;
+    /// assert_eq!(mirrored.to_vec(&stream)?, b"badc");
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadAxis`].
+    pub fn reverse(mut self, axis: usize) -> Result<Self> {
+        self.len_of(axis)?;
+        self.reversed[axis] ^= true;
+        Ok(self)
     }
 
     /// Keeps a range of one axis.
@@ -110,7 +171,9 @@ impl Layout {
     pub fn slice(mut self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         let range = resolve(range, self.len_of(axis)?)?;
         if !range.is_empty() {
-            self.offset += range.start * self.strides[axis];
+            let skipped =
+                if self.reversed[axis] { self.shape[axis] - range.end } else { range.start };
+            self.offset += skipped * self.strides[axis];
         }
         self.shape[axis] = range.len();
         Ok(self)
@@ -125,7 +188,11 @@ impl Layout {
         if step == 0 {
             return Err(Error::TooSmall { what: "the step", found: 0, min: 1 });
         }
-        self.shape[axis] = self.len_of(axis)?.div_ceil(step);
+        let len = self.len_of(axis)?;
+        if self.reversed[axis] {
+            self.offset += len.saturating_sub(1) % step * self.strides[axis];
+        }
+        self.shape[axis] = len.div_ceil(step);
         if self.shape[axis] > 1 {
             self.strides[axis] *= step;
         }
@@ -143,6 +210,8 @@ impl Layout {
             values[axis] = 0;
             values[axis..].rotate_left(1);
         }
+        layout.reversed[axis] = false;
+        layout.reversed[axis..].rotate_left(1);
         layout.dimensions -= 1;
         Ok(layout)
     }
@@ -166,9 +235,38 @@ impl Layout {
                 return Err(Error::BadAxis { axis, dimensions });
             }
             layout.shape[new] = self.len_of(axis)?;
-            layout.strides[new] = self.strides[axis];
+            (layout.strides[new], layout.reversed[new]) = (self.strides[axis], self.reversed[axis]);
         }
         Ok(layout)
+    }
+
+    /// Moves a layout that starts at 0.
+    pub(crate) fn starting_at(self, offset: usize) -> Result<Self> {
+        let overflow = Error::SizeOverflow { what: "the layout's reach", count: offset, each: 1 };
+        self.end().checked_add(offset).ok_or(overflow)?;
+        Ok(Self { offset, ..self })
+    }
+
+    /// Adds an outermost axis to a layout that has room for one.
+    pub(crate) fn repeated(mut self, len: usize, stride: usize) -> Self {
+        self.shape.rotate_right(1);
+        self.strides.rotate_right(1);
+        self.reversed.rotate_right(1);
+        (self.shape[0], self.strides[0], self.dimensions) = (len, stride, self.dimensions + 1);
+        self
+    }
+
+    /// The position of the element whose indices are all 0, in a layout that is not empty.
+    pub(crate) fn first(&self) -> usize {
+        let reversed = (0..self.dimensions).filter(|&axis| self.reversed[axis]);
+        reversed
+            .fold(self.offset, |first, axis| first + (self.shape[axis] - 1) * self.strides[axis])
+    }
+
+    /// The bytes from one position of an axis to the next, in a layout that fits in memory.
+    pub(crate) fn step_bytes(&self, axis: usize, element_bytes: usize) -> isize {
+        let bytes = if self.shape[axis] > 1 { self.strides[axis] * element_bytes } else { 0 };
+        if self.reversed[axis] { -(bytes as isize) } else { bytes as isize }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -191,10 +289,11 @@ impl Layout {
 
 impl fmt::Debug for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Layout")
-            .field("shape", &self.shape())
-            .field("strides", &self.strides())
-            .field("offset", &self.offset)
-            .finish()
+        let mut text = f.debug_struct("Layout");
+        text.field("shape", &self.shape()).field("strides", &self.strides());
+        if self.reversed.contains(&true) {
+            text.field("reversed", &&self.reversed[..self.dimensions]);
+        }
+        text.field("offset", &self.offset).finish()
     }
 }

@@ -19,7 +19,6 @@ mod scope;
 pub mod storage;
 
 pub(crate) use allocation::byte_len;
-pub(crate) use array::widen;
 pub use array::{Array, ArrayElement};
 pub(crate) use block_pool::Claim;
 pub use block_pool::{BlockMut, BlockPool, BlockRef, Geometry};

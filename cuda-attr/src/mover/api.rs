@@ -13,8 +13,8 @@ use super::{MoverConfig, MoverQueue, graph, table};
 #[cfg(doc)]
 use crate::Policy;
 use crate::copy::check::Checked;
-use crate::copy::exec::{Accelerator, Located, Task};
-use crate::copy::route::{Load, MoverLimits, Table};
+use crate::copy::exec::{Accelerator, Located, TaskRunner};
+use crate::copy::route::{Load, MoverLimits, Table, prefers_strided_kernels};
 use crate::device::{ActiveStream, FailedWait, StagingPool};
 use crate::stream::{Keeper, Tracked, Tracker};
 use crate::sys::CUdevice_attribute;
@@ -22,6 +22,7 @@ use crate::{Device, DeviceBuffer, Error, MemoryKind, Method, Result, Route, Stre
 
 const MIN_PINNED_BYTES: usize = 64 << 10;
 const MAX_SLOT_BYTES: usize = 2 << 20;
+const MAX_GRID: u32 = 1 << 30;
 const LINK_THREAD_BLOCKS: u32 = 16;
 const BRIEF_THREAD_BLOCKS: u32 = 256;
 const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
@@ -85,6 +86,7 @@ impl Mover {
         let multiprocessors =
             device.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let whole_device = multiprocessors as u32 * THREAD_BLOCKS_PER_MULTIPROCESSOR;
+        let strided_thread_blocks = config.max_thread_blocks.min(MAX_GRID);
         let config = config.max_thread_blocks(config.max_thread_blocks.min(whole_device));
 
         let slot_bytes = (1 << (found / 8).ilog2()).min(MAX_SLOT_BYTES);
@@ -92,6 +94,9 @@ impl Mover {
         let kernel = (config.max_thread_blocks > 0).then(|| Kernel::load(device, config.priority));
         let thread_blocks =
             if matches!(kernel, Some(Ok(_))) { config.max_thread_blocks } else { 0 };
+        if let (Some(Ok(kernel)), true) = (&kernel, config.preload_strided) {
+            kernel.load_strided(device);
+        }
         let link = config.link_thread_blocks;
         Ok(Self {
             device: device.clone(),
@@ -99,8 +104,10 @@ impl Mover {
             config,
             limits: MoverLimits {
                 thread_blocks,
+                strided_thread_blocks,
                 link_thread_blocks: link.unwrap_or(LINK_THREAD_BLOCKS).min(thread_blocks),
                 brief_thread_blocks: link.unwrap_or(BRIEF_THREAD_BLOCKS).min(thread_blocks),
+                has_strided_kernels: true,
                 kernel_min_entries: config.kernel_min_entries,
                 kernel_max_link_entry_bytes: config.kernel_max_link_entry_bytes,
                 staging_min_bytes: config.staging_min_bytes,
@@ -113,9 +120,9 @@ impl Mover {
         })
     }
 
-    /// Why the kernel did not load, if it did not.
+    /// Why a kernel did not load, if one did not.
     pub fn kernel_error(&self) -> Option<&Error> {
-        self.kernel.as_ref()?.as_ref().err()
+        self.kernel.as_ref()?.as_ref().map_or_else(Some, Kernel::strided_error)
     }
 
     /// The queue that runs copies on `stream` through this mover. It costs nothing to make.
@@ -152,9 +159,24 @@ impl Accelerator for Mover {
         &self.staging
     }
 
-    unsafe fn start(&self, task: Task<'_>) {
+    fn workers(&self) -> Option<&dyn TaskRunner> {
+        self.workers.exist().then_some(&self.workers)
+    }
+
+    fn load_strided_kernels(&self) -> bool {
+        matches!(&self.kernel, Some(Ok(kernel)) if kernel.load_strided(&self.device))
+    }
+
+    unsafe fn launch_strided(
+        &self,
+        stream: &ActiveStream<'_>,
+        copy: &Located<'_>,
+        thread_blocks: u32,
+        owners: Option<Vec<Arc<Keeper>>>,
+    ) -> Result<Route> {
+        let enters_graph = owners.map(|it| graph::keep_alive(stream, it)).transpose()?.is_some();
         // SAFETY: the caller's contract.
-        unsafe { self.workers.run(task) }
+        unsafe { self.launches(stream, Load::default(), thread_blocks).strided(copy, enters_graph) }
     }
 
     unsafe fn launch(
@@ -173,7 +195,11 @@ impl Accelerator for Mover {
         copy: &Checked<'_>,
         buffers: [usize; 2],
     ) -> Result<Option<(Table, DeviceBuffer<u64>)>> {
-        table::tabulate(&self.device, &self.limits, copy, buffers)
+        let load = Load::of(copy, self.device.max_pitch());
+        if prefers_strided_kernels(&self.limits, copy, load) && self.load_strided_kernels() {
+            return Ok(None);
+        }
+        table::tabulate(&self.device, &self.limits, (copy, load), buffers)
     }
 
     unsafe fn launch_table(

@@ -15,6 +15,7 @@ pub struct MoverConfig {
     pub(super) kernel_min_entries: usize,
     pub(super) kernel_max_link_entry_bytes: usize,
     pub(super) staging_min_bytes: usize,
+    pub(super) preload_strided: bool,
 }
 
 impl Default for MoverConfig {
@@ -36,11 +37,12 @@ impl MoverConfig {
             kernel_min_entries: 8,
             kernel_max_link_entry_bytes: 256 << 10,
             staging_min_bytes: 1 << 20,
+            preload_strided: false,
         }
     }
 
     /// Caps the thread blocks of 256 threads in any launch; 0 forbids kernels. By default a copy
-    /// within the device takes up to 16 for each multiprocessor.
+    /// within the device takes up to 16 for each multiprocessor, or if it is strided, one for each tile.
     pub fn max_thread_blocks(self, count: u32) -> Self {
         Self { max_thread_blocks: count, ..self }
     }
@@ -66,6 +68,20 @@ impl MoverConfig {
     /// ```
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
+    }
+
+    /// Loads the kernels for strided layouts in [`Mover::new`](crate::Mover::new). Loading waits for the
+    /// whole device, and by default the first copy or plan that needs them does it.
+    ///
+    /// ```
+    /// # use cuda_attr::{Driver, Mover, MoverConfig};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let mover = Mover::new(&device, MoverConfig::new().preload_strided(true))?;
+    /// assert_eq!(mover.kernel_error(), None);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    pub fn preload_strided(self, preload: bool) -> Self {
+        Self { preload_strided: preload, ..self }
     }
 
     /// Bounds the pinned memory for staging and for the kernel's descriptors, which is allocated as

@@ -12,6 +12,7 @@ const WORD: usize = 16;
 const ROUND_BYTES: usize = 32 << 10;
 
 /// `Job` in `kernel.cu`.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Job {
     /// Spans, or pairs of 32-bit block indices. If it is 0, pairs are carried after the bases.
@@ -24,22 +25,22 @@ pub(super) struct Job {
     pub rejected_at: u64,
     /// It is 0 if the entries are spans.
     pub row_bytes: u64,
-    block_strides: [u64; 2],
+    pub block_strides: [u64; 2],
     tiles_per_entry: u64,
     pub entries: u32,
     /// The pairs are there this many times. Reads of one line of host memory take turns, so thread
     /// blocks that share a pair read different copies of it.
     pub repeats: u32,
-    blocks: [u32; 2],
-    sources: u32,
+    pub blocks: [u32; 2],
+    pub sources: u32,
     pub carried_bases: u32,
     word_shift: u32,
     /// Whether any address or size is not a multiple of a word.
     ragged: u32,
-    axis_count: u32,
+    pub axis_count: u32,
     /// Whether the pairs are the user's, so that the kernel must check them.
     pub is_unchecked: u32,
-    axes: [[u64; 3]; MAX_DIMENSIONS],
+    pub axes: [[u64; 3]; MAX_DIMENSIONS],
     /// Small tables ride in the launch itself, which saves a trip over the link.
     pub carried: [u64; CARRIED_WORDS],
 }
@@ -47,13 +48,14 @@ pub(super) struct Job {
 const _: () = assert!(size_of::<Job>() == 4096);
 
 /// `SmallBlocks` in `kernel.cu`.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct SmallBlocks {
-    pairs_at: u64,
-    bases: [u64; 2],
-    strides: [u64; 2],
-    pairs: u32,
-    bytes: u32,
+    pub pairs_at: u64,
+    pub bases: [u64; 2],
+    pub strides: [u64; 2],
+    pub pairs: u32,
+    pub bytes: u32,
 }
 
 /// `Span` in `kernel.cu`: a source and a destination, each counted from a base.
@@ -101,8 +103,8 @@ impl Job {
         self.axis_count = blocks.axes.len() as u32;
         let mut bits = blocks.bytes | blocks.strides[0] | blocks.strides[1];
         for (raw, axis) in self.axes.iter_mut().zip(&*blocks.axes) {
-            *raw = [axis.len, axis.strides[0], axis.strides[1]].map(|it| it as u64);
-            bits |= axis.strides[0] | axis.strides[1];
+            *raw = [axis.len as u64, axis.strides[0] as u64, axis.strides[1] as u64];
+            bits |= axis.pitch(0) | axis.pitch(1);
         }
         self.note_alignment(bits as u64);
     }

@@ -1,33 +1,13 @@
-// The mover's copy kernels. `cargo xtask regen-ptx` compiles them to kernel.ptx.
-//
-// It is also plain C: the tests define the macros below and run it on the CPU. For that, a thread
-// keeps no state from one FOR_EACH_THREAD to the next.
+// The mover's kernels for blocks and spans. `cargo xtask regen-ptx` compiles them to kernel.ptx.
 
-#define THREADS 256
+#include "prelude.cuh"
+
 // Loads that each thread has in flight. The latency of the link is what limits one thread block.
 #define UNROLL 8
-#define WORD 16
 #define WARP 32
 #define MAX_AXES 8
 // With these, a Job fills the 4 KiB that every driver allows for parameters.
 #define CARRIED_WORDS 475
-
-#ifdef __CUDACC__
-// A tighter bound spills the words in flight, which makes each load wait for the last.
-#define KERNEL extern "C" __global__ __launch_bounds__(THREADS, 2)
-#define FUNCTION static __device__ __forceinline__
-#define SHARED __shared__
-#define FOR_EACH_THREAD(thread) for (u32 thread = threadIdx.x, once = 1; once; once = 0)
-#define UNROLLED _Pragma("unroll")
-#define NOT_UNROLLED _Pragma("unroll 1")
-#define AT(type, address) (*(type *)(address))
-#define INCREMENT(address) atomicAdd((u32 *)(address), 1)
-#endif
-
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef unsigned int u32;
-typedef unsigned long long u64;
 
 // At most WORD << word_shift bytes.
 typedef struct {
@@ -162,7 +142,7 @@ FUNCTION void copy_edges(const Tile *tiles, const Tile *parts, u32 count, u32 th
     }
 }
 
-KERNEL void cuda_attr_move(const Job job) {
+KERNEL(2) void cuda_attr_move(const Job job) {
     // The descriptors may be in host memory, so they are fetched once, side by side.
     SHARED Tile tiles[THREADS], parts[THREADS];
 
@@ -194,7 +174,7 @@ typedef struct {
 
 // Aligned blocks that one warp can have in flight at once. With no barrier, no division and few
 // parameters, this starts some microseconds sooner than the general kernel.
-KERNEL void cuda_attr_move_small(const SmallBlocks job) {
+KERNEL(2) void cuda_attr_move_small(const SmallBlocks job) {
     FOR_EACH_THREAD(thread) {
         u32 warps = THREADS / WARP, first = thread % WARP * WORD;
         for (u32 entry = blockIdx.x * warps + thread / WARP; entry < job.pairs; entry += gridDim.x * warps) {

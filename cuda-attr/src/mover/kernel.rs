@@ -1,39 +1,68 @@
-//! The loaded copy kernel.
+//! The loaded copy kernels.
 
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::ptr;
+use std::sync::OnceLock;
 
 use super::job::{Job, THREADS};
+use super::strided::{self, Kind};
+use crate::copy::exec::Piece;
 use crate::device::ActiveStream;
 use crate::driver::{Handle, call};
 use crate::sys::{CUfunc_st, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
-use crate::{Device, Result};
+use crate::{Device, Error, Result};
 
-static PTX: &CStr =
-    match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
-        Ok(ptx) => ptx,
+static PTX: &CStr = as_c_string(concat!(include_str!("kernel.ptx"), "\0"));
+static STRIDED_PTX: &CStr = as_c_string(concat!(include_str!("strided/kernel.ptx"), "\0"));
+
+pub(super) const NAMES: [&CStr; 2] = [c"cuda_attr_move", c"cuda_attr_move_small"];
+pub(super) const STRIDED_NAMES: [&CStr; 2] =
+    [c"cuda_attr_strided_rows", c"cuda_attr_strided_tiles"];
+
+const fn as_c_string(text: &str) -> &CStr {
+    match CStr::from_bytes_with_nul(text.as_bytes()) {
+        Ok(text) => text,
         Err(_) => panic!("PTX is text"),
-    };
+    }
+}
+
+type Functions = [Handle<CUfunc_st>; 2];
+
+fn load(device: &Device, ptx: &'static CStr, [first, second]: [&CStr; 2]) -> Result<Functions> {
+    Ok([device.function(ptx, first)?, device.function(ptx, second)?])
+}
 
 /// The kernels, which are valid while their device lives.
 pub(super) struct Kernel {
-    general: Handle<CUfunc_st>,
-    small: Handle<CUfunc_st>,
+    functions: Functions,
+    strided: OnceLock<Result<Functions>>,
     priority: i32,
 }
 
 impl Kernel {
     pub fn load(device: &Device, priority: i32) -> Result<Self> {
-        let (driver, general) = (device.driver(), device.function(PTX, c"cuda_attr_move")?);
-        let small = device.function(PTX, c"cuda_attr_move_small")?;
+        let (driver, functions) = (device.driver(), load(device, PTX, NAMES)?);
         let (_entered, mut least, mut greatest) = (device.context().enter()?, 0, 0);
         if driver.functions().cuCtxGetStreamPriorityRange.is_some() {
             // SAFETY: both are writable.
             unsafe { call!(driver, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
         }
-        Ok(Self { general, small, priority: priority.max(greatest).min(least) })
+        Ok(Self {
+            functions,
+            strided: OnceLock::new(),
+            priority: priority.max(greatest).min(least),
+        })
+    }
+
+    /// Loads the strided kernels if that has not been tried, and returns whether they are there.
+    pub fn load_strided(&self, device: &Device) -> bool {
+        self.strided.get_or_init(|| load(device, STRIDED_PTX, STRIDED_NAMES)).is_ok()
+    }
+
+    pub fn strided_error(&self) -> Option<&Error> {
+        self.strided.get()?.as_ref().err()
     }
 
     /// # Safety
@@ -47,11 +76,41 @@ impl Kernel {
     ) -> Result<()> {
         // That kernel carries no pairs.
         let small = job.as_small_blocks(thread_blocks).filter(|_| job.entries_at != 0);
-        let (function, grid, job) = match &small {
-            Some((job, grid)) => (self.small.0, *grid, ptr::from_ref(job).cast_mut().cast()),
-            None => (self.general.0, job.grid(thread_blocks), ptr::from_ref(job).cast_mut().cast()),
-        };
-        let (driver, mut parameters) = (stream.driver(), [job]);
+        let [general, for_small] = &self.functions;
+        // SAFETY: each kernel gets its own kind of job, and the caller vouches for that.
+        unsafe {
+            match &small {
+                Some((job, grid)) => self.launch_with(stream, for_small, *grid, job),
+                None => self.launch_with(stream, general, job.grid(thread_blocks), job),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The piece must be safe to copy when the stream reaches it.
+    pub unsafe fn launch_strided(
+        &self,
+        stream: &ActiveStream<'_>,
+        thread_blocks: u32,
+        piece: &Piece<'_>,
+    ) -> Result<()> {
+        let Some(Ok([rows, tiles])) = self.strided.get() else { unreachable!("they were loaded") };
+        let (kind, job) = strided::Job::new(piece, thread_blocks);
+        let function = if kind == Kind::Rows { rows } else { tiles };
+        // SAFETY: the job is of this piece, and the caller vouches for that.
+        unsafe { self.launch_with(stream, function, job.tiles.min(thread_blocks), &job) }
+    }
+
+    unsafe fn launch_with<T>(
+        &self,
+        stream: &ActiveStream<'_>,
+        function: &Handle<CUfunc_st>,
+        grid: u32,
+        job: &T,
+    ) -> Result<()> {
+        let (driver, function) = (stream.driver(), function.0);
+        let mut parameters = [ptr::from_ref(job).cast_mut().cast()];
         let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
         let mut priority = CUlaunchAttribute { id, value: bytemuck::cast([self.priority; 16]) };

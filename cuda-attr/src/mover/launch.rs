@@ -151,6 +151,28 @@ impl Launches<'_> {
         unsafe { self.launch(lease, job) }.map(|fence| self.finish(fence, 1))
     }
 
+    /// Launches a strided kernel for each piece. A graph that is being captured takes no fence.
+    pub unsafe fn strided(&self, copy: &Located<'_>, enters_graph: bool) -> Result<Route> {
+        let launch_all = || {
+            copy.pieces().try_fold(0, |launches, piece| {
+                // SAFETY: the caller's contract.
+                unsafe { self.kernel.launch_strided(self.stream, self.thread_blocks, &piece) }
+                    .map_err(|it| it.after(launches > 0, piece.entry, copy.checked.shape.entries()))
+                    .map(|()| launches + 1)
+            })
+        };
+        if enters_graph {
+            return launch_all().map(|launches| Route::new(Method::Kernel, launches));
+        }
+        self.unleased(launch_all).map(|(launches, fence)| self.finish(fence, launches))
+    }
+
+    fn unleased<R>(&self, launch: impl FnOnce() -> Result<R>) -> Result<(R, Fence)> {
+        let (result, fence) = self.stream.fenced(None, launch)?;
+        self.unleased.after_read(self.stream, fence.clone());
+        result.map(|it| (it, fence))
+    }
+
     fn lease(&self, bytes: usize) -> Result<Option<Lease<'_>>> {
         self.descriptors.lease_promptly(self.stream, bytes)
     }
@@ -158,11 +180,7 @@ impl Launches<'_> {
     unsafe fn launch(&self, lease: Option<Lease<'_>>, job: &Job) -> Result<Fence> {
         // SAFETY: the lease outlasts the kernel, and the caller vouches for the rest.
         let launch = || unsafe { self.kernel.launch(self.stream, self.thread_blocks, job) };
-        let Some(mut lease) = lease else {
-            let (result, fence) = self.stream.fenced(None, launch)?;
-            self.unleased.after_read(self.stream, fence.clone());
-            return result.map(|()| fence);
-        };
+        let Some(mut lease) = lease else { return self.unleased(launch).map(|((), fence)| fence) };
         lease.enqueue(self.stream, launch)?;
         Ok(lease.tidy(self.stream)?.expect("the lease has been used"))
     }

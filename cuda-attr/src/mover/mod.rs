@@ -7,6 +7,9 @@ mod job;
 mod kernel;
 mod launch;
 mod queue;
+#[cfg(feature = "sim")]
+pub(crate) mod stand_ins;
+mod strided;
 mod table;
 mod workers;
 

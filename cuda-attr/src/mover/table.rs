@@ -1,23 +1,19 @@
 //! Entries that stay on the device.
 
 use super::job::{Bases, Job, pack_pair, tile_bytes, tiles};
-use crate::copy::check::{Checked, Shape, check_limit};
+use crate::copy::check::{BUFFER_SPACING, Checked, Shape, check_limit};
 use crate::copy::exec::{Addresses, Located, Span};
 use crate::copy::route::{Load, MoverLimits, Table, kernel_width};
 use crate::scratch::make_room;
 use crate::{Device, DeviceBuffer, Result};
 
-/// No offset has more bits than this, so the rest of a word can hold a buffer's index.
-const OFFSET_BITS: u32 = 48;
-
 /// The table of a copy between this many buffers on each side, if the kernel can take it.
 pub(super) fn tabulate(
     device: &Device,
     limits: &MoverLimits,
-    checked: &Checked<'_>,
+    (checked, load): (&Checked<'_>, Load),
     buffers: [usize; 2],
 ) -> Result<Option<(Table, DeviceBuffer<u64>)>> {
-    let load = Load::of(checked, device.max_pitch());
     let thread_blocks = kernel_width(limits, checked.placement, load);
     if thread_blocks == 0 {
         return Ok(None);
@@ -38,12 +34,12 @@ pub(super) fn tabulate(
                 return Ok(None);
             }
             make_room(&mut words, 3 * most)?;
-            let starts = Vec::from_iter((0..count).map(|index| index << OFFSET_BITS));
+            let starts = Vec::from_iter((0..count).map(|index| index * BUFFER_SPACING));
             let copy =
                 Located { checked, addresses: Addresses::new(&starts, &starts), keeps_order: &[] };
             for (_, Span { src, dst, bytes }) in tiles(copy.rows(), table.span_bytes) {
-                let [from, to] = [src, dst].map(|it| it >> OFFSET_BITS);
-                let [src, dst] = [src, dst].map(|it| it % (1 << OFFSET_BITS));
+                let [from, to] = [src, dst].map(|it| it / BUFFER_SPACING);
+                let [src, dst] = [src, dst].map(|it| it % BUFFER_SPACING);
                 // This is a `JobSpan`, on a machine that is little-endian like the GPU.
                 words.extend([src, dst, bytes as u64 | from << 32 | to << 48]);
                 table.alignment_bits |= src | dst | bytes as u64;

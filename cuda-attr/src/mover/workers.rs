@@ -1,14 +1,22 @@
-//! Threads that copy between host memory and host memory. They never call the driver.
+//! Threads that copy between pinned memory and other host memory or files. They never call the driver.
 
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
-use std::{mem, process};
+use std::time::{Duration, Instant};
+use std::{hint, mem, process};
 
-use crate::copy::exec::Task;
+use crate::copy::exec::{Board, Task, TaskRunner};
 use crate::{Error, Result, lock};
+
+/// How long a worker looks for another task before it sleeps. Waking takes longer than most tasks.
+const SPIN: Duration = Duration::from_micros(200);
+const PAUSES: usize = 16;
+/// Room for the tasks of a few copies, so that a warm one does not allocate.
+const QUEUED_TASKS: usize = 128;
 
 pub(super) struct Workers {
     shared: Arc<Shared>,
@@ -17,22 +25,25 @@ pub(super) struct Workers {
     process: u32,
 }
 
-#[derive(Default)]
 struct Shared {
     queue: Mutex<TaskQueue>,
-    changed: Condvar,
+    /// Lets a spinning worker watch the queue without the lock.
+    has_tasks: AtomicBool,
+    roused: Condvar,
 }
 
-#[derive(Default)]
 struct TaskQueue {
     tasks: VecDeque<Task<'static>>,
+    has_sleepers: bool,
     closed: bool,
 }
 
 impl Workers {
     pub fn start(count: usize) -> Result<Self> {
-        let mut workers =
-            Self { shared: Arc::default(), threads: Vec::new(), process: process::id() };
+        let tasks = VecDeque::with_capacity(QUEUED_TASKS);
+        let queue = Mutex::new(TaskQueue { tasks, has_sleepers: false, closed: false });
+        let shared = Arc::new(Shared { queue, has_tasks: false.into(), roused: Condvar::new() });
+        let mut workers = Self { shared, threads: Vec::new(), process: process::id() };
         for _ in 0..count {
             let shared = Arc::clone(&workers.shared);
             let thread = thread::Builder::new()
@@ -46,31 +57,82 @@ impl Workers {
         Ok(workers)
     }
 
-    /// # Safety
-    ///
-    /// As for [`Task::run`]. All that the task borrows must live until it has signalled.
-    pub unsafe fn run(&self, task: Task<'_>) {
-        if self.threads.is_empty() || self.process != process::id() {
-            // SAFETY: the caller's contract.
-            return drop(unsafe { task.run() });
-        }
+    pub fn exist(&self) -> bool {
+        !self.threads.is_empty() && self.process == process::id()
+    }
+}
+
+impl TaskRunner for Workers {
+    fn rouse(&self) {
+        self.shared.rouse(self.shared.lock());
+    }
+
+    unsafe fn push(&self, task: Task<'_>) {
         // SAFETY: the caller keeps the borrows alive for as long as a worker has them.
         let task = unsafe { mem::transmute::<Task<'_>, Task<'static>>(task) };
-        lock(&self.shared.queue).tasks.push_back(task);
-        self.shared.changed.notify_one();
+        let mut queue = self.shared.lock();
+        queue.tasks.push_back(task);
+        self.shared.has_tasks.store(true, Ordering::Relaxed);
+        self.shared.rouse(queue);
+    }
+
+    fn help(&self, board: &Board) -> bool {
+        if !self.shared.has_tasks.load(Ordering::Relaxed) {
+            return false;
+        }
+        let queue = self.shared.lock();
+        let index = queue.tasks.iter().position(|it| it.is_on(board));
+        index.is_some_and(|index| self.shared.run_piece(queue, index))
     }
 }
 
 impl Shared {
+    /// The lock is held for moments, and sleeping on it would take far longer.
+    fn lock(&self) -> MutexGuard<'_, TaskQueue> {
+        let try_lock = |_| self.queue.try_lock().inspect_err(|_| hint::spin_loop()).ok();
+        (0..1000).find_map(try_lock).unwrap_or_else(|| lock(&self.queue))
+    }
+
+    fn rouse(&self, mut queue: MutexGuard<'_, TaskQueue>) {
+        if mem::take(&mut queue.has_sleepers) {
+            drop(queue);
+            self.roused.notify_all();
+        }
+    }
+
+    /// Runs the next piece of the task with this index, and returns whether there was one.
+    fn run_piece(&self, mut queue: MutexGuard<'_, TaskQueue>, index: usize) -> bool {
+        let Some(task) = queue.tasks.get_mut(index) else { return false };
+        let piece = task.split_off_piece().or_else(|| queue.tasks.remove(index));
+        if queue.tasks.is_empty() {
+            self.has_tasks.store(false, Ordering::Relaxed);
+        }
+        drop(queue);
+        // SAFETY: the caller of `push` vouches for the task.
+        piece.map(|it| unsafe { it.run() }).is_some()
+    }
+
     fn work(&self) {
-        let is_idle = |it: &mut TaskQueue| it.tasks.is_empty() && !it.closed;
-        let next = || {
-            let queue = self.changed.wait_while(lock(&self.queue), is_idle);
-            queue.unwrap_or_else(PoisonError::into_inner).tasks.pop_front()
-        };
-        while let Some(task) = next() {
-            // SAFETY: the caller of `run` vouches for the task.
-            drop(unsafe { task.run() });
+        loop {
+            let mut queue = lock(&self.queue);
+            if queue.closed {
+                return;
+            }
+            if queue.tasks.is_empty() {
+                queue.has_sleepers = true;
+                drop(self.roused.wait(queue));
+            } else {
+                self.run_piece(queue, 0);
+            }
+            let mut idle_since = Instant::now();
+            while idle_since.elapsed() < SPIN {
+                let queue = self.has_tasks.load(Ordering::Relaxed).then(|| self.queue.try_lock());
+                match queue.and_then(Result::ok).is_some_and(|it| self.run_piece(it, 0)) {
+                    true => idle_since = Instant::now(),
+                    // Trying the lock again at once would take its cache line from the thread that has it.
+                    false => (0..PAUSES).for_each(|_| hint::spin_loop()),
+                }
+            }
         }
     }
 }
@@ -82,7 +144,7 @@ impl Drop for Workers {
             return mem::forget(threads);
         }
         lock(&self.shared.queue).closed = true;
-        self.shared.changed.notify_all();
+        self.shared.roused.notify_all();
         // A worker has nothing in it that can panic.
         threads.into_iter().for_each(|thread| _ = thread.join());
     }

@@ -15,7 +15,7 @@ fn capturable<'a>(mover: &'a Mover, stream: &'a Stream) -> Result<MoverQueue<'a>
 
 #[test]
 fn a_graph_takes_new_indices_at_each_launch() {
-    one_rig(|rig| {
+    both_kernels(|rig| {
         // The addresses of the second pool do not fit in a launch.
         for layers in [160, 240] {
             let (stream, mut pairs) = (rig.stream()?, rig.device.alloc::<[u32; 2]>(2)?);

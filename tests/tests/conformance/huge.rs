@@ -108,3 +108,31 @@ fn boxes_beyond_32_bits_arrive() {
         Ok(())
     });
 }
+
+#[test]
+#[ignore = "needs a GPU with 10 GiB free"]
+fn a_layout_of_more_than_2_to_the_32_elements_is_transposed() {
+    one_rig(|rig| {
+        let (stream, [rows, columns]) = (rig.stream()?, [70_001, 65_537]);
+        let (packed, period) = (Layout::contiguous(&[columns, rows])?, pattern(1, 8191));
+        let (mut source, mut target) =
+            (rig.device.alloc(rows * columns)?, rig.device.alloc(rows * columns)?);
+        let (mut seed, queue) = (rig.device.alloc(8191)?, rig.movers()[0].on(&stream)?);
+        seed.copy_from_slice(&period, &stream)?;
+        let repeats = [rows * columns / 8191, 8191];
+        let (again, all) = (Layout::new(&repeats, &[0, 1], 0)?, Layout::contiguous(&repeats)?);
+        seed.copy_strided_to(&mut source, again, all, &queue, NONE)?;
+
+        let from = Layout::contiguous(&[rows, columns])?.permute(&[1, 0])?.reverse(1)?;
+        assert_eq!(source.copy_strided_to(&mut target, from, packed, &queue, NONE)?.calls(), 1);
+        for column in [0, 1, 30_677, 61_355, 61_356, columns - 1] {
+            let expected = (0..rows).rev().map(|row| match row * columns + column {
+                at if at < repeats[0] * 8191 => period[at % 8191],
+                _ => 0,
+            });
+            let found = target.view(column * rows..(column + 1) * rows)?.to_vec(&stream)?;
+            assert!(found.into_iter().eq(expected), "column {column}");
+        }
+        Ok(())
+    });
+}

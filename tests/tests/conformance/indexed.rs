@@ -12,7 +12,7 @@ pub fn pending<T: Pod>(rig: &Rig, values: &[T]) -> Result<DeviceBuffer<T>> {
 
 #[test]
 fn random_indices_move_the_good_pairs_and_count_the_bad() {
-    one_rig(|rig| {
+    both_kernels(|rig| {
         let (mut random, stream) = (Rng::with_seed(1), rig.stream()?);
         for (round, len) in [1, 16, 100, 4096, 40_000].into_iter().cycle().take(20).enumerate() {
             let mut targets = Vec::from_iter(0..30);
@@ -47,7 +47,7 @@ fn random_indices_move_the_good_pairs_and_count_the_bad() {
 
 #[test]
 fn two_pairs_with_one_destination_give_bytes_of_either_source() {
-    one_rig(|rig| {
+    both_kernels(|rig| {
         let (stream, mut gpu) =
             (rig.stream()?, on_device(rig, &[[1; 512], [2; 512], [0; 512]].concat())?);
         let pairs = pending(rig, &[[0, 2], [1, 2]])?;
@@ -91,7 +91,7 @@ fn between_pools_it_counts_as_using_every_block() {
 
 #[test]
 fn what_the_kernel_cannot_take_is_refused() {
-    one_rig(|rig| {
+    both_kernels(|rig| {
         let (stream, device, pairs) = (rig.stream()?, &rig.device, pending(rig, &[[0, 1]; 2])?);
         let (mut gpu, mut managed) = (device.alloc::<u8>(64)?, device.alloc_managed::<u8>(64)?);
         let (on_host, words) = (device.alloc_pinned::<[u32; 2]>(1)?, device.alloc::<u32>(3)?);

@@ -8,10 +8,13 @@ mod block_pools;
 mod buffers;
 mod driver_facts;
 mod events;
+#[cfg(target_os = "linux")]
+mod files;
 mod foreign;
 mod graphs;
 mod huge;
 mod indexed;
+mod layouts;
 mod managed;
 mod memory_pools;
 mod mover;
@@ -34,7 +37,8 @@ mod prelude {
     pub use cuda_attr_tests::memory::Kind;
     pub use cuda_attr_tests::random::{self, ORDERS, pick};
     pub use cuda_attr_tests::{
-        Rig, SIZES, assert_error, cu, each_rig, ok, on_gpu, one_rig, pattern, simulated,
+        Rig, SIZES, assert_error, both_kernels, cu, each_rig, ok, on_gpu, one_rig, pattern,
+        simulated,
     };
     pub use fastrand::Rng;
 

@@ -100,7 +100,7 @@ fn slices_are_staged_both_ways_whole_or_scattered_from_many_threads() {
 
 #[test]
 fn small_aligned_blocks_of_every_size_and_count_arrive() {
-    one_rig(|rig| {
+    both_kernels(|rig| {
         let stream = rig.stream()?;
         for (len, count) in [(256, 475), (272, 1001), (4080, 500), (4096, 2049), (4112, 500)] {
             let bytes = pattern(len as u64, len * count);
@@ -231,7 +231,7 @@ fn routes_follow_the_kind_the_size_the_count_and_the_settings() {
 }
 
 #[test]
-fn boxes_go_to_the_kernel_only_if_they_are_many_and_short() {
+fn boxes_go_to_a_kernel_only_if_they_have_many_rows() {
     simulated(Config::default(), |rig, _| {
         let (stream, source, mut destination) =
             (rig.stream()?, rig.device.alloc::<u8>(1 << 16)?, rig.device.alloc(1 << 16)?);
@@ -243,7 +243,7 @@ fn boxes_go_to_the_kernel_only_if_they_are_many_and_short() {
         };
         assert_eq!(
             [method(16, 80)?, method(1, 80)?, method(16, 4096)?],
-            [Method::Kernel, Method::Batch, Method::Batch]
+            [Method::Kernel, Method::Batch, Method::Kernel]
         );
         Ok(())
     });
@@ -282,6 +282,8 @@ fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
 #[test]
 fn a_kernel_that_does_not_load_is_reported_and_the_driver_takes_over() -> Result<()> {
     let device = Driver::simulated(Config::new(12, 4))?.device(0)?;
+    let fault = sim::Fault::new(sys::CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU).on("cuModuleLoadData");
+    device.driver().simulator().unwrap().set_fault(Some(fault));
     let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
     assert!(matches!(mover.kernel_error(), Some(Error::Driver { call: "cuModuleLoadData", .. })));
     let (mut source, mut destination) = (device.alloc::<u8>(8)?, device.alloc(8)?);

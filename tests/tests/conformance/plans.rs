@@ -51,7 +51,7 @@ fn each_kind_of_plan_runs_again_on_other_buffers_at_any_alignment() {
 
 #[test]
 fn a_plan_among_many_buffers_is_one_launch_and_outlives_its_mover() {
-    one_rig(|rig| {
+    both_kernels(|rig| {
         // The addresses of the second set do not fit in a launch.
         for count in [10, 250] {
             let (stream, mut batch) = (rig.stream()?, Batch::new());

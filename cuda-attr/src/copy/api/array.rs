@@ -161,8 +161,8 @@ unsafe fn copy<T>(
     let placement = [from.placement, to.placement];
     let checked = Checked::new(shape, placement, Feature::Copy3dWithAttributes, attributes);
     let arrays = [from.array.as_ref(), to.array.as_ref()];
-    let addresses =
-        Addresses { sources: &[from.address], destinations: &[to.address], arrays, table: None };
+    let (sources, destinations) = ([from.address], [to.address]);
+    let addresses = Addresses { arrays, ..Addresses::new(&sources, &destinations) };
     let buffers =
         &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
     // SAFETY: the caller's contract.

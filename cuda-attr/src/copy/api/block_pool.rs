@@ -2,14 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use std::iter;
-
 use bytemuck::Pod;
 
 use crate::copy::check::{Blocks, Checked, Extent, Placement, Shape, Strided};
 use crate::copy::exec::Addresses;
 use crate::copy::submit::submit;
-use crate::memory::{Claim, MAX_DIMENSIONS};
+use crate::memory::Claim;
 use crate::storage::OwnedStorage;
 use crate::{BlockPool, CopyAttributes, Device, Error, Feature, Layout, Queue, Result, Transfer};
 
@@ -71,7 +69,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         // Evenly spaced layers are one more axis, which the driver's 3D calls can take.
         let strides = self.layer_stride().zip(destination.layer_stride());
         if let Some((from, to)) = strides {
-            parts = [repeated(parts[0], layers, from)?, repeated(parts[1], layers, to)?];
+            parts = [parts[0].repeated(layers, from), parts[1].repeated(layers, to)];
         }
         let extents = [Extent { start: 0, len: usize::MAX }; 2];
         let strided = Strided::check(&[parts.into()], extents, size_of::<T>(), false)?;
@@ -142,13 +140,4 @@ fn parts(chosen: [Option<Layout>; 2], block_lens: [usize; 2]) -> Result<[Layout;
         None => Layout::contiguous(&block_lens[..1])?,
     };
     Ok(chosen.map(|it| it.unwrap_or(whole)))
-}
-
-/// Adds an outermost axis to a layout that has room for one.
-fn repeated(part: Layout, len: usize, stride: usize) -> Result<Layout> {
-    let (mut shape, mut strides) = ([len; MAX_DIMENSIONS], [stride as isize; MAX_DIMENSIONS]);
-    let dimensions = 1 + part.shape().len();
-    shape[1..dimensions].copy_from_slice(part.shape());
-    iter::zip(&mut strides[1..], part.strides()).for_each(|(to, &from)| *to = from as isize);
-    Layout::new(&shape[..dimensions], &strides[..dimensions], part.offset())
 }

@@ -4,6 +4,7 @@ mod array;
 mod batch;
 mod block_pool;
 mod blocks;
+mod files;
 mod fill;
 #[cfg(feature = "mover")]
 mod indexed;
@@ -15,6 +16,7 @@ mod single;
 mod strided;
 
 pub use batch::{Batch, BatchEntry};
+pub use files::FileBatch;
 #[cfg(feature = "mover")]
 pub use indexed::DevicePairs;
 pub use plan::{Plan, PoolPlan};

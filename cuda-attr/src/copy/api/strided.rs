@@ -7,14 +7,15 @@ use bytemuck::Pod;
 use crate::copy::check::{Extent, Shape, Strided};
 use crate::copy::with_buffers::submit_between;
 use crate::storage::{Storage, StorageMut};
-use crate::{Buffer, CopyAttributes, Feature, Layout, Queue, Result, Route};
+use crate::{Buffer, CopyAttributes, Feature, Layout, Queue, Result, Route, View};
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Copies the elements that `from` picks here to those that `to` picks in `destination`. The
     /// two layouts have one shape. It needs [`Feature::Copy3dWithAttributes`].
     ///
-    /// Axes are collapsed and reordered into the fewest driver operations. A 2D or 3D box is one;
-    /// more go in batches of up to 65,536.
+    /// A mover copies any layout in one launch, at about the speed of a contiguous copy. On a plain
+    /// stream, axes are collapsed and reordered into the fewest driver operations: a 2D or 3D box is
+    /// one, and more go in batches of up to 65,536. A transpose is slow there.
     ///
     /// # Errors
     ///
@@ -36,7 +37,14 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        self.strided(destination, &[(from, to)], queue, Feature::Copy3dWithAttributes, attributes)
+        copy(
+            Some(self.as_view()),
+            destination,
+            &[(from, to)],
+            queue,
+            Feature::Copy3dWithAttributes,
+            attributes,
+        )
     }
 
     /// Like [`copy_strided_to`](Self::copy_strided_to) for each pair of layouts, batched
@@ -53,23 +61,51 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        self.strided(destination, pairs, queue, Feature::Copy3dBatch, attributes)
+        copy(Some(self.as_view()), destination, pairs, queue, Feature::Copy3dBatch, attributes)
     }
+}
 
-    fn strided(
-        &self,
-        destination: &mut Buffer<T, impl StorageMut>,
-        pairs: &[(Layout, Layout)],
+impl<T: Pod, S: StorageMut> Buffer<T, S> {
+    /// Like [`copy_strided_to`](Self::copy_strided_to), inside this buffer. The elements have no order,
+    /// so none may be both read and written.
+    ///
+    /// ```
+    /// # use cuda_attr::{CopyAttributes, Driver, Layout};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (stream, mut grid) = (device.new_stream()?, device.alloc(6)?);
+    /// grid.copy_from_slice(b"ab.cd.", &stream)?;
+    /// let rows = Layout::contiguous(&[2, 3])?;
+    /// grid.copy_strided_within(rows.index(1, 0)?, rows.index(1, 2)?, &stream, CopyAttributes::new())?;
+    /// assert_eq!(grid.to_vec(&stream)?, b"abacdc");
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`copy_strided_to`](Self::copy_strided_to).
+    pub fn copy_strided_within(
+        &mut self,
+        from: Layout,
+        to: Layout,
         queue: &impl Queue,
-        feature: Feature,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let extents = [self.len(), destination.len()].map(|len| Extent { start: 0, len });
-        let copy =
-            (Shape::Strided(Strided::check(pairs, extents, size_of::<T>(), false)?), feature);
-        // SAFETY: every layout was found to lie in its buffer.
-        unsafe {
-            submit_between(Some(self.as_view()), destination, copy, queue.target(), attributes)
-        }
+        copy(None, self, &[(from, to)], queue, Feature::Copy3dWithAttributes, attributes)
     }
+}
+
+fn copy<T: Pod>(
+    source: Option<View<'_, T>>,
+    destination: &mut Buffer<T, impl StorageMut>,
+    pairs: &[(Layout, Layout)],
+    queue: &impl Queue,
+    feature: Feature,
+    attributes: CopyAttributes,
+) -> Result<Route> {
+    let lens = [source.map_or(destination.len(), |it| it.len()), destination.len()];
+    let extents = lens.map(|len| Extent { start: 0, len });
+    let strided = Strided::check(pairs, extents, size_of::<T>(), source.is_none())?;
+    let copy = (Shape::Strided(strided), feature);
+    // SAFETY: every layout was found to lie in its buffer.
+    unsafe { submit_between(source, destination, copy, queue.target(), attributes) }
 }

@@ -1,8 +1,7 @@
 //! The axes of a strided copy, and their simplest form.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
-use crate::Layout;
 use crate::memory::MAX_DIMENSIONS;
 
 /// A dimension of a copy.
@@ -10,24 +9,44 @@ use crate::memory::MAX_DIMENSIONS;
 pub(crate) struct Axis {
     pub len: usize,
     /// The bytes between neighbours in the source, and in the destination.
-    pub strides: [usize; 2],
+    pub strides: [isize; 2],
 }
 
 impl Axis {
-    /// How far the position with this index lies from the first, on each side.
+    /// Where the position with this index lies on each side, if the first lies at `at`.
     #[inline]
-    pub fn offsets(axes: &[Self], mut index: usize) -> [usize; 2] {
-        let mut offsets = [0; 2];
+    pub fn locate(axes: &[Self], mut at: [u64; 2], mut index: usize) -> [u64; 2] {
         for axis in axes {
-            offsets = [0, 1].map(|side| offsets[side] + index % axis.len * axis.strides[side]);
+            at = axis.advance(at, index % axis.len);
             index /= axis.len;
         }
-        offsets
+        at
+    }
+
+    #[inline]
+    pub fn advance(self, at: [u64; 2], steps: usize) -> [u64; 2] {
+        [0, 1].map(|side| at[side].wrapping_add_signed(steps as i64 * self.strides[side] as i64))
+    }
+
+    /// The distance between neighbours on one side, whichever way the axis runs.
+    #[inline]
+    pub fn pitch(self, side: usize) -> usize {
+        self.strides[side].unsigned_abs()
+    }
+
+    /// The same positions in an order that runs forwards on this side. It moves `first` to suit.
+    pub fn forwards(self, side: usize, first: &mut [u64; 2]) -> Self {
+        if self.strides[side] >= 0 {
+            return self;
+        }
+        *first = self.advance(*first, self.len - 1);
+        Self { strides: self.strides.map(|it| -it), ..self }
     }
 
     /// Whether this axis carries on, on both sides, where `inner` ends.
     fn continues(self, inner: Self) -> bool {
-        self.strides.map(Some) == inner.strides.map(|stride| stride.checked_mul(inner.len))
+        self.strides.map(Some)
+            == inner.strides.map(|stride| stride.checked_mul(inner.len.try_into().ok()?))
     }
 }
 
@@ -40,17 +59,17 @@ pub(crate) struct Axes {
 
 impl Axes {
     /// The bytes of the longest contiguous row, and the fewest axes along which it repeats, in the
-    /// destination's order. The layouts have one shape, and fit in memory.
-    pub fn simplified(from: &Layout, to: &Layout, element_bytes: usize) -> (usize, Self) {
-        let all = from.shape().iter().zip(from.strides()).zip(to.strides());
+    /// destination's order and direction. It moves `first` to the row that now comes first.
+    pub fn simplified(
+        axes: impl Iterator<Item = Axis>,
+        element_bytes: usize,
+        first: &mut [u64; 2],
+    ) -> (usize, Self) {
         let mut axes =
-            Self::from_iter(all.filter(|((len, _), _)| **len > 1).map(|((&len, src), dst)| Axis {
-                len,
-                strides: [src * element_bytes, dst * element_bytes],
-            }));
+            Self::from_iter(axes.filter(|it| it.len > 1).map(|it| it.forwards(1, first)));
         // An element is an axis of bytes. Whatever merges into it makes the row longer.
         let row_bytes = axes.absorb_into(Axis { len: element_bytes, strides: [1, 1] }).len;
-        axes.axes[..axes.count].sort_unstable_by_key(|axis| axis.strides[1]);
+        axes.sort_unstable_by_key(|axis| axis.strides[1]);
         let mut merged = Self::default();
         while !axes.is_empty() {
             let innermost = axes.remove(0);
@@ -59,7 +78,7 @@ impl Axes {
         (row_bytes, merged)
     }
 
-    fn push(&mut self, axis: Axis) {
+    pub fn push(&mut self, axis: Axis) {
         self.axes[self.count] = axis;
         self.count += 1;
     }
@@ -99,5 +118,11 @@ impl Deref for Axes {
     #[inline]
     fn deref(&self) -> &[Axis] {
         &self.axes[..self.count]
+    }
+}
+
+impl DerefMut for Axes {
+    fn deref_mut(&mut self) -> &mut [Axis] {
+        &mut self.axes[..self.count]
     }
 }

@@ -15,4 +15,4 @@ pub(crate) use checked::{Checked, Shape};
 pub(crate) use list::{Entry, List, Place, merge_adjacent};
 pub(crate) use overlap::check_limit;
 pub(crate) use placement::Placement;
-pub(crate) use strided::{Extent, Strided, check_fits};
+pub(crate) use strided::{BUFFER_SPACING, Extent, Picked, Region, Strided, check_fits};

@@ -14,6 +14,8 @@ pub(crate) enum Placement {
     Pageable,
     /// Memory of which some part may be pageable.
     PartlyPageable,
+    /// A file.
+    File,
     /// A CUDA array.
     Array,
     /// Managed memory, another context's, or a mixture: only the driver can move it.

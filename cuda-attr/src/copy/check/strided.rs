@@ -2,7 +2,6 @@
 
 use super::footprint::{Footprint, check_footprints};
 use super::{Axes, Axis, check_limit};
-use crate::memory::widen;
 use crate::scratch::Scratch;
 use crate::{Error, Layout, Result, Side};
 
@@ -10,6 +9,8 @@ use crate::{Error, Layout, Result, Side};
 pub(crate) struct Region {
     /// The caller's entry that this is.
     pub entry: usize,
+    /// The index of the source, and of the destination.
+    pub buffers: [usize; 2],
     /// Of the first row, in the source and in the destination.
     pub offsets: [u64; 2],
     pub row_bytes: usize,
@@ -31,6 +32,18 @@ pub(crate) struct Extent {
     pub len: usize,
 }
 
+/// One side of an entry, which has been found to fit.
+#[derive(Clone, Copy)]
+pub(crate) struct Picked {
+    pub buffer: usize,
+    /// The offset of element 0 in the buffer, in bytes.
+    pub start: u64,
+    pub layout: Layout,
+}
+
+/// Where there are several buffers on a side, each counts as this far from the last.
+pub(crate) const BUFFER_SPACING: u64 = 1 << 48;
+
 impl Strided {
     /// Checks shapes, bounds and overlap. Only `within` one buffer can a source overlap a destination.
     pub fn check(
@@ -48,27 +61,42 @@ impl Strided {
             check_fits(Side::Source, entry, from, source.len)?;
             check_fits(Side::Destination, entry, to, destination.len)?;
         }
+        let picked = |Extent { start, .. }, layout| Picked { buffer: 0, start, layout };
+        let entries =
+            pairs.iter().map(|&(from, to)| [picked(source, from), picked(destination, to)]);
+        Self::check_overlap(entries, element_bytes, within)
+    }
 
-        let entries = pairs.iter().enumerate().filter(|(_, (from, _))| !from.is_empty());
-        let mut footprints = Scratch::with_room(pairs.len() * if within { 2 } else { 1 })?;
-        for (entry, (from, to)) in entries.clone() {
-            let of = |side, extent: Extent, it| {
-                Footprint::new(side, entry, extent.start, it, element_bytes)
+    /// The rest of [`check`](Self::check), for entries whose sides have one shape and fit.
+    pub fn check_overlap(
+        entries: impl ExactSizeIterator<Item = [Picked; 2]> + Clone,
+        element_bytes: usize,
+        within: bool,
+    ) -> Result<Self> {
+        let count = entries.len();
+        let entries = entries.enumerate().filter(|(_, [from, _])| !from.layout.is_empty());
+        let mut footprints = Scratch::with_room(count * if within { 2 } else { 1 })?;
+        for (entry, [from, to]) in entries.clone() {
+            let of = |side, it: Picked| {
+                let base = it.buffer as u64 * BUFFER_SPACING + it.start;
+                Footprint::new(side, entry, base, &it.layout, element_bytes)
             };
-            footprints.extend(within.then(|| of(Side::Source, source, from)));
-            footprints.push(of(Side::Destination, destination, to));
+            footprints.extend(within.then(|| of(Side::Source, from)));
+            footprints.push(of(Side::Destination, to));
         }
         check_footprints(&mut footprints)?;
         drop(footprints);
 
-        let mut regions = Scratch::with_room(pairs.len())?;
-        regions.extend(entries.map(|(entry, (from, to))| {
-            let (row_bytes, axes) = Axes::simplified(from, to, element_bytes);
-            let offsets = [(source, from), (destination, to)]
-                .map(|(extent, layout)| extent.start + (layout.offset() * element_bytes) as u64);
-            Region { entry, offsets, row_bytes, axes }
+        let mut regions = Scratch::with_room(count)?;
+        regions.extend(entries.map(|(entry, sides)| {
+            let [from, to] = &sides;
+            let mut offsets =
+                [from, to].map(|it| it.start + (it.layout.first() * element_bytes) as u64);
+            let axes = axes_of(&from.layout, &to.layout, element_bytes);
+            let (row_bytes, axes) = Axes::simplified(axes, element_bytes, &mut offsets);
+            Region { entry, buffers: [from.buffer, to.buffer], offsets, row_bytes, axes }
         }));
-        Ok(Self { regions, entries: pairs.len() })
+        Ok(Self { regions, entries: count })
     }
 
     /// One copy whose layouts have been found to fit. An array's axes cannot be merged or reordered,
@@ -77,26 +105,33 @@ impl Strided {
         let mut regions = Scratch::with_room(1)?;
         if !from.is_empty() {
             check_footprints(&mut [Footprint::new(Side::Destination, 0, 0, to, element_bytes)])?;
-            let (shape, strides) =
-                (widen(from.shape(), 1), [from, to].map(|it| widen(it.strides(), 0)));
-            let [z, y, mut x] = [0, 1, 2].map(|axis| {
-                let len = shape[axis];
-                Axis {
-                    len,
-                    strides: strides.map(|it| if len > 1 { it[axis] * element_bytes } else { 0 }),
-                }
-            });
-            let row_len =
-                if x.strides == [element_bytes; 2] { std::mem::replace(&mut x.len, 1) } else { 1 };
+            let mut given = axes_of(from, to, element_bytes).rev();
+            let [mut x, y, z] =
+                [(); 3].map(|()| given.next().unwrap_or(Axis { len: 1, strides: [0; 2] }));
+            let is_row = x.strides == [element_bytes as isize; 2];
+            let row_len = if is_row { std::mem::replace(&mut x.len, 1) } else { 1 };
             regions.push(Region {
                 entry: 0,
-                offsets: [from, to].map(|it| (it.offset() * element_bytes) as u64),
+                buffers: [0; 2],
+                offsets: [from, to].map(|it| (it.first() * element_bytes) as u64),
                 row_bytes: row_len * element_bytes,
                 axes: Axes::from_iter([x, y, z]),
             });
         }
         Ok(Self { regions, entries: 1 })
     }
+}
+
+/// Outermost first.
+fn axes_of(
+    from: &Layout,
+    to: &Layout,
+    element_bytes: usize,
+) -> impl DoubleEndedIterator<Item = Axis> {
+    from.shape().iter().enumerate().map(move |(axis, &len)| Axis {
+        len,
+        strides: [from, to].map(|it| it.step_bytes(axis, element_bytes)),
+    })
 }
 
 pub(crate) fn check_fits(side: Side, entry: usize, layout: &Layout, len: usize) -> Result<()> {

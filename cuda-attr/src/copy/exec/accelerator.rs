@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{Located, Task};
+use super::{Located, TaskRunner};
 use crate::copy::check::Checked;
 use crate::copy::route::{Load, MoverLimits, Table};
 use crate::device::{ActiveStream, StagingPool};
@@ -16,12 +16,23 @@ pub(crate) trait Accelerator {
 
     fn staging(&self) -> &StagingPool;
 
-    /// Has a worker run the task, or else runs it here.
+    fn workers(&self) -> Option<&dyn TaskRunner>;
+
+    /// Loads the strided kernels the first time, and returns whether they are there.
+    fn load_strided_kernels(&self) -> bool;
+
+    /// Enqueues one launch for each layout. `owners` is as for [`launch_table`](Self::launch_table).
     ///
     /// # Safety
     ///
-    /// As for [`Task::run`]. All that the task borrows must live until it has signalled.
-    unsafe fn start(&self, task: Task<'_>);
+    /// As for [`launch`](Self::launch), and the strided kernels must be loaded.
+    unsafe fn launch_strided(
+        &self,
+        stream: &ActiveStream<'_>,
+        copy: &Located<'_>,
+        thread_blocks: u32,
+        owners: Option<Vec<Arc<Keeper>>>,
+    ) -> Result<Route>;
 
     /// Enqueues the copy kernel. It returns `None` if it ran out of memory for descriptors, perhaps
     /// after it had enqueued a part.
@@ -38,7 +49,8 @@ pub(crate) trait Accelerator {
         thread_blocks: u32,
     ) -> Result<Option<Route>>;
 
-    /// Puts the entries of a copy on the device, unless the kernel could not take it in one launch.
+    /// Puts the entries of a copy on the device, unless the kernel could not take it in one launch, or
+    /// the strided kernels need no entries for it.
     fn tabulate(
         &self,
         copy: &Checked<'_>,

@@ -83,7 +83,7 @@ impl DriverCalls<'_> {
                 Shape::Blocks(blocks) => self.blocks(copy, blocks, attributes),
                 _ => {
                     let max_pitch = self.stream.device.max_pitch();
-                    let boxes = (0..).map_while(|index| copy.piece(index)).flat_map(|piece| {
+                    let boxes = copy.pieces().flat_map(|piece| {
                         let Span { src, dst, bytes } = piece.first_row;
                         let plan = BoxPlan::new(bytes, piece.axes, checked.placement, max_pitch);
                         plan.boxes([src, dst]).map(move |it| (piece.entry, it))
@@ -131,8 +131,8 @@ impl DriverCalls<'_> {
         }
         let spans = pieces.flat_map(|(entry, Span { src, dst, bytes })| {
             (0..rows_per_layer).map(move |row| {
-                let [from, to] = Axis::offsets(&blocks.axes, row).map(|it| it as u64);
-                (entry, (Span { src: src + from, dst: dst + to, bytes }, attributes))
+                let [src, dst] = Axis::locate(&blocks.axes, [src, dst], row);
+                (entry, (Span { src, dst, bytes }, attributes))
             })
         });
         // SAFETY: the caller's contract.

@@ -1,5 +1,6 @@
 //! A checked copy together with the addresses of its buffers.
 
+use super::Files;
 use crate::copy::check::{Axis, Checked, Shape, positions};
 use crate::copy::route::Table;
 use crate::driver::Handle;
@@ -39,6 +40,7 @@ pub(crate) struct Addresses<'a> {
     /// The array on each side, if there is one. Its address is 0.
     pub arrays: [Option<&'a ArrayHandle>; 2],
     pub table: Option<&'a Table>,
+    pub files: Option<&'a Files<'a>>,
 }
 
 impl<'a> Addresses<'a> {
@@ -47,7 +49,7 @@ impl<'a> Addresses<'a> {
 
     #[inline(always)]
     pub const fn new(sources: &'a [u64], destinations: &'a [u64]) -> Self {
-        Self { sources, destinations, arrays: [None; 2], table: None }
+        Self { sources, destinations, arrays: [None; 2], table: None, files: None }
     }
 }
 
@@ -66,6 +68,15 @@ pub(crate) struct Piece<'a> {
     pub entry: usize,
     pub first_row: Span,
     pub axes: &'a [Axis],
+}
+
+impl Piece<'_> {
+    #[inline]
+    pub fn row(&self, index: usize) -> Span {
+        let Span { src, dst, bytes } = self.first_row;
+        let [src, dst] = Axis::locate(self.axes, [src, dst], index);
+        Span { src, dst, bytes }
+    }
 }
 
 impl<'a> Located<'a> {
@@ -112,10 +123,14 @@ impl<'a> Located<'a> {
             }
             Shape::Strided(strided) => strided.regions.get(index).map(|it| Piece {
                 entry: it.entry,
-                first_row: self.span([0; 2], it.offsets, it.row_bytes),
+                first_row: self.span(it.buffers, it.offsets, it.row_bytes),
                 axes: &it.axes,
             }),
         }
+    }
+
+    pub fn pieces(&self) -> impl Iterator<Item = Piece<'a>> + Clone {
+        (0..).map_while(|index| self.piece(index))
     }
 
     pub fn rows(&'a self) -> Rows<'a> {
@@ -136,13 +151,12 @@ impl Iterator for Rows<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<(usize, Span)> {
-        let Piece { entry, first_row: Span { src, dst, bytes }, axes } =
-            self.copy.piece(self.piece)?;
-        let [from, to] = Axis::offsets(axes, self.row);
+        let piece = self.copy.piece(self.piece)?;
+        let row = piece.row(self.row);
         self.row += 1;
-        if self.row == positions(axes) {
+        if self.row == positions(piece.axes) {
             (self.piece, self.row) = (self.piece + 1, 0);
         }
-        Some((entry, Span { src: src + from as u64, dst: dst + to as u64, bytes }))
+        Some((piece.entry, row))
     }
 }

@@ -18,7 +18,7 @@ use crate::{Result, Route};
 pub(crate) unsafe fn run(steps: &Steps, copy: &Located<'_>, on: &Executors<'_>) -> Result<Route> {
     // SAFETY: the caller's contract.
     unsafe {
-        match steps.staging {
+        match &steps.staging {
             None => on.transfer(steps.transfer, copy),
             Some(staging) => stage(staging, steps.transfer, copy, on),
         }

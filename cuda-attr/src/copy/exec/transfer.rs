@@ -30,6 +30,11 @@ impl Executors<'_> {
                 // SAFETY: the caller's contract.
                 return unsafe { mover.launch_table(stream, copy, thread_blocks, None) };
             }
+            Transfer::Strided { thread_blocks } => {
+                let mover = mover.expect("only a mover has a kernel");
+                // SAFETY: the caller's contract.
+                return unsafe { mover.launch_strided(stream, copy, thread_blocks, None) };
+            }
             Transfer::Kernel { thread_blocks, load, fallback } => {
                 let mover = mover.expect("only a mover has a kernel");
                 // SAFETY: the caller's contract.

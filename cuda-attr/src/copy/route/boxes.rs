@@ -42,11 +42,11 @@ impl BoxPlan {
         placement: [Placement; 2],
         max_pitch: usize,
     ) -> Self {
-        let single = |stride| (None, Axis { len: 1, strides: [stride; 2] });
+        let single = |stride: usize| (None, Axis { len: 1, strides: [stride as isize; 2] });
         let is_array = placement.map(|it| it == Placement::Array);
         let is_pitch = |(_, rows): &Pick| {
-            (0..2)
-                .all(|side| is_array[side] || (row_bytes..=max_pitch).contains(&rows.strides[side]))
+            let pitches = row_bytes as isize..=max_pitch as isize;
+            (0..2).all(|side| is_array[side] || pitches.contains(&rows.strides[side]))
         };
         let pick = |index: usize| (Some(index), axes[index]);
         let mut best = (single(row_bytes), single(0));
@@ -89,15 +89,12 @@ impl BoxPlan {
         (0..self.count()).map(move |index| {
             let (y, z) = (index % down * MAX_ROWS, index / down % through * max_depth);
             let (height, depth) = (MAX_ROWS.min(rows.len - y), max_depth.min(layers.len - z));
-            let offsets = Axis::offsets(&outer, index / down / through);
+            let starts = Axis::locate(&outer, starts, index / down / through);
+            let starts = layers.advance(rows.advance(starts, y), z);
             let sides = [0, 1].map(|side| {
-                let (pitch, layer) = (rows.strides[side], layers.strides[side]);
-                let start = starts[side] + (offsets[side] + y * pitch + z * layer) as u64;
-                BoxSide {
-                    start,
-                    pitch,
-                    rows_per_layer: if depth > 1 { layer / pitch } else { height },
-                }
+                let (start, pitch) = (starts[side], rows.pitch(side));
+                let rows_per_layer = if depth > 1 { layers.pitch(side) / pitch } else { height };
+                BoxSide { start, pitch, rows_per_layer }
             });
             BoxCopy { sides, row_bytes, height, depth }
         })
@@ -114,11 +111,11 @@ impl BoxPlan {
 fn can_stack(rows: Axis, layers: Axis) -> bool {
     (0..2).all(|side| {
         let (pitch, layer) = (rows.strides[side], layers.strides[side]);
-        pitch > 0 && layer.is_multiple_of(pitch) && layer / pitch >= rows.len
+        pitch > 0 && layer % pitch == 0 && layer / pitch >= rows.len as isize
     })
 }
 
 fn max_depth(rows: Axis, layers: Axis) -> usize {
-    let [from, to] = [0, 1].map(|side| layers.strides[side] / rows.strides[side].max(1));
+    let [from, to] = [0, 1].map(|side| layers.pitch(side) / rows.pitch(side).max(1));
     (MAX_ROWS / from.max(to).max(1)).max(1)
 }

@@ -1,22 +1,15 @@
 //! The one place that chooses a route.
 
+use super::kernels::{
+    kernel, prefers_strided_kernels, required_kernel, strided_kernels, without_kernel_if,
+};
 use super::{
-    Capabilities, Load, MoverLimits, Staging, Steps, StreamState, Transfer, driver_method,
+    Capabilities, Load, MoverLimits, Steps, StreamState, Transfer, driver_method, staging,
 };
 use crate::copy::check::{Checked, Placement, Shape, check_limit};
+use crate::error::DRIVER_OPERATIONS;
 use crate::stream::OUTLIVES_BUFFERS;
 use crate::{Error, Feature, Method, Policy, Result, Side};
-
-/// One driver operation costs about as much as this many of the kernel's descriptors.
-const ROWS_PER_OPERATION: usize = 512;
-/// A copy of this size crosses the link in 50 µs or so, and then latency is what limits it.
-const BRIEF_BYTES: usize = 2 << 20;
-/// Below this, waking a worker costs more than it saves.
-const MIN_CHUNK_BYTES: usize = 256 << 10;
-/// A download of this size would not stay in the CPU's cache anyway, and is faster past it.
-const UNCACHED_BYTES: usize = 32 << 20;
-/// Bypassing the cache takes a memory fence for each row, so it needs rows of this size.
-const UNCACHED_ROW_BYTES: usize = 16 << 10;
 
 /// The first case that fits decides.
 #[inline(always)]
@@ -28,9 +21,11 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
     let waits = copy.short_lived_source && !is_slice;
 
     // 1. A graph runs later and again, so it takes only raw copies whose source will still be there,
-    //    and tables, if the caller will order them.
+    //    and tables and layouts, if the caller will order them.
     let is_capturing = on.stream == StreamState::Capturing;
-    let enters_graph = is_capturing && on.may_enter_graph && on.table.is_some();
+    let is_strided = matches!(copy.shape, Shape::Strided(_));
+    let is_layout = is_strided && on.tracked && !copy.placement.contains(&Placement::File);
+    let enters_graph = is_capturing && on.may_enter_graph && (on.table.is_some() || is_layout);
     if is_capturing && !enters_graph && (on.tracked || copy.short_lived_source) {
         let short_lived = "a graph would read a DuringApiCall source after it is gone";
         return Err(Error::Capturing {
@@ -55,50 +50,70 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
             enters_graph,
         });
     }
-    //    Strided copies and pools can be too many boxes for any other route.
-    let has_rows = matches!(copy.shape, Shape::Strided(_) | Shape::Blocks(_));
+    let has_rows = is_strided || matches!(copy.shape, Shape::Blocks(_));
     let load = match on.table {
         Some(table) => table.load,
         None if has_rows || on.mover.is_some() => Load::of(copy, on.max_pitch),
         None => Load::default(),
     };
-    check_limit("driver operations", load.operations)?;
+    let steps = |transfer, staging| Ok(Steps { transfer, staging, waits, enters_graph });
+    if enters_graph {
+        return steps(strided_kernels(on.mover.map(usable), copy, load)?, None);
+    }
+    //    Strided copies and pools can be too many boxes for any route that lists them.
+    let within_limit = || check_limit(DRIVER_OPERATIONS, load.operations);
 
     // 4. A mover takes what it is faster at. A graph would replay that after its memory was reused.
     let mover = on.mover.filter(|_| !is_capturing && load.bytes > 0);
     if let Some(mover) = mover.map(usable) {
-        // 4a. Many small pieces that the device can reach: the kernel.
+        // 4a. Large layouts that the device can reach: the strided kernels.
+        if prefers_strided_kernels(&mover, copy, load) {
+            return steps(strided_kernels(Some(mover), copy, load)?, None);
+        }
+        // 4b. Many small pieces that the device can reach: the kernel.
         //     It finds the rows of a block by itself, so there each counts as a piece.
         let is_blocks = matches!(copy.shape, Shape::Blocks(_));
         let pieces = if is_blocks { Load { operations: load.rows, ..load } } else { load };
         if let Some(thread_blocks) = kernel(&mover, [from, to], pieces) {
+            within_limit()?;
             let transfer = match on.table {
                 Some(_) => Transfer::Table { thread_blocks },
                 None => {
                     Transfer::Kernel { thread_blocks, load, fallback: asked_for(copy, on, load)? }
                 }
             };
-            return Ok(Steps { transfer, staging: None, waits, enters_graph });
+            return steps(transfer, None);
         }
-        // 4b. Enough pageable memory: its workers stage it, and case 4a or a batch moves each chunk.
-        if let Some(staging) = staging(&mover, [from, to], load) {
-            let (load, fallback) =
-                (load.of_chunk(staging.chunk_bytes), method(Feature::CopyBatch, on)?);
-            let transfer = match kernel(&mover, [Placement::Pinned, Placement::Device], load) {
+        // 4c. Files, or enough pageable memory: its workers stage it, and 4a, 4b or the driver moves
+        //     each chunk.
+        if let Some(staging) = staging::by_mover(&mover, copy, on, load) {
+            if staging.slab_thread_blocks == 0 {
+                within_limit()?;
+            }
+            let other_side = copy.placement[1 - staging.side as usize];
+            let fallback = match other_side {
+                Placement::Device => method(Feature::CopyBatch, on)?,
+                _ => Method::Plain,
+            };
+            let load = load.of_chunk(staging.chunk_bytes);
+            let transfer = match kernel(&mover, [Placement::Pinned, other_side], load) {
                 Some(thread_blocks) => Transfer::Kernel { thread_blocks, load, fallback },
                 None => Transfer::Driver(fallback),
             };
-            return Ok(Steps { transfer, staging: Some(staging), waits, enters_graph });
+            return steps(transfer, Some(staging));
         }
     }
+    within_limit()?;
 
-    // 5. The driver may read a slice after the call has returned, so it gets a pinned copy.
-    let staging = is_slice.then_some(Staging {
-        side: Side::Source,
-        chunk_bytes: on.slot_bytes,
-        by_mover: false,
-        bypasses_cache: false,
-    });
+    // 5. The driver cannot reach a file, and may read a slice after the call has returned, so it gets a
+    //    pinned copy of either.
+    let staging = match (&copy.shape, from, to) {
+        (&Shape::Span(bytes), ..) if is_slice => Some((Side::Source, bytes)),
+        (_, Placement::File, _) => Some((Side::Source, load.bytes)),
+        (_, _, Placement::File) => Some((Side::Destination, load.bytes)),
+        _ => None,
+    };
+    let staging = staging.map(|(side, bytes)| staging::by_caller(side, bytes, on.slot_bytes));
     let method = if to.may_be_pageable() || from.may_be_pageable() && !is_slice {
         // 6. On pageable memory an attributed call can write ahead of the stream, and can go on after
         //    a context fault, when no wait is left to cover it. Plain calls do neither.
@@ -107,7 +122,7 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
         // 7. The call that was asked for, or what the policy allows in its place.
         asked_for(copy, on, load)?
     };
-    Ok(Steps { transfer: Transfer::Driver(method), staging, waits, enters_graph })
+    steps(Transfer::Driver(method), staging)
 }
 
 #[inline(always)]
@@ -133,75 +148,4 @@ fn method(feature: Feature, on: &Capabilities<'_>) -> Result<Method> {
         policy => policy,
     };
     driver_method(feature, policy, on.driver, on.stream)
-}
-
-fn without_kernel_if(forbidden: bool, mover: &MoverLimits) -> MoverLimits {
-    if forbidden {
-        MoverLimits { thread_blocks: 0, link_thread_blocks: 0, brief_thread_blocks: 0, ..*mover }
-    } else {
-        *mover
-    }
-}
-
-fn is_scattered(mover: &MoverLimits, load: Load) -> bool {
-    load.operations >= mover.kernel_min_entries && load.rows / ROWS_PER_OPERATION <= load.operations
-}
-
-/// The thread blocks to launch, or 0 if the kernel cannot take the copy.
-pub(crate) fn kernel_width(mover: &MoverLimits, placement: [Placement; 2], load: Load) -> u32 {
-    use Placement::{Device, Pinned};
-    match placement {
-        [Device, Device] => mover.thread_blocks,
-        [Pinned, Device] | [Device, Pinned] if load.bytes <= BRIEF_BYTES => {
-            mover.brief_thread_blocks
-        }
-        [Pinned, Device] | [Device, Pinned] => mover.link_thread_blocks,
-        _ => 0,
-    }
-}
-
-/// The thread blocks to launch, if the kernel is the fastest route.
-fn kernel(mover: &MoverLimits, placement: [Placement; 2], load: Load) -> Option<u32> {
-    let is_small = load.bytes / load.operations <= mover.kernel_max_link_entry_bytes;
-    let is_faster = is_scattered(mover, load) && (is_small || placement == [Placement::Device; 2]);
-    Some(kernel_width(mover, placement, load)).filter(|&it| it > 0 && is_faster)
-}
-
-fn required_kernel(
-    mover: Option<MoverLimits>,
-    placement: [Placement; 2],
-    load: Load,
-) -> Result<u32> {
-    let why = match mover {
-        None => "it was given a stream and not a mover",
-        Some(mover) if mover.thread_blocks == 0 => "the kernel did not load, or is turned off",
-        Some(mover) => match kernel_width(&mover, placement, load) {
-            0 => "that takes device memory on one side, and the same or pinned memory on the other",
-            thread_blocks => return Ok(thread_blocks),
-        },
-    };
-    Err(Error::NeedsKernel { why })
-}
-
-fn staging(mover: &MoverLimits, placement: [Placement; 2], load: Load) -> Option<Staging> {
-    let side = match placement {
-        [Placement::Pageable, Placement::Device] => Side::Source,
-        [Placement::Device, Placement::Pageable] => Side::Destination,
-        _ => return None,
-    };
-    let is_large = load.bytes >= mover.staging_min_bytes;
-    // Staging hands the rows on one by one, which only the kernel does faster than a box.
-    let is_faster = match mover.link_thread_blocks {
-        0 => is_large && load.rows == load.operations,
-        _ => is_large || is_scattered(mover, load),
-    };
-    let share = load.bytes / (2 * mover.workers).max(1);
-    is_faster.then(|| Staging {
-        side,
-        chunk_bytes: share.max(MIN_CHUNK_BYTES).next_multiple_of(4096).min(mover.slot_bytes),
-        by_mover: true,
-        bypasses_cache: side == Side::Destination
-            && load.bytes >= UNCACHED_BYTES
-            && load.bytes / load.rows >= UNCACHED_ROW_BYTES,
-    })
 }

@@ -46,10 +46,14 @@ pub(crate) struct Table {
 pub(crate) struct MoverLimits {
     /// For a copy within the device. It is 0 if there is no kernel.
     pub thread_blocks: u32,
+    /// The same, for the strided kernels, whose thread blocks are short-lived.
+    pub strided_thread_blocks: u32,
     /// For a copy to or from the host. It is at most `thread_blocks`.
     pub link_thread_blocks: u32,
     /// The same, for a copy that is over in a moment.
     pub brief_thread_blocks: u32,
+    /// Whether the strided kernels have loaded, or may yet.
+    pub has_strided_kernels: bool,
     pub kernel_min_entries: usize,
     pub kernel_max_link_entry_bytes: usize,
     pub staging_min_bytes: usize,
@@ -78,13 +82,17 @@ pub(crate) enum Transfer {
         load: Load,
         fallback: Method,
     },
+    /// A strided kernel, once for each layout.
+    Strided {
+        thread_blocks: u32,
+    },
     /// The kernel, on the copy's table.
     Table {
         thread_blocks: u32,
     },
 }
 
-/// A pageable side goes through pinned memory, a chunk at a time. A chunk for which there is none
+/// A pageable side, or a file, goes through pinned memory, a chunk at a time. A chunk for which there is none
 /// goes by plain calls, and is waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Staging {
@@ -92,5 +100,19 @@ pub(crate) struct Staging {
     pub chunk_bytes: usize,
     /// Whether it uses the mover's memory and workers, and not the device's memory alone.
     pub by_mover: bool,
+    /// What one thread copies at a time; 0 if the calling thread does it all.
+    pub piece_bytes: usize,
     pub bypasses_cache: bool,
+    /// For the strided kernel that takes each slab; 0 if every layout goes row by row.
+    pub slab_thread_blocks: u32,
+    /// A slab takes gaps of up to this size along, for the kernel to skip.
+    pub max_gap: usize,
+}
+
+impl Steps {
+    #[inline(always)]
+    pub fn needs_strided_kernels(&self) -> bool {
+        matches!(self.transfer, Transfer::Strided { .. })
+            || self.staging.is_some_and(|it| it.slab_thread_blocks > 0)
+    }
 }

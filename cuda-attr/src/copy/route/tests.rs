@@ -1,7 +1,9 @@
 //! The routing table. No driver is involved.
 
 use super::*;
-use crate::copy::check::Placement::{self, Array, Device, Other, Pageable, PartlyPageable, Pinned};
+use crate::copy::check::Placement::{
+    self, Array, Device, File, Other, Pageable, PartlyPageable, Pinned,
+};
 use crate::copy::check::{Blocks, Checked, Entry, Extent, List, Shape, Strided};
 use crate::support::Support;
 use crate::{CopyAttributes, Error, Feature, Layout, Location, Policy, Version};
@@ -18,6 +20,8 @@ enum Ask {
     /// Boxes, and the rows of 8 bytes in each.
     Boxes(usize, usize),
     BoxBatch(usize, usize),
+    /// One box: its rows, and their size.
+    Rows(usize, usize),
     HintsAtDevice(usize),
 }
 
@@ -29,6 +33,9 @@ struct Setting {
     tracked: bool,
     /// The mover's thread blocks, if there is a mover.
     mover: Option<u32>,
+    workers: usize,
+    has_strided_kernels: bool,
+    may_enter_graph: bool,
 }
 
 const NATIVE: Setting = Setting {
@@ -37,11 +44,18 @@ const NATIVE: Setting = Setting {
     stream: StreamState::Ordinary,
     tracked: true,
     mover: None,
+    workers: 4,
+    has_strided_kernels: true,
+    may_enter_graph: false,
 };
 const COMPATIBLE: Setting = Setting { policy: Policy::Compatible, ..NATIVE };
 const PLAIN: Setting = Setting { policy: Policy::Plain, ..NATIVE };
 const MOVER: Setting = Setting { mover: Some(100), ..NATIVE };
 const NO_KERNEL: Setting = Setting { mover: Some(0), ..NATIVE };
+const UNSTRIDED: Setting = Setting { has_strided_kernels: false, ..MOVER };
+const FEW_WORKERS: Setting = Setting { workers: 3, ..MOVER };
+const IN_GRAPH: Setting =
+    Setting { may_enter_graph: true, stream: StreamState::Capturing, ..MOVER };
 
 impl Setting {
     fn on(self, major: u32, minor: u32) -> Self {
@@ -64,6 +78,10 @@ impl Setting {
 fn boxes(count: usize, rows: usize) -> Shape<'static> {
     // The source repeats along the outer axis, which no box can.
     let from = Layout::new(&[count, rows, 8], &[0, 16, 1], 0).unwrap();
+    packing(from)
+}
+
+fn packing(from: Layout) -> Shape<'static> {
     let pair = (from, Layout::contiguous(from.shape()).unwrap());
     let everything = Extent { start: 0, len: usize::MAX };
     Shape::Strided(Strided::check(&[pair], [everything; 2], 1, false).unwrap())
@@ -91,6 +109,11 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         }
         Ask::Boxes(count, rows) => (boxes(count, rows), Feature::Copy3dWithAttributes),
         Ask::BoxBatch(count, rows) => (boxes(count, rows), Feature::Copy3dBatch),
+        Ask::Rows(rows, bytes) => {
+            let from = Layout::new(&[rows, bytes], &[2 * bytes as isize, 1], 0).unwrap();
+            let is_file = placement.contains(&File);
+            (packing(from), if is_file { Feature::Baseline } else { Feature::Copy3dWithAttributes })
+        }
         Ask::HintsAtDevice(ordinal) => {
             attributes = attributes.dst_location(Location::Device(ordinal));
             (Shape::Span(8), Feature::CopyWithAttributes)
@@ -99,7 +122,7 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
     let short_lived_source = matches!(ask, Ask::ShortLived(_));
     let copy = Checked { shape, placement, feature, attributes, short_lived_source };
 
-    let Setting { version: (major, minor), policy, stream, tracked, mover } = setting;
+    let Setting { version: (major, minor), policy, stream, tracked, mover, .. } = setting;
     let (version, old_batch) = (Version::new(major, minor), major < 13);
     let driver = &Support {
         version,
@@ -109,13 +132,15 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
     };
     let mover = mover.map(|thread_blocks| MoverLimits {
         thread_blocks,
+        strided_thread_blocks: 10 * thread_blocks,
         link_thread_blocks: thread_blocks.min(16),
         brief_thread_blocks: thread_blocks.min(16),
+        has_strided_kernels: setting.has_strided_kernels,
         kernel_min_entries: 8,
         kernel_max_link_entry_bytes: 256 << 10,
         staging_min_bytes: MIB,
         slot_bytes: 2 * MIB,
-        workers: 4,
+        workers: setting.workers,
     });
     let (mover, max_pitch, slot_bytes) = (mover.as_ref(), 1 << 30, 2 * MIB);
     let on = Capabilities {
@@ -128,7 +153,7 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         tracked,
         mover,
         table: None,
-        may_enter_graph: false,
+        may_enter_graph: setting.may_enter_graph,
     };
     let steps = match choose(&copy, &on) {
         Ok(steps) => steps,
@@ -138,12 +163,18 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
     let transfer = match steps.transfer {
         Transfer::Table { .. } => unreachable!("no row has a table"),
         Transfer::Driver(method) => format!("{method:?}"),
+        Transfer::Strided { thread_blocks } => format!("Strided {thread_blocks}"),
         Transfer::Kernel { thread_blocks, .. } => format!("Kernel {thread_blocks}"),
     };
     let staging = steps.staging.map_or(String::new(), |it| {
         let by = if it.by_mover { "mover" } else { "ring" };
         let cache = if it.bypasses_cache { " uncached" } else { "" };
+        let note =
+            |what, value| if value > 0 { format!(", {what} {value}") } else { String::new() };
         format!(", {} by {by} in {} KiB{cache}", it.side, it.chunk_bytes >> 10)
+            + &note("pieces of", it.piece_bytes >> 10)
+            + &note("slabs by", it.slab_thread_blocks as usize)
+            + &note("gaps of", it.max_gap)
     });
     transfer + &staging + if steps.waits { ", waits" } else { "" }
 }
@@ -190,9 +221,9 @@ fn each_copy_takes_its_route() {
         (NATIVE.on(12, 0), BlockPairs(9, 8), TO_HEAP, "Plain"),
         (NATIVE, Entries(9, 8), [PartlyPageable, Device], "Plain"),
         (NATIVE.legacy(), Boxes(1, 4), FROM_HEAP, "Plain"),
-        (NATIVE, ShortLived(8), FROM_HEAP, "WithAttributes, source by ring in 2048 KiB"),
+        (NATIVE, ShortLived(8), FROM_HEAP, "WithAttributes, source by ring in 256 KiB"),
         (NATIVE.on(13, 0), ShortLived(8), FROM_HEAP, "needs 13.2"),
-        (NATIVE, ShortLived(8), [Pageable; 2], "Plain, source by ring in 2048 KiB"),
+        (NATIVE, ShortLived(8), [Pageable; 2], "Plain, source by ring in 256 KiB"),
         (NATIVE.raw(), ShortLived(8), UP, "WithAttributes, waits"),
         (NATIVE.raw(), ShortLived(8), [PartlyPageable; 2], "Plain, waits"),
         // The state of the stream.
@@ -215,21 +246,56 @@ fn each_copy_takes_its_route() {
         (MOVER, Entries(0, 8), WITHIN, "Batch"),
         (MOVER, BlockPairs(8, 8), [Pinned; 2], "Batch"),
         (MOVER, BlockPairs(8, 8), [Other, Device], "Batch"),
-        (MOVER, Boxes(8, 512), WITHIN, "Kernel 100"),
-        (MOVER, Boxes(8, 1024), WITHIN, "Batch"),
+        (MOVER, Boxes(8, 64), WITHIN, "Kernel 100"),
+        (UNSTRIDED, Boxes(8, 512), WITHIN, "Kernel 100"),
+        (UNSTRIDED, Boxes(8, 1024), WITHIN, "Batch"),
         (Setting { policy: Policy::Plain, ..MOVER }, BlockPairs(8, 8), WITHIN, "Plain"),
         (NO_KERNEL, BlockPairs(8, 8), WITHIN, "Batch"),
+        // A mover's strided kernels.
+        (MOVER, Rows(513, 8), WITHIN, "Strided 1000"),
+        (MOVER, Rows(512, 8), WITHIN, "WithAttributes"),
+        (MOVER, Rows(8, MIB / 8), WITHIN, "Strided 1000"),
+        (MOVER, Rows(8, MIB / 8 - 1), WITHIN, "WithAttributes"),
+        (MOVER, Rows(7, MIB), WITHIN, "WithAttributes"),
+        (MOVER, Rows(4096, 1023), UP, "Strided 16"),
+        (MOVER, Rows(4096, 1024), DOWN, "WithAttributes"),
+        (MOVER, Rows(513, 8), [Other, Device], "WithAttributes"),
+        (MOVER, Boxes((1 << 24) + 1, 2), WITHIN, "Strided 1000"),
+        (MOVER, Boxes(1 << 36, 2), WITHIN, "TooLarge"),
+        (UNSTRIDED, Boxes((1 << 24) + 1, 2), WITHIN, "TooLarge"),
+        (NO_KERNEL, Rows(513, 8), WITHIN, "WithAttributes"),
+        (Setting { policy: Policy::Plain, ..MOVER }, Rows(513, 8), WITHIN, "Plain"),
+        (IN_GRAPH, Rows(2, 8), WITHIN, "Strided 1000"),
+        (IN_GRAPH, Rows(2, 8), FROM_HEAP, "NeedsKernel"),
+        (IN_GRAPH, Rows(2, 8), [File, Device], "Capturing"),
+        (IN_GRAPH.raw(), Rows(513, 8), WITHIN, "Plain"),
+        (Setting { has_strided_kernels: false, ..IN_GRAPH }, Rows(2, 8), WITHIN, "NeedsKernel"),
+        // Files.
+        (NATIVE.on(12, 0), Rows(1, 8), [File, Device], "Plain, source by ring in 256 KiB"),
+        (NATIVE, Rows(4, MIB), [Pinned, File], "Plain, destination by ring in 512 KiB"),
+        (MOVER, Rows(1, 8), [File, Other], "Plain, source by mover in 256 KiB, gaps of 4096"),
+        (MOVER, Rows(64, MIB), [Device, File], "Batch, destination by mover in 2048 KiB uncached, pieces of 1024"),
+        (MOVER, Rows(513, 8), [File, Device], "Kernel 16, source by mover in 256 KiB, slabs by 16, gaps of 4096"),
+        (MOVER, Rows(513, 8), [File, Pinned], "Plain, source by mover in 256 KiB, gaps of 4096"),
         // A mover's staging.
-        (MOVER, ShortLived(MIB), FROM_HEAP, "Batch, source by mover in 256 KiB"),
-        (MOVER, ShortLived(MIB - 1), FROM_HEAP, "WithAttributes, source by ring in 2048 KiB"),
-        (MOVER, CopyTo(8 * MIB), TO_HEAP, "Batch, destination by mover in 1024 KiB"),
-        (MOVER, CopyTo(32 * MIB), TO_HEAP, "Batch, destination by mover in 2048 KiB uncached"),
-        (MOVER, BlockPairs(8192, 4096), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB"),
+        (MOVER, Rows(MIB, 1), FROM_HEAP, "Kernel 16, source by mover in 256 KiB uncached, pieces of 64, slabs by 16"),
+        (MOVER, Rows(MIB - 1, 1), FROM_HEAP, "Plain"),
+        (MOVER, Rows(1024, 4096), TO_HEAP, "Kernel 16, destination by mover in 512 KiB, pieces of 128"),
+        (MOVER, Boxes(8, 1024), TO_HEAP, "Kernel 16, destination by mover in 256 KiB, slabs by 16"),
+        (MOVER, Boxes((1 << 24) + 1, 2), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, pieces of 256, slabs by 16"),
+        (UNSTRIDED, Boxes((1 << 24) + 1, 2), TO_HEAP, "TooLarge"),
+        (FEW_WORKERS, Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, slabs by 16, gaps of 3"),
+        (FEW_WORKERS.raw(), Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, slabs by 16"),
+        (MOVER, ShortLived(MIB), FROM_HEAP, "Batch, source by mover in 256 KiB uncached, pieces of 64"),
+        (MOVER, ShortLived(MIB - 1), FROM_HEAP, "WithAttributes, source by ring in 256 KiB uncached"),
+        (MOVER, CopyTo(8 * MIB), TO_HEAP, "Batch, destination by mover in 1024 KiB, pieces of 256"),
+        (MOVER, CopyTo(32 * MIB), TO_HEAP, "Batch, destination by mover in 2048 KiB uncached, pieces of 256"),
+        (MOVER, BlockPairs(8192, 4096), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, pieces of 256"),
         (MOVER, BlockPairs(8, 8), FROM_HEAP, "Kernel 16, source by mover in 256 KiB"),
         (MOVER, BlockPairs(7, 8), FROM_HEAP, "Plain"),
         (MOVER, BlockPairs(8, MIB), [Pageable, Pinned], "Plain"),
         (NO_KERNEL, BlockPairs(8, 8), FROM_HEAP, "Plain"),
-        (NO_KERNEL, BlockPairs(256, 4096), FROM_HEAP, "Batch, source by mover in 256 KiB"),
+        (NO_KERNEL, BlockPairs(256, 4096), FROM_HEAP, "Batch, source by mover in 256 KiB uncached, pieces of 64"),
         (NO_KERNEL, Boxes(1, MIB), FROM_HEAP, "Plain"),
     ];
     for (setting, ask, placement, expected) in table {

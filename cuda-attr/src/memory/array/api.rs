@@ -31,7 +31,7 @@ pub struct Array<T> {
 }
 
 /// Puts up to three values at the inner end of three.
-pub(crate) fn widen(values: &[usize], missing: usize) -> [usize; 3] {
+fn widen(values: &[usize], missing: usize) -> [usize; 3] {
     let mut wide = [missing; 3];
     wide[3 - values.len()..].copy_from_slice(values);
     wide

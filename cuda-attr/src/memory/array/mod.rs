@@ -5,5 +5,4 @@ mod element;
 mod limits;
 
 pub use api::Array;
-pub(crate) use api::widen;
 pub use element::ArrayElement;

@@ -1,6 +1,6 @@
 //! The memory that every case uses, and interleaved timing.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::peers::Peers;
+use crate::pytorch::PyTorch;
 
 pub const POOL_BYTES: usize = 1 << 30;
 /// A case takes rounds until it has had this long, within these bounds.
@@ -38,6 +39,7 @@ pub struct Bench {
     pub heap_in: Vec<u8>,
     pub outputs: RefCell<Outputs>,
     pub rows: RefCell<Vec<Row>>,
+    pytorch: OnceCell<Option<RefCell<PyTorch>>>,
     filters: Vec<String>,
 }
 
@@ -84,6 +86,7 @@ impl Bench {
             heap_in,
             outputs,
             rows: RefCell::default(),
+            pytorch: OnceCell::new(),
             filters,
         })
     }
@@ -156,13 +159,27 @@ impl Bench {
                 times[index].push(time(contenders[index])?);
             }
         }
-        for (&contender, mut times) in contenders.iter().zip(times) {
+        contenders
+            .iter()
+            .zip(times)
+            .for_each(|(contender, times)| self.record(case, contender, times));
+        Ok(())
+    }
+
+    /// Adds a row, unless there are no times.
+    pub fn record(&self, case: &str, contender: &'static str, mut times: Vec<Duration>) {
+        if !times.is_empty() {
             times.sort();
             let [low, median_us, high] = [1, 5, 9]
                 .map(|tenth| (times[times.len() * tenth / 10].as_secs_f64() * 1e7).round() / 10.0);
             let (case, spread_us) = (case.to_owned(), [low, high]);
             self.rows.borrow_mut().push(Row { case, contender, median_us, spread_us });
         }
-        Ok(())
+    }
+
+    /// Two processes would take turns on the GPU, so PyTorch runs its rounds after the others'.
+    pub fn time_pytorch(&self, request: &serde_json::Value) -> Result<Vec<Duration>> {
+        let pytorch = self.pytorch.get_or_init(|| PyTorch::start().map(RefCell::new));
+        pytorch.as_ref().map_or(Ok(Vec::new()), |it| it.borrow_mut().time(request))
     }
 }

@@ -15,13 +15,13 @@ use crate::bench::{Bench, Outputs, POOL_BYTES, Place};
 use crate::peers::PEERS;
 use crate::single::in_stream_order;
 
-type Direction = (&'static str, Place, Place);
+pub type Direction = (&'static str, Place, Place);
 
 pub const H2D: Direction = ("h2d", Place::Host, Place::Gpu);
-const D2H: Direction = ("d2h", Place::Gpu, Place::Host);
+pub const D2H: Direction = ("d2h", Place::Gpu, Place::Host);
 pub const D2D: Direction = ("d2d", Place::Gpu, Place::Gpu);
-const FROM_HEAP: Direction = ("h2d-pageable", Place::Heap, Place::Gpu);
-const TO_HEAP: Direction = ("d2h-pageable", Place::Gpu, Place::Heap);
+pub const FROM_HEAP: Direction = ("h2d-pageable", Place::Heap, Place::Gpu);
+pub const TO_HEAP: Direction = ("d2h-pageable", Place::Gpu, Place::Heap);
 
 const ALL: &[&str] = &["loop", "batch", "batch-overlap", "cudarc", "mover", "contiguous"];
 
@@ -85,7 +85,7 @@ impl Case {
         from.into_iter().zip(to).collect()
     }
 
-    fn race(self, bench: &Bench, name: &str, contenders: &[&'static str]) -> Result {
+    pub fn race(self, bench: &Bench, name: &str, contenders: &[&'static str]) -> Result {
         if !bench.wants(name) {
             return Ok(());
         }
@@ -252,11 +252,15 @@ impl Case {
         let (Self { direction: (_, from, to), bytes, count }, none) = (self, CopyAttributes::new());
         let Outputs { host, gpu, heap } = outputs;
         match (from, to) {
-            (Place::Heap, _) if count == 1 => gpu.copy_from_slice(&bench.heap_in, queue),
+            (Place::Heap, _) if count == 1 => {
+                gpu.view_mut(..bytes)?.copy_from_slice(&bench.heap_in[..bytes], queue)
+            }
             (Place::Heap, _) => bench.stream.scope(|scope| {
                 scope.lend(&bench.heap_in)?.copy_blocks_to(gpu, bytes, pairs, queue, none)
             }),
-            (_, Place::Heap) => bench.gpu_in.copy_to_slice(heap, queue),
+            (_, Place::Heap) => {
+                bench.gpu_in.view(..bytes)?.copy_to_slice(&mut heap[..bytes], queue)
+            }
             (Place::Host, _) => bench.host_in.copy_blocks_to(gpu, bytes, pairs, queue, none),
             (_, Place::Host) => bench.gpu_in.copy_blocks_to(host, bytes, pairs, queue, none),
             _ => bench.gpu_in.copy_blocks_to(gpu, bytes, pairs, queue, none),

@@ -8,10 +8,14 @@ mod allocating;
 mod bench;
 mod blocks;
 mod busy;
+mod files;
 mod layers;
+mod layouts;
 mod peers;
+mod pytorch;
 mod shapes;
 mod single;
+mod slices;
 mod targets;
 
 use bench::{Bench, Row};
@@ -26,7 +30,7 @@ struct Arguments {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
-    /// Also run the sweep over counts and sizes, which takes about a minute
+    /// Also run the sweeps over blocks, slices and random layouts, which take about two minutes
     #[arg(long)]
     sweep: bool,
     /// Override this setting of the mover
@@ -59,6 +63,9 @@ fn run(arguments: Arguments) -> Result {
     blocks::run(&mut bench, arguments.sweep)?;
     layers::run(&bench)?;
     shapes::run(&mut bench)?;
+    slices::run(&bench, arguments.sweep)?;
+    layouts::run(&bench, arguments.sweep)?;
+    files::run(&bench)?;
     busy::run(&mut bench)?;
     allocating::run(&bench)?;
 

@@ -22,7 +22,7 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("h2d-4096x256", "mover", 2.5, "contiguous"),
     ("d2d-4096x4096", "mover", 2.7, "contiguous"),
     ("d2d-4096x65536", "mover", 1.2, "contiguous"),
-    ("h2d-pageable-1g", "mover", 1.35, "contiguous"),
+    ("h2d-pageable-1g", "mover", 1.3, "contiguous"),
     ("d2h-pageable-1g", "mover", 1.35, "contiguous"),
     ("h2d-pageable-4096x65536", "mover", 2.0, "contiguous"),
     ("h2d-layers-80x16x16384", "pool", 1.15, "contiguous"),
@@ -37,6 +37,31 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("d2d-4096x4096", "plan", 1.1, "contiguous"),
     ("d2d-4096x65536", "plan", 1.1, "contiguous"),
     ("h2d-4096x256", "plan", 1.15, "contiguous"),
+    ("transpose-f32-2048", "mover", 1.3, "contiguous"),
+    ("transpose-f32-2048", "mover", 1.0, "pytorch"),
+    ("transpose-f32-8192", "mover", 1.2, "contiguous"),
+    ("transpose-f32-8192", "mover", 1.0, "pytorch"),
+    ("transpose-f16-8192", "mover", 1.25, "contiguous"),
+    ("transpose-f16-8192", "mover", 1.0, "pytorch"),
+    ("swap-heads-f16", "mover", 1.15, "contiguous"),
+    ("swap-heads-f16", "mover", 1.0, "pytorch"),
+    ("five-axes-f32", "mover", 1.3, "contiguous"),
+    ("five-axes-f32", "mover", 1.0, "pytorch"),
+    ("nhwc-to-nchw-u8", "mover", 1.6, "contiguous"),
+    ("nhwc-to-nchw-u8", "mover", 1.0, "pytorch"),
+    ("every-other-f32", "mover", 1.6, "contiguous"),
+    ("every-other-f32", "mover", 1.0, "pytorch"),
+    ("h2d-transpose-f32-2048", "mover", 1.2, "contiguous"),
+    ("h2d-transpose-f32-2048", "mover", 1.0, "pytorch"),
+    ("d2h-transpose-f32-2048", "mover", 1.2, "contiguous"),
+    ("d2h-transpose-f32-2048", "mover", 1.0, "pytorch"),
+    ("h2d-vec-4194304", "mover", 2.5, "contiguous"),
+    ("h2d-vec-16777216", "mover", 1.6, "contiguous"),
+    ("h2d-vec-134217728", "mover", 1.3, "contiguous"),
+    ("d2h-vec-4194304", "mover", 2.5, "contiguous"),
+    ("d2h-vec-16777216", "mover", 1.6, "contiguous"),
+    ("d2h-vec-134217728", "mover", 1.3, "contiguous"),
+    ("file-weights", "mover", 1.7, "contiguous"),
     ("pool-size", "1000000", 1.2, "1000"),
     ("alloc-device-1m", "pool", 2.0, "raw"),
     ("alloc-pinned-1m", "pool", 2.0, "raw"),
@@ -44,7 +69,15 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("busy-waves-copy", "mover", 0.15, "batch"),
 ];
 
-/// A line for each target whose case has run, and for each cell of the sweep that misses its own.
+/// In each cell of a sweep, the mover takes at most 1.1 times as long as the best of these contenders,
+/// plus so many µs. A sweep's cells have its text in their names.
+const SWEEPS: [(&str, &[&str], f64); 3] = [
+    ("-layout-", &["pytorch", "stream", "stream-part"], 0.0),
+    ("-vec-", &["safe", "cudarc"], 2.0),
+    ("x", &["loop", "batch"], 2.0),
+];
+
+/// A line for each target whose case has run, and for each cell of a sweep that misses its own.
 pub fn verdicts(rows: &[Row]) -> String {
     let time = |case: &str, contender| {
         let is_meant = |name| {
@@ -63,25 +96,30 @@ pub fn verdicts(rows: &[Row]) -> String {
                 &format!("{verdict:<7}{case}: {ours} is {ratio:.3}x {theirs} (at most {limit})\n");
         }
     }
-    let cells: Vec<_> =
-        rows.iter().filter(|it| it.case.starts_with("sweep") && it.contender == "mover").collect();
-    let mut met = 0;
-    for Row { case, median_us, .. } in &cells {
-        let best = ["loop", "batch"]
-            .into_iter()
-            .filter_map(|it| time(case, it))
-            .fold(f64::INFINITY, f64::min);
-        if *median_us <= 1.1 * best + 2.0 {
-            met += 1;
-        } else {
-            text += &format!("MISSED {case}: mover takes {median_us} µs, and the driver {best}\n");
+    for (sweep, rivals, slack) in SWEEPS {
+        let is_cell = |it: &&Row| {
+            it.case.starts_with("sweep") && it.case.contains(sweep) && it.contender == "mover"
+        };
+        let (mut ratios, mut met) = (Vec::new(), 0);
+        for Row { case, median_us, .. } in rows.iter().filter(is_cell) {
+            let best = rivals.iter().filter_map(|it| time(case, it)).fold(f64::INFINITY, f64::min);
+            ratios.push(median_us / best);
+            match *median_us <= 1.1 * best + slack {
+                true => met += 1,
+                false => {
+                    text +=
+                        &format!("MISSED {case}: mover takes {median_us} µs, and a rival {best}\n")
+                }
+            }
         }
-    }
-    if !cells.is_empty() {
-        text += &format!(
-            "{met} of {} cells of the sweep are within 1.1x the driver's best, plus 2 µs\n",
-            cells.len()
-        );
+        ratios.sort_by(f64::total_cmp);
+        if let (cells, Some(worst)) = (ratios.len(), ratios.last()) {
+            text += &format!(
+                "{met} of {cells} cells are within 1.1x the best of {rivals:?}, plus {slack} µs; \
+                 the median is {:.2}x, and the worst {worst:.2}x\n",
+                ratios[cells / 2]
+            );
+        }
     }
     text
 }

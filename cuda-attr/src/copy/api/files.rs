@@ -1,0 +1,268 @@
+//! Copies between files and buffers.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::ops::ControlFlow;
+use std::panic::{self, AssertUnwindSafe};
+
+use bytemuck::Pod;
+
+use crate::copy::check::{
+    BUFFER_SPACING, Checked, Picked, Placement, Shape, Strided, check_fits, check_limit,
+};
+use crate::copy::exec::{Addresses, Files};
+use crate::copy::queue::Target;
+use crate::copy::submit::submit;
+use crate::scratch::make_room;
+use crate::storage::{Storage, StorageMut};
+use crate::stream::{Access, Buffers, Tracker};
+use crate::{Buffer, CopyAttributes, Error, Feature, Layout, Queue, Result, Route, Side};
+
+/// The most files, and the most buffers, that one call can tell apart.
+const MAX_INDEX: usize = (u64::MAX / BUFFER_SPACING) as usize;
+
+/// Ranges of files, each paired with a range of a buffer, to read or write in one pipelined call.
+///
+/// The bytes go through pinned memory, within its bound, and nothing is mapped. A mover's workers share
+/// the work; on a plain stream the calling thread does it. It works on every driver.
+///
+/// A place in a file is its index and an offset in bytes, which needs no alignment. A place in a buffer
+/// is its index and an offset in elements. Lengths and layouts count elements.
+///
+/// ```
+/// # use std::{fs::File, ops::ControlFlow};
+/// # use cuda_attr::{Driver, FileBatch};
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let (stream, folder) = (device.new_stream()?, tempfile::tempdir()?);
+/// # let path = folder.path().join("weights");
+/// std::fs::write(&path, "header: abcdef")?;
+/// let (file, mut tensors) = (File::open(&path)?, [device.alloc::<u8>(2)?, device.alloc(4)?]);
+/// let mut batch = FileBatch::new();
+/// batch.push((0, 8), (0, 0), 2)?;
+/// batch.push((0, 10), (1, 0), 4)?;
+/// batch.read(&[&file], &mut tensors, &stream, |_| ControlFlow::Continue(()))?;
+/// assert_eq!(tensors[1].to_vec(&stream)?, b"cdef");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct FileBatch {
+    entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    file: (usize, u64),
+    in_file: Layout,
+    buffer: usize,
+    in_buffer: Layout,
+}
+
+impl FileBatch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Pairs `len` elements of a file with as many of a buffer.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SizeOverflow`], [`Error::TooLarge`] or [`Error::OutOfMemory`].
+    pub fn push(&mut self, file: (usize, u64), buffer: (usize, usize), len: usize) -> Result<()> {
+        self.push_strided(file, buffer, Layout::contiguous(&[len])?)
+    }
+
+    /// Pairs the elements that `layout` picks, counting from this place in a file, with a packed range
+    /// of a buffer. That is how a rank reads only its own rows or columns.
+    ///
+    /// ```
+    /// # use std::{fs::File, ops::ControlFlow};
+    /// # use cuda_attr::{Driver, FileBatch, Layout};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (stream, folder) = (device.new_stream()?, tempfile::tempdir()?);
+    /// # let path = folder.path().join("matrix");
+    /// std::fs::write(&path, "abcdefgh")?;
+    /// let (mut batch, mut shard) = (FileBatch::new(), [device.alloc::<u8>(4)?]);
+    /// batch.push_strided((0, 0), (0, 0), Layout::contiguous(&[2, 4])?.slice(1, 2..)?)?;
+    /// batch.read(&[&File::open(&path)?], &mut shard, &stream, |_| ControlFlow::Continue(()))?;
+    /// assert_eq!(shard[0].to_vec(&stream)?, b"cdgh");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`push`](Self::push).
+    pub fn push_strided(
+        &mut self,
+        file: (usize, u64),
+        (buffer, start): (usize, usize),
+        layout: Layout,
+    ) -> Result<()> {
+        check_limit("entries", self.entries.len() + 1)?;
+        let in_buffer = Layout::contiguous(layout.shape())?.starting_at(start)?;
+        make_room(&mut self.entries, 1)?;
+        self.entries.push(Entry { file, in_file: layout, buffer, in_buffer });
+        Ok(())
+    }
+
+    /// Reads each entry from its file into its buffer. It blocks until the files have been read, and the
+    /// last bytes then arrive in stream order.
+    ///
+    /// `progress` is called on this thread after each chunk of at most 2 MiB, with the bytes that are
+    /// done. If it breaks, the call ends with [`Error::Stopped`].
+    ///
+    /// # Errors
+    ///
+    /// Before anything is enqueued: [`Error::NoSuchFile`], [`Error::NoSuchBuffer`],
+    /// [`Error::PastEndOfFile`], [`Error::OutOfRange`], [`Error::Overlap`] or [`Error::TooLarge`]. Later:
+    /// [`Error::File`], [`Error::Stopped`], [`Error::PartlySubmitted`], and those of
+    /// [every copy](Buffer).
+    pub fn read<T: Pod>(
+        &self,
+        files: &[&File],
+        buffers: &mut [Buffer<T, impl StorageMut>],
+        queue: &impl Queue,
+        progress: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Result<Route> {
+        let (checked, addresses) = self.check(Side::Source, files, buffers, queue.target())?;
+        let access = &mut Buffers { reads: &[] as &[Tracker], writes: buffers };
+        // SAFETY: the copy was checked for these files and buffers.
+        unsafe { send(&checked, &addresses, files, access, queue.target(), progress) }
+    }
+
+    /// Writes each entry from its buffer to its file, which grows if it must. It blocks until the stream
+    /// has reached the copy and the files have been written, but does not sync them to disk.
+    ///
+    /// `progress` is as for [`read`](Self::read). Give each file once, so that overlap can be seen.
+    ///
+    /// ```
+    /// # use std::{fs::File, ops::ControlFlow};
+    /// # use cuda_attr::{Driver, FileBatch};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (stream, folder) = (device.new_stream()?, tempfile::tempdir()?);
+    /// # let (path, mut state) = (folder.path().join("checkpoint"), [device.alloc::<u8>(3)?]);
+    /// state[0].copy_from_slice(b"abc", &stream)?;
+    /// let mut batch = FileBatch::new();
+    /// batch.push((0, 1), (0, 0), 3)?;
+    /// batch.write(&[&File::create(&path)?], &state, &stream, |_| ControlFlow::Continue(()))?;
+    /// assert_eq!(std::fs::read(&path)?, b"\0abc");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`read`](Self::read), and on Linux [`Error::AppendingFile`]. Elsewhere that cannot be
+    /// seen, and such a file gets the bytes in no order.
+    pub fn write<T: Pod>(
+        &self,
+        files: &[&File],
+        buffers: &[Buffer<T, impl Storage>],
+        queue: &impl Queue,
+        progress: impl FnMut(u64) -> ControlFlow<()>,
+    ) -> Result<Route> {
+        let (checked, addresses) = self.check(Side::Destination, files, buffers, queue.target())?;
+        let access = &mut Buffers { reads: buffers, writes: &mut [] as &mut [Tracker] };
+        // SAFETY: the copy was checked for these files and buffers.
+        unsafe { send(&checked, &addresses, files, access, queue.target(), progress) }
+    }
+
+    /// The files are on this side. It also returns the addresses of the sources and the destinations.
+    fn check<T: Pod>(
+        &self,
+        side: Side,
+        files: &[&File],
+        buffers: &[Buffer<T, impl Storage>],
+        target: Target<'_>,
+    ) -> Result<(Checked<'static>, [Vec<u64>; 2])> {
+        let (count, limit) = (files.len().max(buffers.len()), MAX_INDEX);
+        if count > limit {
+            return Err(Error::TooLarge { what: "files or buffers", count, limit });
+        }
+        let other_side = if side == Side::Source { Side::Destination } else { Side::Source };
+        let mut rooms = vec![None; files.len()];
+        for (entry, Entry { file: (file, offset), in_file, buffer, in_buffer }) in
+            self.entries.iter().enumerate()
+        {
+            let (file, buffer) = (*file, *buffer);
+            let no_file = Error::NoSuchFile { entry, file, files: files.len() };
+            let known = rooms.get_mut(file).ok_or(no_file)?;
+            let len = known.map_or_else(|| room_in(files[file], side, entry, *offset), Ok)?;
+            *known = Some(len);
+            let end =
+                offset.saturating_add((in_file.end() as u64).saturating_mul(size_of::<T>() as u64));
+            if end > len {
+                return Err(Error::PastEndOfFile { entry, end, len });
+            }
+            let no_buffer =
+                Error::NoSuchBuffer { side: other_side, entry, buffer, buffers: buffers.len() };
+            check_fits(other_side, entry, in_buffer, buffers.get(buffer).ok_or(no_buffer)?.len())?;
+        }
+        let entries = self.entries.iter().map(|it| {
+            let in_file = Picked { buffer: it.file.0, start: it.file.1, layout: it.in_file };
+            side.pair(in_file, Picked { buffer: it.buffer, start: 0, layout: it.in_buffer })
+        });
+        let shape = Shape::Strided(Strided::check_overlap(entries, size_of::<T>(), false)?);
+        let placement =
+            side.pair(Placement::File, Placement::of_all(buffers, target.stream.device()));
+        let addresses = side.pair(
+            (0..files.len() as u64).map(|index| index * BUFFER_SPACING).collect(),
+            buffers.iter().map(|it| it.address_of(0)).collect(),
+        );
+        Ok((Checked::new(shape, placement, Feature::Baseline, CopyAttributes::new()), addresses))
+    }
+}
+
+/// How far an entry may reach. Only a regular file knows its length.
+fn room_in(file: &File, side: Side, entry: usize, offset: u64) -> Result<u64> {
+    if side == Side::Destination {
+        return if appends(file) {
+            Err(Error::AppendingFile { entry })
+        } else {
+            Ok(BUFFER_SPACING)
+        };
+    }
+    let metadata = file.metadata().map_err(|it| Error::file(entry, offset, &it))?;
+    Ok(if metadata.is_file() { metadata.len().min(BUFFER_SPACING) } else { BUFFER_SPACING })
+}
+
+#[cfg(target_os = "linux")]
+fn appends(file: &File) -> bool {
+    // SAFETY: the descriptor is open, and this only reads its flags.
+    let flags = unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_GETFL) };
+    flags != -1 && flags & libc::O_APPEND != 0
+}
+
+#[cfg(not(target_os = "linux"))]
+fn appends(_: &File) -> bool {
+    false
+}
+
+/// # Safety
+///
+/// As for [`submit`].
+unsafe fn send(
+    checked: &Checked<'_>,
+    [sources, destinations]: &[Vec<u64>; 2],
+    files: &[&File],
+    access: &mut dyn Access,
+    target: Target<'_>,
+    progress: impl FnMut(u64) -> ControlFlow<()>,
+) -> Result<Route> {
+    // A panic must wait until the buffers know of the work that was enqueued.
+    let (progress, panicked) = (RefCell::new(progress), RefCell::new(None));
+    let progress = &|bytes| {
+        panic::catch_unwind(AssertUnwindSafe(|| progress.borrow_mut()(bytes))).unwrap_or_else(
+            |it| {
+                panicked.replace(Some(it));
+                ControlFlow::Break(())
+            },
+        )
+    };
+    let files = Files { files, progress };
+    let addresses = Addresses { files: Some(&files), ..Addresses::new(sources, destinations) };
+    // SAFETY: the caller's contract.
+    let result = unsafe { submit(checked, addresses, Some(access), target) };
+    panicked.take().map_or(result, |it| panic::resume_unwind(it))
+}

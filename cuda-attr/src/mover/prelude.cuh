@@ -1,0 +1,25 @@
+// What the mover's kernels share.
+//
+// They are also plain C: the tests define the macros below and run them on the CPU. For that, a
+// thread keeps no state from one FOR_EACH_THREAD to the next.
+
+#define THREADS 256
+#define WORD 16
+
+#ifdef __CUDACC__
+// A bound that asks for too many resident thread blocks spills the words in flight, which makes
+// each load wait for the last.
+#define KERNEL(resident) extern "C" __global__ __launch_bounds__(THREADS, resident)
+#define FUNCTION static __device__ __forceinline__
+#define SHARED __shared__
+#define FOR_EACH_THREAD(thread) for (u32 thread = threadIdx.x, once = 1; once; once = 0)
+#define UNROLLED _Pragma("unroll")
+#define NOT_UNROLLED _Pragma("unroll 1")
+#define AT(type, address) (*(type *)(address))
+#define INCREMENT(address) atomicAdd((u32 *)(address), 1)
+#endif
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;

@@ -1,0 +1,161 @@
+//! What the simulator runs in place of the mover's kernels: the same jobs, carried out in Rust.
+
+#![allow(unsafe_code)]
+
+use super::job::{Job, JobSpan, SmallBlocks};
+use super::kernel::{NAMES, STRIDED_NAMES};
+use super::strided;
+use crate::copy::check::{Axes, Axis, positions};
+use crate::copy::exec::Span;
+use crate::sim::{Config, KernelRun, Launch, host_pointer};
+
+/// A layout with more rows is declared as one range on each side, gaps included.
+const DECLARED_ROWS: usize = 4096;
+
+/// A kernel that the configuration has already comes first, and stays.
+pub(crate) fn with_kernels(config: Config) -> Config {
+    let stand_ins: [fn(&Launch) -> KernelRun; 4] = [general, small_blocks, layout, layout];
+    let names = NAMES.iter().chain(&STRIDED_NAMES).map(|it| it.to_string_lossy());
+    names.zip(stand_ins).fold(config, |config, (name, run)| config.kernel(&name, run))
+}
+
+/// # Safety
+///
+/// The address must be of live simulated memory that holds more than `index` of them.
+unsafe fn read<T>(address: u64, index: usize) -> T {
+    // SAFETY: the caller's contract.
+    unsafe { host_pointer(address).cast::<T>().add(index).read_unaligned() }
+}
+
+/// # Safety
+///
+/// The span must lie in what the running kernel has declared.
+unsafe fn copy(Span { src, dst, bytes }: Span) {
+    // SAFETY: the simulator keeps declared memory alive. A user's pair may name one block twice.
+    unsafe { host_pointer(src).copy_to(host_pointer(dst), bytes) }
+}
+
+/// Copies spans that are known at the launch.
+fn copying(spans: Vec<Span>) -> KernelRun {
+    let declared = spans.clone();
+    // SAFETY: each span is declared below.
+    let run = KernelRun::new(move || spans.iter().for_each(|&it| unsafe { copy(it) }));
+    declared.into_iter().fold(run, |run, it| run.reads(it.src, it.bytes).writes(it.dst, it.bytes))
+}
+
+fn rows(first: [u64; 2], bytes: usize, axes: Axes) -> impl Iterator<Item = Span> {
+    (0..positions(&axes)).map(move |row| {
+        let [src, dst] = Axis::locate(&axes, first, row);
+        Span { src, dst, bytes }
+    })
+}
+
+fn small_blocks(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `SmallBlocks`.
+    let job = unsafe { launch.argument::<SmallBlocks>(0) };
+    let span = |entry| {
+        // SAFETY: the mover has written this many pairs.
+        let pair = unsafe { read::<[u32; 2]>(job.pairs_at, entry) };
+        let [src, dst] =
+            [0, 1].map(|side| job.bases[side] + u64::from(pair[side]) * job.strides[side]);
+        Span { src, dst, bytes: job.bytes as usize }
+    };
+    copying((0..job.pairs as usize).map(span).collect()).reads(job.pairs_at, 8 * job.pairs as usize)
+}
+
+/// Its functions read the job's tables, so they are for the launch and the run alone.
+impl Job {
+    fn base(&self, side: usize, index: usize) -> u64 {
+        let index = side * self.sources as usize + index;
+        // SAFETY: the mover has written every base that its entries name.
+        if self.bases_at == 0 { self.carried[index] } else { unsafe { read(self.bases_at, index) } }
+    }
+
+    fn span(&self, entry: usize) -> Span {
+        // SAFETY: the mover has written a span for each entry.
+        let JobSpan { offsets, bytes, bases } = unsafe { read(self.entries_at, entry) };
+        let [src, dst] = [0, 1].map(|side| self.base(side, bases[side].into()) + offsets[side]);
+        Span { src, dst, bytes: bytes as usize }
+    }
+
+    fn pair(&self, entry: usize) -> [u32; 2] {
+        match self.entries_at {
+            0 => bytemuck::cast(self.carried[self.carried_bases as usize + entry]),
+            // SAFETY: there is a pair for each entry.
+            at => unsafe { read(at, entry) },
+        }
+    }
+
+    fn rows_of(&self, pair: [u32; 2]) -> impl Iterator<Item = Span> {
+        let axis = |&[len, from, to]: &[u64; 3]| Axis {
+            len: len as usize,
+            strides: [from as isize, to as isize],
+        };
+        let axes = Axes::from_iter(self.axes[..self.axis_count as usize].iter().map(axis));
+        (0..self.sources as usize).flat_map(move |layer| {
+            let first =
+                |side| self.base(side, layer) + u64::from(pair[side]) * self.block_strides[side];
+            rows([0, 1].map(first), self.row_bytes as usize, axes)
+        })
+    }
+
+    /// The user's pairs are not written yet at the launch, and may name any block.
+    fn copying_unchecked(self) -> KernelRun {
+        let mut run = KernelRun::new(move || {
+            // SAFETY: the count is declared below.
+            let count =
+                if self.count_at == 0 { u32::MAX } else { unsafe { read(self.count_at, 0) } };
+            for pair in (0..count.min(self.entries) as usize).map(|entry| self.pair(entry)) {
+                // SAFETY: every block, and the counter, is declared below.
+                unsafe {
+                    if pair[0] < self.blocks[0] && pair[1] < self.blocks[1] {
+                        self.rows_of(pair).for_each(|row| copy(row));
+                    } else if self.rejected_at != 0 {
+                        let rejected = host_pointer(self.rejected_at).cast::<u32>();
+                        rejected.write(rejected.read().wrapping_add(1));
+                    }
+                }
+            }
+        });
+        for block in 0..self.blocks[0] {
+            run = self.rows_of([block, 0]).fold(run, |run, row| run.reads(row.src, row.bytes));
+        }
+        for block in 0..self.blocks[1] {
+            run = self.rows_of([0, block]).fold(run, |run, row| run.writes(row.dst, row.bytes));
+        }
+        let size = |address| if address == 0 { 0 } else { size_of::<u32>() };
+        run.reads(self.count_at, size(self.count_at))
+            .writes(self.rejected_at, size(self.rejected_at))
+    }
+}
+
+fn general(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `Job`.
+    let job = unsafe { launch.argument::<Job>(0) };
+    let entries = 0..job.entries as usize;
+    let entry_bytes = if job.row_bytes == 0 { size_of::<JobSpan>() } else { size_of::<u64>() };
+    let table_bytes = if job.entries_at == 0 { 0 } else { entries.len() * entry_bytes };
+    let run = match (job.row_bytes, job.is_unchecked) {
+        (0, _) => copying(entries.map(|entry| job.span(entry)).collect()),
+        (_, 0) => copying(entries.flat_map(|entry| job.rows_of(job.pair(entry))).collect()),
+        _ => job.copying_unchecked(),
+    };
+    run.reads(job.entries_at, table_bytes)
+}
+
+fn layout(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `Job`.
+    let (first, bytes, axes) = unsafe { launch.argument::<strided::Job>(0) }.layout();
+    if positions(&axes) <= DECLARED_ROWS {
+        return copying(rows(first, bytes, axes).collect());
+    }
+    let [from, to] = [0, 1].map(|side| {
+        let mut lowest = first;
+        let reach = axes.iter().map(|it| it.forwards(side, &mut lowest).pitch(side) * (it.len - 1));
+        let reach = reach.sum::<usize>() + bytes;
+        (lowest[side], reach)
+    });
+    // SAFETY: every row lies between the lowest byte of its side and the highest.
+    let run = KernelRun::new(move || rows(first, bytes, axes).for_each(|it| unsafe { copy(it) }));
+    run.reads(from.0, from.1).writes(to.0, to.1)
+}

@@ -1,0 +1,72 @@
+"""Times PyTorch for the benchmark. Each line of input is a request, and gets a list of seconds."""
+
+import json
+import sys
+import time
+from typing import Any, Callable
+
+import torch
+
+TYPES: dict[int, torch.dtype] = {
+    1: torch.uint8,
+    2: torch.float16,
+    4: torch.float32,
+    8: torch.float64,
+    16: torch.complex128,
+}
+ROUNDS: int = 21
+
+
+def timed(run: Callable[[], object], rounds: int) -> list[float]:
+    """The first round warms up, and is dropped."""
+    stream, times = torch.cuda.current_stream(), []
+    for _ in range(rounds + 1):
+        start = time.perf_counter()
+        run()
+        stream.synchronize()
+        times.append(time.perf_counter() - start)
+    return sorted(times[1:])
+
+
+def view(layout: dict[str, Any], element_bytes: int, on_host: bool) -> torch.Tensor:
+    shape, strides, offset = layout["shape"], layout["strides"], layout["offset"]
+    if element_bytes not in TYPES:
+        # An element such as a pixel is a last axis of 3.
+        shape, strides, offset = shape + [3], [3 * it for it in strides] + [1], 3 * offset
+        element_bytes //= 3
+    end = offset + 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
+    device = "cpu" if on_host else "cuda"
+    memory = torch.zeros(end, dtype=TYPES[element_bytes], device=device, pin_memory=on_host)
+    return memory.as_strided(shape, strides, offset)
+
+
+def copy(request: dict[str, Any]) -> list[float]:
+    source, target = (
+        view(layout, request["element_bytes"], on_host)
+        for layout, on_host in zip(request["layouts"], request["on_host"])
+    )
+    ways = [lambda: target.copy_(source, non_blocking=True)]
+    if not source.is_cuda:
+        # This keeps the strides over the link, and reorders on the device.
+        ways.append(lambda: target.copy_(source.to("cuda", non_blocking=True)))
+    return min((timed(way, ROUNDS) for way in ways), key=lambda times: times[ROUNDS // 2])
+
+
+def load(path: str) -> list[float]:
+    try:
+        from safetensors.torch import load_file
+    except ImportError:
+        return []
+    return timed(lambda: load_file(path, device="cuda"), 5)
+
+
+def main() -> None:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        print("[]", flush=True)
+        for line in sys.stdin:
+            request = json.loads(line)
+            times = load(request["path"]) if "path" in request else copy(request)
+            print(json.dumps(times), flush=True)
+
+
+main()

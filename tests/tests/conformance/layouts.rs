@@ -1,0 +1,335 @@
+//! The mover's strided kernels, against `ndarray`.
+
+use cuda_attr::sim::Fault;
+use cuda_attr::sys::CUresult;
+use cuda_attr_tests::graph::Graph;
+use ndarray::{ArrayViewD, ArrayViewMutD, Axis, IxDyn, Slice};
+
+use crate::prelude::*;
+
+/// How to cut a view of some shape out of a packed array.
+#[derive(Debug)]
+struct Cut {
+    skipped: usize,
+    stored: Vec<usize>,
+    slices: Vec<Slice>,
+    order: Vec<usize>,
+}
+
+impl Cut {
+    /// An axis that is stored with a length of 1 can be broadcast.
+    fn new(random: &mut Rng, shape: &[usize], may_broadcast: bool) -> Self {
+        let mut order = Vec::from_iter(0..shape.len());
+        if random.bool() {
+            random.shuffle(&mut order);
+        }
+        let (mut stored, mut slices) = (shape.to_vec(), vec![Slice::from(..); shape.len()]);
+        let (is_plain, mut room) = (random.u8(..4) == 0, 12.0);
+        for (&axis, &len) in order.iter().zip(shape) {
+            let len = if may_broadcast && random.u8(..12) == 0 { 1 } else { len };
+            let mut step = pick(random, &[1, 1, 1, 1, 2, 3, 9]);
+            let [mut before, mut after] = [(); 2].map(|()| pick(random, &[0, 0, 0, 1, 3, 16]));
+            let growth = (before + len * step + after) as f64 / len as f64;
+            match is_plain || growth > room {
+                true => (step, before, after) = (1, 0, 0),
+                false => room /= growth,
+            }
+            stored[axis] = before + len * step + after;
+            let step = if random.u8(..6) == 0 { -(step as isize) } else { step as isize };
+            slices[axis] = Slice::from(before..stored[axis] - after).step_by(step);
+        }
+        Self { skipped: pick(random, &[0, 0, 1, 3, 16]), stored, slices, order }
+    }
+
+    fn len(&self) -> usize {
+        self.skipped + self.stored.iter().product::<usize>()
+    }
+
+    fn view<'a, T>(&self, all: &'a mut [T]) -> ArrayViewMutD<'a, T> {
+        let mut view = ArrayViewMutD::from_shape(&*self.stored, &mut all[self.skipped..]).unwrap();
+        view.slice_each_axis_inplace(|it| self.slices[it.axis.index()]);
+        view.permuted_axes(&*self.order)
+    }
+}
+
+fn layout_of<T>(view: &ArrayViewD<'_, T>, start: *const T) -> Result<Layout> {
+    Layout::signed(
+        view.shape(),
+        view.strides(),
+        (view.as_ptr().addr() - start.addr()) / size_of::<T>(),
+    )
+}
+
+fn random_shape(random: &mut Rng, rank: usize, elements: usize) -> Vec<usize> {
+    let mut room = elements;
+    let axis = |left: usize| {
+        let even = (room as f64).powf(1.0 / left as f64) as usize;
+        let wish = pick(random, &[2, 3, 16, 64, even, even + 1, even.next_power_of_two()]);
+        let len = if left == 1 { room } else { wish.min(room) }.max(1);
+        room /= len;
+        len
+    };
+    let mut shape = Vec::from_iter((1..=rank).rev().map(axis));
+    random.shuffle(&mut shape);
+    shape
+}
+
+/// Returns the routes of a copy on the device, up, down, up from a slice and down to one.
+fn copy_every_way<T: Pod>(
+    rig: &Rig,
+    mover: &Mover,
+    (source, before, expected): (&[T], &[T], &[T]),
+    (from, to): (Layout, Layout),
+) -> Result<[Route; 5]> {
+    let (device, stream) = (&rig.device, rig.stream()?);
+    let queue = &mover.on(&stream)?;
+    let (mut gpu_in, mut gpu_out) = (device.alloc(source.len())?, device.alloc(before.len())?);
+    let (mut host_in, mut host_out) =
+        (device.alloc_pinned(source.len())?, device.alloc_pinned(before.len())?);
+    host_in.as_mut_slice()?.copy_from_slice(source);
+    gpu_in.copy_from(&host_in, &stream)?;
+    let mut way = |way: usize| {
+        let mut found = before.to_vec();
+        host_out.as_mut_slice()?.copy_from_slice(before);
+        gpu_out.copy_from(&host_out, &stream)?;
+        let route = match way {
+            0 => gpu_in.copy_strided_to(&mut gpu_out, from, to, queue, NONE),
+            1 => host_in.copy_strided_to(&mut gpu_out, from, to, queue, NONE),
+            2 => gpu_in.copy_strided_to(&mut host_out, from, to, queue, NONE),
+            3 => stream
+                .scope(|it| it.lend(source)?.copy_strided_to(&mut gpu_out, from, to, queue, NONE)),
+            _ => stream.scope(|it| {
+                gpu_in.copy_strided_to(&mut it.lend_mut(&mut found)?, from, to, queue, NONE)
+            }),
+        }?;
+        match way {
+            2 => found.copy_from_slice(host_out.as_slice()?),
+            4 => {}
+            _ => found = gpu_out.to_vec(&stream)?,
+        }
+        let is_right = bytemuck::cast_slice::<T, u8>(&found) == bytemuck::cast_slice(expected);
+        assert!(is_right, "way {way}, {} bytes, {route}: {from:?} to {to:?}", size_of::<T>());
+        Ok::<_, Error>(route)
+    };
+    Ok([way(0)?, way(1)?, way(2)?, way(3)?, way(4)?])
+}
+
+fn agree_with_ndarray<T: Pod>(rig: &Rig, seed: u64) -> Result<()> {
+    let (mut random, mut by_kernel) = (Rng::with_seed(seed), 0);
+    let rounds = if on_gpu() { 96 } else { 32 };
+    for round in 0..rounds {
+        let bytes = pick(&mut random, &[20_000, 60_000, if on_gpu() { 1 << 20 } else { 150_000 }]);
+        let shape = random_shape(&mut random, 1 + round % 8, bytes / size_of::<T>());
+        let (read, written) =
+            (Cut::new(&mut random, &shape, true), Cut::new(&mut random, &shape, false));
+        let [mut source, before] = [(1, &read), (2, &written)].map(|(seed, cut)| {
+            let bytes = pattern(seed, cut.len() * size_of::<T>());
+            Vec::from_iter(bytes.chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>))
+        });
+        let (mut expected, source_start) = (before.clone(), source.as_ptr());
+        let (expected_start, from) = (expected.as_ptr(), read.view(&mut source));
+        let (from, mut to) = (from.broadcast(IxDyn(&shape)).unwrap(), written.view(&mut expected));
+        to.assign(&from);
+        let layouts = (layout_of(&from, source_start)?, layout_of(&to.view(), expected_start)?);
+        let mover = &rig.movers()[round / 8 % 2];
+        let routes = copy_every_way(rig, mover, (&source, &before, &expected), layouts)?;
+        by_kernel += usize::from((routes[0].method(), routes[0].calls()) == (Method::Kernel, 1));
+    }
+    assert!(by_kernel > rounds * 3 / 4, "only {by_kernel} took one launch");
+    Ok(())
+}
+
+#[test]
+fn random_views_of_narrow_elements_agree_with_ndarray() {
+    both_kernels(|rig| {
+        agree_with_ndarray::<u8>(rig, 1)?;
+        agree_with_ndarray::<u16>(rig, 2)?;
+        agree_with_ndarray::<[u8; 3]>(rig, 3)
+    });
+}
+
+#[test]
+fn random_views_of_wide_elements_agree_with_ndarray() {
+    both_kernels(|rig| {
+        agree_with_ndarray::<u32>(rig, 4)?;
+        agree_with_ndarray::<u64>(rig, 8)?;
+        agree_with_ndarray::<[u32; 3]>(rig, 12)?;
+        agree_with_ndarray::<[u64; 2]>(rig, 16)
+    });
+}
+
+#[test]
+fn cutting_a_reversed_layout_picks_what_ndarray_picks() -> Result<()> {
+    let (mut random, all) = (Rng::with_seed(5), Vec::from_iter(0..7 * 8 * 9));
+    for _ in 0..500 {
+        let mut view = ArrayViewD::from_shape(IxDyn(&[7, 8, 9]), &all).unwrap();
+        let mut layout = Layout::contiguous(view.shape())?;
+        while view.ndim() > 0 {
+            let axis = random.usize(..view.ndim());
+            let (len, step) = (view.shape()[axis], random.usize(1..4));
+            let start = random.usize(..len);
+            let end = random.usize(start + 1..=len);
+            layout = match random.u8(..6) {
+                0 => {
+                    view = view.index_axis_move(Axis(axis), start);
+                    layout.index(axis, start)
+                }
+                1 => {
+                    view.slice_axis_inplace(Axis(axis), Slice::from(start..end));
+                    layout.slice(axis, start..end)
+                }
+                2 => {
+                    view.slice_axis_inplace(Axis(axis), Slice::from(..).step_by(step as isize));
+                    layout.step_by(axis, step)
+                }
+                3 => {
+                    view = view.reversed_axes();
+                    layout.permute(&Vec::from_iter((0..view.ndim()).rev()))
+                }
+                _ => {
+                    view.invert_axis(Axis(axis));
+                    layout.reverse(axis)
+                }
+            }?;
+            assert!(view.iter().eq(&random::positions(&layout)), "{layout:?}");
+        }
+    }
+    assert_error!(
+        Layout::signed(&[3], &[-2], 3),
+        Error::NegativeStride { axis: 0, stride: -2, .. }
+    );
+    assert_error!(Layout::signed(&[3], &[isize::MIN], 3), Error::NegativeStride { .. });
+    assert_error!(Layout::contiguous(&[3])?.reverse(1), Error::BadAxis { axis: 1, .. });
+    Ok(())
+}
+
+fn transposed(side: usize) -> Result<(Layout, Layout)> {
+    let rows = Layout::contiguous(&[side, side])?;
+    Ok((rows.permute(&[1, 0])?, rows))
+}
+
+fn expect(source: &[u8], before: &[u8], (from, to): (Layout, Layout)) -> Vec<u8> {
+    let mut expected = before.to_vec();
+    random::copy_strided(source, &mut expected, &from, &to);
+    expected
+}
+
+#[test]
+fn one_channel_of_an_image_takes_a_kernel_whatever_the_memory() {
+    both_kernels(|rig| {
+        let (image, plane) =
+            (Layout::contiguous(&[700, 1600, 3])?, Layout::contiguous(&[700, 1600])?);
+        let (pixels, channel) = (pattern(1, 700 * 1600 * 3), pattern(2, 700 * 1600));
+        let green = image.index(2, 1)?;
+        for (source, before, layouts) in
+            [(&pixels, &channel, (green, plane)), (&channel, &pixels, (plane, green))]
+        {
+            let bytes = (&source[..], &before[..], &expect(source, before, layouts)[..]);
+            let routes = copy_every_way(rig, &rig.movers()[0], bytes, layouts)?;
+            assert_eq!(routes.map(|it| it.method()), [Method::Kernel; 5]);
+            assert_eq!(routes.map(|it| it.is_staged()), [false, false, false, true, true]);
+            assert!(routes.iter().all(|it| it.calls() <= 14), "{routes:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_copy_within_one_buffer_may_interleave_but_not_overlap() {
+    both_kernels(|rig| {
+        let (before, pairs) = (pattern(1, 2000), Layout::contiguous(&[1000, 2])?);
+        let (even, odd) = (pairs.index(1, 0)?.reverse(0)?, pairs.index(1, 1)?);
+        rig.each_way(Feature::Copy3dWithAttributes, |way| {
+            let mut buffer = rig.device.alloc(2000)?;
+            buffer.copy_from_slice(&before, way.stream)?;
+            let in_place = rig.enqueues_nothing(|| {
+                buffer.copy_strided_within(even, even.reverse(0)?, &way.queue, NONE)
+            });
+            assert_error!(in_place, Error::Overlap { .. });
+            buffer.copy_strided_within(even, odd, &way.queue, NONE)?;
+            assert_eq!(buffer.to_vec(way.stream)?, expect(&before, &before, (even, odd)));
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_layout_over_the_drivers_limit_points_to_the_mover_which_copies_it() {
+    both_kernels(|rig| {
+        let (stream, len) = (rig.stream()?, (1 << 24) + 1);
+        let (bytes, forwards) = (pattern(1, len), Layout::contiguous(&[len])?);
+        let (mut source, mut mirrored) = (rig.device.alloc(len)?, rig.device.alloc(len)?);
+        source.copy_from_slice(&bytes, &stream)?;
+        let mut copy = |queue: &dyn Queue| {
+            source.copy_strided_to(&mut mirrored, forwards.reverse(0)?, forwards, &queue, NONE)
+        };
+        let error = rig.enqueues_nothing(|| copy(&stream)).unwrap_err();
+        assert!(matches!(error, Error::TooLarge { .. }) && error.to_string().contains("Mover"));
+        assert_eq!(copy(&rig.movers()[0].on(&stream)?)?.calls(), 1);
+        assert!(mirrored.to_vec(&stream)?.iter().eq(bytes.iter().rev()));
+        Ok(())
+    });
+}
+
+#[test]
+fn the_strided_kernels_load_once_when_first_needed_or_at_the_start() {
+    for preload in [false, true] {
+        simulated(Config::default(), |rig, simulator| {
+            let (stream, (from, to)) = (rig.stream()?, transposed(64)?);
+            let (source, mut target) = (rig.device.alloc::<u8>(4096)?, rig.device.alloc(4096)?);
+            let mover = Mover::new(&rig.device, MoverConfig::new().preload_strided(preload))?;
+            let (queue, loads) = (mover.on(&stream)?, simulator.calls("cuModuleLoadData"));
+            source.copy_strided_to(&mut target, to, to, &queue, NONE)?;
+            assert_eq!(simulator.calls("cuModuleLoadData"), loads);
+            for _ in 0..2 {
+                source.copy_strided_to(&mut target, from, to, &queue, NONE)?;
+                assert_eq!(simulator.calls("cuModuleLoadData"), loads + u64::from(!preload));
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn if_the_strided_kernels_do_not_load_the_driver_copies_and_the_mover_says_why() {
+    simulated(Config::default(), |rig, simulator| {
+        let (source, before, layouts) = (pattern(1, 4096), pattern(2, 4096), transposed(64)?);
+        let (mover, code) =
+            (Mover::new(&rig.device, MoverConfig::new())?, CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU);
+        simulator.set_fault(Some(Fault::new(code).on("cuModuleLoadData")));
+        copy_every_way(
+            rig,
+            &mover,
+            (&source, &before, &expect(&source, &before, layouts)),
+            layouts,
+        )?;
+        assert_eq!(mover.kernel_error().and_then(Error::code), Some(code));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_plan_of_a_large_layout_takes_one_launch_and_enters_a_graph() {
+    both_kernels(|rig| {
+        let (stream, layouts, bytes) = (rig.stream()?, transposed(300)?, pattern(1, 90_000));
+        let (mut source, mut target) = ([rig.device.alloc(90_000)?], [rig.device.alloc(90_000)?]);
+        let queue = rig.movers()[0].on(&stream)?;
+        let plan = Plan::strided(&source[0], &target[0], &[layouts], &queue, NONE)?;
+        source[0].copy_from_slice(&bytes, &stream)?;
+        let route = plan.submit(&source, &mut target, &queue)?;
+        assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
+        assert_eq!(target[0].to_vec(&stream)?, expect(&bytes, &bytes, layouts));
+
+        // SAFETY: the graph is launched on the one stream that uses the buffers.
+        let queue = unsafe { queue.capturable() };
+        let graph =
+            Graph::capture(&stream, || plan.submit(&target, &mut source, &queue).map(drop))?;
+        source[0].fill(0, &stream)?;
+        drop((plan, target));
+        // SAFETY: as above.
+        unsafe { graph.launch() };
+        assert_eq!(source[0].to_vec(&stream)?, bytes);
+        drop(graph);
+        rig.device.synchronize()
+    });
+}
