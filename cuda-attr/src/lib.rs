@@ -65,6 +65,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 mod atomic_terms;
 mod atomics;
 mod copy;
+#[cfg(feature = "cudarc-0_19")]
+pub mod cudarc_0_19;
 mod device;
 mod driver;
 mod error;
@@ -77,6 +79,7 @@ mod scratch;
 mod simulated;
 mod stream;
 mod support;
+mod trace;
 mod version;
 
 pub use atomic_terms::{AtomicOperand, AtomicOperation};
@@ -99,12 +102,12 @@ pub use driver::Driver;
 pub use error::{Error, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
-    Array, ArrayElement, BlockMut, BlockPool, BlockRef, Buffer, DeviceBuffer, Geometry, Layout,
-    ManagedBuffer, MemoryPool, PinnedBuffer, PoolStats, RegisteredBuffer, Scope, View, ViewMut,
-    storage,
+    Array, ArrayElement, BlockMut, BlockPool, BlockPoolStats, BlockRef, Buffer, DeviceBuffer,
+    Geometry, Layout, ManagedBuffer, MemoryPool, PinnedBuffer, PoolStats, RegisteredBuffer, Scope,
+    View, ViewMut, storage,
 };
 #[cfg(feature = "mover")]
-pub use mover::{Mover, MoverConfig, MoverQueue};
+pub use mover::{Mover, MoverConfig, MoverQueue, MoverStats};
 pub use stream::{Completion, Event, Method, Policy, Stream};
 pub use version::{Feature, Version};
 

@@ -5,6 +5,7 @@ use std::env;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::toolchain::{ALL_FEATURES, CUDARC_CHOICES};
 use crate::{bindings, chart, fetch, package, ptx, public_api, real_drivers, toolchain};
 
 const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
@@ -18,10 +19,14 @@ pub fn run(sh: &Shell) -> Result<()> {
     build_script(sh)?;
     real_drivers::check(sh)?;
     cmd!(sh, "cargo build --quiet --locked --workspace --examples").run()?;
-    for example in ["tour", "double_buffer", "halo_exchange", "kv_offload", "ndarray_view"] {
+    for example in
+        ["tour", "double_buffer", "halo_exchange", "kv_offload", "load_weights", "ndarray_view"]
+    {
         let program = format!("target/debug/examples/{example}");
         cmd!(sh, "{program}").run()?;
     }
+    cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --features tracing --test tracing")
+        .run()?;
     address_sanitizer(sh)?;
     other_toolchains(sh)?;
     public_api::list(sh, true)?;
@@ -33,10 +38,11 @@ fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     cmd!(sh, "cargo check --locked {PUBLISHED...}").run()?;
-    for feature in ["", "bindgen", "cli", "mover", "serde", "sim"] {
+    let cudarc = format!("cudarc-0_19,{CUDARC_CHOICES}");
+    for feature in ["", "bindgen", "cli", &cudarc, "mover", "serde", "sim", "tracing"] {
         cmd!(sh, "cargo clippy --quiet --locked -p cuda-attr --no-default-features --features={feature} -- -D warnings").run()?;
     }
-    let doc = cmd!(sh, "cargo doc --locked {PUBLISHED...} --all-features --no-deps");
+    let doc = cmd!(sh, "cargo doc --locked {PUBLISHED...} {ALL_FEATURES...} --no-deps");
     Ok(doc.env("DOCS_RS", "1").env("RUSTDOCFLAGS", "-D warnings").run()?)
 }
 
@@ -85,11 +91,11 @@ fn address_sanitizer(sh: &Shell) -> Result<()> {
 fn other_toolchains(sh: &Shell) -> Result<()> {
     {
         let _oldest = toolchain::oldest(sh)?;
-        cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} --all-features").run()?;
+        cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} {ALL_FEATURES...}").run()?;
     }
     let _cross = toolchain::cross(sh)?;
     for target in toolchain::CROSS_TARGETS {
-        cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} --all-features --target {target}")
+        cmd!(sh, "cargo check --quiet --locked {PUBLISHED...} {ALL_FEATURES...} --target {target}")
             .run()?;
     }
     Ok(())

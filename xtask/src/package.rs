@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-const VERSION: &str = "1.0.0";
+const VERSION: &str = "1.1.0";
 const MAX_DEPENDENCIES: usize = 12;
 
 pub fn check(sh: &Shell) -> Result<()> {
@@ -44,6 +44,8 @@ pub fn check(sh: &Shell) -> Result<()> {
         &[],
     )?;
 
+    build_with_cudarc(sh, &outside.join("with-cudarc"), &packaged, &patch)?;
+
     let _outside = sh.push_dir(outside);
     cmd!(
         sh,
@@ -62,7 +64,7 @@ pub fn check(sh: &Shell) -> Result<()> {
 fn run_new_crate(sh: &Shell, folder: &Path, source: &str, flags: &[&str]) -> Result<()> {
     let manifest = format!(
         "[package]\nname = \"stranger\"\nedition = \"2024\"\n\n\
-         [dependencies]\ncuda-attr = {{ {source}, features = [\"sim\"] }}\n"
+         [dependencies]\ncuda-attr = {{ {source}, features = [\"mover\", \"sim\", \"tracing\"] }}\n"
     );
     let (example, test) =
         (first_rust_block(sh, "README.md")?, first_rust_block(sh, "docs/testing.md")?);
@@ -78,6 +80,26 @@ fn run_new_crate(sh: &Shell, folder: &Path, source: &str, flags: &[&str]) -> Res
     let _inside = sh.push_dir(folder);
     cmd!(sh, "cargo test --quiet {flags...} --test simulated").run()?;
     cmd!(sh, "cargo run --quiet {flags...} --bin simulated").run()?;
+    Ok(())
+}
+
+/// Its program is the example `with_cudarc`, on the oldest cudarc that we take, and on a CUDA version that
+/// the workspace does not choose.
+fn build_with_cudarc(sh: &Shell, folder: &Path, packaged: &Path, patch: &str) -> Result<()> {
+    let manifest = format!(
+        "[package]\nname = \"cudarc-user\"\nedition = \"2024\"\n\n[dependencies]\n\
+         cuda-attr = {{ path = {packaged:?}, default-features = false, features = [\"cudarc-0_19\", \"mover\"] }}\n\
+         cudarc = {{ version = \"=0.19.8\", default-features = false, \
+         features = [\"nvrtc\", \"cuda-13000\", \"fallback-dynamic-loading\"] }}\n"
+    );
+    sh.write_file(folder.join("Cargo.toml"), manifest)?;
+    sh.write_file(folder.join("src/main.rs"), sh.read_file("cuda-attr/examples/with_cudarc.rs")?)?;
+    let _inside = sh.push_dir(folder);
+    cmd!(sh, "cargo build --quiet --config {patch}").run()?;
+    let chosen =
+        cmd!(sh, "cargo tree --config {patch} -p cudarc --depth 0 --format").arg("{f}").read()?;
+    let expected = "cuda-13000,driver,fallback-dynamic-loading,nvrtc,std";
+    ensure!(chosen == expected, "cudarc got the features {chosen}");
     Ok(())
 }
 

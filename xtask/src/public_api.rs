@@ -39,7 +39,8 @@ fn features(sh: &Shell, name: &str) -> Result<Vec<String>> {
 }
 
 fn items(sh: &Shell, name: &str) -> Result<Vec<String>> {
-    cmd!(sh, "cargo rustdoc --quiet --locked -p {name} --lib --all-features -- -Z unstable-options --output-format json")
+    let features = if name == "cuda-attr" { toolchain::ALL_FEATURES } else { &["--all-features"] };
+    cmd!(sh, "cargo rustdoc --quiet --locked -p {name} --lib {features...} -- -Z unstable-options --output-format json")
         .env("RUSTC_BOOTSTRAP", "cuda_attr,cuda_attr_sys")
         .run()?;
     let json = format!("{}/doc/{}.json", toolchain::CROSS_TARGET_DIR, name.replace('-', "_"));

@@ -8,6 +8,9 @@ use xshell::{PushEnv, Shell};
 use crate::fetch;
 
 pub const CROSS_TARGET_DIR: &str = "target/rust-1.94";
+/// What a user's own crate chooses for cudarc, which does not build without.
+pub const CUDARC_CHOICES: &str = "cudarc/cuda-12000,cudarc/dynamic-loading";
+pub const ALL_FEATURES: &[&str] = &["--all-features", "--features", CUDARC_CHOICES];
 pub const CROSS_TARGETS: [&str; 2] = ["x86_64-pc-windows-msvc", "aarch64-unknown-linux-gnu"];
 
 pub fn oldest(sh: &Shell) -> Result<[PushEnv<'_>; 2]> {

@@ -1,23 +1,44 @@
 //! What a copy reports.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use crate::Method;
 
-/// How a copy was carried out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// How a copy was carried out. Two routes are equal if they went the same way, whatever their bytes.
+///
+/// ```
+/// # use cuda_attr::{Driver, Method};
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let route = device.alloc::<u32>(3)?.copy_from_slice(&[1, 2, 3], &stream)?;
+/// assert_eq!((route.bytes(), route.method(), route.calls()), (12, Method::Plain, 1));
+/// assert_eq!(route.to_string(), "plain, staged");
+/// # Ok::<(), cuda_attr::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
 pub struct Route {
     method: Method,
     calls: usize,
     staged: bool,
     kept_stream_order: bool,
+    bytes: usize,
 }
 
 impl Route {
     pub(crate) const NOTHING: Self = Self::new(Method::Nothing, 0);
 
     pub(crate) const fn new(method: Method, calls: usize) -> Self {
-        Self { method, calls, staged: false, kept_stream_order: false }
+        Self { method, calls, staged: false, kept_stream_order: false, bytes: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn of_bytes(self, bytes: usize) -> Self {
+        Self { bytes, ..self }
+    }
+
+    fn way(&self) -> (Method, usize, bool, bool) {
+        (self.method, self.calls, self.staged, self.kept_stream_order)
     }
 
     /// Adds the next part of a copy.
@@ -28,6 +49,11 @@ impl Route {
 
     pub(crate) fn keeping_stream_order(self, kept_stream_order: bool) -> Self {
         Self { kept_stream_order, ..self }
+    }
+
+    /// The bytes that the copy moves. With indices on the device, it is the most that they could move.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     /// The kind of call that moved the bytes; for a staged copy, its first part.
@@ -49,6 +75,20 @@ impl Route {
     /// source may have been pending.
     pub fn kept_stream_order(&self) -> bool {
         self.kept_stream_order
+    }
+}
+
+impl PartialEq for Route {
+    fn eq(&self, other: &Self) -> bool {
+        self.way() == other.way()
+    }
+}
+
+impl Eq for Route {}
+
+impl Hash for Route {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.way().hash(state);
     }
 }
 

@@ -5,11 +5,11 @@
 use super::check::{Checked, Shape};
 use super::exec::{self, Addresses, Executors, Located};
 use super::queue::Target;
-use super::route::{Capabilities, MoverLimits, StreamState, Transfer, choose};
+use super::route::{Capabilities, MoverLimits, StreamState, Transfer, choose, weakened};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
 use crate::stream::{Access, track};
-use crate::{AccessOrder, CopyAttributes, Result, Route};
+use crate::{AccessOrder, CopyAttributes, Result, Route, trace};
 
 /// Carries out a copy. A raw copy has no `access`.
 ///
@@ -38,6 +38,28 @@ pub(super) unsafe fn submit(
 pub(super) unsafe fn submit_inline(
     checked: &Checked<'_>,
     addresses: Addresses<'_>,
+    access: Option<&mut (impl Access + ?Sized)>,
+    target: Target<'_>,
+) -> Result<Route> {
+    let span = trace::copy(|| checked.shape.entries());
+    // SAFETY: the caller's contract.
+    let result = unsafe { carry_out(checked, addresses, access, target) }.map(|it| {
+        it.of_bytes(addresses.table.map_or_else(|| checked.shape.bytes(), |it| it.load.bytes))
+    });
+    span.record(result.as_ref().map(|it| (it.bytes(), it)));
+    if let (Ok(route), Some(mover)) = (&result, target.mover) {
+        mover.count_copy(route);
+    }
+    result
+}
+
+/// # Safety
+///
+/// As for [`submit`].
+#[inline(always)]
+unsafe fn carry_out(
+    checked: &Checked<'_>,
+    addresses: Addresses<'_>,
     mut access: Option<&mut (impl Access + ?Sized)>,
     target: Target<'_>,
 ) -> Result<Route> {
@@ -48,6 +70,7 @@ pub(super) unsafe fn submit_inline(
     if let Some(mover) = target.mover.filter(|_| steps.needs_strided_kernels())
         && !mover.load_strided_kernels()
     {
+        mover.count_fallback("the strided kernels did not load");
         let limits = MoverLimits { has_strided_kernels: false, ..*mover.limits() };
         steps = choose(checked, &Capabilities { mover: Some(&limits), ..on })?;
     }
@@ -56,6 +79,7 @@ pub(super) unsafe fn submit_inline(
     if table.map_or_else(|| checked.shape.is_empty(), |it| it.load.bytes == 0) {
         return Ok(Route::NOTHING);
     }
+    trace::fallback(|| weakened(checked, &on, &steps));
     if let (true, Some(access)) = (steps.enters_graph, &access) {
         let copy = Located { checked, addresses, keeps_order: &[] };
         // SAFETY: the caller's contract.
@@ -66,6 +90,11 @@ pub(super) unsafe fn submit_inline(
     if let Some(access) = &mut access {
         access.claim()?;
         written = sources_being_written(checked, &**access)?;
+        trace::fallback(|| {
+            written
+                .as_ref()
+                .map(|_| "a write to the source may be pending, so it keeps stream order")
+        });
     }
     let copy = Located { checked, addresses, keeps_order: written.as_ref().map_or(&[], |it| it) };
     let on = Executors { stream, batch_limit: target.stream.batch_limit(), mover: target.mover };
@@ -84,7 +113,9 @@ pub(super) unsafe fn submit_inline(
             }
             None if steps.waits => {
                 let (route, fence) = stream.fenced(None, || exec::run(&steps, &copy, &on))?;
-                let finished = fence.finish().map_err(FailedWait::or_abort);
+                let finished = fence
+                    .finish("the copy of a source that is gone on return")
+                    .map_err(FailedWait::or_abort);
                 route.and_then(|route| finished.map(|()| route))
             }
             None => exec::run(&steps, &copy, &on),

@@ -53,7 +53,7 @@ impl Transfer {
     ///
     /// [`Error::Driver`](crate::Error::Driver), if some work faulted.
     pub fn wait(&self) -> Result<()> {
-        self.fence.as_ref().map_or(Ok(()), Fence::wait)
+        self.fence.as_ref().map_or(Ok(()), |it| it.wait("a transfer"))
     }
 }
 

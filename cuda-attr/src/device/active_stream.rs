@@ -97,7 +97,7 @@ impl<'a> ActiveStream<'a> {
         match fence.event() {
             // SAFETY: both handles are alive.
             Some(event) => unsafe { call!(self.driver(), cuStreamWaitEvent(self.raw(), event, 0)) },
-            None => fence.wait(),
+            None => fence.wait("work whose event could not be recorded"),
         }
     }
 }

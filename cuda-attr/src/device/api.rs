@@ -162,10 +162,13 @@ impl Device {
     /// made from it, and every buffer that is used on its streams have been dropped.
     #[doc(alias = "cuCtxGetDevice")]
     pub unsafe fn borrow_raw(driver: &Driver, context: CUcontext) -> Result<Self> {
-        let count = driver.device_count()?;
         // SAFETY: the caller keeps the context alive.
-        let context = unsafe { Context::borrow(driver, context) };
-        let mut handle = 0;
+        Self::in_context(unsafe { Context::borrow(driver, context) })
+    }
+
+    pub(crate) fn in_context(context: Context) -> Result<Self> {
+        let (driver, mut handle) = (&context.driver.clone(), 0);
+        let count = driver.device_count()?;
         let entered = context.enter()?;
         // SAFETY: `handle` is writable.
         unsafe { call!(driver, cuCtxGetDevice(&mut handle)) }?;

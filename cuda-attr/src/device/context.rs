@@ -3,32 +3,43 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::panic::AssertUnwindSafe;
 use std::ptr;
 
 use crate::driver::{Handle, call};
 use crate::sys::{CUcontext, CUctx_st, CUdevice, CUstreamCaptureMode};
-use crate::{Driver, Result};
+use crate::{Driver, Result, trace};
 
 pub(crate) struct Context {
     pub driver: Driver,
     handle: Handle<CUctx_st>,
     /// The device whose primary context we retained, or `None` for a borrowed context.
     retained: Option<CUdevice>,
+    /// Another library's handle, which keeps a context alive that we did not retain.
+    pub owner: Option<Owner>,
 }
+
+/// Something of another library's, which is held only to be dropped.
+pub(crate) type Owner = AssertUnwindSafe<Box<dyn Send + Sync>>;
 
 impl Context {
     pub fn retain_primary(driver: &Driver, device: CUdevice) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is writable.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
-        Ok(Self { driver: driver.clone(), handle: Handle(raw), retained: Some(device) })
+        Ok(Self {
+            driver: driver.clone(),
+            handle: Handle(raw),
+            retained: Some(device),
+            owner: None,
+        })
     }
 
     /// # Safety
     ///
     /// `raw` must be a context of `driver` that outlives the result.
     pub unsafe fn borrow(driver: &Driver, raw: CUcontext) -> Self {
-        Self { driver: driver.clone(), handle: Handle(raw), retained: None }
+        Self { driver: driver.clone(), handle: Handle(raw), retained: None, owner: None }
     }
 
     #[inline]
@@ -37,7 +48,7 @@ impl Context {
     }
 
     pub fn is_borrowed(&self) -> bool {
-        self.retained.is_none()
+        self.retained.is_none() && self.owner.is_none()
     }
 
     /// Makes the context current until the guard drops.
@@ -71,9 +82,17 @@ impl Context {
     }
 
     pub fn synchronize(&self) -> Result<()> {
+        let _span = trace::wait("the whole device", || true);
         let _entered = self.enter_relaxed()?;
         // SAFETY: the call takes no pointer.
         unsafe { call!(self.driver, cuCtxSynchronize()) }
+    }
+
+    /// Another library's drop may need the context to be current, or else make it so for good.
+    pub fn drop_inside(&self, owner: Owner) {
+        let entered = self.enter_relaxed();
+        drop(owner);
+        self.driver.report(entered.map(drop));
     }
 
     /// Releases a resource from a `Drop`, and returns whether that worked.

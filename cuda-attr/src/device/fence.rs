@@ -108,10 +108,11 @@ impl Fence {
         })
     }
 
-    pub fn wait(&self) -> Result<()> {
+    /// `what` says, for a trace, what the caller is waiting for.
+    pub fn wait(&self, what: &'static str) -> Result<()> {
         if !self.is_known_complete() {
             match self.0.recorded {
-                true => self.0.event.synchronize()?,
+                true => self.0.event.synchronize(what)?,
                 false => self.context().synchronize()?,
             }
             self.0.complete.store(true, Ordering::Release);
@@ -120,8 +121,8 @@ impl Fence {
     }
 
     /// Waits for memory that is about to go away. If the wait fails, it waits for the context.
-    pub fn finish(&self) -> Result<(), FailedWait> {
-        let Err(error) = self.wait() else { return Ok(()) };
+    pub fn finish(&self, what: &'static str) -> Result<(), FailedWait> {
+        let Err(error) = self.wait(what) else { return Ok(()) };
         if error.is_context_fault() {
             return Err(FailedWait { error, outcome: Outcome::Faulted });
         }
@@ -153,8 +154,11 @@ pub(crate) struct FailedWait {
 
 impl FailedWait {
     /// Finishes every fence, even after a failure, and returns the worst outcome.
-    pub fn finish_all<'a>(fences: impl IntoIterator<Item = &'a Fence>) -> Result<(), Self> {
-        let failures = fences.into_iter().filter_map(|fence| fence.finish().err());
+    pub fn finish_all<'a>(
+        fences: impl IntoIterator<Item = &'a Fence>,
+        what: &'static str,
+    ) -> Result<(), Self> {
+        let failures = fences.into_iter().filter_map(|fence| fence.finish(what).err());
         failures.max_by_key(|it| it.outcome).map_or(Ok(()), Err)
     }
 

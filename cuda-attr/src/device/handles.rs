@@ -6,13 +6,13 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::Context;
-use crate::Result;
+use super::{Context, Owner};
 use crate::driver::{Handle, call};
 use crate::sys::{
     CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUevent, CUevent_st, CUresult, CUstream,
     CUstream_flags, CUstream_st,
 };
+use crate::{Result, trace};
 
 /// Names one queue of work for ever. A handle would not: the driver reuses handles, and the
 /// per-thread handle names another stream on each thread.
@@ -40,6 +40,8 @@ pub(crate) struct RawStream {
     owned: bool,
     id: u64,
     tickets: AtomicU64,
+    /// Another library's handle, which keeps a borrowed stream alive.
+    pub owner: Option<Owner>,
 }
 
 impl RawStream {
@@ -60,7 +62,7 @@ impl RawStream {
     /// `raw` must be a stream of `context` that outlives the result.
     pub unsafe fn borrow(context: &Arc<Context>, raw: CUstream) -> Self {
         let (context, tickets) = (Arc::clone(context), AtomicU64::new(0));
-        Self { context, handle: Handle(raw), owned: false, id: unique_id(), tickets }
+        Self { context, handle: Handle(raw), owned: false, id: unique_id(), tickets, owner: None }
     }
 
     #[inline]
@@ -95,6 +97,7 @@ impl Drop for RawStream {
             // SAFETY: the stream is ours. The driver lets its queued work finish.
             self.context.release(|driver| unsafe { call!(driver, cuStreamDestroy_v2(self.raw())) });
         }
+        self.owner.take().into_iter().for_each(|it| self.context.drop_inside(it));
     }
 }
 
@@ -134,7 +137,8 @@ impl RawEvent {
         }
     }
 
-    pub fn synchronize(&self) -> Result<()> {
+    pub fn synchronize(&self, what: &'static str) -> Result<()> {
+        let _span = trace::wait(what, || self.is_complete() == Ok(false));
         let _entered = self.context.enter_relaxed()?;
         // SAFETY: the event lives as long as `self`.
         unsafe { call!(self.context.driver, cuEventSynchronize(self.raw())) }

@@ -14,7 +14,7 @@ mod watcher;
 
 pub(crate) use active_stream::ActiveStream;
 pub use api::Device;
-pub(crate) use context::{Context, Entered};
+pub(crate) use context::{Context, Entered, Owner};
 use fence::EventPool;
 pub(crate) use fence::{FailedWait, Fence, SpareEvent};
 pub(crate) use handles::{RawEvent, RawStream, StreamId};

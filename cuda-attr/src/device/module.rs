@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use super::Context;
 use crate::driver::{Handle, call};
 use crate::sys::{CUfunc_st, CUmod_st};
-use crate::{Result, lock};
+use crate::{Result, lock, trace};
 
 pub(super) struct Modules {
     context: Arc<Context>,
@@ -28,6 +28,7 @@ impl Modules {
         let (mut module, mut function) = (known.unwrap_or(ptr::null_mut()), ptr::null_mut());
         // Two threads may both get here and load it, which is better than one waiting for the other.
         if known.is_none() {
+            let _span = trace::wait("the whole device, to load kernels", || true);
             // SAFETY: `module` is writable.
             unsafe { call!(driver, cuModuleLoadData(&mut module, ptx.as_ptr().cast())) }?;
             lock(&self.loaded).push((ptx, Handle(module)));

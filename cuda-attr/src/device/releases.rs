@@ -15,7 +15,7 @@ use std::{mem, thread};
 use super::{Context, FailedWait, Fence, RawStream, Resource};
 use crate::driver::call;
 use crate::sys::{CUresult, CUstream};
-use crate::{MemoryKind, Result, lock};
+use crate::{MemoryKind, Result, lock, trace};
 
 /// The bound of the list. An entry counts as a page at least, so that their number is bounded too.
 const MAX_BYTES: usize = 256 << 20;
@@ -148,6 +148,7 @@ impl Releases {
     pub fn trim(&self) -> bool {
         let Deferred { entries, .. } = mem::take(&mut *lock(&self.deferred));
         let any = !entries.is_empty();
+        let _span = trace::wait("the whole device, to release memory", || any);
         entries.into_iter().for_each(|(resource, pending)| self.release_after(resource, &pending));
         let unfinished = self.has_unfinished_frees.swap(false, Ordering::AcqRel);
         for stream in self.freeing.get().into_iter().chain([&*self.zeroing]).filter(|_| unfinished)
@@ -184,7 +185,9 @@ impl Releases {
     }
 
     fn release_after(&self, resource: Resource, pending: &[Fence]) {
-        if FailedWait::finish_all(pending).map_or_else(|it| it.report(&self.context), |()| true) {
+        if FailedWait::finish_all(pending, "the work on memory that is released")
+            .map_or_else(|it| it.report(&self.context), |()| true)
+        {
             // SAFETY: `release` was promised that these fences cover all work on the resource.
             unsafe {
                 if let Resource::Pool { allocations, .. } = &resource {

@@ -113,7 +113,7 @@ impl StagingPool {
             let oldest = ours.and_then(|it| it.last_use.clone());
             drop(state);
             match oldest {
-                Some(fence) => fence.wait()?,
+                Some(fence) => fence.wait("pinned memory that this stream is using")?,
                 None => return self.find(stream.id, bytes, true),
             }
         }
@@ -182,6 +182,12 @@ impl StagingPool {
         Ok(self.cut(&mut state, stream, bytes).map(|it| self.lend(&mut state, it, bytes)))
     }
 
+    /// The pinned memory that the pool holds.
+    #[cfg(feature = "mover")]
+    pub fn held_bytes(&self) -> usize {
+        lock(&self.state).slabs.len() * self.slot_bytes
+    }
+
     fn allocate_slab(&self) -> Result<Option<u64>> {
         let (kind, bytes) = (MemoryKind::Pinned, self.slot_bytes);
         if let Some((address, ..)) = self.releases.reuse_memory(kind, bytes..=bytes) {
@@ -227,7 +233,10 @@ impl StagingPool {
     /// be running.
     pub fn free(&mut self) -> bool {
         let State { slabs, segments, .. } = mem::take(&mut *lock(&self.state));
-        let finished = FailedWait::finish_all(segments.iter().flat_map(|it| &it.last_use));
+        let finished = FailedWait::finish_all(
+            segments.iter().flat_map(|it| &it.last_use),
+            "the work on pinned memory that is released",
+        );
         let is_in_doubt = finished.as_ref().is_err_and(FailedWait::is_in_doubt);
         let finished = finished.map_or_else(|it| it.report(&self.releases.context), |()| true);
         for Slab { address, .. } in slabs.into_iter().filter(|_| finished) {
@@ -281,7 +290,7 @@ impl Lease<'_> {
 
     /// Waits for the work that was enqueued with this lease.
     pub fn wait(&self) -> Result<()> {
-        self.last_use.as_ref().map_or(Ok(()), Fence::wait)
+        self.last_use.as_ref().map_or(Ok(()), |it| it.wait("a chunk of a download"))
     }
 }
 

@@ -44,8 +44,8 @@ impl Watched {
 
     fn wait(&self) -> Result<()> {
         match self {
-            Self::Event(event, _) => event.synchronize(),
-            Self::Fence(fence) => fence.wait(),
+            Self::Event(event, _) => event.synchronize("the event of a future"),
+            Self::Fence(fence) => fence.wait("the transfer of a future"),
         }
     }
 }

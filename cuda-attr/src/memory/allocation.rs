@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::any::TypeId;
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
 use super::pool::{Block, Store};
-use crate::device::{Backing, Resource};
+use crate::device::{Backing, Owner, Resource};
 use crate::driver::Handle;
 use crate::stream::{Keeper, Tracker};
 use crate::{Error, Result};
@@ -31,6 +31,9 @@ pub(super) enum Release {
     ToPool(Arc<Store>, Block),
     /// Unregistering failed, so the driver may or may not still hold the memory.
     InDoubt(Backing),
+    /// Dropping this frees the memory, so that must not happen by accident.
+    #[cfg_attr(not(feature = "cudarc-0_19"), expect(dead_code))]
+    ByOwner(ManuallyDrop<Owner>),
     /// The tracker's keeper sees to it.
     Part {
         is_pooled: bool,
@@ -102,6 +105,9 @@ impl Drop for Allocation {
                     it.release(&releases.context);
                 }
                 Release::Resource(resource) => releases.release(resource, zeroing),
+                Release::ByOwner(owner) => {
+                    releases.context.drop_inside(ManuallyDrop::into_inner(owner))
+                }
                 Release::Unlocked(backing) => backing.free(self.host.0),
                 Release::ToPool(..) | Release::InDoubt(_) | Release::Part { .. } => {}
             }

@@ -209,7 +209,11 @@ impl<'a, T: Pod> View<'a, T> {
     }
 }
 
-impl<T: Pod> ViewMut<'_, T> {
+impl<'a, T: Pod> ViewMut<'a, T> {
+    pub(crate) fn into_view(self) -> View<'a, T> {
+        Buffer::new(self.address, self.len, Shared(self.storage.0))
+    }
+
     /// As for a [`View`].
     ///
     /// # Errors

@@ -28,7 +28,7 @@ impl Stream {
         self.enqueue_on(&mut Buffers { reads, writes }, launch)
     }
 
-    pub(super) fn enqueue_on<R>(
+    pub(crate) fn enqueue_on<R>(
         &self,
         access: &mut impl Access,
         launch: impl FnOnce(CUstream) -> R,

@@ -97,6 +97,22 @@ impl<T: Pod> DeviceBuffer<T> {
     }
 }
 
+#[cfg(feature = "cudarc-0_19")]
+impl<T: Pod> DeviceBuffer<T> {
+    /// # Safety
+    ///
+    /// `owner` must own `len` elements at `address`, all work on which the tracker knows of.
+    pub(crate) unsafe fn owning(
+        owner: crate::device::Owner,
+        tracker: Tracker,
+        address: u64,
+        len: usize,
+    ) -> Self {
+        let release = Release::ByOwner(std::mem::ManuallyDrop::new(owner));
+        Buffer::new(address, len, OnDevice(Allocation::new(tracker, ptr::dangling_mut(), release)))
+    }
+}
+
 impl<T: Pod> PinnedBuffer<T> {
     /// Like [`DeviceBuffer::borrow_raw`], for host memory that is page-locked already.
     ///

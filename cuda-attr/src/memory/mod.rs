@@ -21,7 +21,7 @@ pub mod storage;
 pub(crate) use allocation::byte_len;
 pub use array::{Array, ArrayElement};
 pub(crate) use block_pool::Claim;
-pub use block_pool::{BlockMut, BlockPool, BlockRef, Geometry};
+pub use block_pool::{BlockMut, BlockPool, BlockPoolStats, BlockRef, Geometry};
 pub use buffer::{
     Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, RegisteredBuffer, View, ViewMut,
 };

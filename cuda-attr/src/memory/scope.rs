@@ -9,7 +9,7 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use super::allocation::byte_len;
-use super::storage::{Exclusive, Shared};
+use super::storage::Exclusive;
 use crate::device::FailedWait;
 use crate::driver::Handle;
 use crate::stream::Tracker;
@@ -75,7 +75,9 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     pub fn lend<T: Pod>(&self, slice: &'env [T]) -> Result<View<'scope, T>> {
         byte_len::<T>(slice.len())?;
         let address = slice.as_ptr().expose_provenance() as u64;
-        Ok(Buffer::new(address, slice.len(), Shared(self.new_tracker())))
+        let tracker = Tracker::new(self.device(), MemoryKind::Pageable);
+        // SAFETY: the slice is borrowed for longer than the scope.
+        Ok(unsafe { self.lend_raw(tracker, address, slice.len()) }.into_view())
     }
 
     /// Lends a slice for copies to read and write.
@@ -86,15 +88,29 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     pub fn lend_mut<T: Pod>(&self, slice: &'env mut [T]) -> Result<ViewMut<'scope, T>> {
         byte_len::<T>(slice.len())?;
         let address = slice.as_mut_ptr().expose_provenance() as u64;
-        Ok(Buffer::new(address, slice.len(), Exclusive(self.new_tracker())))
+        let tracker = Tracker::new(self.device(), MemoryKind::Pageable);
+        // SAFETY: the slice is borrowed exclusively for longer than the scope.
+        Ok(unsafe { self.lend_raw(tracker, address, slice.len()) })
     }
 
-    fn new_tracker(&self) -> &'scope mut Tracker {
-        let tracker =
-            Box::into_raw(Box::new(Tracker::new(&self.loans.device, MemoryKind::Pageable)));
+    pub(crate) fn device(&self) -> &'scope Device {
+        &self.loans.device
+    }
+
+    /// # Safety
+    ///
+    /// The elements must outlive the scope, and the tracker must know of all conflicting work on them
+    /// until then. Unless they are borrowed exclusively, the result must only be read.
+    pub(crate) unsafe fn lend_raw<T: Pod>(
+        &self,
+        tracker: Tracker,
+        address: u64,
+        len: usize,
+    ) -> ViewMut<'scope, T> {
+        let tracker = Box::into_raw(Box::new(tracker));
         lock(&self.loans.trackers).push(Handle(tracker));
         // SAFETY: nothing else uses the box until `'scope` has ended.
-        unsafe { &mut *tracker }
+        Buffer::new(address, len, Exclusive(unsafe { &mut *tracker }))
     }
 }
 
@@ -107,7 +123,7 @@ impl Loans {
         let mut result = Ok(());
         // Every loan is waited for, even after a failure.
         for tracker in trackers {
-            // SAFETY: `new_tracker` leaked this box, and its view is gone.
+            // SAFETY: `lend_raw` leaked this box, and its view is gone.
             let mut tracker = unsafe { Box::from_raw(tracker.0) };
             result = result.and(tracker.finish().map_err(FailedWait::or_abort));
         }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use super::job::Job;
 use super::kernel::Kernel;
 use super::launch::Launches;
+use super::stats::Counters;
 use super::workers::Workers;
-use super::{MoverConfig, MoverQueue, graph, table};
+use super::{MoverConfig, MoverQueue, MoverStats, graph, table};
 #[cfg(doc)]
 use crate::Policy;
 use crate::copy::check::Checked;
@@ -18,7 +19,7 @@ use crate::copy::route::{Load, MoverLimits, Table, prefers_strided_kernels};
 use crate::device::{ActiveStream, FailedWait, StagingPool};
 use crate::stream::{Keeper, Tracked, Tracker};
 use crate::sys::CUdevice_attribute;
-use crate::{Device, DeviceBuffer, Error, MemoryKind, Method, Result, Route, Stream};
+use crate::{Device, DeviceBuffer, Error, MemoryKind, Method, Result, Route, Stream, trace};
 
 const MIN_PINNED_BYTES: usize = 64 << 10;
 const MAX_SLOT_BYTES: usize = 2 << 20;
@@ -64,6 +65,7 @@ pub struct Mover {
     /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
     unleased: Tracker,
     workers: Workers,
+    counters: Counters,
 }
 
 impl Mover {
@@ -92,6 +94,9 @@ impl Mover {
         let slot_bytes = (1 << (found / 8).ilog2()).min(MAX_SLOT_BYTES);
         let workers = Workers::start(config.threads)?;
         let kernel = (config.max_thread_blocks > 0).then(|| Kernel::load(device, config.priority));
+        trace::fallback(|| {
+            matches!(kernel, Some(Err(_))).then_some("a mover's kernel did not load")
+        });
         let thread_blocks =
             if matches!(kernel, Some(Ok(_))) { config.max_thread_blocks } else { 0 };
         if let (Some(Ok(kernel)), true) = (&kernel, config.preload_strided) {
@@ -115,6 +120,7 @@ impl Mover {
                 workers: config.threads,
             },
             workers,
+            counters: Counters::default(),
             kernel,
             staging: StagingPool::new(device.releases(), slot_bytes, found / slot_bytes, found),
         })
@@ -123,6 +129,11 @@ impl Mover {
     /// Why a kernel did not load, if one did not.
     pub fn kernel_error(&self) -> Option<&Error> {
         self.kernel.as_ref()?.as_ref().map_or_else(Some, Kernel::strided_error)
+    }
+
+    /// The mover's counters. This does not wait for any work.
+    pub fn stats(&self) -> MoverStats {
+        self.counters.read(self.staging.held_bytes())
     }
 
     /// The queue that runs copies on `stream` through this mover. It costs nothing to make.
@@ -157,6 +168,15 @@ impl Accelerator for Mover {
 
     fn staging(&self) -> &StagingPool {
         &self.staging
+    }
+
+    fn count_copy(&self, route: &Route) {
+        self.counters.count_copy(route);
+    }
+
+    fn count_fallback(&self, why: &'static str) {
+        self.counters.count_fallback();
+        trace::fallback(|| Some(why));
     }
 
     fn workers(&self) -> Option<&dyn TaskRunner> {

@@ -9,6 +9,7 @@ mod launch;
 mod queue;
 #[cfg(feature = "sim")]
 pub(crate) mod stand_ins;
+mod stats;
 mod strided;
 mod table;
 mod workers;
@@ -16,3 +17,4 @@ mod workers;
 pub use api::Mover;
 pub use config::MoverConfig;
 pub use queue::MoverQueue;
+pub use stats::MoverStats;

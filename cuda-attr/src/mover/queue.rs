@@ -18,7 +18,8 @@ pub struct MoverQueue<'a> {
 
 impl MoverQueue<'_> {
     /// Lets [plans](crate::Plan) and copies with [`DevicePairs`](crate::DevicePairs) enter a graph that
-    /// any library is capturing on the stream, each as one kernel node. Outside a capture the queue
+    /// any library is capturing on the stream, each as one kernel node; and strided copies, as a node for
+    /// each pair of layouts. Outside a capture the queue
     /// works as before.
     ///
     /// The graph keeps this crate's memory, the plan's entries and the kernel alive for as long as it
@@ -47,8 +48,8 @@ impl MoverQueue<'_> {
     ///   what it writes. It is enough to put that work and the launches on one stream.
     /// - From the start of a launch until you have waited for it, the host must not write what the copy
     ///   reads, or hold a slice or a guard of what it writes.
-    /// - Memory from a `borrow_raw` or [`register_raw`](Device::register_raw), and a borrowed context,
-    ///   must stay valid until the last launch has finished. Do not drop a `register_raw` buffer sooner.
+    /// - Memory from a `borrow_raw` or [`register_raw`](Device::register_raw), a lent slice of cudarc's,
+    ///   and a borrowed context must stay valid until the last launch has finished. Do not drop a `register_raw` buffer sooner.
     pub unsafe fn capturable(self) -> Self {
         Self { may_enter_graph: true, ..self }
     }

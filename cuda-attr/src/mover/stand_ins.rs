@@ -102,9 +102,11 @@ impl Job {
     /// The user's pairs are not written yet at the launch, and may name any block.
     fn copying_unchecked(self) -> KernelRun {
         let mut run = KernelRun::new(move || {
-            // SAFETY: the count is declared below.
-            let count =
-                if self.count_at == 0 { u32::MAX } else { unsafe { read(self.count_at, 0) } };
+            let count = match self.count_at {
+                0 => u32::MAX,
+                // SAFETY: the count is declared below.
+                at => unsafe { read(at, 0) },
+            };
             for pair in (0..count.min(self.entries) as usize).map(|entry| self.pair(entry)) {
                 // SAFETY: every block, and the counter, is declared below.
                 unsafe {

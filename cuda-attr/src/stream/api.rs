@@ -9,7 +9,7 @@ use std::{fmt, ptr};
 use crate::device::{ActiveStream, RawStream};
 use crate::driver::call;
 use crate::sys::CUstream;
-use crate::{Device, Error, Policy, Result};
+use crate::{Device, Error, Policy, Result, trace};
 
 /// A queue of work on one device.
 ///
@@ -53,7 +53,7 @@ impl Device {
 }
 
 impl Stream {
-    fn new(device: &Device, raw: Arc<RawStream>) -> Self {
+    pub(crate) fn new(device: &Device, raw: Arc<RawStream>) -> Self {
         let device = device.clone();
         Self { raw, device, policy: Policy::default(), batch_limit: NonZeroUsize::MAX }
     }
@@ -142,6 +142,7 @@ impl Stream {
         let _relaxed = self.device.context().enter_relaxed()?;
         let stream = self.enter()?;
         stream.refuse_capture("waiting for it would ruin the graph")?;
+        let _span = trace::wait("a stream", || true);
         // SAFETY: the stream is alive.
         unsafe { call!(stream.driver(), cuStreamSynchronize(stream.raw())) }
     }

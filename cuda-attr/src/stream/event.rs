@@ -9,7 +9,7 @@ use std::{fmt, thread};
 use crate::device::{RawEvent, StreamId, Watcher, pause_after};
 use crate::driver::call;
 use crate::sys::{CUevent, CUevent_flags};
-use crate::{Device, Error, Result, Stream};
+use crate::{Device, Error, Result, Stream, trace};
 
 /// A point in a stream: it completes once the work before it has finished.
 ///
@@ -93,7 +93,7 @@ impl Event {
     /// [`Error::Driver`], if some work faulted.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.raw.synchronize()
+        self.raw.synchronize("an event")
     }
 
     /// Waits for at most `timeout`, and returns whether the event is complete. The driver has no
@@ -103,6 +103,7 @@ impl Event {
     ///
     /// [`Error::Driver`], if some work faulted.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
+        let _span = trace::wait("an event", || self.is_complete() == Ok(false));
         let start = Instant::now();
         while !self.is_complete()? {
             let waited = start.elapsed();

@@ -147,24 +147,26 @@ impl Tracker {
     /// After this, the user may enqueue work that the record does not see.
     #[inline]
     pub(crate) fn wait_for_zeroing(&self) {
-        if let Some(Err(failed)) = self.zeroing.as_ref().map(Fence::finish) {
+        if let Some(Err(failed)) =
+            self.zeroing.as_ref().map(|it| it.finish("the zeroing of new memory"))
+        {
             failed.report(self.device.context());
         }
     }
 
     /// After this, the host may read the memory.
     pub(crate) fn wait_for_writer(&self) -> Result<()> {
-        self.writer.as_ref().map_or(Ok(()), Fence::wait)
+        self.writer.as_ref().map_or(Ok(()), |it| it.wait("a write to a buffer"))
     }
 
     /// After this, the host may write the memory.
     pub(crate) fn wait_for_all(&mut self) -> Result<()> {
-        self.fences().try_for_each(Fence::wait)
+        self.fences().try_for_each(|it| it.wait("the work on a buffer"))
     }
 
     /// Like [`wait_for_all`](Self::wait_for_all), for memory that is about to go away.
     pub(crate) fn finish(&mut self) -> Result<(), FailedWait> {
-        FailedWait::finish_all(self.fences())
+        FailedWait::finish_all(self.fences(), "the work on borrowed memory")
     }
 
     /// Waits from a `Drop` for the user's work. It returns our own zeroing, which may be behind someone
@@ -172,7 +174,7 @@ impl Tracker {
     pub(crate) fn finish_or_leak(&mut self) -> Option<Vec<Fence>> {
         let (mut fences, releases) = (self.take_fences(), self.device.releases());
         let theirs = Vec::from_iter(fences.extract_if(.., |it| !releases.is_zeroing(it)));
-        let finished = FailedWait::finish_all(&theirs)
+        let finished = FailedWait::finish_all(&theirs, "the work on a buffer that is dropped")
             .map_or_else(|it| it.report(&releases.context), |()| true);
         // The user's work was ordered after the zeroing.
         fences.retain(|_| theirs.is_empty());
@@ -202,7 +204,7 @@ impl Tracker {
         let Some(writer) = &self.writer else { return Ok(()) };
         // The driver may read pageable memory during the call, whatever is queued before it.
         if self.kind == MemoryKind::Pageable {
-            return writer.wait();
+            return writer.wait("a write to a lent slice");
         }
         // An earlier read on this stream has waited for the writer already.
         if stream.follows(writer) || lock(&self.readers).iter().any(|it| it.stream() == stream.id) {
@@ -217,7 +219,7 @@ impl Tracker {
         for fence in self.fences() {
             // A fault in this context releases borrowed memory, but would not stop another's work.
             if borrowed && !stream.is_in(fence.context()) {
-                fence.wait()?;
+                fence.wait("another device's work on a lent slice")?;
             } else {
                 stream.follow(fence)?;
             }

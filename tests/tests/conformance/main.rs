@@ -29,6 +29,7 @@ mod releases;
 mod scopes;
 mod strided;
 mod virtual_memory;
+mod with_cudarc;
 
 /// What most cases need.
 mod prelude {

@@ -18,7 +18,7 @@ use crate::stream::{
 use crate::sys::{CU_DEVICE_CPU, CUmemLocation, CUmemLocationType};
 use crate::{
     Buffer, Error, Feature, Location, MemoryKind, Method, Policy, Result, Route, Stream, View,
-    ViewMut,
+    ViewMut, trace,
 };
 
 impl Stream {
@@ -143,6 +143,13 @@ impl Ranges {
 
     /// `access` must cover the buffers that the list was made from.
     fn submit(&self, on: &Stream, access: &mut dyn Access, action: Action) -> Result<Route> {
+        let span = trace::copy(|| self.entries);
+        let result = self.send(on, access, action).map(|it| it.of_bytes(self.sizes.iter().sum()));
+        span.record(result.as_ref().map(|it| (it.bytes(), it)));
+        result
+    }
+
+    fn send(&self, on: &Stream, access: &mut dyn Access, action: Action) -> Result<Route> {
         let active = &on.enter()?;
         active.refuse_capture(OUTLIVES_BUFFERS)?;
         let feature = if matches!(action, Action::Discard) {
@@ -166,6 +173,10 @@ impl Ranges {
         if self.sizes.is_empty() {
             return Ok(Route::NOTHING);
         }
+        let is_weakened = method == Method::Plain && found.policy != Policy::Plain;
+        trace::fallback(|| {
+            is_weakened.then_some("the driver, the stream or a device lacks batched prefetches")
+        });
         // Each range is a run of its own.
         let starts: Vec<usize> = (0..self.sizes.len()).collect();
         let send = |part: &mut dyn Iterator<Item = usize>| {

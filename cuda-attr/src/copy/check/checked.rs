@@ -1,6 +1,6 @@
 //! What every copy becomes once it has passed the checks.
 
-use super::{Blocks, List, Placement, Strided};
+use super::{Blocks, List, Placement, Strided, positions};
 use crate::{CopyAttributes, Feature};
 
 /// A copy that has passed the checks, as sizes and offsets in bytes. It lies within its buffers, and
@@ -59,6 +59,18 @@ impl Shape<'_> {
             Self::List(list) => list.items.is_empty(),
             Self::Blocks(blocks) => blocks.bytes == 0 || blocks.pairs.is_empty(),
             Self::Strided(strided) => strided.regions.is_empty(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Span(bytes) => *bytes,
+            Self::List(list) => list.items.iter().map(|it| it.bytes).sum(),
+            Self::Blocks(it) => it.pairs.len() * it.rows_per_block() * it.bytes,
+            Self::Strided(it) => {
+                it.regions.iter().map(|it| positions(&it.axes) * it.row_bytes).sum()
+            }
         }
     }
 

@@ -16,6 +16,11 @@ pub(crate) trait Accelerator {
 
     fn staging(&self) -> &StagingPool;
 
+    fn count_copy(&self, route: &Route);
+
+    /// Counts, and traces, a slower route than the one that was chosen.
+    fn count_fallback(&self, why: &'static str);
+
     fn workers(&self) -> Option<&dyn TaskRunner>;
 
     /// Loads the strided kernels the first time, and returns whether they are there.

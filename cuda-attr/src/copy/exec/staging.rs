@@ -17,7 +17,7 @@ use super::{Board, Executors, Located, Task, TaskRunner};
 use crate::copy::route::{Staging, Transfer};
 use crate::device::{FailedWait, Lease, StagingPool};
 use crate::scratch::make_room;
-use crate::{Error, Result, Route, Side};
+use crate::{Error, Result, Route, Side, trace};
 
 /// The most chunks of a download that the stream has yet to deliver. With fewer, a slot comes round again
 /// while the workers' caches still hold it, and the link writes it at less than half its speed.
@@ -149,6 +149,8 @@ impl<'a> Pipeline<'a> {
     unsafe fn copy_unstaged(&mut self) -> Result<()> {
         let (chunk, mut after, mut heap) = (self.next, self.next, Vec::<u8>::new());
         let (size, on, is_upload) = (after.advance(), self.on, chunk.staging.side == Side::Source);
+        let why = "there is no pinned memory for staging";
+        on.mover.map_or_else(|| trace::fallback(|| Some(why)), |it| it.count_fallback(why));
         let mut slot = None;
         if chunk.copy.addresses.files.is_some() {
             make_room(&mut heap, size.slot_bytes)?;
@@ -162,7 +164,8 @@ impl<'a> Pipeline<'a> {
         // SAFETY: the caller vouches for both sides, and the vector lives, until the wait below.
         let (route, fence) =
             on.stream.fenced(None, || unsafe { chunk.send(on, None, slot, filled) })?;
-        let finished = fence.finish().map_err(FailedWait::or_abort);
+        let finished =
+            fence.finish("a chunk that had no pinned memory").map_err(FailedWait::or_abort);
         self.route = self.route.then(route?, false);
         finished?;
         let failure = failure.or_else(|| slot.filter(|_| !is_upload).and_then(on_host));

@@ -41,7 +41,12 @@ impl Executors<'_> {
                 match unsafe { mover.launch(stream, copy, load, thread_blocks) }? {
                     Some(route) => return Ok(route),
                     // No part of a copy overlaps another, so repeating some does no harm.
-                    None => fallback,
+                    None => {
+                        mover.count_fallback(
+                            "other streams hold all the pinned memory for descriptors",
+                        );
+                        fallback
+                    }
                 }
             }
         };

@@ -125,6 +125,24 @@ pub(crate) fn choose(copy: &Checked<'_>, on: &Capabilities<'_>) -> Result<Steps>
     steps(Transfer::Driver(method), staging)
 }
 
+/// Why these steps take another of the driver's calls than the one that was asked for, if they do.
+pub(crate) fn weakened(
+    copy: &Checked<'_>,
+    on: &Capabilities<'_>,
+    steps: &Steps,
+) -> Option<&'static str> {
+    let Transfer::Driver(method) = steps.transfer else { return None };
+    if copy.feature == Feature::Baseline || on.policy == Policy::Plain {
+        return None;
+    }
+    match on.stream {
+        StreamState::Legacy => Some("the legacy stream takes only plain calls"),
+        StreamState::Capturing => Some("a capturing stream takes only plain calls"),
+        _ if !on.driver.has(copy.feature) => Some("the driver is too old for the call"),
+        _ => (method == Method::Plain).then_some("pageable memory takes only plain calls"),
+    }
+}
+
 #[inline(always)]
 fn asked_for(copy: &Checked<'_>, on: &Capabilities<'_>, load: Load) -> Result<Method> {
     let is_strided = matches!(copy.shape, Shape::Strided(_));

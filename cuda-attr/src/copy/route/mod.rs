@@ -12,7 +12,7 @@ mod steps;
 mod tests;
 
 pub(crate) use boxes::{BoxCopy, BoxPlan, BoxSide};
-pub(crate) use choose::choose;
+pub(crate) use choose::{choose, weakened};
 #[cfg(feature = "mover")]
 pub(crate) use kernels::{kernel_width, prefers_strided_kernels};
 pub(crate) use load::Load;

@@ -89,6 +89,9 @@ impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
     }
 
     fn enter(&self, ledger: &mut Ledger, writing: bool, flight: &Arc<Flight>) {
+        let blocks = if self.is_whole { ledger.block_count() } else { self.blocks.size_hint().0 };
+        *if writing { &mut ledger.stats.blocks_written } else { &mut ledger.stats.blocks_read } +=
+            blocks as u64;
         match (self.is_whole, writing) {
             (true, _) => ledger.add_whole(writing, flight),
             (false, true) => ledger.add_writes(self.blocks.clone(), flight),
@@ -110,7 +113,7 @@ impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
                 return Ok(Some(work.fences));
             };
             drop(ledger);
-            flight.fences.wait();
+            flight.wait();
         }
     }
 }
@@ -144,7 +147,7 @@ where
                 return Ok(());
             };
             drop((source, destination));
-            other.fences.wait();
+            other.wait();
         }
     }
 

@@ -10,7 +10,6 @@ use bytemuck::Pod;
 use super::BlockPool;
 #[cfg(doc)]
 use crate::Error;
-use crate::device::Fence;
 use crate::storage::{HostStorage, OwnedStorage};
 use crate::stream::Tracked;
 use crate::{Result, lock};
@@ -85,7 +84,7 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
     ) -> Result<Option<BlockRef<'_, T, S>>> {
         let Some(fences) = self.use_of(block)?.guard(writing, may_wait)? else { return Ok(None) };
         let guard = BlockRef { pool: self, block };
-        fences.iter().try_for_each(Fence::wait).map(|()| Some(guard))
+        fences.iter().try_for_each(|it| it.wait("the work on a block")).map(|()| Some(guard))
     }
 }
 

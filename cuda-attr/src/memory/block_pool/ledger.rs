@@ -12,9 +12,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 
-use crate::Result;
+use super::BlockPoolStats;
 use crate::device::Fence;
 use crate::scratch::make_room;
+use crate::{Result, trace};
 
 /// Finished work is first looked for once the table has this many entries.
 const FEW: usize = 32;
@@ -31,6 +32,12 @@ pub(super) struct Flight {
 impl Flight {
     pub fn new() -> Arc<Self> {
         Arc::new(Self { thread: thread::current().id(), fences: OnceLock::new() })
+    }
+
+    /// Waits until the call has enqueued its work.
+    pub fn wait(&self) {
+        let _span = trace::wait("another thread's call on a block", || self.fences.get().is_none());
+        self.fences.wait();
     }
 
     /// Whether waiting for it would be waiting for our own caller.
@@ -92,6 +99,7 @@ pub(super) struct Ledger {
     next: u64,
     sweep_at: usize,
     guards: BTreeMap<usize, usize>,
+    pub stats: BlockPoolStats,
 }
 
 impl Ledger {
@@ -99,8 +107,12 @@ impl Ledger {
         let mut blocks = Vec::new();
         make_room(&mut blocks, count)?;
         blocks.resize(count, Block::default());
-        let (whole, table, guards) = Default::default();
-        Ok(Self { blocks, whole, table, next: 1, sweep_at: FEW, guards })
+        let (whole, table, guards, stats) = Default::default();
+        Ok(Self { blocks, whole, table, next: 1, sweep_at: FEW, guards, stats })
+    }
+
+    pub fn stats(&self) -> BlockPoolStats {
+        BlockPoolStats { guarded_blocks: self.guards.len(), ..self.stats }
     }
 
     pub fn block_count(&self) -> usize {

@@ -6,8 +6,10 @@ mod geometry;
 mod guard;
 #[forbid(unsafe_code)]
 mod ledger;
+mod stats;
 
 pub use api::BlockPool;
 pub(crate) use claim::{Claim, Uses};
 pub use geometry::Geometry;
 pub use guard::{BlockMut, BlockRef};
+pub use stats::BlockPoolStats;

@@ -1,0 +1,66 @@
+//! Spans and events for the feature `tracing`. Without it, each of these compiles to nothing.
+//!
+//! Their names and fields are part of the public API, and the crate's docs list them.
+
+#![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
+
+use std::fmt::Display;
+
+#[cfg(feature = "tracing")]
+use tracing::field::{Empty, display};
+
+#[cfg(feature = "tracing")]
+const TARGET: &str = "cuda_attr";
+
+/// A span that lasts until this is dropped.
+#[must_use]
+pub(crate) struct Entered(#[cfg(feature = "tracing")] tracing::span::EnteredSpan);
+
+/// Covers a copy from its routing until it has been enqueued.
+#[inline(always)]
+pub(crate) fn copy(entries: impl FnOnce() -> usize) -> Entered {
+    Entered(
+        #[cfg(feature = "tracing")]
+        tracing::debug_span!(
+            target: TARGET, "copy",
+            entries = entries(), bytes = Empty, route = Empty, error = Empty
+        )
+        .entered(),
+    )
+}
+
+impl Entered {
+    /// Takes a copy's bytes and route, or its error.
+    #[inline(always)]
+    pub fn record(&self, outcome: Result<(usize, &impl Display), &impl Display>) {
+        #[cfg(feature = "tracing")]
+        match outcome {
+            Ok((bytes, route)) => self.0.record("bytes", bytes).record("route", display(route)),
+            Err(error) => self.0.record("error", display(error)),
+        };
+    }
+}
+
+/// Covers a wait of this thread for `what`. `blocks` is asked only if someone is listening.
+#[inline(always)]
+pub(crate) fn wait(what: &'static str, blocks: impl FnOnce() -> bool) -> Entered {
+    Entered(
+        #[cfg(feature = "tracing")]
+        match tracing::span_enabled!(target: TARGET, tracing::Level::DEBUG) && blocks() {
+            true => tracing::debug_span!(target: TARGET, "wait", what).entered(),
+            false => tracing::Span::none().entered(),
+        },
+    )
+}
+
+/// Says that a copy takes a slower or weaker route than was asked for, if `why` gives a reason. That is
+/// asked only if someone is listening.
+#[inline(always)]
+pub(crate) fn fallback(why: impl FnOnce() -> Option<&'static str>) {
+    #[cfg(feature = "tracing")]
+    if tracing::event_enabled!(target: TARGET, tracing::Level::DEBUG)
+        && let Some(why) = why()
+    {
+        tracing::debug!(name: "fallback", target: TARGET, why, "fallback");
+    }
+}

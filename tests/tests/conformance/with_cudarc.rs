@@ -1,0 +1,190 @@
+//! cudarc's streams and slices. It loads the real driver by itself, so these need a GPU.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use cuda_attr::cudarc_0_19::{lend, lend_mut, with_view, with_view_mut};
+use cuda_attr_tests::graph::Graph;
+use cuda_attr_tests::kernels::Kernels;
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
+
+use crate::prelude::*;
+
+type Outcome = std::result::Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+const LEN: usize = 1 << 16;
+
+/// The streams and the tracking of one case.
+struct Setting {
+    /// Slices are allocated here.
+    home: Arc<CudaStream>,
+    /// Their work runs here: on a second stream if cudarc tracks that.
+    work: Arc<CudaStream>,
+    ours: Stream,
+    kernels: Kernels,
+}
+
+impl Setting {
+    /// Holds up whatever comes next on that stream.
+    fn stall(&self, stream: &Stream) {
+        self.kernels.stall(stream, Duration::from_millis(15));
+    }
+
+    /// A slice of zeros whose copy from `bytes` is queued behind a stall, on this thread's stream.
+    fn being_written(
+        &self,
+        bytes: &CudaSlice<u8>,
+    ) -> std::result::Result<CudaSlice<u8>, Box<dyn std::error::Error + Send + Sync>> {
+        let mut slice = self.home.alloc_zeros(LEN)?;
+        self.home.synchronize()?;
+        self.stall(&Stream::try_from(&self.work)?);
+        self.work.memcpy_dtod(bytes, &mut slice)?;
+        Ok(slice)
+    }
+}
+
+fn each_setting(case: impl Fn(&Setting, &CudaSlice<u8>) -> Outcome) {
+    type Make = fn(&Arc<CudaContext>) -> Arc<CudaStream>;
+    let ordinary: Make = |it| it.new_stream().unwrap();
+    let (default, per_thread): (Make, Make) =
+        (CudaContext::default_stream, CudaContext::per_thread_stream);
+    let settings = [
+        (default, None, true),
+        (per_thread, None, true),
+        (ordinary, None, true),
+        (default, Some(ordinary), true),
+        (per_thread, Some(ordinary), true),
+        (ordinary, Some(per_thread), true),
+        (default, None, false),
+        (per_thread, None, false),
+        (ordinary, None, false),
+    ];
+    for (index, (home, work, tracks)) in settings.into_iter().enumerate() {
+        let context = CudaContext::new(0).unwrap();
+        if !tracks {
+            // SAFETY: all of cudarc's work then runs on one stream.
+            unsafe { context.disable_event_tracking() };
+        }
+        let (home, device) = (home(&context), Device::try_from(&context).unwrap());
+        let work = work.map_or_else(|| Arc::clone(&home), |make| make(&context));
+        let bytes = home.clone_htod(&pattern(1, LEN)).unwrap();
+        let setting = Setting {
+            home,
+            work,
+            ours: device.new_stream().unwrap(),
+            kernels: Kernels::load(&device),
+        };
+        context.synchronize().unwrap();
+        case(&setting, &bytes).unwrap_or_else(|error| panic!("setting {index}: {error}"));
+        context.synchronize().unwrap();
+        assert_eq!(device.driver().take_drop_errors(), []);
+    }
+}
+
+fn on_another_thread<R: Send>(body: impl FnOnce() -> R + Send) -> R {
+    thread::scope(|scope| scope.spawn(body).join().unwrap())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_lent_or_moved_slice_comes_after_its_queued_write_on_any_thread() {
+    each_setting(|setting, bytes| {
+        let (ours, slice) = (&setting.ours, setting.being_written(bytes)?);
+        let found =
+            on_another_thread(|| ours.scope(|it| lend(&it, slice.slice(1..))?.to_vec(ours)))?;
+        assert!(found == pattern(1, LEN)[1..]);
+
+        let mut slice = setting.being_written(bytes)?;
+        on_another_thread(|| {
+            ours.scope(|scope| {
+                setting.stall(ours);
+                lend_mut(&scope, slice.slice_mut(..8))?.copy_from_slice(&[0; 8], ours)
+            })
+        })?;
+        let found = setting.home.clone_dtoh(&slice)?;
+        assert!(found[..8] == [0; 8] && found[8..] == pattern(1, LEN)[8..]);
+
+        let slice = setting.being_written(bytes)?;
+        let found = on_another_thread(|| DeviceBuffer::try_from(slice)?.to_vec(ours))?;
+        assert!(found == pattern(1, LEN));
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_moved_slice_is_freed_only_after_our_work_on_its_last_part() {
+    each_setting(|setting, bytes| {
+        let (ours, mut host) = (&setting.ours, setting.ours.device().alloc_pinned::<u8>(LEN / 2)?);
+        let mut whole =
+            DeviceBuffer::try_from(setting.being_written(bytes)?).map_err(|it| it.error)?;
+        let part = whole.split_off(LEN / 2)?;
+        setting.stall(ours);
+        setting.stall(ours);
+        part.copy_to(&mut host, ours)?;
+        drop((whole, part));
+        // This takes the same memory over.
+        let zeros = setting.home.alloc_zeros::<u8>(LEN)?;
+        assert!(host.as_slice()? == &pattern(1, LEN)[LEN / 2..] && zeros.len() == LEN);
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn their_work_on_a_view_is_ordered_with_ours_on_any_thread() {
+    each_setting(|setting, bytes| {
+        let Setting { home, work, ours, .. } = setting;
+        let (mut buffer, theirs) = (ours.device().alloc::<u8>(LEN)?, Stream::try_from(work)?);
+        // A view may go to another thread only if cudarc is left to order its streams.
+        let tracks = home.context().is_event_tracking();
+        with_view_mut(&mut buffer, home, |mut view| {
+            let mut write = || {
+                setting.stall(&theirs);
+                work.memcpy_dtod(bytes, &mut view)
+            };
+            if tracks { on_another_thread(write) } else { write() }
+        })??;
+        assert!(buffer.to_vec(ours)? == pattern(1, LEN));
+
+        setting.stall(ours);
+        buffer.copy_from_slice(&pattern(2, LEN), ours)?;
+        let found = with_view(&buffer, home, |view| {
+            let read = || work.clone_dtoh(&view);
+            if tracks { on_another_thread(read) } else { read() }
+        })??;
+        assert!(found == pattern(2, LEN));
+        Ok(())
+    });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn what_cannot_be_shared_is_refused_and_nothing_is_lost() -> Outcome {
+    let theirs = CudaContext::new(0)?.new_stream()?;
+    let (stream, slice) = (Stream::try_from(&theirs)?, theirs.clone_htod(&[7_u8; 4])?);
+    let pinned = stream.device().alloc_pinned::<u8>(4)?;
+    assert_error!(with_view(&pinned, &theirs, |_| ()), Error::WrongMemoryKind { .. });
+    let mut back = None;
+    Graph::capture(&stream, || {
+        let refused = DeviceBuffer::try_from(slice).expect_err("its stream is capturing");
+        assert!(matches!(refused.error, Error::Capturing { .. }));
+        back = Some(refused.value);
+        Ok(())
+    })?;
+    assert_eq!(theirs.clone_dtoh(&back.unwrap())?, [7; 4]);
+
+    // Our handles keep a context of their own alive.
+    let other = CudaContext::new_non_primary(0, 0)?.new_stream()?;
+    let (apart, slice) = (Stream::try_from(&other)?, other.clone_htod(&[9_u8; 4])?);
+    assert_error!(
+        with_view(&apart.device().alloc::<u8>(4)?, &theirs, |_| ()),
+        Error::WrongContext { .. }
+    );
+    assert_eq!(stream.scope(|it| lend(&it, slice.as_view())?.to_vec(&stream))?, [9; 4]);
+    let buffer = DeviceBuffer::try_from(slice).map_err(|it| it.error)?;
+    drop(other);
+    assert_eq!(buffer.to_vec(&apart)?, [9; 4]);
+    Ok(())
+}
