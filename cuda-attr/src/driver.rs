@@ -169,10 +169,15 @@ impl Driver {
     #[inline]
     pub(crate) fn report(&self, result: Result<()>) {
         if let Err(error) = result {
-            let mut errors = lock(&self.0.drop_errors);
-            if errors.len() < MAX_DROP_ERRORS {
-                errors.push(error);
-            }
+            self.keep(error);
+        }
+    }
+
+    #[cold]
+    fn keep(&self, error: Error) {
+        let mut errors = lock(&self.0.drop_errors);
+        if errors.len() < MAX_DROP_ERRORS {
+            errors.push(error);
         }
     }
 

@@ -22,7 +22,7 @@ impl Support {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has(&self, feature: Feature) -> bool {
         self.version >= feature.required_version() && self.missing[feature as usize].is_none()
     }

@@ -89,15 +89,17 @@ fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
     });
     assert!(lines[1].contains("pageable") && lines[2].contains("borrowed memory"), "{lines:?}");
 
-    let mover = Mover::new(&device, MoverConfig::new().staging_min_bytes(1))?;
-    // Or else the mover would take over pinned memory that has been dropped.
-    device.synchronize()?;
-    let fault = Fault::new(CUresult::CUDA_ERROR_OUT_OF_MEMORY).on("cuMemHostAlloc");
+    let (mover, rows) = (Mover::new(&device, MoverConfig::new())?, Layout::contiguous(&[32, 32])?);
+    let (source, mut target) = (device.alloc::<u8>(1024)?, device.alloc(1024)?);
+    let fault = Fault::new(CUresult::CUDA_ERROR_OUT_OF_MEMORY).on("cuModuleLoadData");
     driver.simulator().unwrap().set_fault(Some(fault));
-    let lines = traced(|| gpu.copy_from_slice(&[2; 8], &mover.on(&stream)?));
-    assert!(
-        lines[0] == "copy entries=1 bytes=16 route=plain" && lines[1].contains("no pinned"),
-        "{lines:?}"
-    );
+    let (queue, columns) = (mover.on(&stream)?, rows.permute(&[1, 0])?);
+    let lines = traced(|| source.copy_strided_to(&mut target, columns, rows, &queue, none));
+    let expected = [
+        r#"wait what="the whole device, to load kernels""#,
+        r#"fallback why="the strided kernels did not load""#,
+    ];
+    assert_eq!(lines[1..], expected);
+    assert_eq!(mover.stats().fallbacks, 1);
     Ok(())
 }

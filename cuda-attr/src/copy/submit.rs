@@ -2,14 +2,16 @@
 
 #![allow(unsafe_code)]
 
-use super::check::{Checked, Shape};
+use std::slice;
+
+use super::check::{Checked, Placement, Shape};
 use super::exec::{self, Addresses, Executors, Located};
-use super::queue::Target;
+use super::queue::{Sealed, Target};
 use super::route::{Capabilities, MoverLimits, StreamState, Transfer, choose, weakened};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
-use crate::stream::{Access, track};
-use crate::{AccessOrder, CopyAttributes, Result, Route, trace};
+use crate::stream::{Access, Buffers, Tracker, track};
+use crate::{AccessOrder, CopyAttributes, Result, Route, Stream, trace};
 
 /// Carries out a copy. A raw copy has no `access`.
 ///
@@ -28,14 +30,37 @@ pub(super) unsafe fn submit(
     unsafe { submit_inline(copy, addresses, access, target) }
 }
 
-/// The body of [`submit`]. A small copy, where nanoseconds count, has its own instance, from which
-/// the compiler drops every other shape. That is why what this calls is `#[inline(always)]`.
+/// [`submit`] for one span between two buffers on a plain stream, where nanoseconds count. It is another
+/// instance of the same code, from which the compiler drops every other case. That is why what it calls is
+/// `#[inline(always)]`, and why it is not: only of a parameter does the compiler know that no driver call
+/// changes it.
 ///
 /// # Safety
 ///
 /// As for [`submit`].
+#[inline(never)]
+pub(super) unsafe fn submit_span(
+    checked: &Checked<'_>,
+    [src, dst]: [u64; 2],
+    (source, destination): (&Tracker, &mut Tracker),
+    stream: &Stream,
+) -> Result<Route> {
+    let [from, to] = checked.placement;
+    assert!(matches!(checked.shape, Shape::Span(_)) && !checked.short_lived_source);
+    assert!(from != Placement::File && to != Placement::File);
+    let buffers =
+        &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
+    // SAFETY: the caller's contract.
+    unsafe {
+        submit_inline(checked, Addresses::new(&[src], &[dst]), Some(buffers), stream.target())
+    }
+}
+
+/// # Safety
+///
+/// As for [`submit`].
 #[inline(always)]
-pub(super) unsafe fn submit_inline(
+unsafe fn submit_inline(
     checked: &Checked<'_>,
     addresses: Addresses<'_>,
     access: Option<&mut (impl Access + ?Sized)>,

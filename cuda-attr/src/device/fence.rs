@@ -88,7 +88,7 @@ impl Fence {
 
     /// Gives up the fence, and returns its event if nothing else refers to it. It need not be
     /// complete: a stream that waits for an event waits for the record of that moment.
-    #[inline]
+    #[inline(always)]
     pub fn reclaim(self) -> Option<SpareEvent> {
         (Arc::strong_count(&self.0) == 1).then_some(SpareEvent(self.0))
     }

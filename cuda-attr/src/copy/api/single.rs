@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::slice;
 
 use bytemuck::Pod;
@@ -9,7 +10,7 @@ use bytemuck::Pod;
 use crate::copy::check::{Checked, Placement, Shape};
 use crate::copy::exec::Addresses;
 use crate::copy::queue::{Queue, Target};
-use crate::copy::submit::{submit, submit_inline};
+use crate::copy::submit::{submit, submit_span};
 use crate::memory::lend_briefly;
 use crate::storage::{Storage, StorageMut};
 use crate::stream::{Buffers, NOTHING, Tracked, TrackedMut, Tracker};
@@ -38,11 +39,10 @@ fn copy<T: Pod>(
     unsafe { copy_span(source, destination, queue.target(), feature, attributes) }
 }
 
-/// The path of a small copy. It is not generic, so that it is compiled once.
-///
 /// # Safety
 ///
 /// Each tracker must look after this many bytes at its address.
+#[inline(always)]
 unsafe fn copy_span(
     (src, bytes, source): (u64, usize, &Tracker),
     (dst, destination): (u64, &mut Tracker),
@@ -52,19 +52,17 @@ unsafe fn copy_span(
 ) -> Result<Route> {
     let device = target.stream.device();
     let placement = [Placement::of(source, device), Placement::of(destination, device)];
-    let checked = || Checked::new(Shape::Span(bytes), placement, feature, attributes);
+    // A span has nothing to drop.
+    let checked =
+        &ManuallyDrop::new(Checked::new(Shape::Span(bytes), placement, feature, attributes));
+    if target.mover.is_none() {
+        // SAFETY: the caller's contract.
+        return unsafe { submit_span(checked, [src, dst], (source, destination), target.stream) };
+    }
     let buffers =
         &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
     // SAFETY: the caller's contract.
-    unsafe {
-        // Each branch has values of its own, so that the second can keep them in registers.
-        if target.mover.is_some() {
-            submit(&checked(), Addresses::new(&[src], &[dst]), Some(buffers), target)
-        } else {
-            let target = Target { mover: None, may_enter_graph: false, ..target };
-            submit_inline(&checked(), Addresses::new(&[src], &[dst]), Some(buffers), target)
-        }
-    }
+    unsafe { submit(checked, Addresses::new(&[src], &[dst]), Some(buffers), target) }
 }
 
 impl<T: Pod, S: Storage> Buffer<T, S> {

@@ -41,7 +41,8 @@ impl DriverCalls<'_> {
                     copy.span([0; 2], [0; 2], bytes),
                     copy.permitted(copy.checked.attributes, 0),
                 ),
-                _ => self.many(copy),
+                // Copies, so that the single case can keep both in registers.
+                _ => Self { ..*self }.many(&{ *copy }),
             }
         }
     }

@@ -142,7 +142,7 @@ impl Job {
         // A small copy takes small tiles, so that it still fills the device.
         let share = row_bytes * positions(&outer) / thread_blocks.min(BUSY_THREAD_BLOCKS) as usize;
         let [least, most] = match kind {
-            Kind::Rows => [ROUND_UNITS * unit, (4 * ROUND_UNITS * unit).min(8 << 10)],
+            Kind::Rows => [ROUND_UNITS * unit, (4 * ROUND_UNITS * unit).min(16 << 10)],
             Kind::Tiles => [4 << 10, 32 << 10],
         };
         let tile = Tile::new(

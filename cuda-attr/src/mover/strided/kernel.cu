@@ -190,6 +190,9 @@ FUNCTION void store_words(const Job *job, u64 dst, u32 origin, const u8 *staged,
         const u32 *place = places + (first - periods * job->period.len);
         if (unit < 4 && job->period.len == 1 && (job->period_stride == unit || job->period_stride == -unit))
             read_adjoining(staged, start, job->period_stride != unit, parts, unit);
+        else if (job->period.len == 1)
+            UNROLLED for (u32 k = 0; k < per_word; k++)
+                parts[k * unit / 4] += read_unit(staged, start + k * job->period_stride, unit) << k * unit % 4 * 8;
         else
             UNROLLED for (u32 k = 0; k < per_word; k++)
                 parts[k * unit / 4] += read_unit(staged, start + place[k], unit) << k * unit % 4 * 8;
