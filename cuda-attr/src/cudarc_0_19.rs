@@ -121,6 +121,14 @@ impl<T: Pod> TryFrom<CudaSlice<T>> for DeviceBuffer<T> {
 /// Lends a view of a slice, such as `slice.as_view()`, for copies to read until the scope ends. This does
 /// not block, and the end of the scope waits.
 ///
+/// ```no_run
+/// # use cuda_attr::*;
+/// # let theirs = cudarc::driver::CudaContext::new(0)?.new_stream()?;
+/// let (slice, stream) = (theirs.clone_htod(&[1_u32, 2, 3])?, Stream::try_from(&theirs)?);
+/// assert_eq!(stream.scope(|scope| cudarc_0_19::lend(&scope, slice.slice(1..))?.to_vec(&stream))?, [2, 3]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 ///
 /// [`Error::Capturing`] if the slice's stream is, [`Error::UnsupportedElement`] or [`Error::Driver`].
@@ -195,6 +203,15 @@ pub fn with_view<T: Pod, R>(
 }
 
 /// Like [`with_view`], for work that reads and writes the buffer.
+///
+/// ```no_run
+/// # use cuda_attr::*;
+/// # let theirs = cudarc::driver::CudaContext::new(0)?.new_stream()?;
+/// let mut ours = DeviceBuffer::try_from(theirs.clone_htod(&[1_u32, 2])?).map_err(|it| it.error)?;
+/// cudarc_0_19::with_view_mut(&mut ours, &theirs, |mut view| theirs.memset_zeros(&mut view))??;
+/// assert_eq!(ours.to_vec(&Stream::try_from(&theirs)?)?, [0, 0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 ///
 /// # Errors
 ///

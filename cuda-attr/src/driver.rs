@@ -40,6 +40,13 @@ const OTHER_PATHS: &[&str] =
 const MAX_DROP_ERRORS: usize = 64;
 
 /// The CUDA driver. Cloning is cheap, and two loads of one library give equal drivers.
+///
+/// ```
+/// # use cuda_attr::*;
+/// let driver = Driver::simulated(Default::default())?; // On a GPU: Driver::load()?
+/// assert_eq!((driver.version(), driver.device_count()?), (Version::new(13, 2), 1));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Driver(Arc<Inner>);
 
@@ -55,6 +62,16 @@ impl Driver {
     /// Loads the system's driver: on Linux from the library path or else from WSL's folder, and on
     /// Windows from System32. This needs no GPU.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let driver = match Driver::load() {
+    ///     Err(Error::LibraryNotFound { .. } | Error::StubLibrary) => Driver::simulated(Default::default())?,
+    ///     driver => driver?,
+    /// };
+    /// assert!(driver.supports(Feature::Baseline));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::LibraryNotFound`], [`Error::StubLibrary`], [`Error::MissingSymbol`], or
@@ -66,6 +83,13 @@ impl Driver {
     }
 
     /// Loads the driver at `path`. The library is never unloaded.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// // SAFETY: there is no such file.
+    /// let result = unsafe { Driver::load_from("/nowhere/libcuda.so.1") };
+    /// assert!(matches!(result, Err(Error::LibraryNotFound { .. })));
+    /// ```
     ///
     /// # Errors
     ///
@@ -100,6 +124,17 @@ impl Driver {
     /// Wraps a table that you filled yourself, to trace calls or to hide some. The result is a
     /// driver of its own, equal to no other.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(Default::default())?;
+    /// let mut functions = driver.functions().clone();
+    /// functions.cuMemcpyWithAttributesAsync = None;
+    /// // SAFETY: these are that driver's functions, and it outlives this one.
+    /// let lesser = unsafe { Driver::from_functions(functions) }?;
+    /// assert!(!lesser.supports(Feature::CopyWithAttributes));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::StubLibrary`], [`Error::MissingSymbol`], or [`Error::DriverTooOld`] below CUDA
@@ -131,12 +166,26 @@ impl Driver {
     }
 
     /// Whether the driver has `feature`. This needs no GPU.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let driver = Driver::simulated(sim::Config::new(12, 8))?;
+    /// assert!(driver.supports(Feature::CopyBatch) && !driver.supports(Feature::Discard));
+    /// # Ok::<(), Error>(())
+    /// ```
     #[inline]
     pub fn supports(&self, feature: Feature) -> bool {
         self.0.support.has(feature)
     }
 
     /// Like [`supports`](Self::supports), with an error that says what to do.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let error = Driver::simulated(sim::Config::new(13, 0))?.require(Feature::CopyWithAttributes).unwrap_err();
+    /// assert!(error.to_string().contains("requires CUDA 13.2"));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -161,6 +210,16 @@ impl Driver {
     /// restoring a thread's context. At most 64 are kept.
     ///
     /// Memory that such an error left in doubt was leaked, not freed.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let fault = sim::Fault::new(sys::CUresult::CUDA_ERROR_UNKNOWN).on("cuStreamDestroy");
+    /// device.driver().simulator().unwrap().set_fault(Some(fault));
+    /// drop(device.new_stream()?);
+    /// assert_eq!(device.driver().take_drop_errors().len(), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn take_drop_errors(&self) -> Vec<Error> {
         mem::take(&mut lock(&self.0.drop_errors))
     }

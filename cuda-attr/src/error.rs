@@ -7,6 +7,16 @@ use crate::sys::CUresult;
 use crate::{AtomicOperand, AtomicOperation, Feature, MemoryKind, Side, Version};
 
 /// The result of a call in this crate.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// fn zeros(device: &Device) -> Result<DeviceBuffer<f32>> {
+///     device.alloc(4)
+/// }
+/// assert_eq!(zeros(&device)?.len(), 4);
+/// # Ok::<(), Error>(())
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) const DRIVER_OPERATIONS: &str = "driver operations";
@@ -15,6 +25,16 @@ pub(crate) const DRIVER_OPERATIONS: &str = "driver operations";
 ///
 /// Lengths and offsets count elements unless a field says bytes. An `entry` is an index into the
 /// caller's own list; a single copy is entry 0.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let error = device.alloc::<u8>(4)?.copy_from_slice(b"abc", &stream).unwrap_err();
+/// assert!(matches!(error, Error::LengthMismatch { source_len: 3, destination_len: 4, .. }));
+/// assert_eq!(error.to_string(), "the source has 3 elements, but the destination has 4");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what its fields are")]
@@ -359,6 +379,15 @@ pub enum Error {
 
 impl Error {
     /// The driver's result code, if a driver call failed.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let code = sys::CUresult::CUDA_ERROR_UNKNOWN;
+    /// device.driver().simulator().unwrap().set_fault(Some(sim::Fault::new(code)));
+    /// assert_eq!(device.new_stream().unwrap_err().code(), Some(code));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn code(&self) -> Option<CUresult> {
         match self {
             Self::Driver { code, .. } | Self::DriverMismatch { code, .. } => Some(*code),
@@ -395,6 +424,15 @@ impl Error {
 }
 
 /// An error, and the value that the failed call was given. `?` turns it into an [`Error`].
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let Rejected { error, value, .. } = device.alloc::<u8>(3)?.cast::<u16>().unwrap_err();
+/// assert!(matches!(error, Error::BadCast { .. }));
+/// assert_eq!(value.len(), 3); // The buffer is not lost.
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(thiserror::Error)]
 #[error("{error}")]
 #[non_exhaustive]

@@ -3,6 +3,13 @@
 use std::fmt;
 
 /// What kind of memory an address belongs to.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// assert_eq!(device.register(vec![0_u8])?.kind(), MemoryKind::Pinned);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemoryKind {
@@ -28,6 +35,16 @@ impl fmt::Display for MemoryKind {
 }
 
 /// One side of a copy.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let error = text.copy_blocks_to(&mut gpu, 2, &[(0, 9)], &stream, CopyAttributes::new()).unwrap_err();
+/// assert!(matches!(error, Error::BlockOutOfRange { side: Side::Destination, .. }));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Side {
     /// The side that is read.
@@ -54,6 +71,15 @@ impl fmt::Display for Side {
 }
 
 /// A place where managed memory can reside.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let table = device.alloc_managed::<u8>(4096)?;
+/// assert_eq!(stream.prefetch(&[(table.view(..)?, Location::Device(0))])?.bytes(), 4096);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "CUmemLocation")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

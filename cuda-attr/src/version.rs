@@ -3,6 +3,13 @@
 use std::fmt;
 
 /// A CUDA version, such as 13.2.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// assert!(device.driver().version() >= Version::new(12, 8));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     major: u32,
@@ -11,6 +18,11 @@ pub struct Version {
 
 impl Version {
     /// CUDA `major`.`minor`.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// assert_eq!(Version::new(13, 2).to_string(), "13.2");
+    /// ```
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }
@@ -37,6 +49,14 @@ impl fmt::Display for Version {
 }
 
 /// Something that only drivers from a certain version on can do.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// assert_eq!(Feature::CopyBatch.required_version(), Version::new(12, 8));
+/// assert!(device.driver().supports(Feature::CopyBatch));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(
     feature = "serde",

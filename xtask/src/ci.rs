@@ -63,7 +63,9 @@ fn build_script(sh: &Shell) -> Result<()> {
         (vec![("CUDA_ATTR_HEADER", header), no_libclang], false, "install libclang"),
     ];
     for (variables, builds, expected) in cases {
-        let command = cmd!(sh, "cargo run --quiet --locked -p cuda-attr-sys --example origin");
+        let quick = "--config=profile.dev.package.cuda-attr-sys.opt-level=0";
+        let command =
+            cmd!(sh, "cargo run --quiet --locked {quick} -p cuda-attr-sys --example origin");
         let output = command.envs(variables.clone()).ignore_status().output()?;
         let text = String::from_utf8_lossy(if builds { &output.stdout } else { &output.stderr });
         ensure!(

@@ -7,6 +7,15 @@ use super::kernel::{Kernel, KernelRun, Launch};
 use crate::{CUatomicOperation, CUdevice_attribute as Attribute};
 
 /// When queued work runs.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// let driver = Driver::simulated(Config::default().timing(Timing::Shuffled(7)))?;
+/// let (stream, mut gpu) = (driver.device(0)?.new_stream()?, driver.device(0)?.alloc::<u8>(2)?);
+/// gpu.copy_from_slice(b"ab", &stream)?;
+/// assert_eq!(gpu.to_vec(&stream)?, b"ab");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Timing {
@@ -23,6 +32,13 @@ pub enum Timing {
 ///
 /// No masks of real NVLink, C2C or partial PCIe links are published, so every value but
 /// [`NONE`](Self::NONE) is invented.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// let driver = Driver::simulated(Config::default().host_atomics(AtomicMasks::FULL))?;
+/// assert!(driver.device(0)?.has_native_host_atomics()?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct AtomicMasks([u32; 13]);
 
@@ -33,6 +49,14 @@ impl AtomicMasks {
     pub const FULL: Self = Self([0x7f; 13]);
 
     /// Sets one operation's bits.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let only_xor = AtomicMasks::NONE.with(sys::CUatomicOperation::CU_ATOMIC_OPERATION_XOR, 0x7f);
+    /// let driver = Driver::simulated(Config::default().host_atomics(only_xor))?;
+    /// assert!(driver.device(0)?.has_only_partial_host_atomics()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Panics
     ///
@@ -57,6 +81,13 @@ impl AtomicMasks {
 }
 
 /// Settings of a simulated driver. The default is CUDA 13.2 with one device like an H100 on PCIe.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// let driver = Driver::simulated(Config::new(12, 8).devices(2).timing(Timing::Early))?;
+/// assert_eq!((driver.version(), driver.device_count()?), (Version::new(12, 8), 2));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
@@ -81,6 +112,12 @@ impl Default for Config {
 
 impl Config {
     /// A driver for CUDA `major`.`minor`.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// assert!(!Driver::simulated(Config::new(12, 4))?.supports(Feature::CopyBatch));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn new(major: u8, minor: u8) -> Self {
         Self {
             version: u32::from(major) * 1000 + u32::from(minor) * 10,
@@ -116,18 +153,39 @@ impl Config {
 
     /// Sets the number of devices. With none, `cuInit` answers `NO_DEVICE`. The host has as many
     /// NUMA nodes.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// assert_eq!(Driver::simulated(Config::default().devices(0))?.device_count(), Err(Error::NoDevice));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn devices(mut self, count: usize) -> Self {
         self.devices = count;
         self
     }
 
     /// Sets when queued work runs.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let device = Driver::simulated(Config::default().timing(Timing::Early))?.device(0)?;
+    /// assert!(device.new_stream()?.record_event()?.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn timing(mut self, timing: Timing) -> Self {
         self.timing = timing;
         self
     }
 
     /// Sets an attribute of every device.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let managed = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+    /// let like_windows = Driver::simulated(Config::default().attribute(managed, 0))?.device(0)?;
+    /// assert!(matches!(like_windows.alloc_managed::<u8>(1), Err(Error::Unsupported { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn attribute(mut self, attribute: Attribute, value: i32) -> Self {
         self.attributes.insert(attribute, value);
         self
@@ -154,30 +212,71 @@ impl Config {
     }
 
     /// Sets the atomics of every device's link to the host.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let driver = Driver::simulated(Config::default().host_atomics(AtomicMasks::FULL))?;
+    /// assert!(driver.device(0)?.has_native_host_atomics()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn host_atomics(mut self, masks: AtomicMasks) -> Self {
         self.host_atomics = masks;
         self
     }
 
     /// Lets device `from` reach the memory of device `to`, with these atomics. A link runs one way.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let driver = Driver::simulated(Config::default().devices(2).peer_link(0, 1, AtomicMasks::NONE))?;
+    /// assert!(driver.device(0)?.can_access_peer(&driver.device(1)?)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn peer_link(mut self, from: usize, to: usize, masks: AtomicMasks) -> Self {
         self.links.insert((from, to), masks);
         self
     }
 
     /// Gives registered host memory a device address of its own, and refuses its host address.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let driver = Driver::simulated(Config::default().distinct_registered_addresses(true))?;
+    /// let buffer = driver.device(0)?.register(vec![0_u8; 4])?;
+    /// assert_ne!(buffer.address(), buffer.as_slice()?.as_ptr() as u64);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn distinct_registered_addresses(mut self, distinct: bool) -> Self {
         self.distinct_registered_addresses = distinct;
         self
     }
 
     /// Makes plain copies read a pageable source after they return, as a coherent system may.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let device = Driver::simulated(Config::default().late_pageable_reads(true))?.device(0)?;
+    /// let (stream, mut gpu, mut text) = (device.new_stream()?, device.alloc(2)?, *b"ab");
+    /// gpu.copy_from_slice(&text, &stream)?;
+    /// text.fill(0);
+    /// assert_eq!(gpu.to_vec(&stream)?, b"ab");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn late_pageable_reads(mut self, late: bool) -> Self {
         self.late_pageable_reads = late;
         self
     }
 
     /// Keeps every copy for [`Simulator::take_copies`](super::Simulator::take_copies).
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let driver = Driver::simulated(Config::default().log_copies(true))?;
+    /// let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// device.alloc::<u8>(2)?.copy_from_slice(b"ab", &device.new_stream()?)?;
+    /// assert_eq!(simulator.take_copies().len(), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn log_copies(mut self, log: bool) -> Self {
         self.log_copies = log;
         self
@@ -187,6 +286,30 @@ impl Config {
     ///
     /// `launch` is called during `cuLaunchKernel`, and returns the work to run in stream order.
     /// Neither may call the driver or panic.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// # fn launch_on_a_byte(config: Config) -> Result<u8> {
+    /// #     let device = Driver::simulated(config)?.device(0)?;
+    /// #     let (stream, mut byte, cuda) = (device.new_stream()?, device.alloc(1)?, device.driver().functions());
+    /// #     let (mut module, mut kernel, mut address) = (0 as _, 0 as _, byte.address());
+    /// #     stream.enqueue(&[], &mut [byte.as_bytes_mut()], |raw| unsafe {
+    /// #         cuda.cuModuleLoadData.unwrap()(&mut module, c"".as_ptr().cast());
+    /// #         cuda.cuModuleGetFunction.unwrap()(&mut kernel, module, c"example".as_ptr());
+    /// #         cuda.cuLaunchKernel.unwrap()(kernel, 1, 1, 1, 32, 1, 1, 0, raw, &mut (&raw mut address).cast(), 0 as _)
+    /// #     })?;
+    /// #     Ok(byte.to_vec(&stream)?[0])
+    /// # }
+    /// let set = |launch: &Launch| {
+    ///     // SAFETY: the kernel takes one address.
+    ///     let address = unsafe { launch.argument::<u64>(0) };
+    ///     // SAFETY: the simulator keeps the declared byte alive.
+    ///     KernelRun::new(move || unsafe { host_pointer(address).write(7) }).writes(address, 1)
+    /// };
+    /// // This loads a module, launches its kernel "example" on a byte, and reads that byte.
+    /// assert_eq!(launch_on_a_byte(Config::default().kernel("example", set))?, 7);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn kernel(
         mut self,
         name: &str,

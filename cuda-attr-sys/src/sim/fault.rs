@@ -3,6 +3,15 @@
 use crate::CUresult;
 
 /// A driver call that is going to fail.
+///
+/// ```
+/// # use cuda_attr::{sim::*, sys::CUresult, *};
+/// # let driver = Driver::simulated(Config::default())?;
+/// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+/// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_OUT_OF_MEMORY).on("cuMemHostAlloc")));
+/// assert!(matches!(device.alloc_pinned::<u8>(1), Err(Error::OutOfMemory { .. })));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
@@ -25,6 +34,15 @@ impl Fault {
     /// The next call answers `code`, once. A [context fault](CUresult::is_context_fault) lasts, as
     /// on a GPU: queued work ends without running, and every later call fails.
     ///
+    /// ```
+    /// # use cuda_attr::{sim::*, sys::CUresult, *};
+    /// # let driver = Driver::simulated(Config::default())?;
+    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN)));
+    /// assert!(device.name().is_err() && device.name().is_ok());
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Panics
     ///
     /// `code` is `CUDA_SUCCESS`.
@@ -35,24 +53,62 @@ impl Fault {
     }
 
     /// Only calls whose names start with `prefix` can set the fault off.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, sys::CUresult, *};
+    /// # let driver = Driver::simulated(Config::default())?;
+    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).on("cuStreamCreate")));
+    /// assert!(device.name().is_ok() && device.new_stream().is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn on(mut self, prefix: &str) -> Self {
         prefix.clone_into(&mut self.prefix);
         self
     }
 
     /// Lets this many such calls succeed first.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, sys::CUresult, *};
+    /// # let driver = Driver::simulated(Config::default())?;
+    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).after(1)));
+    /// assert!(device.name().is_ok() && device.name().is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn after(mut self, calls: u64) -> Self {
         self.skip = calls;
         self
     }
 
     /// Every call after the first failure fails too.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, sys::CUresult, *};
+    /// # let driver = Driver::simulated(Config::default())?;
+    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).for_good()));
+    /// assert!(device.name().is_err() && device.name().is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn for_good(mut self) -> Self {
         self.for_good = true;
         self
     }
 
     /// A copy, fill or launch that fails enqueues its work all the same.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, sys::CUresult, *};
+    /// # let driver = Driver::simulated(Config::default())?;
+    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// let (stream, mut gpu) = (device.new_stream()?, device.alloc::<u8>(2)?);
+    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).on("cuMemcpy").after_enqueuing()));
+    /// assert!(gpu.copy_from_slice(b"ab", &stream).is_err());
+    /// assert_eq!(gpu.to_vec(&stream)?, b"ab");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn after_enqueuing(mut self) -> Self {
         self.after_enqueuing = true;
         self

@@ -22,6 +22,29 @@ impl fmt::Debug for Kernel {
 }
 
 /// The arguments of one `cuLaunchKernel` call.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// # fn launch_on_a_byte(config: Config) -> Result<u8> {
+/// #     let device = Driver::simulated(config)?.device(0)?;
+/// #     let (stream, mut byte, cuda) = (device.new_stream()?, device.alloc(1)?, device.driver().functions());
+/// #     let (mut module, mut kernel, mut address) = (0 as _, 0 as _, byte.address());
+/// #     stream.enqueue(&[], &mut [byte.as_bytes_mut()], |raw| unsafe {
+/// #         cuda.cuModuleLoadData.unwrap()(&mut module, c"".as_ptr().cast());
+/// #         cuda.cuModuleGetFunction.unwrap()(&mut kernel, module, c"example".as_ptr());
+/// #         cuda.cuLaunchKernel.unwrap()(kernel, 1, 1, 1, 32, 1, 1, 0, raw, &mut (&raw mut address).cast(), 0 as _)
+/// #     })?;
+/// #     Ok(byte.to_vec(&stream)?[0])
+/// # }
+/// let check = |launch: &Launch| {
+///     // SAFETY: the kernel takes one address.
+///     let (address, threads) = (unsafe { launch.argument::<u64>(0) }, launch.block[0] as u8);
+///     // SAFETY: the simulator keeps the declared byte alive.
+///     KernelRun::new(move || unsafe { host_pointer(address).write(threads) }).writes(address, 1)
+/// };
+/// assert_eq!(launch_on_a_byte(Config::default().kernel("example", check))?, 32);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Launch {
     /// Thread blocks in x, y and z.
@@ -46,6 +69,30 @@ impl Launch {
 }
 
 /// The work of one launch, and the memory that it touches.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// # fn launch_on_a_byte(config: Config) -> Result<u8> {
+/// #     let device = Driver::simulated(config)?.device(0)?;
+/// #     let (stream, mut byte, cuda) = (device.new_stream()?, device.alloc(1)?, device.driver().functions());
+/// #     let (mut module, mut kernel, mut address) = (0 as _, 0 as _, byte.address());
+/// #     stream.enqueue(&[], &mut [byte.as_bytes_mut()], |raw| unsafe {
+/// #         cuda.cuModuleLoadData.unwrap()(&mut module, c"".as_ptr().cast());
+/// #         cuda.cuModuleGetFunction.unwrap()(&mut kernel, module, c"example".as_ptr());
+/// #         cuda.cuLaunchKernel.unwrap()(kernel, 1, 1, 1, 32, 1, 1, 0, raw, &mut (&raw mut address).cast(), 0 as _)
+/// #     })?;
+/// #     Ok(byte.to_vec(&stream)?[0])
+/// # }
+/// let slow_increment = |launch: &Launch| {
+///     // SAFETY: the kernel takes one address.
+///     let address = unsafe { launch.argument::<u64>(0) };
+///     // SAFETY: the simulator keeps the declared byte alive.
+///     let run = KernelRun::new(move || unsafe { *host_pointer(address) += 1 });
+///     run.reads(address, 1).writes(address, 1).lasting(std::time::Duration::from_millis(1))
+/// };
+/// assert_eq!(launch_on_a_byte(Config::default().kernel("example", slow_increment))?, 1);
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use]
 pub struct KernelRun {
     pub(super) body: Arc<dyn Fn() + Send + Sync>,

@@ -31,11 +31,25 @@ use state::State;
 /// One simulated driver. Several can run side by side.
 ///
 /// Clones share the driver. Its function table works until the last clone is dropped.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// # let driver = Driver::simulated(Config::default())?;
+/// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+/// device.alloc::<u8>(2)?.copy_from_slice(b"ab", &device.new_stream()?)?;
+/// assert_eq!((simulator.calls("cuMemcpy"), simulator.problems()), (1, vec![]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Simulator(Arc<slots::Slot>);
 
 impl Simulator {
     /// Starts a driver.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// assert!(Simulator::new(Config::new(13, 0)).unwrap().functions().cuMemcpyWithAttributesAsync.is_none());
+    /// ```
     ///
     /// # Errors
     ///
@@ -57,24 +71,63 @@ impl Simulator {
 
     /// Describes each resource that has not been released. Once every handle has been dropped,
     /// these are leaks.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let driver = Driver::simulated(Config::default())?;
+    /// let buffer = driver.device(0)?.alloc::<u8>(1)?;
+    /// assert!(!driver.simulator().unwrap().live_resources().is_empty());
+    /// drop(buffer);
+    /// assert!(driver.simulator().unwrap().live_resources().is_empty());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn live_resources(&self) -> Vec<String> {
         self.state().live_resources()
     }
 
     /// How often the calls whose names start with `prefix` have been made. An empty prefix counts
     /// them all.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// # let driver = Driver::simulated(Config::default())?;
+    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// let (before, _stream) = (simulator.calls("cuStreamCreate"), device.new_stream()?);
+    /// assert_eq!(simulator.calls("cuStreamCreate"), before + 1);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn calls(&self, prefix: &str) -> u64 {
         let state = self.state();
         state.calls.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, n)| n).sum()
     }
 
     /// Takes the copies logged since the last call. See [`Config::log_copies`].
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let driver = Driver::simulated(Config::default().log_copies(true))?;
+    /// let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// device.alloc::<u8>(2)?.copy_from_slice(b"ab", &device.new_stream()?)?;
+    /// assert_eq!(simulator.take_copies()[0].bytes, 2);
+    /// assert!(simulator.take_copies().is_empty());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn take_copies(&self) -> Vec<LoggedCopy> {
         std::mem::take(&mut self.state().copy_log)
     }
 
     /// Arms a fault in place of the current one; `None` disarms it. A context fault that has
     /// struck lasts all the same.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, sys::CUresult, *};
+    /// # let driver = Driver::simulated(Config::default())?;
+    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN)));
+    /// simulator.set_fault(None);
+    /// assert!(device.name().is_ok());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn set_fault(&self, fault: Option<Fault>) {
         self.state().fault = fault;
     }
@@ -94,11 +147,35 @@ impl fmt::Debug for Simulator {
 ///
 /// Device addresses carry a tag in their top byte, so that a host access by mistake crashes. A
 /// kernel's stand-in removes the tag with this function.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// # let driver = Driver::simulated(Config::default())?;
+/// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+/// let text = device.register(b"ab".to_vec())?;
+/// // SAFETY: the buffer is alive, and no work is queued on it.
+/// assert_eq!(unsafe { host_pointer(text.address()).read() }, b'a');
+/// # Ok::<(), Error>(())
+/// ```
 pub fn host_pointer(address: CUdeviceptr) -> *mut u8 {
     ptr::with_exposed_provenance_mut(memory::untagged(address) as usize)
 }
 
 /// A misuse of the driver that real hardware may punish only now and then.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// # let driver = Driver::simulated(Config::default())?;
+/// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+/// let (gpu, memset) = (device.alloc::<u8>(1)?, device.driver().functions().cuMemsetD8Async.unwrap());
+/// for stream in [device.new_stream()?, device.new_stream()?] {
+///     // SAFETY: the buffer outlives the work. It is not declared, so nothing orders the two writes.
+///     stream.enqueue(&[], &mut [], |raw| unsafe { memset(gpu.address(), 1, 1, raw) })?;
+/// }
+/// device.synchronize()?;
+/// assert!(matches!(simulator.problems()[..], [Problem::Race(_)]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Problem {
@@ -111,6 +188,15 @@ pub enum Problem {
 }
 
 /// One entry of a copy call, as the driver received it.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// let driver = Driver::simulated(Config::default().log_copies(true))?;
+/// let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+/// device.alloc::<u8>(2)?.copy_from_slice(b"ab", &device.new_stream()?)?;
+/// assert!(matches!(simulator.take_copies()[..], [LoggedCopy { call: "cuMemcpyAsync", bytes: 2, .. }]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct LoggedCopy {
@@ -123,6 +209,13 @@ pub struct LoggedCopy {
 }
 
 /// Every slot for a simulator is taken.
+///
+/// ```
+/// # use cuda_attr::{sim::*, *};
+/// let mut alive = Vec::new();
+/// let error = (0..).find_map(|_| Simulator::new(Config::default()).map(|it| alive.push(it)).err());
+/// assert!(error.unwrap().to_string().contains("drop one first"));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TooManySimulators;

@@ -28,6 +28,15 @@ impl AtomicOperation {
 bitflags::bitflags! {
     /// The forms in which a link supports one operation natively. Bits that a newer driver defines
     /// are kept.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(sim::Config::default().host_atomics(sim::AtomicMasks::FULL))?.device(0)?;
+    /// let table = device.host_atomic_capabilities(&[AtomicOperation::IntegerAdd])?;
+    /// let wanted = AtomicCapabilities::UNSIGNED | AtomicCapabilities::SCALAR_64;
+    /// assert!(table.get(AtomicOperation::IntegerAdd).unwrap().contains(wanted));
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias = "CUatomicOperationCapability")]
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct AtomicCapabilities: u32 {
@@ -76,6 +85,15 @@ impl<'de> serde::Deserialize<'de> for AtomicCapabilities {
 }
 
 /// What a link supports, for each operation that was asked about. It prints a line for each.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let table = device.host_atomic_capabilities(AtomicOperation::ALL)?;
+/// // Over PCIe, no operation is native.
+/// assert!(table.iter().all(|(_, capabilities)| capabilities.is_empty()));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct AtomicTable(Vec<(AtomicOperation, AtomicCapabilities)>);

@@ -11,6 +11,15 @@ use crate::{AtomicOperation, Driver, Feature, Result};
 /// Read it once with [`Driver::atomic_facts`]; [`plan`](Self::plan) then makes no driver call. To
 /// plan for another machine, fill one in from its default, or with the `serde` feature load one
 /// that was saved there.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let facts = device.driver().atomic_facts()?;
+/// let plan = facts.plan(AtomicOperation::IntegerAdd, AtomicOperand::U32, Residence::Managed, &[0])?;
+/// assert!(plan.strategy().is_safe_on_gpu());
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
@@ -20,6 +29,14 @@ pub struct AtomicFacts {
 }
 
 /// One device's part of [`AtomicFacts`].
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let facts = device.driver().atomic_facts()?;
+/// assert_eq!(facts.devices[0].compute_capability, (9, 0));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
@@ -45,6 +62,13 @@ pub struct DeviceFacts {
 }
 
 /// What is known of the atomics on one link, in one direction.
+///
+/// ```
+/// # use cuda_attr::*;
+/// let facts = Driver::simulated(sim::Config::default().devices(2))?.atomic_facts()?;
+/// assert_eq!(facts.devices[0].peers[1], Link::Unreachable);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(
     feature = "serde",
@@ -66,6 +90,13 @@ pub enum Link {
 
 impl Driver {
     /// Reads the facts of every device, on any driver. It creates no context.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.driver().atomic_facts()?.devices[0].name, device.name()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

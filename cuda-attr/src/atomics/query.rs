@@ -14,6 +14,14 @@ impl Device {
     /// What the link to the host supports for each of `operations`, in one driver call. It needs
     /// [`Feature::AtomicCapabilities`].
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let table = device.host_atomic_capabilities(&[AtomicOperation::IntegerAdd])?;
+    /// assert_eq!(table.get(AtomicOperation::IntegerAdd), Some(AtomicCapabilities::empty()));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::DriverTooOld`] or [`Error::Driver`].
@@ -24,6 +32,16 @@ impl Device {
 
     /// What this device can do natively on the memory of `peer`, in one driver call. It needs
     /// [`Feature::AtomicCapabilities`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
+    /// // A link runs from the first to the second.
+    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
+    /// let table = first.peer_atomic_capabilities(&second, &[AtomicOperation::Exchange])?;
+    /// assert_eq!(table.get(AtomicOperation::Exchange), Some(AtomicCapabilities::all()));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -41,6 +59,13 @@ impl Device {
 
     /// Whether the link to the host supports every atomic natively. Works on every supported driver.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert!(!device.has_native_host_atomics()?); // This one is on PCIe.
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -51,6 +76,13 @@ impl Device {
 
     /// Whether the link to the host supports only some atomics natively. It needs
     /// [`Feature::AtomicCapabilities`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert!(!device.has_only_partial_host_atomics()?); // This one has none at all.
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -65,6 +97,15 @@ impl Device {
 
     /// Whether this device can do every atomic natively on the memory of `peer`. Works on every supported driver.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
+    /// // A link runs from the first to the second.
+    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
+    /// assert!(first.has_native_peer_atomics(&second)?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OwnPeer`], [`Error::DifferentDrivers`] or [`Error::Driver`].
@@ -76,6 +117,15 @@ impl Device {
 
     /// Whether this device can do only some atomics natively on the memory of `peer`. It needs
     /// [`Feature::AtomicCapabilities`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
+    /// // A link runs from the first to the second.
+    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
+    /// assert!(!first.has_only_partial_peer_atomics(&second)?); // This link has them all.
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -89,6 +139,13 @@ impl Device {
 
     /// Whether stream memory operations can do atomic reductions. It needs
     /// [`Feature::AtomicReductionQuery`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let old = Driver::simulated(sim::Config::new(13, 0))?.device(0)?;
+    /// assert!(matches!(old.has_stream_atomic_reductions(), Err(Error::DriverTooOld { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

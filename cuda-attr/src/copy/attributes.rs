@@ -9,6 +9,18 @@ use crate::{Error, Location, Result};
 ///
 /// For buffers and slices, an order is a permission and never a race: while a write to the source
 /// may be pending, the copy keeps stream order, and its [`Route`](crate::Route) says so.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let early = CopyAttributes::new().src_access_order(AccessOrder::Any);
+/// assert!(!text.copy_to_with(&mut gpu, &stream, early)?.kept_stream_order());
+/// // That upload is still queued, so an early read of its destination would race with it.
+/// assert!(gpu.copy_to_with(&mut device.alloc(4)?, &stream, early)?.kept_stream_order());
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "CUmemcpySrcAccessOrder")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -23,6 +35,17 @@ pub enum AccessOrder {
 }
 
 /// An access order and hints, for copies of every shape. The default is stream order and no hints.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// const ATTRIBUTES: CopyAttributes = CopyAttributes::new().src_access_order(AccessOrder::Any).overlap_with_compute(true);
+/// text.copy_to_with(&mut gpu, &stream, ATTRIBUTES)?;
+/// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "CUmemcpyAttributes")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[must_use]
@@ -54,12 +77,27 @@ impl Hint {
 
 impl CopyAttributes {
     /// Stream order, and no hints.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// assert_eq!(CopyAttributes::new(), CopyAttributes::new().src_access_order(AccessOrder::Stream));
+    /// ```
     pub const fn new() -> Self {
         let (order, nowhere) = (AccessOrder::Stream, Hint::new(None));
         Self { order, src_location: nowhere, dst_location: nowhere, overlap_with_compute: false }
     }
 
     /// Sets when the driver may read the source.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// text.copy_to_with(&mut gpu, &stream, CopyAttributes::new().src_access_order(AccessOrder::DuringApiCall))?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias = "srcAccessOrder")]
     pub const fn src_access_order(self, order: AccessOrder) -> Self {
         Self { order, ..self }
@@ -67,12 +105,32 @@ impl CopyAttributes {
 
     /// Hints at where a managed source resides. The driver ignores a hint for other memory, and
     /// pageable memory is never given to a call that takes one.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (table, mut gpu) = (device.alloc_managed::<u8>(4)?, device.alloc(4)?);
+    /// let on_host = CopyAttributes::new().src_location(Location::Host);
+    /// assert_eq!(table.copy_to_with(&mut gpu, &stream, on_host)?.method(), Method::WithAttributes);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias = "srcLocHint")]
     pub const fn src_location(self, location: Location) -> Self {
         Self { src_location: Hint::new(Some(location)), ..self }
     }
 
     /// Like [`src_location`](Self::src_location), for the destination.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (gpu, mut table) = (device.alloc::<u8>(4)?, device.alloc_managed(4)?);
+    /// let missing = CopyAttributes::new().dst_location(Location::Device(7));
+    /// assert!(matches!(gpu.copy_to_with(&mut table, &stream, missing), Err(Error::NoSuchDevice { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias = "dstLocHint")]
     pub const fn dst_location(self, location: Location) -> Self {
         Self { dst_location: Hint::new(Some(location)), ..self }
@@ -82,6 +140,16 @@ impl CopyAttributes {
     ///
     /// Measure before you set it: on CUDA 13.2 it makes large device-to-device copies many times
     /// slower, and batches of small ones faster.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// text.copy_to_with(&mut gpu, &stream, CopyAttributes::new().overlap_with_compute(true))?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias = "CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE")]
     pub const fn overlap_with_compute(self, overlap: bool) -> Self {
         Self { overlap_with_compute: overlap, ..self }

@@ -8,6 +8,20 @@ use crate::Stream;
 /// Where a copy runs: a [`Stream`], or with the `mover` feature a mover on a stream.
 ///
 /// To choose at run time, pass a reference to a `&dyn Queue`. This trait is sealed.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// fn upload(gpu: &mut DeviceBuffer<u8>, queue: &impl Queue) -> Result<Route> {
+///     gpu.copy_from_slice(b"abcd", queue)
+/// }
+/// let (mut gpu, mover) = (device.alloc(4)?, Mover::new(&device, MoverConfig::new())?);
+/// for queue in [&stream as &dyn Queue, &mover.on(&stream)?] {
+///     assert_eq!(upload(&mut gpu, &queue)?.bytes(), 4);
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Queue: Sealed {}
 
 /// This and [`Target`] are `pub` only so that [`Queue`] can name them.

@@ -24,6 +24,16 @@ static OPEN: Mutex<Vec<(usize, Weak<Inner>)>> = Mutex::new(Vec::new());
 /// All handles of one context share their state, and dropping the last waits for the device.
 ///
 /// Any thread may use it. Each call leaves the thread's current context as it found it.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let driver = Driver::simulated(Default::default())?;
+/// let device = driver.device(0)?;
+/// let (stream, buffer) = (device.new_stream()?, device.alloc::<u8>(2)?);
+/// drop(device); // The stream and the buffer keep it alive.
+/// assert_eq!(buffer.to_vec(&stream)?, [0, 0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "CUdevice", alias = "CUcontext")]
 #[derive(Clone)]
 pub struct Device(Arc<Inner>);
@@ -45,6 +55,12 @@ struct Inner {
 impl Driver {
     /// The number of GPUs that the driver sees.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// assert_eq!(Driver::simulated(sim::Config::default().devices(2))?.device_count()?, 2);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::NoDevice`] if there is none, or [`Error::DriverMismatch`].
@@ -60,6 +76,14 @@ impl Driver {
     }
 
     /// Opens a GPU in its primary context, which the CUDA runtime, cudarc and PyTorch use too.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(Default::default())?;
+    /// assert_eq!(driver.device(0)?.ordinal(), 0);
+    /// assert!(matches!(driver.device(1), Err(Error::NoSuchDevice { count: 1, .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -152,6 +176,16 @@ impl Device {
     /// Works in a context that someone else owns. For a primary context, [`Driver::device`] is
     /// simpler, and safe.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (driver, their_context) = (device.driver(), device.as_raw());
+    /// // SAFETY: its owner keeps the context alive.
+    /// let borrowed = unsafe { Device::borrow_raw(driver, their_context) }?;
+    /// assert_eq!(borrowed.as_raw(), their_context);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Driver`] if the driver does not know the context.
@@ -200,6 +234,13 @@ impl Device {
 
     /// The device's name, such as "NVIDIA H100 80GB HBM3".
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert!(device.name()?.starts_with("Simulated GPU"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -212,6 +253,16 @@ impl Device {
     ///
     /// While any thread captures a graph in the context, this fails and ruins that capture. Wait for
     /// a stream or an event there.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let event = stream.record_event()?;
+    /// device.synchronize()?;
+    /// assert!(event.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -263,6 +314,15 @@ impl Device {
 
     /// Whether this device can reach the memory of `peer` directly.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
+    /// // A link runs from the first to the second.
+    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
+    /// assert!(first.can_access_peer(&second)? && !second.can_access_peer(&first)?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OwnPeer`], [`Error::DifferentDrivers`] or [`Error::Driver`].
@@ -277,6 +337,16 @@ impl Device {
 
     /// Lets this device reach the memory of `peer` directly, in that direction only. Copies between
     /// devices work without it, but pass through the host. Enabling it twice is no error.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
+    /// // A link runs from the first to the second.
+    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
+    /// first.enable_peer_access(&second)?;
+    /// assert!(matches!(second.enable_peer_access(&first), Err(Error::NoPeerAccess { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -22,6 +22,14 @@ impl Device {
     /// Allocates `len` zeroed elements on the GPU. To allocate often, use a
     /// [`MemoryPool`](crate::MemoryPool).
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// assert_eq!(device.alloc::<u32>(3)?.to_vec(&stream)?, [0, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OutOfMemory`], [`Error::SizeOverflow`], [`Error::UnsupportedElement`] or
@@ -34,6 +42,14 @@ impl Device {
 
     /// Allocates zeroed elements on the GPU, with each row padded to the alignment that the device
     /// likes best. The layout has the given shape, whose last axis is the row.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let (image, rows) = device.alloc_pitched::<u8>(&[480, 640])?;
+    /// assert_eq!((rows.strides(), image.len()), (&[1024, 1][..], 480 * 1024));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -51,6 +67,13 @@ impl Device {
 
     /// Allocates `len` zeroed elements of page-locked host memory, which every device can reach.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.alloc_pinned::<u32>(3)?.as_slice()?, [0, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`alloc`](Self::alloc).
@@ -61,6 +84,13 @@ impl Device {
     }
 
     /// Allocates `len` zeroed elements of managed memory.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.alloc_managed::<u32>(3)?.as_slice()?, [0, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -31,6 +31,18 @@ use super::storage::{
 /// [`Error::DifferentDrivers`], [`Error::Capturing`] and [`Error::Driver`]; and each that takes
 /// attributes with [`Error::DriverTooOld`], [`Error::LegacyStream`] and, for a location hint,
 /// [`Error::NoSuchDevice`].
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (mut host, mut gpu) = (device.alloc_pinned::<u8>(4)?, device.alloc::<u8>(4)?);
+/// host.as_mut_slice()?.copy_from_slice(b"abcd");
+/// host.copy_to(&mut gpu, &stream)?;
+/// // Another stream needs no event of yours: it waits for that copy by itself.
+/// assert_eq!(gpu.view(1..)?.to_vec(&device.new_stream()?)?, b"bcd");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Buffer<T, S> {
     address: u64,
@@ -40,21 +52,75 @@ pub struct Buffer<T, S> {
 }
 
 /// Memory on a GPU, from [`Device::alloc`](crate::Device::alloc).
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let gpu: DeviceBuffer<f32> = device.alloc(4)?;
+/// assert_eq!(gpu.kind(), MemoryKind::Device);
+/// # Ok::<(), Error>(())
+/// ```
 pub type DeviceBuffer<T> = Buffer<T, OnDevice>;
 
 /// Page-locked host memory, from [`Device::alloc_pinned`](crate::Device::alloc_pinned).
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let host: PinnedBuffer<f32> = device.alloc_pinned(2)?;
+/// assert_eq!(host.as_slice()?, [0.0; 2]);
+/// # Ok::<(), Error>(())
+/// ```
 pub type PinnedBuffer<T> = Buffer<T, Pinned>;
 
 /// Memory that migrates on demand, from [`Device::alloc_managed`](crate::Device::alloc_managed).
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let mut table: ManagedBuffer<u32> = device.alloc_managed(2)?;
+/// table.fill(7, &stream)?;
+/// assert_eq!(table.as_slice()?, [7, 7]);
+/// # Ok::<(), Error>(())
+/// ```
 pub type ManagedBuffer<T> = Buffer<T, Managed>;
 
 /// A `Vec`, page-locked by [`Device::register`](crate::Device::register).
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let locked: RegisteredBuffer<u8> = device.register(vec![1, 2])?;
+/// assert_eq!(locked.into_vec()?, [1, 2]);
+/// # Ok::<(), Error>(())
+/// ```
 pub type RegisteredBuffer<T> = Buffer<T, Registered>;
 
 /// Part of a buffer of any kind, to read. It is `Copy`.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let (gpu, host) = (device.alloc::<u8>(4)?, device.alloc_pinned::<u8>(4)?);
+/// let mixed: [View<'_, u8>; 2] = [gpu.view(..)?, host.view(2..)?];
+/// assert_eq!(mixed.map(|it| it.kind()), [MemoryKind::Device, MemoryKind::Pinned]);
+/// # Ok::<(), Error>(())
+/// ```
 pub type View<'a, T> = Buffer<T, Shared<'a>>;
 
 /// Part of a buffer of any kind, to read or write.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let mut gpu = device.alloc::<u8>(3)?;
+/// let mut tail: ViewMut<'_, u8> = gpu.view_mut(1..)?;
+/// tail.fill(7, &stream)?;
+/// assert_eq!(gpu.to_vec(&stream)?, [0, 7, 7]);
+/// # Ok::<(), Error>(())
+/// ```
 pub type ViewMut<'a, T> = Buffer<T, Exclusive<'a>>;
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
@@ -86,6 +152,14 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// can race with that, this waits for the zeroing, and for nothing else that is queued on the
     /// buffer. Zeroing may itself wait for a kernel that fills the GPU. If the wait fails, the error
     /// goes to [`Driver::take_drop_errors`](crate::Driver::take_drop_errors).
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let gpu = device.alloc::<f32>(4)?;
+    /// assert_eq!(gpu.view(1..)?.address(), gpu.address() + 4);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias = "CUdeviceptr", alias = "cuMemHostGetDevicePointer")]
     pub fn address(&self) -> CUdeviceptr {
         self.tracker().wait_for_zeroing();
@@ -93,6 +167,15 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     /// Borrows a range, or with `..` all of the buffer.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// assert_eq!(text.view(1..3)?.to_vec(&stream)?, b"bc");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -103,6 +186,13 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     /// Borrows all of the buffer as bytes, to list it beside buffers of other element types.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.alloc::<f32>(4)?.as_bytes().len(), 16);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn as_bytes(&self) -> View<'_, u8> {
         Buffer::new(self.address, self.byte_len(), Shared(self.tracker()))
     }
@@ -140,6 +230,16 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// Borrows a range to write to, or with `..` all of the buffer.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut gpu = device.alloc::<u8>(3)?;
+    /// gpu.view_mut(1..)?.copy_from_slice(&[1, 2], &stream)?;
+    /// assert_eq!(gpu.to_vec(&stream)?, [0, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::InvalidRange`].
@@ -149,6 +249,16 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     }
 
     /// Like [`as_bytes`](Self::as_bytes), to write to.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut gpu = device.alloc::<u16>(1)?;
+    /// gpu.as_bytes_mut().fill(0xab, &stream)?;
+    /// assert_eq!(gpu.to_vec(&stream)?, [0xabab]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn as_bytes_mut(&mut self) -> ViewMut<'_, u8> {
         Buffer::new(self.address, self.byte_len(), Exclusive(self.tracker_mut()))
     }
@@ -169,6 +279,16 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
 impl<T: Pod, S: HostStorage> Buffer<T, S> {
     /// Waits for the queued writes to this buffer, and borrows its elements.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut host = device.register(vec![1_u8; 2])?;
+    /// device.alloc(2)?.copy_to(&mut host, &stream)?;
+    /// assert_eq!(host.as_slice()?, [0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Driver`], if the wait fails.
@@ -177,6 +297,17 @@ impl<T: Pod, S: HostStorage> Buffer<T, S> {
     }
 
     /// Waits for all queued work on this buffer, and borrows its elements to change them.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mut host, mut gpu) = (device.alloc_pinned::<u8>(2)?, device.alloc(2)?);
+    /// host.copy_to(&mut gpu, &stream)?;
+    /// host.as_mut_slice()?.fill(1); // This waits until the copy has read it.
+    /// assert_eq!(gpu.to_vec(&stream)?, [0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -216,6 +347,13 @@ impl<'a, T: Pod> ViewMut<'a, T> {
 
     /// As for a [`View`].
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.register(b"abc".to_vec())?.view_mut(1..)?.as_slice()?, b"bc");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::WrongMemoryKind`] for device memory, or [`Error::Driver`] if the wait fails.
@@ -224,6 +362,15 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     }
 
     /// Waits for all queued work on the buffer, and borrows the view's elements to change them.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let mut host = device.alloc_pinned::<u8>(3)?;
+    /// host.view_mut(1..)?.as_mut_slice()?.fill(7);
+    /// assert_eq!(host.as_slice()?, [0, 7, 7]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -14,6 +14,19 @@ impl Stream {
     /// `launch`. Your unsafe code in it must keep to these buffers, write only to `writes`, and
     /// use this stream.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let memset = device.driver().functions().cuMemsetD8Async.unwrap();
+    /// let mut gpu = device.alloc::<u8>(2)?;
+    /// let address = gpu.address();
+    /// // SAFETY: the work keeps to the buffer and the stream that `enqueue` was given.
+    /// stream.enqueue(&[], &mut [gpu.as_bytes_mut()], |raw| unsafe { memset(address, 9, 2, raw) })?;
+    /// assert_eq!(gpu.to_vec(&device.new_stream()?)?, [9, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::DifferentDrivers`](crate::Error::DifferentDrivers),

@@ -75,6 +75,18 @@ impl<T: Pod> DeviceBuffer<T> {
     /// Memory of another context on the same GPU can be borrowed too, but only the driver's own
     /// calls copy it, never a mover's kernel.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let owner = device.alloc::<f32>(4)?;
+    /// # let their_address = owner.address();
+    /// // SAFETY: the owner keeps 4 elements there, and does not use them meanwhile.
+    /// let borrowed = unsafe { DeviceBuffer::<f32>::borrow_raw(&device, their_address, 4) }?;
+    /// assert_eq!(borrowed.to_vec(&stream)?, [0.0; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::WrongMemoryKind`], [`Error::WrongContext`], [`Error::BadAddress`],
@@ -116,6 +128,17 @@ impl<T: Pod> DeviceBuffer<T> {
 impl<T: Pod> PinnedBuffer<T> {
     /// Like [`DeviceBuffer::borrow_raw`], for host memory that is page-locked already.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let mut owner = device.register(b"abcd".to_vec())?;
+    /// # let their_pointer = owner.as_mut_slice()?.as_mut_ptr();
+    /// // SAFETY: the owner keeps 4 elements there, and does not use them meanwhile.
+    /// let borrowed = unsafe { PinnedBuffer::borrow_raw(&device, their_pointer, 4) }?;
+    /// assert_eq!(borrowed.as_slice()?, b"abcd");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`DeviceBuffer::borrow_raw`].
@@ -132,6 +155,17 @@ impl<T: Pod> PinnedBuffer<T> {
 
 impl<T: Pod> ManagedBuffer<T> {
     /// Like [`DeviceBuffer::borrow_raw`], for managed memory.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let owner = device.alloc_managed::<f32>(4)?;
+    /// # let their_address = owner.address();
+    /// // SAFETY: the owner keeps 4 elements there, and does not use them meanwhile.
+    /// let borrowed = unsafe { ManagedBuffer::<f32>::borrow_raw(&device, their_address, 4) }?;
+    /// assert_eq!(borrowed.as_slice()?, [0.0; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -33,6 +33,13 @@ pub struct Layout {
 impl Layout {
     /// A layout with the given strides. A stride of 0 repeats an element, which suits a source.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let padded = Layout::new(&[3, 4], &[8, 1], 0)?;
+    /// assert_eq!(padded, Layout::contiguous(&[3, 8])?.slice(1, ..4)?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::NegativeStride`], [`Error::Dimensions`], [`Error::CountMismatch`] or
@@ -87,6 +94,12 @@ impl Layout {
     }
 
     /// The packed, row-major layout of `shape`, from the start of the buffer.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// assert_eq!(Layout::contiguous(&[2, 3, 4])?.strides(), [12, 4, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -165,6 +178,13 @@ impl Layout {
 
     /// Keeps a range of one axis.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let rows = Layout::contiguous(&[4, 10])?.slice(0, 1..3)?;
+    /// assert_eq!((rows.shape(), rows.offset()), (&[2, 10][..], 10));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::BadAxis`] or [`Error::InvalidRange`].
@@ -180,6 +200,13 @@ impl Layout {
     }
 
     /// Keeps every `step`th position of one axis.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let even = Layout::contiguous(&[5])?.step_by(0, 2)?;
+    /// assert_eq!((even.shape(), even.strides()), (&[3][..], &[2][..]));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -201,6 +228,13 @@ impl Layout {
 
     /// Keeps one position of an axis, and removes that axis.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let green = Layout::contiguous(&[100, 3])?.index(1, 1)?;
+    /// assert_eq!(green, Layout::new(&[100], &[3], 1)?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::BadAxis`] or [`Error::InvalidRange`].
@@ -217,6 +251,13 @@ impl Layout {
     }
 
     /// Reorders the axes: the new axis `i` is the old axis `axes[i]`.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let planar = Layout::contiguous(&[480, 640, 3])?.permute(&[2, 0, 1])?;
+    /// assert_eq!((planar.shape(), planar.strides()), (&[3, 480, 640][..], &[1, 1920, 3][..]));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -45,7 +45,16 @@ pub struct MemoryPool<S> {
 
 impl Device {
     /// Creates a pool of device memory whose buffers may take up to `limit` bytes. It reserves nothing
-    /// yet. See [`MemoryPool`] for an example.
+    /// yet.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = device.new_device_pool(1024)?;
+    /// assert!(matches!(pool.alloc::<u8>(4096, &stream), Err(Error::PoolLimit { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -192,7 +201,17 @@ impl<S: StorageMut> MemoryPool<S> {
         self.store.trim()
     }
 
-    /// What the pool holds now. See [`trim`](Self::trim) for an example.
+    /// What the pool holds now.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = device.new_device_pool(1 << 20)?;
+    /// let buffer = pool.alloc::<u8>(1024, &stream)?;
+    /// assert_eq!(pool.stats()?.in_use, buffer.len());
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -24,6 +24,17 @@ const GRANULE: usize = 512;
 
 /// What a [`MemoryPool`](crate::MemoryPool) holds, in bytes. Each buffer counts as rounded up: to 512
 /// bytes, or without the driver's pools by less than a quarter.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let pool = device.new_device_pool(1 << 20)?;
+/// drop(pool.alloc::<u8>(1024, &stream)?);
+/// let stats = pool.stats()?;
+/// assert_eq!((stats.in_use, stats.peak_in_use, stats.allocations), (0, 1024, 1));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolStats {

@@ -22,6 +22,14 @@ impl Device {
     /// Page-locks a `Vec` in place, so that copies need no staging.
     /// [`into_vec`](RegisteredBuffer::into_vec) gives it back.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// assert_eq!((text.kind(), text.as_slice()?), (MemoryKind::Pinned, &b"abcd"[..]));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::OutOfMemory`],
@@ -54,6 +62,19 @@ impl Device {
 
     /// Page-locks borrowed or mapped memory until the buffer is dropped. That drop waits for the whole
     /// device, as the driver's call does.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut mapped = [1_u8; 4];
+    /// // SAFETY: the array outlives the buffer, and nothing else uses it meanwhile.
+    /// let mut buffer = unsafe { device.register_raw(mapped.as_mut_ptr(), 4) }?;
+    /// device.alloc(4)?.copy_to(&mut buffer, &stream)?;
+    /// drop(buffer);
+    /// assert_eq!(mapped, [0; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -118,6 +139,16 @@ pub(super) unsafe fn page_lock<T>(
 impl<T: Pod> RegisteredBuffer<T> {
     /// Waits for this buffer's work, unlocks the memory, and gives the `Vec` back. Unlocking waits
     /// for the whole device.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut host = device.register(vec![1_u8; 2])?;
+    /// device.alloc(2)?.copy_to(&mut host, &stream)?;
+    /// assert_eq!(host.into_vec()?, [0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

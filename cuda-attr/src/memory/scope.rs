@@ -16,6 +16,16 @@ use crate::stream::Tracker;
 use crate::{Buffer, Device, MemoryKind, Result, Stream, View, ViewMut, lock};
 
 /// Lends slices to copies until [`Stream::scope`] returns.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (input, mut output) = (*b"abcd", [0; 4]);
+/// stream.scope(|scope| scope.lend(&input)?.copy_to(&mut scope.lend_mut(&mut output)?, &stream))?;
+/// assert_eq!(input, output);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Scope<'scope, 'env: 'scope> {
     /// `Stream::scope` owns these, not the closure, so nothing in it can skip the wait.
     loans: &'scope Loans,
@@ -38,6 +48,19 @@ impl Stream {
     /// A lent slice is a view like any other, so what one copy wrote can feed the next, on this
     /// stream or another. Its copies go by plain calls, which may block, or through a mover: the
     /// driver's attributed calls are not safe on pageable memory. To have those, [register] it.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (input, mut output, mut gpu) = (*b"abcd", [0; 4], device.alloc(4)?);
+    /// stream.scope(|scope| {
+    ///     scope.lend(&input)?.copy_to(&mut gpu, &stream)?;
+    ///     gpu.copy_to(&mut scope.lend_mut(&mut output)?, &stream)
+    /// })?;
+    /// assert_eq!(input, output);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// [register]: Device::register
     ///
@@ -69,6 +92,16 @@ impl Stream {
 impl<'scope, 'env> Scope<'scope, 'env> {
     /// Lends a slice for copies to read.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut gpu = device.alloc::<u8>(2)?;
+    /// stream.scope(|scope| scope.lend(b"aabb")?.copy_blocks_to(&mut gpu, 2, &[(1, 0)], &stream, CopyAttributes::new()))?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"bb");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::UnsupportedElement`](crate::Error::UnsupportedElement).
@@ -81,6 +114,16 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     }
 
     /// Lends a slice for copies to read and write.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (gpu, mut found) = (device.alloc::<u8>(2)?, [9; 4]);
+    /// stream.scope(|scope| gpu.copy_blocks_to(&mut scope.lend_mut(&mut found)?, 2, &[(0, 1)], &stream, CopyAttributes::new()))?;
+    /// assert_eq!(found, [9, 9, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -27,34 +27,130 @@ pub(super) mod sealed {
 }
 
 /// Memory that a copy can read.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// fn first(buffer: &Buffer<u8, impl storage::Storage>, stream: &Stream) -> Result<u8> {
+///     Ok(buffer.view(..1)?.to_vec(stream)?[0])
+/// }
+/// assert_eq!(first(&device.alloc(4)?, &stream)?, first(&device.alloc_pinned(4)?, &stream)?);
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Storage: sealed::Read + Send + Sync {}
 
 /// Memory that a copy can write.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// fn mark(buffer: &mut Buffer<u8, impl storage::StorageMut>, stream: &Stream) -> Result<()> {
+///     buffer.fill(7, stream)
+/// }
+/// let mut gpu = device.alloc(2)?;
+/// mark(&mut gpu.view_mut(1..)?, &stream)?;
+/// assert_eq!(gpu.to_vec(&stream)?, [0, 7]);
+/// # Ok::<(), Error>(())
+/// ```
 pub trait StorageMut: Storage + sealed::Write {}
 
 /// Memory that the host can read and write too.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// fn sum(buffer: &Buffer<u32, impl storage::HostStorage>) -> Result<u32> {
+///     Ok(buffer.as_slice()?.iter().sum())
+/// }
+/// assert_eq!(sum(&device.register(vec![1, 2])?)? + sum(&device.alloc_managed(2)?)?, 3);
+/// # Ok::<(), Error>(())
+/// ```
 pub trait HostStorage: StorageMut + sealed::Host {}
 
 /// Memory that a buffer owns, or borrows with no lifetime.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// fn halve<S: storage::OwnedStorage>(buffer: &mut Buffer<u8, S>) -> Result<Buffer<u8, S>> {
+///     buffer.split_off(buffer.len() / 2)
+/// }
+/// assert_eq!(halve(&mut device.alloc(8)?)?.len(), 4);
+/// # Ok::<(), Error>(())
+/// ```
 pub trait OwnedStorage: StorageMut + sealed::Owned + 'static {}
 
 /// Device memory.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let pool: MemoryPool<storage::OnDevice> = device.new_device_pool(1 << 20)?;
+/// assert_eq!(pool.alloc::<u8>(1, &stream)?.kind(), MemoryKind::Device);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct OnDevice(pub(super) Allocation);
 
 /// Page-locked host memory.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let pool: MemoryPool<storage::Pinned> = device.new_pinned_pool(1 << 20)?;
+/// assert_eq!(pool.alloc::<u8>(1, &stream)?.kind(), MemoryKind::Pinned);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Pinned(pub(super) Allocation);
 
 /// Managed memory.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let table: Buffer<u8, storage::Managed> = device.alloc_managed(1)?;
+/// assert_eq!(table.kind(), MemoryKind::Managed);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Managed(pub(super) Allocation);
 
 /// A `Vec`'s memory, page-locked.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let locked: Buffer<u8, storage::Registered> = device.register(vec![7])?;
+/// assert_eq!(locked.into_vec()?, [7]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Registered(pub(super) Allocation);
 
 /// A shared borrow of memory of any kind.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let gpu = device.alloc::<u8>(4)?;
+/// let view: Buffer<u8, storage::Shared<'_>> = gpu.view(2..)?;
+/// assert_eq!(view.len(), 2);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Shared<'a>(pub(super) &'a Tracker);
 
 /// An exclusive borrow of memory of any kind.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let mut gpu = device.alloc::<u8>(4)?;
+/// let view: Buffer<u8, storage::Exclusive<'_>> = gpu.view_mut(2..)?;
+/// assert_eq!(view.len(), 2);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Exclusive<'a>(pub(super) &'a mut Tracker);
 
 macro_rules! storage {

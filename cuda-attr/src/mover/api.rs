@@ -34,13 +34,14 @@ const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 /// checks and guarantees stay the same, and the [`Route`] says which way the bytes went.
 ///
 /// ```
-/// # use cuda_attr::{CopyAttributes, Driver, Mover, MoverConfig};
+/// # use cuda_attr::{CopyAttributes, Driver, Method, Mover, MoverConfig};
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
 /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(1 << 20)?, device.alloc::<u8>(1 << 20)?);
 /// let mover = Mover::new(&device, MoverConfig::new())?;
-/// let pairs = [(0, 7), (3, 1), (9, 4)];
-/// host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?;
+/// let pairs = Vec::from_iter((0..100).map(|block| (block, 99 - block)));
+/// let route = host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?;
+/// assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
 /// # Ok::<(), cuda_attr::Error>(())
 /// ```
 ///
@@ -72,6 +73,14 @@ impl Mover {
     /// Starts the workers. A device's first mover also loads the kernel, which can take a tenth of a
     /// second and waits for the whole device. If the kernel
     /// does not load, the mover uses the driver, and [`kernel_error`](Self::kernel_error) says why.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let mover = Mover::new(&device, MoverConfig::new())?;
+    /// assert_eq!(mover.kernel_error(), None);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -137,6 +146,15 @@ impl Mover {
     }
 
     /// The queue that runs copies on `stream` through this mover. It costs nothing to make.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(1 << 20)?);
+    /// assert!(gpu.copy_from_slice(&vec![1; 1 << 20], &mover.on(&stream)?)?.is_staged());
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

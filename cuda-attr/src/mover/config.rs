@@ -4,6 +4,14 @@ use std::thread;
 
 /// Limits and thresholds of a [`Mover`](crate::Mover). The defaults were measured on an H100 over
 /// PCIe 5.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let modest = MoverConfig::new().threads(2).pinned_bytes(8 << 20).max_thread_blocks(64);
+/// assert_eq!(Mover::new(&device, modest)?.kernel_error(), None);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct MoverConfig {
@@ -26,6 +34,11 @@ impl Default for MoverConfig {
 
 impl MoverConfig {
     /// The defaults.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// assert_eq!(MoverConfig::new(), MoverConfig::default());
+    /// ```
     pub fn new() -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Self {
@@ -43,6 +56,19 @@ impl MoverConfig {
 
     /// Caps the thread blocks of 256 threads in any launch; 0 forbids kernels. By default a copy
     /// within the device takes up to 16 for each multiprocessor, or if it is strided, one for each tile.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
+    /// let mut upload_8_blocks = |config| -> Result<Method> {
+    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
+    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
+    /// };
+    /// assert_eq!(upload_8_blocks(MoverConfig::new().max_thread_blocks(0))?, Method::Batch);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn max_thread_blocks(self, count: u32) -> Self {
         Self { max_thread_blocks: count, ..self }
     }
@@ -50,6 +76,20 @@ impl MoverConfig {
     /// Sets how many thread blocks a copy to or from the host takes; 0 leaves such copies to the
     /// driver. The default is 16, or up to 256 for a copy of at most 2 MiB, which is over in a moment.
     /// A link faster than PCIe 5 may need more.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
+    /// let mut upload_8_blocks = |config| -> Result<Method> {
+    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
+    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
+    /// };
+    /// assert_eq!(upload_8_blocks(MoverConfig::new().link_thread_blocks(32))?, Method::Kernel);
+    /// assert_eq!(upload_8_blocks(MoverConfig::new().link_thread_blocks(0))?, Method::Batch);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn link_thread_blocks(self, count: u32) -> Self {
         Self { link_thread_blocks: Some(count), ..self }
     }
@@ -86,29 +126,83 @@ impl MoverConfig {
 
     /// Bounds the pinned memory for staging and for the kernel's descriptors, which is allocated as
     /// it is needed. One stream may fill three quarters of it. The default is 64 MiB, and the least is 64 KiB.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mover = Mover::new(&device, MoverConfig::new().pinned_bytes(1 << 20))?;
+    /// device.alloc::<u8>(4 << 20)?.copy_from_slice(&vec![1; 4 << 20], &mover.on(&stream)?)?;
+    /// assert!(mover.stats().pinned_bytes <= 1 << 20);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn pinned_bytes(self, bytes: usize) -> Self {
         Self { pinned_bytes: bytes, ..self }
     }
 
     /// Sets the worker threads that copy between slices and pinned memory; with 0, the calling
     /// thread does. The default is three quarters of the cores, and at most 12.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mover = Mover::new(&device, MoverConfig::new().threads(0))?;
+    /// assert!(device.alloc::<u8>(1 << 20)?.to_vec(&mover.on(&stream)?)? == vec![0; 1 << 20]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn threads(self, count: usize) -> Self {
         Self { threads: count, ..self }
     }
 
     /// Leaves copies of fewer entries than this to the driver. The default is 8.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
+    /// let mut upload_8_blocks = |config| -> Result<Method> {
+    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
+    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
+    /// };
+    /// assert_eq!(upload_8_blocks(MoverConfig::new().kernel_min_entries(9))?, Method::Batch);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn kernel_min_entries(self, count: usize) -> Self {
         Self { kernel_min_entries: count, ..self }
     }
 
     /// Leaves copies to or from the host to the driver if their mean entry is larger than this. The
     /// default is 256 KiB.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
+    /// let mut upload_8_blocks = |config| -> Result<Method> {
+    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
+    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
+    /// };
+    /// assert_eq!(upload_8_blocks(MoverConfig::new().kernel_max_link_entry_bytes(1024))?, Method::Batch);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn kernel_max_link_entry_bytes(self, bytes: usize) -> Self {
         Self { kernel_max_link_entry_bytes: bytes, ..self }
     }
 
     /// Stages pageable copies of this size or more, and smaller ones only if they have enough
     /// entries for the kernel. The default is 1 MiB.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mover = Mover::new(&device, MoverConfig::new().staging_min_bytes(1))?;
+    /// assert!(device.alloc::<u8>(4)?.copy_to_slice(&mut [0; 4], &mover.on(&stream)?)?.is_staged());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn staging_min_bytes(self, bytes: usize) -> Self {
         Self { staging_min_bytes: bytes, ..self }
     }

@@ -9,6 +9,18 @@ use crate::copy::queue::{Sealed, Target};
 use crate::{Queue, Stream};
 
 /// A [`Mover`] on a stream, from [`Mover::on`].
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (mover, rows) = (Mover::new(&device, MoverConfig::new())?, Layout::contiguous(&[64, 64])?);
+/// let (matrix, mut transposed) = (device.alloc::<f32>(64 * 64)?, device.alloc(64 * 64)?);
+/// let queue: MoverQueue<'_> = mover.on(&stream)?;
+/// let route = matrix.copy_strided_to(&mut transposed, rows.permute(&[1, 0])?, rows, &queue, CopyAttributes::new())?;
+/// assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct MoverQueue<'a> {
     pub(super) mover: &'a Mover,

@@ -15,6 +15,16 @@ use crate::{Device, Error, Policy, Result, trace};
 ///
 /// A clone is the same stream, with settings of its own. Dropping a stream does not wait: its
 /// queued work goes on, and keeps its buffers alive.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let (up, down, mut gpu) = (device.new_stream()?, device.new_stream()?, device.alloc::<u8>(4)?);
+/// gpu.copy_from_slice(b"abcd", &up)?;
+/// drop(up);
+/// assert_eq!(gpu.to_vec(&down)?, b"abcd");
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "CUstream")]
 #[derive(Clone)]
 pub struct Stream {
@@ -27,6 +37,13 @@ pub struct Stream {
 impl Device {
     /// Creates a stream that does not synchronise with the legacy default stream.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.new_stream()?.policy(), Policy::Native);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -37,6 +54,13 @@ impl Device {
 
     /// Like [`new_stream`](Self::new_stream). A lower number is a higher priority, and the driver
     /// clamps it to the device's range. Priority affects kernels, not the driver's copies.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.new_stream_with_priority(-1)?.priority()?, -1);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -62,6 +86,15 @@ impl Stream {
     ///
     /// A green context's stream is not in the primary context. Give the result of
     /// `cuCtxFromGreenCtx` to [`Device::borrow_raw`], and borrow the stream for that device.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// // SAFETY: the per-thread stream always exists.
+    /// let per_thread = unsafe { Stream::borrow_raw(&device, sys::CU_STREAM_PER_THREAD) }?;
+    /// assert_eq!(device.alloc::<u8>(2)?.to_vec(&per_thread)?, [0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -96,12 +129,30 @@ impl Stream {
     }
 
     /// Sets what happens when the driver cannot take the call asked for.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let plain = device.new_stream()?.with_policy(Policy::Plain);
+    /// assert_eq!(text.copy_to_with(&mut gpu, &plain, CopyAttributes::new())?.method(), Method::Plain);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[must_use]
     pub fn with_policy(self, policy: Policy) -> Self {
         Self { policy, ..self }
     }
 
     /// Splits batches, so that no driver call has more than this many entries.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let limited = device.new_stream()?.with_batch_limit(2.try_into().unwrap());
+    /// assert_eq!(text.copy_blocks_to(&mut gpu, 1, &[(0, 3), (1, 2), (2, 1)], &limited, CopyAttributes::new())?.calls(), 2);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[must_use]
     pub fn with_batch_limit(self, entries: NonZeroUsize) -> Self {
         Self { batch_limit: entries, ..self }
@@ -120,6 +171,13 @@ impl Stream {
 
     /// The stream's priority, after clamping.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert!(device.new_stream_with_priority(i32::MIN)?.priority()? > i32::MIN);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -133,6 +191,16 @@ impl Stream {
     }
 
     /// Waits for all the work on this stream.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let event = stream.record_event()?;
+    /// stream.synchronize()?;
+    /// assert!(event.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -13,6 +13,17 @@ use crate::{Event, Result};
 /// It resolves with an error if the context faults. Dropping or forgetting it is harmless: the work
 /// goes on, and the buffers look after themselves. At most five threads wait for a device's events,
 /// however many are awaited.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let event = stream.record_event()?;
+/// let completion: Completion = event.clone().into_future();
+/// tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(completion)?;
+/// assert!(event.is_complete()?);
+/// # Ok::<(), Error>(())
+/// ```
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Completion {
     /// `None` if there is nothing to wait for.

@@ -15,6 +15,17 @@ use crate::{Device, Error, Result, Stream, trace};
 ///
 /// Poll it, wait for it, time it, make another stream wait for it, or `.await` it under any
 /// executor. Cloning is cheap.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (mut gpu, start) = (device.alloc::<u8>(4)?, stream.record_event()?);
+/// gpu.copy_from_slice(b"abcd", &stream)?;
+/// stream.record_event()?.synchronize()?;
+/// assert!(start.is_complete()?);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "CUevent")]
 #[derive(Clone)]
 pub struct Event {
@@ -26,6 +37,16 @@ pub struct Event {
 
 impl Stream {
     /// Marks the work that this stream has been given so far.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let event = stream.record_event()?;
+    /// event.synchronize()?;
+    /// assert!(event.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -45,6 +66,17 @@ impl Stream {
     /// Makes later work on this stream wait for `event`, on the GPU. The event may be of another
     /// device.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (other, event) = (device.new_stream()?, stream.record_event()?);
+    /// other.wait_event(&event)?;
+    /// other.synchronize()?;
+    /// assert!(event.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::DifferentDrivers`], [`Error::Capturing`] or [`Error::Driver`].
@@ -60,6 +92,19 @@ impl Stream {
 
 impl Event {
     /// Uses an event that someone else owns and records.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let owner = stream.record_event()?;
+    /// # let their_event = owner.as_raw();
+    /// // SAFETY: its owner keeps the event alive.
+    /// let event = unsafe { Event::borrow_raw(&device, their_event) };
+    /// event.synchronize()?;
+    /// assert!(event.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Safety
     ///
@@ -78,6 +123,16 @@ impl Event {
 
     /// Whether the work before the event has finished. This does not wait.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let event = stream.record_event()?;
+    /// stream.synchronize()?;
+    /// assert!(event.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Driver`], if some work faulted.
@@ -87,6 +142,16 @@ impl Event {
     }
 
     /// Waits until the work before the event has finished.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let event = stream.record_event()?;
+    /// event.synchronize()?;
+    /// assert!(event.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -98,6 +163,14 @@ impl Event {
 
     /// Waits for at most `timeout`, and returns whether the event is complete. The driver has no
     /// timed wait, so this sleeps between polls, for a millisecond at most.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// assert!(stream.record_event()?.wait_timeout(std::time::Duration::from_secs(10))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -117,6 +190,16 @@ impl Event {
 
     /// The time on the GPU from `earlier` to this event, or zero if that one came later. It waits
     /// for both.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mut gpu, start) = (device.alloc::<u8>(4)?, stream.record_event()?);
+    /// gpu.copy_from_slice(b"abcd", &stream)?;
+    /// assert!(stream.record_event()?.duration_since(&start)?.as_secs() < 10);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -5,6 +5,17 @@ use std::fmt;
 /// What a stream does when the driver, or the stream itself, cannot take the call asked for.
 ///
 /// A fallback may drop a hint, but never a guarantee.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(sim::Config::new(12, 4))?.device(0)?;
+/// // This driver is CUDA 12.4.
+/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let mut copy = |policy| text.copy_to_with(&mut gpu, &device.new_stream()?.with_policy(policy), CopyAttributes::new());
+/// assert!(matches!(copy(Policy::Native), Err(Error::DriverTooOld { .. })));
+/// assert_eq!(copy(Policy::Compatible)?.method(), Method::Plain);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Policy {
@@ -19,6 +30,16 @@ pub enum Policy {
 }
 
 /// The kind of call that moved the bytes.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// assert_eq!(text.copy_to(&mut gpu, &stream)?.method(), Method::Plain);
+/// assert_eq!(text.copy_blocks_to(&mut gpu, 2, &[(0, 1)], &stream, CopyAttributes::new())?.method(), Method::Batch);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(
     feature = "serde",

@@ -18,6 +18,13 @@ use crate::{
 impl Device {
     /// Allocates a zeroed CUDA array.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.alloc_array::<f32>(&[480, 640])?.shape(), [480, 640]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Dimensions`], [`Error::TooSmall`] for an empty axis, [`Error::ArrayTooLarge`],
@@ -37,6 +44,17 @@ impl Device {
 
 impl<T: ArrayElement> Array<T> {
     /// Copies the elements that `from` picks in `source` into the box of that shape at `origin`.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mut array, mut text) = (device.alloc_array::<u8>(&[2, 2])?, device.register(b"ab..".to_vec())?);
+    /// array.copy_from(&text, Layout::contiguous(&[1, 2])?, &[1, 0], &stream, CopyAttributes::new())?;
+    /// array.copy_to(&mut text, &[0, 0], Layout::contiguous(&[2, 2])?, &stream, CopyAttributes::new())?;
+    /// assert_eq!(text.as_slice()?, b"\0\0ab");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -60,6 +78,16 @@ impl<T: ArrayElement> Array<T> {
     /// Copies the box at `origin` that has the shape of `to`, to the elements that `to` picks in
     /// `destination`.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (array, mut text) = (device.alloc_array::<u8>(&[8, 8])?, device.register(b"abc".to_vec())?);
+    /// array.copy_to(&mut text, &[4, 4], Layout::contiguous(&[2, 1])?, &stream, CopyAttributes::new())?;
+    /// assert_eq!(text.as_slice()?, b"\0\0c");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::Overlap`], and those of [`copy_from`](Self::copy_from).
@@ -81,6 +109,16 @@ impl<T: ArrayElement> Array<T> {
     }
 
     /// Copies the box of `shape` at the origin `from` here, to the origin `to` in another array.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (atlas, mut tile) = (device.alloc_array::<f32>(&[64, 64])?, device.alloc_array(&[8, 8])?);
+    /// let route = atlas.copy_to_array(&mut tile, &[16, 32], &[0, 0], &[8, 8], &stream, CopyAttributes::new())?;
+    /// assert_eq!(route.bytes(), 8 * 8 * 4);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -30,7 +30,8 @@ use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
 /// let mut batch = Batch::new();
 /// batch.push((0, 8), (1, 0), 16, CopyAttributes::new())?; // host[8..24] to layers[1][..16]
 /// batch.push((1, 0), (0, 0), 32, CopyAttributes::new())?; // weights[..32] to layers[0]
-/// batch.submit(&[host.view(..)?, weights.view(..)?], &mut layers, &stream)?;
+/// let route = batch.submit(&[host.view(..)?, weights.view(..)?], &mut layers, &stream)?;
+/// assert_eq!((route.calls(), route.bytes()), (1, 48 * 4));
 /// # Ok::<(), cuda_attr::Error>(())
 /// ```
 #[doc(alias = "cuMemcpyBatchAsync")]
@@ -45,6 +46,19 @@ pub struct Batch {
 }
 
 /// One copy of a [`Batch`]. Offsets and the length count elements.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (text, mut out) = ([device.register(b"abc".to_vec())?], [device.alloc::<u8>(2)?]);
+/// let entry = BatchEntry { source: 0, source_offset: 1, destination: 0, destination_offset: 0, len: 2 };
+/// let mut batch = Batch::new();
+/// batch.push_entry(entry, CopyAttributes::new())?;
+/// batch.submit(&text, &mut out, &stream)?;
+/// assert_eq!(out[0].to_vec(&stream)?, b"bc");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BatchEntry {
     /// The index of the buffer to read.
@@ -61,12 +75,25 @@ pub struct BatchEntry {
 
 impl Batch {
     /// An empty batch.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// assert!(Batch::new().is_empty());
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Adds a copy of `len` elements. `from` and `to` are each a buffer's index and an offset in
     /// it.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let mut batch = Batch::new();
+    /// batch.push((0, 8), (1, 0), 16, CopyAttributes::new())?; // sources[0][8..24] to destinations[1][..16]
+    /// assert_eq!(batch.len(), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -116,6 +143,15 @@ impl Batch {
     }
 
     /// Removes every entry, and keeps the memory.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let mut batch = Batch::new();
+    /// batch.push((0, 0), (0, 0), 16, CopyAttributes::new())?;
+    /// batch.clear();
+    /// assert!(batch.is_empty());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn clear(&mut self) {
         self.entries.clear();
         self.runs.clear();
@@ -138,6 +174,19 @@ impl Batch {
     /// With a lent slice in either list, each entry takes a plain call. The entries stay in the
     /// batch.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let words = [device.register(b"ab".to_vec())?, device.register(b"cd".to_vec())?];
+    /// let (mut joined, mut batch) = ([device.alloc::<u8>(4)?], Batch::new());
+    /// batch.push((0, 0), (0, 2), 2, CopyAttributes::new())?;
+    /// batch.push((1, 0), (0, 0), 2, CopyAttributes::new())?;
+    /// batch.submit(&words, &mut joined, &stream)?;
+    /// assert_eq!(joined[0].to_vec(&stream)?, b"cdab");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::NoSuchBuffer`], [`Error::OutOfRange`], [`Error::Overlap`],
@@ -154,6 +203,17 @@ impl Batch {
 
     /// Like [`submit`](Self::submit), where `buffers` are both the sources and the destinations. The
     /// entries have no order, so none may read what one writes.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mut text, mut batch) = ([device.register(b"ab..".to_vec())?], Batch::new());
+    /// batch.push((0, 0), (0, 2), 2, CopyAttributes::new())?;
+    /// batch.submit_within(&mut text, &stream)?;
+    /// assert_eq!(text[0].as_slice()?, b"abab");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -20,6 +20,16 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// [`DuringApiCall`](crate::AccessOrder::DuringApiCall), while the stream's own descriptors fill a
     /// mover's memory, and while another thread is inside a conflicting call on one of the blocks.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// pool.copy_to(&pool, &[(0, 2)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(pool.read_block(2)?.layer(0)?, b"aa");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::UnlikePools`], [`Error::ShapeMismatch`], [`Error::BlockInUse`], and those of

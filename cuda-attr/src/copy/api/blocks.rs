@@ -33,6 +33,16 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Consecutive pairs that are adjacent on both sides are merged. A lent slice takes a plain
     /// call for each pair instead.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"aabbcc".to_vec())?, device.alloc::<u8>(4)?);
+    /// text.copy_blocks_to(&mut gpu, 2, &[(2, 0), (0, 1)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"ccaa");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::BlockOutOfRange`](crate::Error::BlockOutOfRange),
@@ -56,6 +66,16 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// Like [`copy_blocks_to`](Self::copy_blocks_to), inside this buffer. The copies have no order,
     /// so no block may be both read and written.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut text = device.register(b"aabbcc".to_vec())?;
+    /// text.copy_blocks_within(2, &[(0, 2)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(text.as_slice()?, b"aabbaa");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -61,11 +61,34 @@ struct Entry {
 
 impl FileBatch {
     /// An empty batch.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let nothing = FileBatch::new().read(&[], &mut [device.alloc::<u8>(1)?], &stream, |_| unreachable!())?;
+    /// assert_eq!(nothing.bytes(), 0);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Pairs `len` elements of a file with as many of a buffer.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # use std::{io::Write, ops::ControlFlow};
+    /// # let mut file = tempfile::tempfile().unwrap();
+    /// file.write_all(b"abcdef").unwrap();
+    /// let (mut batch, mut gpu) = (FileBatch::new(), [device.alloc::<u16>(2)?]);
+    /// batch.push((0, 3), (0, 1), 1)?; // One element, from byte 3 of the file.
+    /// batch.read(&[&file], &mut gpu, &stream, |_| ControlFlow::Continue(()))?;
+    /// assert_eq!(gpu[0].to_vec(&stream)?, [0, u16::from_ne_bytes(*b"de")]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -112,6 +135,23 @@ impl FileBatch {
     ///
     /// `progress` is called on this thread after each chunk of at most 2 MiB, with the bytes that are
     /// done. If it breaks, the call ends with [`Error::Stopped`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # use std::{io::Write, ops::ControlFlow};
+    /// # let mut file = tempfile::tempfile().unwrap();
+    /// file.write_all(b"abcdef").unwrap();
+    /// let (mut batch, mut gpu, mut shown) = (FileBatch::new(), [device.alloc::<u8>(6)?], 0);
+    /// batch.push((0, 0), (0, 0), 6)?;
+    /// batch.read(&[&file], &mut gpu, &stream, |done| {
+    ///     shown = done;
+    ///     ControlFlow::Continue(())
+    /// })?;
+    /// assert_eq!((shown, gpu[0].to_vec(&stream)?), (6, b"abcdef".into()));
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -27,20 +27,19 @@ const MAX_BYTES: usize = 1 << 44;
 /// If two pairs have one destination, each of its bytes comes from either source. Within one buffer or
 /// pool, a block that is both read and written gives each byte from before or after.
 ///
+/// Only a mover's kernel can read them.
+///
 /// ```
-/// # use cuda_attr::{BlockPool, DevicePairs, Driver, Error, Geometry};
+/// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let (pairs, count) = (device.alloc::<[u32; 2]>(64)?, device.alloc::<u32>(1)?);
-/// let (mut cache, mut rejected) = (device.alloc::<f32>(1 << 16)?, device.alloc::<u32>(1)?);
-/// let some = DevicePairs::new(&pairs).count(&count).rejected(&mut rejected);
-/// // Only a mover can read them, so pass `mover.on(&stream)?` where these pass the stream.
-/// let within = cache.copy_indexed_within(256, some, &stream);
-/// let between = cache.copy_indexed_to(&mut device.alloc(512)?, 256, DevicePairs::new(&pairs), &stream);
-/// let pool = BlockPool::new(vec![cache], Geometry::layer_major(4, 64, 256))?;
-/// let pooled = pool.copy_indexed_to(&pool, DevicePairs::new(&pairs), &stream).map(|it| it.route());
-/// assert!([within, between, pooled].iter().all(|it| matches!(it, Err(Error::NeedsKernel { .. }))));
-/// # Ok::<(), cuda_attr::Error>(())
+/// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+/// # let (mut cache, mut pairs, mut rejected) = (device.alloc(6)?, device.alloc(2)?, device.alloc(1)?);
+/// let queue = mover.on(&stream)?;
+/// cache.copy_from_slice(b"aabbcc", &queue)?;
+/// pairs.copy_from_slice(&[[0, 2], [1, 99]], &queue)?; // Your kernel would write these.
+/// cache.copy_indexed_within(2, DevicePairs::new(&pairs).rejected(&mut rejected), &queue)?;
+/// assert_eq!((cache.to_vec(&queue)?, rejected.to_vec(&queue)?), (b"aabbaa".into(), vec![1]));
+/// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 #[must_use]
@@ -52,16 +51,59 @@ pub struct DevicePairs<'a> {
 
 impl<'a> DevicePairs<'a> {
     /// Takes all of these pairs, which must be aligned to 8 bytes.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let mover = Mover::new(&device, MoverConfig::new())?;
+    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
+    /// cache.copy_from_slice(b"aabbcc", &queue)?;
+    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
+    /// cache.copy_indexed_within(2, DevicePairs::new(&pairs), &queue)?;
+    /// assert_eq!(cache.to_vec(&queue)?, b"aaaaaa");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn new(pairs: &'a Buffer<[u32; 2], impl Storage>) -> Self {
         Self { pairs: pairs.as_view(), count: None, rejected: None }
     }
 
     /// Takes only as many pairs as this one element says, or all if it says more.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let mover = Mover::new(&device, MoverConfig::new())?;
+    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
+    /// cache.copy_from_slice(b"aabbcc", &queue)?;
+    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
+    /// let mut count = device.alloc(1)?;
+    /// count.fill(1, &stream)?;
+    /// cache.copy_indexed_within(2, DevicePairs::new(&pairs).count(&count), &queue)?;
+    /// assert_eq!(cache.to_vec(&queue)?, b"aaaacc");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn count(self, count: &'a Buffer<u32, impl Storage>) -> Self {
         Self { count: Some(count.as_view()), ..self }
     }
 
     /// Adds 1 to this one element for each pair that is out of range. It is never reset.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let mover = Mover::new(&device, MoverConfig::new())?;
+    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
+    /// cache.copy_from_slice(b"aabbcc", &queue)?;
+    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
+    /// let mut rejected = device.alloc::<u32>(1)?;
+    /// // With blocks of 3, there is no block 2.
+    /// cache.copy_indexed_within(3, DevicePairs::new(&pairs).rejected(&mut rejected), &queue)?;
+    /// assert_eq!(rejected.to_vec(&queue)?, [1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn rejected(self, rejected: &'a mut Buffer<u32, impl StorageMut>) -> Self {
         Self { rejected: Some(rejected.as_view_mut()), ..self }
     }
@@ -155,6 +197,20 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Like [`copy_blocks_to`](Self::copy_blocks_to), with pairs that are on the device. It is one
     /// launch of a mover's kernel.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let mover = Mover::new(&device, MoverConfig::new())?;
+    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
+    /// cache.copy_from_slice(b"aabbcc", &queue)?;
+    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
+    /// let mut out = device.alloc::<u8>(6)?;
+    /// cache.copy_indexed_to(&mut out, 2, DevicePairs::new(&pairs), &queue)?;
+    /// assert_eq!(out.to_vec(&queue)?, b"\0\0aaaa");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::NeedsKernel`], [`Error::TooLarge`], [`Error::SizeOverflow`]; and for the buffers of the
@@ -174,6 +230,19 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// Like [`copy_indexed_to`](Self::copy_indexed_to), inside this buffer.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let mover = Mover::new(&device, MoverConfig::new())?;
+    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
+    /// cache.copy_from_slice(b"aabbcc", &queue)?;
+    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
+    /// cache.copy_indexed_within(1, DevicePairs::new(&pairs), &queue)?;
+    /// assert_eq!(cache.to_vec(&queue)?, b"aaabcc");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`copy_indexed_to`](Self::copy_indexed_to).
@@ -191,6 +260,21 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// Like [`copy_to`](Self::copy_to), with pairs that are on the device. The host cannot know the
     /// blocks, so this counts as reading every block here, and writing every block of `destination`.
     /// A copy that enters a graph gives a transfer that is complete already.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let mover = Mover::new(&device, MoverConfig::new())?;
+    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
+    /// cache.copy_from_slice(b"aabbcc", &queue)?;
+    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
+    /// let geometry = Geometry::layer_major(1, 3, 2);
+    /// let (gpu, host) = (BlockPool::new(vec![cache], geometry)?, BlockPool::new(vec![device.alloc_pinned(6)?], geometry)?);
+    /// gpu.copy_indexed_to(&host, DevicePairs::new(&pairs), &queue)?;
+    /// assert_eq!(host.read_block(2)?.layer(0)?, b"aa");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -25,6 +25,16 @@ impl Stream {
     /// Moves each range of managed memory to its location, ahead of its use. It needs
     /// [`Feature::PrefetchBatch`].
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let table = device.alloc_managed::<u8>(8192)?;
+    /// let ranges = [(table.view(..4096)?, Location::Device(0)), (table.view(4096..)?, Location::Host)];
+    /// assert_eq!(stream.prefetch(&ranges)?.calls(), 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::WrongMemoryKind`], [`Error::TooLarge`], [`Error::PartlySubmitted`], and those of
@@ -42,6 +52,18 @@ impl Stream {
 
     /// Tells the driver that the contents of these ranges of managed memory are no longer needed,
     /// so that it need not migrate or keep them. It needs [`Feature::Discard`], under every policy.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut scratch = [device.alloc_managed::<u8>(4096)?];
+    /// // SAFETY: all of it is written before it is read again.
+    /// unsafe { stream.discard(&mut scratch) }?;
+    /// scratch[0].fill(1, &stream)?;
+    /// assert_eq!(scratch[0].as_slice()?, [1; 4096]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -63,6 +85,18 @@ impl Stream {
 
     /// Discards each range, then prefetches it, which moves no bytes. It needs
     /// [`Feature::PrefetchBatch`]; its fallback only prefetches.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut scratch = device.alloc_managed::<u8>(4096)?;
+    /// // SAFETY: all of it is written before it is read again.
+    /// unsafe { stream.discard_and_prefetch(&mut [(scratch.view_mut(..)?, Location::Device(0))]) }?;
+    /// scratch.fill(1, &stream)?;
+    /// assert_eq!(scratch.as_slice()?, [1; 4096]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

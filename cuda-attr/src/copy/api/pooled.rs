@@ -8,8 +8,16 @@ use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, MemoryPool, Queue, Result};
 
 impl<S: StorageMut> MemoryPool<S> {
-    /// Allocates a copy of a buffer, with no zeroing first. See
-    /// [`new_pinned_pool`](crate::Device::new_pinned_pool) for an example.
+    /// Allocates a copy of a buffer, with no zeroing first.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (pool, text) = (device.new_device_pool(1 << 20)?, device.register(b"abc".to_vec())?);
+    /// assert_eq!(pool.alloc_from(&text, &stream)?.to_vec(&stream)?, b"abc");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -24,8 +32,16 @@ impl<S: StorageMut> MemoryPool<S> {
         buffer.copy_from(source, queue).map(|_| buffer)
     }
 
-    /// Allocates a copy of a slice, with no zeroing first. The slice is free on return. See
-    /// [`MemoryPool`] for an example.
+    /// Allocates a copy of a slice, with no zeroing first. The slice is free on return.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = device.new_device_pool(1 << 20)?;
+    /// assert_eq!(pool.alloc_from_slice(&[1, 2, 3], &stream)?.to_vec(&stream)?, [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

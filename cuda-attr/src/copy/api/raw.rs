@@ -40,6 +40,12 @@ use crate::{
 };
 
 /// The kinds of memory on the two sides of a copy. A mover needs them to pick a route.
+///
+/// ```
+/// # use cuda_attr::*;
+/// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
+/// assert_ne!(upload, raw::Direction::UNKNOWN);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Direction(Option<[MemoryKind; 2]>);
 
@@ -53,6 +59,19 @@ impl Direction {
     ///
     /// [`MemoryKind::Device`] means the stream's own device, and [`MemoryKind::Pinned`] host memory
     /// that is mapped for it.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, gpu) = (*b"abc", device.alloc::<u8>(3)?);
+    /// let from_stack = raw::Direction::new(MemoryKind::Pageable, MemoryKind::Device);
+    /// let short_lived = CopyAttributes::new().src_access_order(AccessOrder::DuringApiCall);
+    /// // SAFETY: the source is needed only during the call, and the destination is waited for.
+    /// let route = unsafe { raw::copy(text.as_ptr() as u64, gpu.address(), 3, from_stack, &stream, short_lived) }?;
+    /// assert_eq!((route.is_staged(), gpu.to_vec(&stream)?), (true, text.into()));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub const fn new(from: MemoryKind, to: MemoryKind) -> Self {
         Self(Some([from, to]))
     }
@@ -78,6 +97,19 @@ impl Direction {
 }
 
 /// Copies `bytes` from `source` to `destination`. It needs [`Feature::CopyWithAttributes`].
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (text, gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let (src, dst) = (text.address(), gpu.address());
+/// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
+/// // SAFETY: both buffers outlive the copy, and only this stream uses them.
+/// unsafe { raw::copy(src + 1, dst, 3, upload, &stream, CopyAttributes::new()) }?;
+/// assert_eq!(gpu.to_vec(&stream)?, b"bcd\0");
+/// # Ok::<(), Error>(())
+/// ```
 ///
 /// # Errors
 ///
@@ -110,6 +142,19 @@ pub unsafe fn copy(
 ///
 /// `attributes` holds one value for all entries, or one for each. Entries are never merged, since
 /// two that are adjacent may lie in different allocations.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (text, gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let (src, dst) = (text.address(), gpu.address());
+/// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
+/// // SAFETY: both buffers outlive the copy, and only this stream uses them.
+/// unsafe { raw::copy_batch(&[src, src + 1], &[dst + 3, dst], &[1, 3], upload, &stream, &[CopyAttributes::new()]) }?;
+/// assert_eq!(gpu.to_vec(&stream)?, b"bcda");
+/// # Ok::<(), Error>(())
+/// ```
 ///
 /// # Errors
 ///
@@ -161,6 +206,20 @@ pub unsafe fn copy_batch(
 /// Copies each pair of layouts, which count elements of `element_bytes` from `source` and from
 /// `destination`. It needs [`Feature::Copy3dBatch`], and a lone box takes CUDA 13.2's single call
 /// where there is one.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let rows = Layout::contiguous(&[2, 2])?;
+/// let (text, gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let (src, dst) = (text.address(), gpu.address());
+/// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
+/// // SAFETY: both buffers outlive the copy, and only this stream uses them.
+/// unsafe { raw::copy_strided(src, dst, 1, &[(rows.permute(&[1, 0])?, rows)], upload, &stream, CopyAttributes::new()) }?;
+/// assert_eq!(gpu.to_vec(&stream)?, b"acbd");
+/// # Ok::<(), Error>(())
+/// ```
 ///
 /// # Errors
 ///

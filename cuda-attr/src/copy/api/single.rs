@@ -69,6 +69,16 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Copies this buffer to another of the same length, on any driver. A copy from host memory to
     /// host memory may block.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// text.copy_to(&mut gpu, &stream)?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::LengthMismatch`].
@@ -82,6 +92,16 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     /// Like [`copy_to`](Self::copy_to), with attributes. It needs [`Feature::CopyWithAttributes`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let early = CopyAttributes::new().src_access_order(AccessOrder::Any);
+    /// assert_eq!(text.copy_to_with(&mut gpu, &stream, early)?.method(), Method::WithAttributes);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -98,6 +118,16 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 
     /// Copies this buffer to a slice of the same length, and waits for that.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (gpu, mut found) = (device.alloc::<u8>(4)?, [9; 6]);
+    /// gpu.copy_to_slice(&mut found[..4], &stream)?;
+    /// assert_eq!(found, [0, 0, 0, 0, 9, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::LengthMismatch`]. If the wait fails, this ends as a
@@ -110,6 +140,14 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     /// Copies this buffer to a new `Vec`, and waits for that.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// assert_eq!(device.alloc::<f32>(2)?.to_vec(&stream)?, [0.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -133,6 +171,16 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// The mirror of [`copy_to`](Self::copy_to).
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// gpu.copy_from(&text, &stream)?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::LengthMismatch`].
@@ -145,6 +193,16 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     }
 
     /// The mirror of [`copy_to_with`](Self::copy_to_with).
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// gpu.copy_from_with(&text, &stream, CopyAttributes::new().overlap_with_compute(true))?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -164,6 +222,17 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// The bytes go through the device's pinned memory. A stream can have 16 MiB queued there, and
     /// beyond that the call waits for the stream's own work. It does so too if no pinned memory is left.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mut tokens, mut gpu) = ([1, 2, 3], device.alloc::<u32>(3)?);
+    /// gpu.copy_from_slice(&tokens, &stream)?;
+    /// tokens.fill(0);
+    /// assert_eq!(gpu.to_vec(&stream)?, [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::LengthMismatch`], [`Error::OutOfMemory`] or [`Error::PartlySubmitted`].
@@ -174,6 +243,16 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
 
     /// Like [`copy_from_slice`](Self::copy_from_slice), with attributes. The slice is free on
     /// return under every access order. It needs [`Feature::CopyWithAttributes`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut table = device.alloc_managed::<u32>(3)?;
+    /// table.copy_from_slice_with(&[1, 2, 3], &stream, CopyAttributes::new().dst_location(Location::Device(0)))?;
+    /// assert_eq!(table.as_slice()?, [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

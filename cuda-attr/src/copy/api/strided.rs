@@ -17,6 +17,17 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// stream, axes are collapsed and reordered into the fewest driver operations: a 2D or 3D box is
     /// one, and more go in batches of up to 65,536. A transpose is slow there.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let rows = Layout::contiguous(&[2, 2])?;
+    /// text.copy_strided_to(&mut gpu, rows.permute(&[1, 0])?, rows, &stream, CopyAttributes::new())?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"acbd");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::ShapeMismatch`](crate::Error::ShapeMismatch),
@@ -49,6 +60,18 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 
     /// Like [`copy_strided_to`](Self::copy_strided_to) for each pair of layouts, batched
     /// together. It needs [`Feature::Copy3dBatch`].
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let rows = Layout::contiguous(&[2, 2])?;
+    /// let (left, right) = (rows.index(1, 0)?, rows.index(1, 1)?);
+    /// text.copy_strided_batch_to(&mut gpu, &[(left, right), (right, left)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"badc");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

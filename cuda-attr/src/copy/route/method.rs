@@ -15,6 +15,14 @@ impl Policy {
     /// The method by which `feature` would run on an ordinary stream of `driver`. This needs no
     /// GPU. A feature that moves no bytes gives [`Method::Nothing`].
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let old = Driver::simulated(sim::Config::new(13, 0))?;
+    /// assert_eq!(Policy::Compatible.method(&old, Feature::CopyWithAttributes)?, Method::Batch);
+    /// assert!(Policy::Native.method(&old, Feature::CopyWithAttributes).is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::DriverTooOld`], if this policy leaves no way to run it.

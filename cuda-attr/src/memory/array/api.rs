@@ -19,6 +19,16 @@ use crate::{Device, Error, Layout, MemoryKind, Result};
 /// Shapes and origins are given outermost first, as in a [`Layout`]: depth, height, width. Its
 /// copies need [`Feature::Copy3dWithAttributes`](crate::Feature::Copy3dWithAttributes), and can
 /// fail as [every copy](crate::Buffer) can.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let (mut texture, pixel) = (device.alloc_array::<[u8; 4]>(&[16, 16])?, device.register(vec![[255; 4]])?);
+/// let everywhere = Layout::new(&[16, 16], &[0, 0], 0)?;
+/// assert_eq!(texture.copy_from(&pixel, everywhere, &[0, 0], &stream, CopyAttributes::new())?.bytes(), 1024);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias = "CUarray")]
 pub struct Array<T> {
     pub(crate) handle: Handle<CUarray_st>,

@@ -56,6 +56,15 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// Takes over buffers that each have this geometry. The pool's layers are theirs, in order. Work
     /// that is queued on them comes before any use of a block.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let tensors = vec![device.alloc::<f32>(8 * 16)?, device.alloc(8 * 16)?];
+    /// let too_many = BlockPool::new(tensors, Geometry::layer_major(1, 9, 16)).unwrap_err();
+    /// assert_eq!(BlockPool::new(too_many.value, Geometry::layer_major(1, 8, 16))?.layer_count(), 2);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::GeometryTooLarge`], [`Error::GeometryOverlaps`], [`Error::TooSmall`] if there would be no
@@ -154,6 +163,14 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
 
     /// The address of a block in a layer, for kernels that you launch inside
     /// [`enqueue`](Self::enqueue). It waits as [`Buffer::address`] does.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// assert_eq!(pool.address(0, 2)? - pool.address(0, 0)?, 4);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

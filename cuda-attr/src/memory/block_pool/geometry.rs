@@ -23,16 +23,41 @@ pub struct Geometry {
 
 impl Geometry {
     /// Packed, with the blocks of a layer side by side.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.register(b"abcd".to_vec())?], Geometry::layer_major(2, 2, 1))?;
+    /// assert!(pool.read_block(0)?.layers().eq([b"a", b"c"]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub const fn layer_major(layers: usize, blocks: usize, block_len: usize) -> Self {
         Self::strided(layers, blocks, block_len, [blocks.saturating_mul(block_len), block_len])
     }
 
     /// Packed, with the layers of a block side by side.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.register(b"abcd".to_vec())?], Geometry::block_major(2, 2, 1))?;
+    /// assert!(pool.read_block(0)?.layers().eq([b"a", b"b"]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub const fn block_major(layers: usize, blocks: usize, block_len: usize) -> Self {
         Self::strided(layers, blocks, block_len, [block_len, layers.saturating_mul(block_len)])
     }
 
     /// With any distance between layers, and between blocks.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let padded = Geometry::strided(2, 2, 1, [4, 2]);
+    /// let pool = BlockPool::new(vec![device.register(b"a.b.c.d".to_vec())?], padded)?;
+    /// assert!(pool.read_block(1)?.layers().eq([b"b", b"d"]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub const fn strided(
         layers: usize,
         blocks: usize,

@@ -16,6 +16,17 @@ use crate::{Result, lock};
 
 /// A block that the host is reading, from [`BlockPool::read_block`]. Until it is dropped, writing the
 /// block is an [`Error::BlockInUse`].
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+/// let block = pool.read_block(1)?;
+/// assert!(matches!(pool.copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new()), Err(Error::BlockInUse { .. })));
+/// assert_eq!(block.layer(0)?, b"bb");
+/// # Ok::<(), Error>(())
+/// ```
 pub struct BlockRef<'a, T, S: OwnedStorage> {
     pool: &'a BlockPool<T, S>,
     block: usize,
@@ -23,10 +34,30 @@ pub struct BlockRef<'a, T, S: OwnedStorage> {
 
 /// A block that the host is writing, from [`BlockPool::write_block`]. Until it is dropped, any other
 /// use of the block is an [`Error::BlockInUse`].
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+/// let mut block = pool.write_block(1)?;
+/// block.layer_mut(0)?[0] = b'x';
+/// assert!(pool.read_block(1).is_err() && block.layer(0)? == b"xb");
+/// # Ok::<(), Error>(())
+/// ```
 pub struct BlockMut<'a, T, S: OwnedStorage>(BlockRef<'a, T, S>);
 
 impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
     /// Waits for the queued writes to this block, and borrows it.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// pool.copy_to(&pool, &[(2, 0)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(pool.read_block(0)?.layer(0)?, b"cc"); // This waits for the copy.
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -36,6 +67,17 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
     }
 
     /// Waits for all queued work on this block, and borrows it to change it.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// pool.copy_to(&pool, &[(2, 0)], &stream, CopyAttributes::new())?;
+    /// pool.write_block(2)?.layer_mut(0)?.fill(0); // This waits until the copy has read it.
+    /// assert_eq!(pool.read_block(0)?.layer(0)?, b"cc");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
@@ -69,6 +111,16 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
 
     /// Like [`write_block`](Self::write_block), but gives `None` where that would wait.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// pool.copy_to(&pool, &[(2, 0)], &stream, CopyAttributes::new())?;
+    /// assert!(pool.try_write_block(1)?.is_some()); // The copy does not use this one.
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`read_block`](Self::read_block).
@@ -91,6 +143,14 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
 impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
     /// The whole block in one layer, whatever [part](BlockPool::part) the pool's copies take.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// assert_eq!(pool.read_block(1)?.layer(0)?, b"bb");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::LayerOutOfRange`].
@@ -100,6 +160,14 @@ impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
     }
 
     /// The block in each layer.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// assert!(pool.read_block(1)?.layers().eq([b"bb"]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn layers(&self) -> impl ExactSizeIterator<Item = &[T]> {
         (0..self.pool.layer_count()).map(|it| self.layer(it).expect("the layer exists"))
     }
@@ -114,6 +182,15 @@ impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
 impl<T: Pod, S: OwnedStorage> BlockMut<'_, T, S> {
     /// Like [`layer`](BlockRef::layer), to change it.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// pool.write_block(1)?.layer_mut(0)?.copy_from_slice(b"xy");
+    /// assert_eq!(pool.read_block(1)?.layer(0)?, b"xy");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::LayerOutOfRange`].
@@ -123,6 +200,15 @@ impl<T: Pod, S: OwnedStorage> BlockMut<'_, T, S> {
     }
 
     /// Like [`layers`](BlockRef::layers), to change them.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// pool.write_block(1)?.layers_mut().for_each(|layer| layer.fill(0));
+    /// assert_eq!(pool.read_block(1)?.layer(0)?, [0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn layers_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [T]> {
         (0..self.pool.layer_count()).map(|layer| {
             let pointer = self.pointer(layer).expect("the layer exists");

@@ -62,6 +62,17 @@ fn are_same<T: Pod>(these: &[Buffer<T, impl Storage>], those: &[Buffer<T, impl S
 impl Plan {
     /// Plans [`Buffer::copy_blocks_to`].
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (text, mut gpu) = ([device.register(b"aabb".to_vec())?], [device.alloc::<u8>(2)?]);
+    /// let plan = Plan::blocks(&text[0], &gpu[0], 2, &[(1, 0)], &stream, CopyAttributes::new())?;
+    /// plan.submit(&text, &mut gpu, &stream)?;
+    /// assert_eq!(gpu[0].to_vec(&stream)?, b"bb");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// Those of that copy's input, [`Error::OutOfMemory`] or [`Error::Driver`].
@@ -165,6 +176,17 @@ impl Plan {
 
     /// Enqueues the copy. A plan of blocks or layouts has one buffer on each side.
     ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (host, mut gpu) = ([device.alloc_pinned::<u8>(4)?], [device.alloc::<u8>(4)?]);
+    /// let plan = Plan::blocks(&host[0], &gpu[0], 2, &[(1, 0)], &stream, CopyAttributes::new())?;
+    /// assert!(plan.submit(&[device.alloc_pinned(4)?], &mut gpu, &stream).is_ok());
+    /// assert!(plan.submit(&[device.alloc_pinned(3)?], &mut gpu, &stream).is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::CountMismatch`], [`Error::UnlikePlan`], [`Error::PartlySubmitted`], and those of
@@ -180,6 +202,17 @@ impl Plan {
     }
 
     /// Enqueues a copy that was planned within one set of buffers.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let mut text = [device.register(b"aabb".to_vec())?];
+    /// let plan = Plan::blocks(&text[0], &text[0], 2, &[(1, 0)], &stream, CopyAttributes::new())?;
+    /// plan.submit_within(&mut text, &stream)?;
+    /// assert_eq!(text[0].as_slice()?, b"bbbb");
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///

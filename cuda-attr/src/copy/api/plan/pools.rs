@@ -15,6 +15,20 @@ use crate::{BlockPool, CopyAttributes, Queue, Result, Transfer};
 use crate::{Buffer, Error, Plan};
 
 /// A [`Plan`] of a copy between block pools, from [`BlockPool::plan_copy_to`]. It holds both pools.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+/// let plan = pool.plan_copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?;
+/// for value in [1, 2] {
+///     pool.write_block(0)?.layer_mut(0)?.fill(value);
+///     plan.submit(&stream)?;
+///     assert_eq!(pool.read_block(1)?.layer(0)?, [value; 2]);
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 pub struct PoolPlan<T, S: OwnedStorage, D: OwnedStorage> {
     stored: Stored,
     source: BlockPool<T, S>,
@@ -55,6 +69,16 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
 
 impl<T: Pod, S: OwnedStorage, D: OwnedStorage> PoolPlan<T, S, D> {
     /// Enqueues the copy. One that enters a graph gives a transfer that is complete already.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// let plan = pool.plan_copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(plan.submit(&stream)?.route().bytes(), 2);
+    /// # Ok::<(), Error>(())
+    /// ```
     ///
     /// # Errors
     ///
