@@ -126,3 +126,48 @@ impl DerefMut for Axes {
         &mut self.axes[..self.count]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes(row_bytes: usize, axes: &[Axis], first: [u64; 2]) -> Vec<[u64; 2]> {
+        let rows = (0..positions(axes)).map(|row| Axis::locate(axes, first, row));
+        let mut all = Vec::from_iter(
+            rows.flat_map(|at| (0..row_bytes as u64).map(move |it| at.map(|at| at + it))),
+        );
+        all.sort_unstable();
+        all
+    }
+
+    #[test]
+    fn simplifying_pairs_the_same_bytes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let stride = |_| random.choice([-6, -2, 0, 2, 4, 6, 12]).unwrap();
+            let strides = [0; 6].map(stride);
+            let axes = Axes::from_iter(
+                strides
+                    .chunks(2)
+                    .map(|it| Axis { len: random.usize(1..4), strides: [it[0], it[1]] }),
+            );
+            let mut first = [1000; 2];
+            let (row_bytes, simple) = Axes::simplified(axes.iter().copied(), 2, &mut first);
+            assert_eq!(bytes(row_bytes, &simple, first), bytes(2, &axes, [1000; 2]));
+            assert!(simple.iter().all(|it| it.len > 1 && it.strides[1] >= 0));
+            assert!(simple.is_sorted_by_key(|it| it.pitch(1)));
+        }
+    }
+
+    #[test]
+    fn axes_that_continue_each_other_merge_even_backwards() {
+        let axes = [(5, [-48, -24]), (3, [-16, -8]), (4, [2, 2])]
+            .map(|(len, strides)| Axis { len, strides });
+        let mut first = [1000; 2];
+        let (row_bytes, simple) = Axes::simplified(axes.into_iter(), 2, &mut first);
+        assert_eq!(
+            (row_bytes, &*simple, first),
+            (8, &[Axis { len: 15, strides: [16, 8] }][..], [776, 888])
+        );
+    }
+}

@@ -82,3 +82,66 @@ impl Slab {
         slab
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Side;
+
+    fn rows(axes: &[Axis], first: [u64; 2]) -> impl Iterator<Item = [u64; 2]> {
+        (0..positions(axes)).map(move |row| Axis::locate(axes, first, row))
+    }
+
+    fn staging(chunk_bytes: usize, max_gap: usize) -> Staging {
+        let (side, by_mover, bypasses_cache) = (Side::Source, true, false);
+        Staging {
+            side,
+            chunk_bytes,
+            by_mover,
+            piece_bytes: 0,
+            bypasses_cache,
+            slab_thread_blocks: 1,
+            max_gap,
+        }
+    }
+
+    #[test]
+    fn slabs_fit_their_slots_and_hold_each_row_once() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let (first, row_bytes) = ([1 << 20; 2], random.usize(1..5));
+            let axes = Axes::from_iter((0..3).map(|it| Axis {
+                len: random.usize(1..7),
+                strides: [random.isize(-30..30), 8 << (3 * it)],
+            }));
+            let (staging, mut found) =
+                (staging(random.usize(4..200), random.usize(..4)), Vec::new());
+            for index in 0..=positions(&axes) {
+                let slab = Slab::nth(first, row_bytes, &axes, &staging, index);
+                assert!(slab.bytes <= staging.chunk_bytes);
+                // What the host packs, as the address that each byte of the slot comes from.
+                let runs = rows(&slab.axes[slab.run_axes..], slab.first);
+                let slot = Vec::from_iter(runs.flat_map(|[at, _]| at..at + slab.run_bytes as u64));
+                assert_eq!(slot.len(), slab.bytes);
+                let picked = rows(&slab.slot_axes, [0, slab.first[1]]);
+                found.extend(picked.map(|[at, to]| [slot[at as usize], to]));
+                if slab.is_last {
+                    break;
+                }
+            }
+            found.sort_unstable_by_key(|it| it[1]);
+            assert!(found.into_iter().eq(rows(&axes, first)));
+        }
+    }
+
+    #[test]
+    fn a_slab_fills_its_slot_and_takes_only_small_gaps_along() {
+        let size = |chunk_bytes, max_gap| {
+            let every_fourth = [Axis { len: 100, strides: [4, 1] }];
+            let slab = Slab::nth([0; 2], 1, &every_fourth, &staging(chunk_bytes, max_gap), 0);
+            (slab.bytes, slab.run_bytes, slab.is_last)
+        };
+        assert_eq!([size(99, 2), size(100, 2)], [(99, 1, false), (100, 1, true)]);
+        assert_eq!([size(100, 3), size(397, 3)], [(97, 97, false), (397, 397, true)]);
+    }
+}
