@@ -20,11 +20,10 @@ fn contents(block: usize, layer: usize) -> u32 {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    // This comes first because cudarc panics where there is no driver. Both use the primary context.
+    // cudarc panics where there is no driver, so this comes first.
     let device = Driver::load().and_then(|it| it.device(0)).map_err(|it| it.to_string())?;
     let theirs = CudaContext::new(0)?.new_stream()?;
-    // SAFETY: `theirs` is dropped last.
-    let stream = unsafe { Stream::borrow_raw(&device, theirs.cu_stream().cast()) }?;
+    let stream = Stream::try_from(&theirs)?;
     let mover = Mover::new(&device, MoverConfig::new())?;
     // SAFETY: the graph is launched on this stream, and no other uses the cache or the indices.
     let queue = unsafe { mover.on(&stream)?.capturable() };

@@ -68,14 +68,13 @@ fn chain(compute: &Arc<CudaStream>, kernel: &CudaFunction) -> Result {
 
     // Their kernel on our buffer, and our copy on their stream, into their slice that we now own.
     with_view_mut(&mut ours, compute, |view| double(compute, kernel, view))??;
-    let mut cache = DeviceBuffer::try_from(theirs).map_err(|it| it.error)?;
+    let mut cache = DeviceBuffer::try_from(theirs)?;
     ours.copy_to(&mut cache, &stream)?;
 
     // That slice as a pool, whose blocks are evicted to the host.
     let geometry = Geometry::layer_major(1, BLOCKS, BLOCK);
-    let gpu = BlockPool::new(vec![cache], geometry).map_err(|it| it.error)?;
-    let host = BlockPool::new(vec![device.alloc_pinned(values.len())?], geometry)
-        .map_err(|it| it.error)?;
+    let gpu = BlockPool::new(vec![cache], geometry)?;
+    let host = BlockPool::new(vec![device.alloc_pinned(values.len())?], geometry)?;
     gpu.copy_to(&host, &reversed, &mover.on(&transfer)?, NONE)?;
     for (block, expected) in values.chunks(BLOCK).enumerate() {
         let found = host.read_block(block)?;

@@ -339,7 +339,7 @@ pub enum Error {
     #[non_exhaustive]
     NotAVec { why: &'static str },
 
-    /// Only a mover's kernel can carry out a copy with indices on the device, or a plan in a graph.
+    /// Only a mover's kernel can carry out a copy with indices on the device, or a safe copy in a graph.
     #[error("this copy needs a mover's kernel, but {why}")]
     #[non_exhaustive]
     NeedsKernel { why: &'static str },

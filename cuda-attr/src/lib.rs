@@ -1,10 +1,10 @@
 //! Sound, thin wrappers for CUDA's copies and atomic capability queries. One binary runs on every
 //! driver from CUDA 12.0 on, and needs no toolkit.
 //!
-//! ```no_run
+//! ```
 //! use cuda_attr::{AccessOrder, CopyAttributes, Driver, Policy};
 //!
-//! let device = Driver::load()?.device(0)?;
+//! let device = Driver::simulated(Default::default())?.device(0)?; // On a GPU: Driver::load()?
 //! let stream = device.new_stream()?.with_policy(Policy::Compatible);
 //! let mut host = device.alloc_pinned::<f32>(1024)?;
 //! let mut gpu = device.alloc::<f32>(1024)?;
@@ -12,9 +12,11 @@
 //!
 //! let attributes = CopyAttributes::new().src_access_order(AccessOrder::Any);
 //! let route = host.copy_blocks_to(&mut gpu, 256, &[(0, 3), (2, 1)], &stream, attributes)?;
-//! println!("{route}: {:?}", gpu.to_vec(&stream)?);
+//! assert_eq!((route.calls(), gpu.to_vec(&stream)?[768]), (1, 1.0));
 //! # Ok::<(), cuda_attr::Error>(())
 //! ```
+//!
+//! The [cookbook] has longer recipes. Every example here runs on the simulator, except those with cudarc.
 //!
 //! # By task
 //!
@@ -28,14 +30,17 @@
 //! | Take indices from the device, or enter a graph | `DevicePairs`, `MoverQueue::capturable` |
 //! | Allocate and drop without waiting | [`MemoryPool`] |
 //! | Cut one allocation into tensors | [`Buffer::split_off`], [`Buffer::cast`], [`Buffer::fill`] |
-//! | Copy boxes and strided views | [`Buffer::copy_strided_to`], [`Layout`], [`Array`] |
+//! | Read or write ranges of files | [`FileBatch`] |
+//! | Copy boxes, and strided, transposed or flipped views | [`Buffer::copy_strided_to`], [`Layout`], [`Array`] |
 //! | Use host memory that you have, unstaged | [`Stream::scope`], [`Device::register`] |
-//! | Reach the hardware's speed on scattered or pageable memory | `Mover` |
+//! | Reach the hardware's speed on scattered, strided or pageable memory | `Mover` |
 //! | Move managed memory | [`Stream::prefetch`] |
 //! | Launch your own kernels on these buffers | [`Stream::enqueue`] |
+//! | Work with cudarc | `cudarc_0_19` |
 //! | Use another library's handles | [`Stream::borrow_raw`], [`DeviceBuffer::borrow_raw`], [`raw`] |
 //! | Wait without blocking | [`Event`], [`Transfer`] |
 //! | Decide whether an atomic is safe | [`AtomicFacts::plan`], [`Device::host_atomic_capabilities`] |
+//! | See what copies cost | [`Route`], `Mover::stats`, [`BlockPool::stats`], [tracing](#tracing) |
 //! | Test with no GPU | `Driver::simulated` |
 //!
 //! # Guarantees
@@ -46,6 +51,9 @@
 //! Entries before such a one may have run. Each call leaves the thread's current context as it found
 //! it.
 //!
+//! A call returns without waiting for the GPU, unless its docs say that it waits or blocks. It then waits
+//! only for the work that it depends on, unless they say that it waits for the whole device.
+//!
 //! The only kernels that this crate launches are the mover's. It does not compile or launch yours,
 //! and wraps none of NVIDIA's libraries. It works beside a crate that does, such as cudarc.
 //!
@@ -54,8 +62,20 @@
 //! - `bindgen` (default): generate the bindings from an installed `cuda.h`, where there is one.
 //! - `mover`: the `Mover`, which holds threads and pinned memory and launches kernels, and `DevicePairs`.
 //! - `sim`: the simulated driver.
+//! - `cudarc-0_19`: safe use of cudarc's streams and slices. Your crate chooses cudarc's own features.
+//! - `tracing`: the spans and events below.
 //! - `serde`: `Serialize` and `Deserialize` for [`AtomicFacts`] and the planner's enums.
 //! - `cli`: the `cuda-attr-info` binary.
+//!
+//! # Tracing
+//!
+//! All have the target `cuda_attr` and the level `DEBUG`. The texts are for people, and may change.
+//!
+//! | Name | Kind | When | Fields |
+//! |---|---|---|---|
+//! | `copy` | Span | A checked copy or prefetch is routed and enqueued. It does not cover the GPU's own time | `entries`; then `bytes` and `route`, or `error` |
+//! | `wait` | Span | The thread blocks on work that has not finished, or synchronizes a stream or a device | `what` |
+//! | `fallback` | Event | A copy takes another route than was asked for, or a mover's kernel does not load | `why` |
 
 #![warn(missing_docs, clippy::missing_errors_doc)]
 #![deny(unsafe_code)]
@@ -64,6 +84,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 mod atomic_terms;
 mod atomics;
+#[cfg(doc)]
+#[doc = include_str!("../COOKBOOK.md")]
+pub mod cookbook {}
 mod copy;
 #[cfg(feature = "cudarc-0_19")]
 pub mod cudarc_0_19;
@@ -91,7 +114,7 @@ pub use bytemuck::Pod;
 #[cfg(feature = "mover")]
 pub use copy::DevicePairs;
 pub use copy::{
-    AccessOrder, Batch, BatchEntry, CopyAttributes, FileBatch, Plan, PoolPlan, Queue, Route,
+    AccessOrder, Batch, BatchEntry, BlockPoolPlan, CopyAttributes, FileBatch, Plan, Queue, Route,
     Transfer, raw,
 };
 pub use cuda_attr_sys as sys;
@@ -103,8 +126,8 @@ pub use error::{Error, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
     Array, ArrayElement, BlockMut, BlockPool, BlockPoolStats, BlockRef, Buffer, DeviceBuffer,
-    Geometry, Layout, ManagedBuffer, MemoryPool, PinnedBuffer, PoolStats, RegisteredBuffer, Scope,
-    View, ViewMut, storage,
+    Geometry, Layout, ManagedBuffer, MemoryPool, MemoryPoolStats, PinnedBuffer, RegisteredBuffer,
+    Scope, View, ViewMut, storage,
 };
 #[cfg(feature = "mover")]
 pub use mover::{Mover, MoverConfig, MoverQueue, MoverStats};
@@ -126,6 +149,6 @@ const _: () = {
     );
     assert_shareable::<(BlockPool<u8, storage::Pinned>, BlockMut<'_, u8, storage::Pinned>, Transfer)>(
     );
-    assert_shareable::<(Plan, PoolPlan<u8, storage::Pinned, storage::OnDevice>)>();
+    assert_shareable::<(Plan, BlockPoolPlan<u8, storage::Pinned, storage::OnDevice>)>();
     assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
 };

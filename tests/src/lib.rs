@@ -21,25 +21,8 @@ pub use rig::{Rig, Way, both_kernels, each_rig, on_gpu, one_rig, simulated};
 pub use stand_ins::with_kernels;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/cookbook.md")]
-mod cookbook {}
-
-#[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 mod readme {}
-
-/// Runs a recipe of the cookbook on a simulated driver.
-#[macro_export]
-macro_rules! recipe {
-    (|$device:ident, $stream:ident| $body:block) => {
-        $crate::Rig::simulated(Default::default()).run(|rig| {
-            use cuda_attr::*;
-            let ($device, $stream) = (rig.device.clone(), rig.device.new_stream()?);
-            $body
-            Ok(())
-        })
-    };
-}
 
 /// Sizes on both sides of the 64 KiB that the driver stages during a call.
 pub const SIZES: [usize; 4] = [4096, 65_536, 65_537, 1 << 20];

@@ -22,7 +22,7 @@ mod with_buffers;
 
 #[cfg(feature = "mover")]
 pub use api::DevicePairs;
-pub use api::{Batch, BatchEntry, FileBatch, Plan, PoolPlan, raw};
+pub use api::{Batch, BatchEntry, BlockPoolPlan, FileBatch, Plan, raw};
 pub use attributes::{AccessOrder, CopyAttributes};
 pub use queue::Queue;
 pub use report::Route;

@@ -8,7 +8,7 @@ use std::{fmt, ptr, slice};
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
-use super::pool::{PoolStats, Store};
+use super::pool::{MemoryPoolStats, Store};
 use super::storage::{OnDevice, Pinned, StorageMut};
 use crate::driver::call;
 use crate::stream::{Buffers, NOTHING, OUTLIVES_BUFFERS, Tracker, track};
@@ -216,7 +216,7 @@ impl<S: StorageMut> MemoryPool<S> {
     /// # Errors
     ///
     /// [`Error::Driver`].
-    pub fn stats(&self) -> Result<PoolStats> {
+    pub fn stats(&self) -> Result<MemoryPoolStats> {
         self.store.stats()
     }
 }

@@ -29,6 +29,6 @@ pub(crate) use describe::describe;
 pub use layout::Layout;
 pub(crate) use layout::MAX_DIMENSIONS;
 pub use memory_pool::MemoryPool;
-pub use pool::PoolStats;
+pub use pool::MemoryPoolStats;
 pub use scope::Scope;
 pub(crate) use scope::lend_briefly;

@@ -37,7 +37,7 @@ const GRANULE: usize = 512;
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct PoolStats {
+pub struct MemoryPoolStats {
     /// In buffers that are alive.
     pub in_use: usize,
     /// The most that was ever in use.
@@ -68,7 +68,7 @@ struct State {
     /// Oldest first, each with the work that may still use it.
     dropped: Vec<(Block, Vec<Fence>)>,
     /// Here `reserved` counts the blocks that are in use or dropped.
-    stats: PoolStats,
+    stats: MemoryPoolStats,
 }
 
 impl Store {
@@ -268,7 +268,7 @@ impl Store {
         }
     }
 
-    pub fn stats(&self) -> Result<PoolStats> {
+    pub fn stats(&self) -> Result<MemoryPoolStats> {
         let mut stats = lock(&self.state).stats;
         if let Some(pool) = &self.handle {
             let (attribute, reserved) =

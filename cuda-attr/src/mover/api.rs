@@ -28,7 +28,7 @@ const LINK_THREAD_BLOCKS: u32 = 16;
 const BRIEF_THREAD_BLOCKS: u32 = 256;
 const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 
-/// Sends each copy by the fastest route: the driver, a copy kernel, or staging by worker threads.
+/// Sends each copy by the fastest route: the driver, a copy kernel, a strided kernel, or staging by worker threads.
 ///
 /// Give [`mover.on(&stream)`](Self::on) to any copy, safe or raw, in place of the stream. The
 /// checks and guarantees stay the same, and the [`Route`] says which way the bytes went.
@@ -49,6 +49,9 @@ const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 /// threads and bounded pinned memory. A copy blocks only while its own stream's share of that memory is
 /// in use; if other streams hold it all, the driver's calls take over. A staged download returns once
 /// its bytes have arrived. Dropping a mover waits for its work.
+///
+/// The first large strided copy loads the kernels for those, which waits for the whole device;
+/// [`MoverConfig::preload_strided`] does that at the start instead.
 ///
 /// The kernel passes compute work that is queued, by its [priority](MoverConfig::priority), but must
 /// wait for some running thread block to end.

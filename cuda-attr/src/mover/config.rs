@@ -140,8 +140,8 @@ impl MoverConfig {
         Self { pinned_bytes: bytes, ..self }
     }
 
-    /// Sets the worker threads that copy between slices and pinned memory; with 0, the calling
-    /// thread does. The default is three quarters of the cores, and at most 12.
+    /// Sets the worker threads that help the calling thread to copy between pinned memory and slices or
+    /// files. They sleep once they have been idle for 200 µs. The default is three quarters of the cores, and at most 12.
     ///
     /// ```
     /// # use cuda_attr::*;

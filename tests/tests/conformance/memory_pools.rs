@@ -76,7 +76,7 @@ fn a_pool_keeps_to_its_limit_and_counts() {
         let third = gate.passes("allocating", || pool.alloc::<u8>(2 * MIB, &idle));
         drop(gate);
         assert!(out.to_vec(&idle)? == vec![7; 2 * MIB] && third.to_vec(&idle)? == vec![0; 2 * MIB]);
-        let PoolStats { in_use, peak_in_use, reserved, allocations, .. } = pool.stats()?;
+        let MemoryPoolStats { in_use, peak_in_use, reserved, allocations, .. } = pool.stats()?;
         assert!((in_use, peak_in_use, allocations) == (3 * MIB, 3 * MIB, 3) && reserved >= in_use);
 
         // Dropped blocks of other sizes make way.

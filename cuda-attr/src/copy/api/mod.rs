@@ -19,4 +19,4 @@ pub use batch::{Batch, BatchEntry};
 pub use files::FileBatch;
 #[cfg(feature = "mover")]
 pub use indexed::DevicePairs;
-pub use plan::{Plan, PoolPlan};
+pub use plan::{BlockPoolPlan, Plan};

@@ -20,6 +20,8 @@
 //!   is needed only until the call returns.
 //! - Work that writes a source is ordered before the copy on its stream. If the source is pageable,
 //!   or the order is not [`AccessOrder::Stream`], that work has finished before the call.
+//! - A strided copy through a mover may read, and ignore, gaps of up to 32 bytes in a source of device or
+//!   pinned memory.
 //! - Pageable memory is declared as such. The driver's attributed calls are not safe on it, so it
 //!   then goes by plain calls, which may block.
 //! - For a captured copy, all of this holds whenever the graph runs.

@@ -5,4 +5,4 @@ mod pools;
 mod stored;
 
 pub use buffers::Plan;
-pub use pools::PoolPlan;
+pub use pools::BlockPoolPlan;

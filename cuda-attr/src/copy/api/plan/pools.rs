@@ -29,7 +29,7 @@ use crate::{Buffer, Error, Plan};
 /// }
 /// # Ok::<(), Error>(())
 /// ```
-pub struct PoolPlan<T, S: OwnedStorage, D: OwnedStorage> {
+pub struct BlockPoolPlan<T, S: OwnedStorage, D: OwnedStorage> {
     stored: Stored,
     source: BlockPool<T, S>,
     destination: BlockPool<T, D>,
@@ -59,15 +59,15 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         pairs: &[(usize, usize)],
         queue: &impl Queue,
         attributes: CopyAttributes,
-    ) -> Result<PoolPlan<T, S, D>> {
+    ) -> Result<BlockPoolPlan<T, S, D>> {
         let checked =
             self.check_copy(destination, pairs, queue.target().stream.device(), attributes)?;
         let stored = Stored::new(checked, [self.layer_count(); 2], queue.target())?;
-        Ok(PoolPlan { stored, source: self.clone(), destination: destination.clone() })
+        Ok(BlockPoolPlan { stored, source: self.clone(), destination: destination.clone() })
     }
 }
 
-impl<T: Pod, S: OwnedStorage, D: OwnedStorage> PoolPlan<T, S, D> {
+impl<T: Pod, S: OwnedStorage, D: OwnedStorage> BlockPoolPlan<T, S, D> {
     /// Enqueues the copy. One that enters a graph gives a transfer that is complete already.
     ///
     /// ```
@@ -105,9 +105,9 @@ impl<T: Pod, S: OwnedStorage, D: OwnedStorage> PoolPlan<T, S, D> {
     }
 }
 
-impl<T, S: OwnedStorage, D: OwnedStorage> fmt::Debug for PoolPlan<T, S, D> {
+impl<T, S: OwnedStorage, D: OwnedStorage> fmt::Debug for BlockPoolPlan<T, S, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PoolPlan")
+        f.debug_struct("BlockPoolPlan")
             .field("pairs", &self.stored.checked.shape.entries())
             .finish_non_exhaustive()
     }
