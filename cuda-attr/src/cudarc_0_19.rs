@@ -109,8 +109,8 @@ impl<T: Pod> TryFrom<CudaSlice<T>> for DeviceBuffer<T> {
             take_over::<T>(&device, &home, len, || slice.device_ptr_mut(&home).0)
         });
         match taken {
-            // SAFETY: the slice is ours alone, and the tracker follows all earlier work on it.
             Ok((tracker, address)) => {
+                // SAFETY: the slice is ours alone, and the tracker follows all earlier work on it.
                 Ok(unsafe { Self::owning(owner(slice), tracker, address, len) })
             }
             Err(error) => Err(Rejected { error, value: slice }),

@@ -10,8 +10,8 @@ const MAX_PERIOD: usize = 512;
 const GROUP_WORDS: usize = 8;
 /// This many keep any device busy.
 const BUSY_THREAD_BLOCKS: u32 = 1024;
-/// What a thread block has in flight at once.
-const ROUND_UNITS: usize = 1024;
+/// What a thread block has in flight at once, unless the units are whole words.
+const ROUND_UNITS: usize = 2048;
 
 /// Which kernel takes a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,7 +142,7 @@ impl Job {
         // A small copy takes small tiles, so that it still fills the device.
         let share = row_bytes * positions(&outer) / thread_blocks.min(BUSY_THREAD_BLOCKS) as usize;
         let [least, most] = match kind {
-            Kind::Rows => [ROUND_UNITS * unit, (4 * ROUND_UNITS * unit).min(16 << 10)],
+            Kind::Rows => [1, 2].map(|rounds| (rounds * ROUND_UNITS * unit).min(16 << 10)),
             Kind::Tiles => [4 << 10, 32 << 10],
         };
         let tile = Tile::new(

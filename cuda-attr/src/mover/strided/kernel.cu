@@ -86,30 +86,31 @@ FUNCTION Offsets find_tile(const Job *job, u32 index) {
     return at;
 }
 
-#define COPY_UNITS(type)                                                                    \
-    {                                                                                       \
-        type values[UNROLL];                                                                \
-        UNROLLED for (u32 k = 0; k < UNROLL; k++) values[k] = AT(type, tile.first + at[k].second); \
-        UNROLLED for (u32 k = 0; k < UNROLL; k++)                                           \
+// Each thread has `depth` loads in flight.
+#define COPY_UNITS(type, depth)                                                              \
+    for (u32 first = thread; first < count; first += THREADS * depth) {                      \
+        u32 indices[depth];                                                                  \
+        Offsets at[depth];                                                                   \
+        type values[depth];                                                                  \
+        UNROLLED for (u32 k = 0; k < depth; k++)                                             \
+            indices[k] = first + k * THREADS < count ? first + k * THREADS : first;          \
+        locate_all(&job.stores, indices, at, depth);                                         \
+        UNROLLED for (u32 k = 0; k < depth; k++) values[k] = AT(type, tile.first + at[k].second); \
+        UNROLLED for (u32 k = 0; k < depth; k++)                                             \
             if (first + k * THREADS < count) AT(type, tile.second + at[k].first) = values[k]; \
     }
 
 // Each thread moves units straight across, in the destination's order. This is for wide units, and for
 // layouts whose accesses no order would gather.
-KERNEL(5) void cuda_attr_strided_rows(const Job job) {
+KERNEL(4) void cuda_attr_strided_rows(const Job job) {
     for (u32 index = blockIdx.x, count = job.stores.positions; index < job.tiles; index += gridDim.x) {
         Offsets tile = find_tile(&job, index);
-        FOR_EACH_THREAD(thread) for (u32 first = thread; first < count; first += THREADS * UNROLL) {
-            u32 indices[UNROLL];
-            Offsets at[UNROLL];
-            UNROLLED for (u32 k = 0; k < UNROLL; k++)
-                indices[k] = first + k * THREADS < count ? first + k * THREADS : first;
-            locate_all(&job.stores, indices, at, UNROLL);
-            if (job.unit == 16) COPY_UNITS(uint4)
-            else if (job.unit == 8) COPY_UNITS(u64)
-            else if (job.unit == 4) COPY_UNITS(u32)
-            else if (job.unit == 2) COPY_UNITS(u16)
-            else COPY_UNITS(u8)
+        FOR_EACH_THREAD(thread) {
+            if (job.unit == 16) COPY_UNITS(uint4, 4)
+            else if (job.unit == 8) COPY_UNITS(u64, 8)
+            else if (job.unit == 4) COPY_UNITS(u32, 8)
+            else if (job.unit == 2) COPY_UNITS(u16, 8)
+            else COPY_UNITS(u8, 8)
         }
     }
 }
