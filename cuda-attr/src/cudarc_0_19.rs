@@ -32,7 +32,8 @@
 //!
 //! A slice that is lent or moved in is ordered, by an event of ours, after all that is queued on the
 //! stream that it was allocated on, and after the work that cudarc tracks on other streams. If you have
-//! turned that tracking off, order the work on other streams yourself, as cudarc then asks of you.
+//! turned that tracking off, order the work on other streams yourself, as cudarc then asks of you. It
+//! remembers only a slice's last read, so do the same if two other streams read one slice or view.
 //!
 //! The per-thread stream is another stream on each thread, and a slice does not say which. So a slice of
 //! that stream is ordered after the per-thread streams of all threads. Move in a slice that you copy

@@ -154,7 +154,10 @@ fn bad_entries_are_refused_before_anything_is_enqueued() {
                 read((1, 0), (0, 2), 2),
                 Error::NoSuchFile { entry: 1, file: 1, files: 1, .. }
             );
-            assert_error!(read((0, 0), (1, 2), 2), Error::NoSuchBuffer { entry: 1, buffer: 1, .. });
+            assert_error!(
+                read((0, 0), (1, 2), 2),
+                Error::NoSuchBuffer { side: Side::Destination, entry: 1, buffer: 1, .. }
+            );
             assert_error!(
                 read((0, 0), (0, 15), 2),
                 Error::OutOfRange { entry: 1, end: 17, len: 16, .. }
@@ -170,6 +173,9 @@ fn bad_entries_are_refused_before_anything_is_enqueued() {
             assert_error!(
                 FileBatch::new().write(&vec![&file; 1 << 16], &gpu, &stream, go_on),
                 Error::TooLarge { .. }
+            );
+            assert!(
+                FileBatch::new().write(&vec![&file; (1 << 16) - 1], &gpu, &stream, go_on).is_ok()
             );
             assert_eq!(
                 FileBatch::new().read(&[], &mut gpu, &stream, go_on).map(|it| it.calls()),

@@ -24,6 +24,7 @@ mod parts;
 mod peers;
 mod plans;
 mod policies;
+mod pool_records;
 mod raw_layer;
 mod releases;
 mod scopes;

@@ -50,7 +50,8 @@ pub struct DevicePairs<'a> {
 }
 
 impl<'a> DevicePairs<'a> {
-    /// Takes all of these pairs, which must be aligned to 8 bytes.
+    /// Takes all of these pairs, which must be aligned to 8 bytes. They and the counters must be on the
+    /// stream's device.
     ///
     /// ```
     /// # use cuda_attr::*;

@@ -4,7 +4,7 @@ use super::*;
 use crate::copy::check::Placement::{
     self, Array, Device, File, Other, Pageable, PartlyPageable, Pinned,
 };
-use crate::copy::check::{Blocks, Checked, Entry, Extent, List, Shape, Strided};
+use crate::copy::check::{Axes, Axis, Blocks, Checked, Entry, Extent, List, Shape, Strided};
 use crate::support::Support;
 use crate::{CopyAttributes, Error, Feature, Layout, Location, Policy, Version};
 
@@ -22,7 +22,12 @@ enum Ask {
     BoxBatch(usize, usize),
     /// One box: its rows, and their size.
     Rows(usize, usize),
+    /// Boxes of two rows of this size.
+    WideBoxes(usize, usize),
+    /// A pool's pairs, its buffers, and the rows of 8 bytes of a block in each.
+    PoolPairs(usize, usize, usize),
     HintsAtDevice(usize),
+    EntryHintsAtDevice(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +41,9 @@ struct Setting {
     workers: usize,
     has_strided_kernels: bool,
     may_enter_graph: bool,
+    /// If the entries are on the device, whether they are the user's.
+    table: Option<bool>,
+    brief_thread_blocks: u32,
 }
 
 const NATIVE: Setting = Setting {
@@ -47,6 +55,8 @@ const NATIVE: Setting = Setting {
     workers: 4,
     has_strided_kernels: true,
     may_enter_graph: false,
+    table: None,
+    brief_thread_blocks: 16,
 };
 const COMPATIBLE: Setting = Setting { policy: Policy::Compatible, ..NATIVE };
 const PLAIN: Setting = Setting { policy: Policy::Plain, ..NATIVE };
@@ -70,6 +80,14 @@ impl Setting {
         Self { stream: StreamState::Capturing, ..self }
     }
 
+    fn planned(self) -> Self {
+        Self { table: Some(false), ..self }
+    }
+
+    fn indexed(self) -> Self {
+        Self { table: Some(true), ..self }
+    }
+
     fn raw(self) -> Self {
         Self { tracked: false, ..self }
     }
@@ -87,7 +105,11 @@ fn packing(from: Layout) -> Shape<'static> {
     Shape::Strided(Strided::check(&[pair], [everything; 2], 1, false).unwrap())
 }
 
-fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
+/// Gives `answer` the copy, and all else that routing knows.
+fn pose<R>(
+    (setting, ask, placement): (Setting, Ask, [Placement; 2]),
+    answer: impl FnOnce(&Checked<'_>, &Capabilities<'_>) -> R,
+) -> R {
     let (mut attributes, mut list) = (CopyAttributes::new(), List::default());
     let pairs;
     let (shape, feature) = match ask {
@@ -114,6 +136,20 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
             let is_file = placement.contains(&File);
             (packing(from), if is_file { Feature::Baseline } else { Feature::Copy3dWithAttributes })
         }
+        Ask::WideBoxes(count, bytes) => {
+            let from = Layout::new(&[count, 2, bytes], &[0, 2 * bytes as isize, 1], 0).unwrap();
+            (packing(from), Feature::Copy3dBatch)
+        }
+        Ask::PoolPairs(count, layers, rows) => {
+            pairs = Vec::from_iter((0..count).map(|block| (0, block)));
+            let axes = Axes::from_iter([Axis { len: rows, strides: [16, 16] }]);
+            let blocks = Blocks::check(8, &pairs, [count; 2], false).unwrap();
+            (Shape::Blocks(Blocks { axes, layers, ..blocks }), Feature::CopyBatch)
+        }
+        Ask::EntryHintsAtDevice(ordinal) => {
+            list.set_attributes(attributes.src_location(Location::Device(ordinal))).unwrap();
+            (Shape::List(list), Feature::CopyBatch)
+        }
         Ask::HintsAtDevice(ordinal) => {
             attributes = attributes.dst_location(Location::Device(ordinal));
             (Shape::Span(8), Feature::CopyWithAttributes)
@@ -134,7 +170,7 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         thread_blocks,
         strided_thread_blocks: 10 * thread_blocks,
         link_thread_blocks: thread_blocks.min(16),
-        brief_thread_blocks: thread_blocks.min(16),
+        brief_thread_blocks: thread_blocks.min(setting.brief_thread_blocks),
         has_strided_kernels: setting.has_strided_kernels,
         kernel_min_entries: 8,
         kernel_max_link_entry_bytes: 256 << 10,
@@ -143,6 +179,9 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         workers: setting.workers,
     });
     let (mover, max_pitch, slot_bytes) = (mover.as_ref(), 1 << 30, 2 * MIB);
+    let load = Load::of(&copy, max_pitch);
+    let table =
+        setting.table.map(|it| Table { load, unchecked: it.then_some([0; 2]), ..Table::default() });
     let on = Capabilities {
         driver,
         device_count: 1,
@@ -152,16 +191,21 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         stream,
         tracked,
         mover,
-        table: None,
+        table: table.as_ref(),
         may_enter_graph: setting.may_enter_graph,
     };
-    let steps = match choose(&copy, &on) {
+    answer(&copy, &on)
+}
+
+fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
+    let steps = match pose((setting, ask, placement), choose) {
         Ok(steps) => steps,
         Err(Error::DriverTooOld { required, .. }) => return format!("needs {required}"),
+        Err(Error::NeedsKernel { why }) if setting.table.is_some() => return why.to_owned(),
         Err(error) => return format!("{error:?}").split(' ').next().unwrap().to_owned(),
     };
     let transfer = match steps.transfer {
-        Transfer::Table { .. } => unreachable!("no row has a table"),
+        Transfer::Table { thread_blocks } => format!("Table {thread_blocks}"),
         Transfer::Driver(method) => format!("{method:?}"),
         Transfer::Strided { thread_blocks } => format!("Strided {thread_blocks}"),
         Transfer::Kernel { thread_blocks, .. } => format!("Kernel {thread_blocks}"),
@@ -270,6 +314,26 @@ fn each_copy_takes_its_route() {
         (IN_GRAPH, Rows(2, 8), [File, Device], "Capturing"),
         (IN_GRAPH.raw(), Rows(513, 8), WITHIN, "Plain"),
         (Setting { has_strided_kernels: false, ..IN_GRAPH }, Rows(2, 8), WITHIN, "NeedsKernel"),
+        (MOVER, Rows(1, 8 * MIB), WITHIN, "WithAttributes"),
+        (MOVER, WideBoxes(8, 128 << 10), UP, "Strided 16"),
+        (MOVER, WideBoxes(8, (128 << 10) + 1), UP, "Batch"),
+        (MOVER, WideBoxes(7, 128 << 10), UP, "Batch"),
+        // Pools, plans and indices.
+        (NATIVE, EntryHintsAtDevice(1), UP, "NoSuchDevice"),
+        (MOVER, PoolPairs(2, 2, 2), UP, "Kernel 16"),
+        (MOVER, PoolPairs(1, 1, 7), UP, "Batch"),
+        (MOVER, PoolPairs(1, 1, 8), UP, "Kernel 16"),
+        (NATIVE, PoolPairs(4097, 4096, 1), UP, "TooLarge"),
+        (Setting { brief_thread_blocks: 64, ..MOVER }, BlockPairs(512, 4096), UP, "Kernel 64"),
+        (Setting { brief_thread_blocks: 64, ..MOVER }, BlockPairs(513, 4096), UP, "Kernel 16"),
+        (Setting { policy: Policy::Plain, ..MOVER }, BlockPairs(8, 8), UP, "Plain"),
+        (Setting { policy: Policy::Plain, ..MOVER }, BlockPairs(513, 4096), UP, "Plain"),
+        (MOVER.planned(), BlockPairs(8, 8), WITHIN, "Table 100"),
+        (MOVER.planned(), BlockPairs(1, 8), WITHIN, "Batch"),
+        (IN_GRAPH.planned(), BlockPairs(1, 8), UP, "Table 16"),
+        (MOVER.indexed(), BlockPairs(1, 8), WITHIN, "Table 100"),
+        (NATIVE.indexed(), BlockPairs(1, 8), WITHIN, "it was given a stream and not a mover"),
+        (NO_KERNEL.indexed(), BlockPairs(1, 8), WITHIN, "the kernel did not load, or is turned off"),
         // Files.
         (NATIVE.on(12, 0), Rows(1, 8), [File, Device], "Plain, source by ring in 256 KiB"),
         (NATIVE, Rows(4, MIB), [Pinned, File], "Plain, destination by ring in 512 KiB"),
@@ -280,6 +344,7 @@ fn each_copy_takes_its_route() {
         // A mover's staging.
         (MOVER, Rows(MIB, 1), FROM_HEAP, "Kernel 16, source by mover in 256 KiB uncached, pieces of 64, slabs by 16"),
         (MOVER, Rows(MIB - 1, 1), FROM_HEAP, "Plain"),
+        (MOVER, Boxes(8, 64), FROM_HEAP, "Kernel 16, source by mover in 256 KiB"),
         (MOVER, Rows(1024, 4096), TO_HEAP, "Kernel 16, destination by mover in 512 KiB, pieces of 128"),
         (MOVER, Boxes(8, 1024), TO_HEAP, "Kernel 16, destination by mover in 256 KiB, slabs by 16"),
         (MOVER, Boxes((1 << 24) + 1, 2), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, pieces of 256, slabs by 16"),
@@ -318,4 +383,35 @@ fn the_axes_of_an_array_are_never_reordered() {
         CopyAttributes::new(),
     );
     assert_eq!(Load::of(&copy, 1 << 30), Load { operations: 16, rows: 256, bytes: 256 });
+}
+
+#[test]
+fn a_weaker_call_than_was_asked_for_has_a_reason() {
+    use Ask::*;
+    let table = [
+        (NATIVE, CopyToWith(8), UP, ""),
+        (PLAIN, CopyToWith(8), UP, ""),
+        (NATIVE, CopyTo(8), FROM_HEAP, ""),
+        (MOVER.legacy(), BlockPairs(8, 8), UP, ""),
+        (COMPATIBLE.on(13, 0), CopyToWith(8), UP, "the driver"),
+        (COMPATIBLE.legacy(), CopyToWith(8), UP, "the legacy"),
+        (COMPATIBLE.capturing().raw(), CopyToWith(8), UP, "a capturing"),
+        (NATIVE, CopyToWith(8), FROM_HEAP, "pageable memory"),
+    ];
+    for (setting, ask, placement, expected) in table {
+        let why = pose((setting, ask, placement), |copy, on| {
+            weakened(copy, on, &choose(copy, on).unwrap())
+        });
+        assert_eq!(Vec::from_iter(why.unwrap_or("").split(' ').take(2)).join(" "), expected);
+    }
+}
+
+#[test]
+fn a_pools_rows_take_the_3d_batch_only_if_that_makes_them_fewer() {
+    for (rows, needed) in [(1, Feature::CopyBatch), (2, Feature::Copy3dBatch)] {
+        let steps = pose((NATIVE.on(12, 4), Ask::PoolPairs(1, 1, rows), UP), choose);
+        assert!(matches!(steps, Err(Error::DriverTooOld { feature, .. }) if feature == needed));
+    }
+    let load = pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, on| Load::of(copy, on.max_pitch));
+    assert_eq!(load, Load { operations: 15, rows: 105, bytes: 840 });
 }

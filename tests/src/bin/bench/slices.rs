@@ -1,11 +1,12 @@
 //! Slices of every size, both ways, and the host's own speed.
 
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::bench::{Bench, POOL_BYTES};
+use crate::bench::{Bench, Outputs, POOL_BYTES};
 use crate::blocks::{Case, FROM_HEAP, TO_HEAP};
 
 pub fn run(bench: &Bench, sweep: bool) -> Result {
@@ -22,26 +23,37 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
         }
     }
     if bench.wants("host-memcpy-1g") {
-        bench.race("host-memcpy-1g", &["threads"], |_| host_copy(bench))?;
+        bench.race("host-memcpy-1g", &["threads", "link-beside-threads"], |it| {
+            host_copy(bench, it != "threads")
+        })?;
     }
     Ok(())
 }
 
-/// From the heap to pinned memory, on as many threads as a default mover and its caller make.
-fn host_copy(bench: &Bench) -> Result<Duration> {
+/// Copies from the heap to pinned memory, on as many threads as a default mover and its caller make. It
+/// times that, or else an upload of other pinned memory while the threads are at it.
+fn host_copy(bench: &Bench, times_link: bool) -> Result<Duration> {
     let threads = 1 + (thread::available_parallelism()?.get() * 3 / 4).min(12);
-    let (share, ready) = (POOL_BYTES.div_ceil(threads), &Barrier::new(threads + 1));
-    let host = &mut bench.outputs.borrow_mut().host;
+    let (share, ready, again) =
+        (POOL_BYTES.div_ceil(threads), &Barrier::new(threads + 1), &AtomicBool::new(times_link));
+    let Outputs { host, gpu, .. } = &mut *bench.outputs.borrow_mut();
     let parts = host.as_mut_slice()?.chunks_mut(share).zip(bench.heap_in.chunks(share));
-    let start = thread::scope(|scope| {
+    let (start, link) = thread::scope(|scope| {
         for (to, from) in parts {
             scope.spawn(move || {
                 ready.wait();
                 to.copy_from_slice(from);
+                while again.load(Ordering::Relaxed) {
+                    to.copy_from_slice(from);
+                }
             });
         }
         ready.wait();
-        Instant::now()
+        let upload =
+            || bench.until_done(|| Ok(bench.host_in.copy_to(gpu, &bench.stream).map(drop)?));
+        let timed = (Instant::now(), times_link.then(upload));
+        again.store(false, Ordering::Relaxed);
+        timed
     });
-    Ok(start.elapsed())
+    link.unwrap_or_else(|| Ok(start.elapsed()))
 }
