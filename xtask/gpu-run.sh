@@ -64,7 +64,7 @@ step() {
         sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
         check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts \
             --skip never_wait --skip five_threads
-        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover::
+        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: layouts::random
         ;;
     *) failures+=("there is no step called $1") ;;
     esac

@@ -136,3 +136,17 @@ fn a_layout_of_more_than_2_to_the_32_elements_is_transposed() {
         Ok(())
     });
 }
+
+#[test]
+fn indices_on_the_device_cannot_name_2_to_the_32_blocks() {
+    simulated(Config::default(), |rig, _| {
+        let (stream, pairs) = (rig.stream()?, rig.device.alloc(0)?);
+        let (far, mut gpu) = (rig.device.register(vec![0_u8; FOUR_GIB + 1])?, rig.device.alloc(1)?);
+        let queue = rig.movers()[0].on(&stream)?;
+        let mut copy = |blocks| {
+            far.view(..blocks)?.copy_indexed_to(&mut gpu, 1, DevicePairs::new(&pairs), &queue)
+        };
+        assert_error!(copy(FOUR_GIB + 1), Error::TooLarge { what: "blocks", .. });
+        copy(FOUR_GIB - 1).map(drop)
+    });
+}

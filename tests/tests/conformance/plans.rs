@@ -148,3 +148,16 @@ fn a_plan_between_pools_is_ordered_block_by_block() {
         })
     });
 }
+
+#[test]
+fn two_views_of_one_buffer_are_not_the_same_buffer() {
+    one_rig(|rig| {
+        let (stream, mut gpu) = (rig.stream()?, rig.device.alloc::<u8>(12)?);
+        let plan = Plan::blocks(&gpu.view(..8)?, &gpu.view(8..)?, 4, &[(0, 0)], &stream, NONE)?;
+        assert_error!(
+            plan.submit_within(&mut [gpu.view_mut(8..)?], &stream),
+            Error::UnlikePlan { .. }
+        );
+        Ok(())
+    });
+}

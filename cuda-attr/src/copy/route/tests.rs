@@ -348,6 +348,7 @@ fn each_copy_takes_its_route() {
         (MOVER, Rows(1024, 4096), TO_HEAP, "Kernel 16, destination by mover in 512 KiB, pieces of 128"),
         (MOVER, Boxes(8, 1024), TO_HEAP, "Kernel 16, destination by mover in 256 KiB, slabs by 16"),
         (MOVER, Boxes((1 << 24) + 1, 2), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, pieces of 256, slabs by 16"),
+        (UNSTRIDED, Boxes(8, 1024), TO_HEAP, "Plain"),
         (UNSTRIDED, Boxes((1 << 24) + 1, 2), TO_HEAP, "TooLarge"),
         (FEW_WORKERS, Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, slabs by 16, gaps of 3"),
         (FEW_WORKERS.raw(), Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, slabs by 16"),
