@@ -19,8 +19,9 @@ export CUDA_DEVICE_MAX_CONNECTIONS=32
 
 failures=()
 
-own_driver() { "$@"; }
-driver_13_2() { LD_LIBRARY_PATH="$work/driver${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" "$@"; }
+# A program that hangs fails after $LIMIT seconds, and the rest still run.
+own_driver() { timeout --foreground "${LIMIT:-600}" "$@"; }
+driver_13_2() { LD_LIBRARY_PATH="$work/driver${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" own_driver "$@"; }
 
 check() {
     echo "== $*" >&2
@@ -38,11 +39,12 @@ step() {
     [[ $1 == bench || $1 == sweep ]] && build_peers
     case $1 in
     tests)
+        local LIMIT=${LIMIT:-90}
         check driver_13_2 conformance --quiet
         check own_driver conformance --quiet
         check own_driver env CUDA_ATTR_TEST=gpu-old-batch conformance --quiet
         check driver_13_2 conformance --quiet --ignored --nocapture
-        check own_driver conformance --quiet --ignored --skip atomics
+        check own_driver conformance --ignored --nocapture --skip atomics
         check driver_13_2 context_fault --quiet
         check own_driver fork --quiet
         ;;

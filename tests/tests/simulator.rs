@@ -5,8 +5,9 @@ use std::ptr;
 use cuda_attr::raw::{self, Direction};
 use cuda_attr::sim::{Config, Fault, Problem, Timing};
 use cuda_attr::sys::CUresult;
-use cuda_attr::{AccessOrder, CopyAttributes, Device, Driver, Result, Stream};
+use cuda_attr::{AccessOrder, CopyAttributes, Device, Driver, Policy, Result, Stream};
 use cuda_attr_tests::cu;
+use cuda_attr_tests::graph::Graph;
 
 const NONE: CopyAttributes = CopyAttributes::new();
 
@@ -127,5 +128,22 @@ fn a_link_error_is_a_context_fault_and_no_reason_to_abort() -> Result<()> {
     let fault = Fault::new(CUresult(220)).on("cuEventSynchronize").for_good();
     device.driver().simulator().unwrap().set_fault(Some(fault));
     assert_eq!(gpu.to_vec(&stream).unwrap_err().code(), Some(CUresult(220)));
+    Ok(())
+}
+
+#[test]
+fn a_graph_that_outlives_its_memory_is_noticed() -> Result<()> {
+    let found = problems(Timing::Late, |device, [stream, _], [source, ..]| {
+        let (stream, gone) = (stream.clone().with_policy(Policy::Plain), device.alloc::<u8>(8)?);
+        let address = gone.address();
+        // SAFETY: this is the misuse, and the simulator keeps freed memory for a while.
+        let copy = || unsafe { raw::copy(source, address, 8, Direction::UNKNOWN, &stream, NONE) };
+        let graph = Graph::capture(&stream, || copy().map(drop))?;
+        drop(gone);
+        // SAFETY: as above.
+        unsafe { graph.launch() };
+        stream.synchronize()
+    })?;
+    assert!(matches!(found[..], [Problem::UseAfterFree(_)]), "{found:?}");
     Ok(())
 }

@@ -142,6 +142,11 @@ impl Memory {
         self.find_any(address).filter(|it| !it.released)
     }
 
+    /// Whether `address` is in memory that was released, and is still in quarantine.
+    pub fn is_released(&self, address: u64) -> bool {
+        self.find_any(address).is_some_and(|it| it.released)
+    }
+
     fn find_any(&self, address: u64) -> Option<&Allocation> {
         let (_, allocation) = self.allocations.range(..=untagged(address)).next_back()?;
         allocation.range().contains(&untagged(address)).then_some(allocation)

@@ -76,7 +76,9 @@ fn each_setting(case: impl Fn(&Setting, &CudaSlice<u8>) -> Outcome) {
             kernels: Kernels::load(&device),
         };
         context.synchronize().unwrap();
-        case(&setting, &bytes).unwrap_or_else(|error| panic!("setting {index}: {error}"));
+        // A hang leaves no other trace of where it was.
+        eprint!("{index} ");
+        case(&setting, &bytes).unwrap();
         context.synchronize().unwrap();
         assert_eq!(device.driver().take_drop_errors(), []);
     }

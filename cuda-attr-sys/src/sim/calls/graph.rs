@@ -4,6 +4,7 @@ use std::ffi::{c_uint, c_ulonglong, c_void};
 use std::sync::Arc;
 use std::{ptr, thread};
 
+use crate::sim::Problem;
 use crate::sim::schedule::Work;
 use crate::sim::state::{Answer, Capture, State, answer, as_pointer, new_handle, require};
 use crate::{CUstreamCaptureStatus as Status, *};
@@ -99,7 +100,14 @@ impl State {
     pub fn cuGraphLaunch(&mut self, executable: CUgraphExec, stream: CUstream) -> Answer {
         let stream = self.running_stream(stream)?;
         for work in self.graph(executable.addr())? {
-            self.enqueue(stream, work);
+            let mut ranges = work.reads.0.iter().chain(&work.writes.0);
+            match ranges.find(|it| self.memory.is_released(it.start)).map(|it| it.start) {
+                Some(freed) => {
+                    let problem = format!("a graph uses {freed:#x}, which has been freed");
+                    self.problems.push(Problem::UseAfterFree(problem));
+                }
+                None => _ = self.enqueue(stream, work),
+            }
         }
         Ok(())
     }

@@ -98,7 +98,7 @@ impl Batch {
     /// # Errors
     ///
     /// [`Error::TooLarge`] if the batch has 2^24 entries already, or [`Error::OutOfMemory`].
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         from: (usize, usize),

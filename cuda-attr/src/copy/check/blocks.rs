@@ -185,7 +185,7 @@ fn is_valid_by_testing(
 // from inside can tell that the quick one works.
 #[cfg(test)]
 mod tests {
-    use super::Bitset;
+    use super::{Bitset, Blocks};
 
     #[test]
     fn the_bitset_agrees_with_brute_force_and_is_left_clear() {
@@ -209,5 +209,12 @@ mod tests {
             assert!(Bitset::is_worthwhile(entries, bytes * 8));
             assert!(!Bitset::is_worthwhile(entries, bytes * 8 + 1));
         }
+    }
+
+    #[test]
+    fn the_kernel_takes_indices_of_32_bits() {
+        let is_narrow =
+            |blocks| Blocks::check(1, &[], [1, blocks], false).unwrap().has_narrow_indices();
+        assert!(is_narrow(u32::MAX as usize) && !is_narrow(1 << 32));
     }
 }

@@ -57,3 +57,36 @@ impl Placement {
         matches!(self, Self::Pageable | Self::PartlyPageable)
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::Placement::{self, *};
+    use crate::stream::Tracker;
+    use crate::{Driver, MemoryKind, Result, sim};
+
+    #[test]
+    fn only_memory_that_the_device_reaches_is_placed_for_a_kernel() -> Result<()> {
+        let driver = Driver::simulated(sim::Config::default().devices(2))?;
+        let (here, there) = (driver.device(0)?, driver.device(1)?);
+        let tracker = |device, kind, foreign, in_other_context| {
+            let mut tracker = Tracker::new(device, kind);
+            (tracker.foreign, tracker.in_other_context) = (foreign, in_other_context);
+            tracker
+        };
+        let table = [
+            (tracker(&here, MemoryKind::Device, true, false), Device),
+            (tracker(&here, MemoryKind::Device, true, true), Other),
+            (tracker(&there, MemoryKind::Device, false, false), Other),
+            (tracker(&there, MemoryKind::Pinned, false, false), Pinned),
+            (tracker(&there, MemoryKind::Pinned, true, false), Other),
+            (tracker(&here, MemoryKind::Pageable, false, false), Pageable),
+        ];
+        table.iter().for_each(|(it, expected)| assert_eq!(Placement::of(it, &here), *expected));
+        let mixtures =
+            [([0, 0], Device), ([0, 3], Pinned), ([0, 1], Other), ([3, 5], PartlyPageable)];
+        for (indices, expected) in mixtures {
+            assert_eq!(Placement::of_all(&indices.map(|it| &table[it].0), &here), expected);
+        }
+        Ok(())
+    }
+}

@@ -416,3 +416,20 @@ fn a_pools_rows_take_the_3d_batch_only_if_that_makes_them_fewer() {
     let load = pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, on| Load::of(copy, on.max_pitch));
     assert_eq!(load, Load { operations: 15, rows: 105, bytes: 840 });
 }
+
+#[test]
+fn each_shape_knows_its_bytes_and_entries() {
+    use Ask::*;
+    let table = [
+        (CopyTo(0), 0, 1),
+        (BlockPairs(3, 0), 0, 3),
+        (PoolPairs(3, 5, 7), 840, 3),
+        (Rows(5, 7), 35, 1),
+    ];
+    for (ask, bytes, entries) in table {
+        let found = pose((NATIVE, ask, UP), |it, _| {
+            (it.shape.bytes(), it.shape.entries(), it.shape.is_empty())
+        });
+        assert_eq!(found, (bytes, entries, bytes == 0));
+    }
+}
