@@ -228,6 +228,26 @@ fn a_file_that_fails_names_the_entry_and_leaves_no_stale_byte() {
 }
 
 #[test]
+fn a_strided_range_that_fails_leaves_no_stale_byte() {
+    let empty = File::open("/dev/null").unwrap();
+    one_rig(|rig| {
+        rig.each_way(Feature::Baseline, |way| {
+            let layouts = [([300, 1000], [2000, 1]), ([500, 600], [1, 500])];
+            for (shape, strides) in layouts {
+                let (mut batch, mut gpu) = (FileBatch::new(), [rig.device.alloc::<u8>(LEN)?]);
+                batch.push_strided((0, 0), (0, 0), Layout::new(&shape, &strides, 0)?)?;
+                // This leaves other bytes in the slots.
+                rig.device.alloc(LEN)?.copy_from_slice(&pattern(2, LEN), &way.queue)?;
+                let result = batch.read(&[&empty], &mut gpu, &way.queue, go_on);
+                assert_error!(result, Error::File { entry: 0, kind: ErrorKind::UnexpectedEof, .. });
+                assert!(gpu[0].to_vec(way.stream)?.iter().all(|&it| it == OLD), "a byte is stale");
+            }
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn a_file_that_shrinks_fails_at_its_new_end() {
     one_rig(|rig| {
         // Chunks are of 32 KiB, and the workers are at most four of them ahead.
