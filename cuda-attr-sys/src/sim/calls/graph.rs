@@ -106,7 +106,7 @@ impl State {
                     let problem = format!("a graph uses {freed:#x}, which has been freed");
                     self.problems.push(Problem::UseAfterFree(problem));
                 }
-                None => _ = self.enqueue(stream, work),
+                None => self.enqueue(stream, work),
             }
         }
         Ok(())
