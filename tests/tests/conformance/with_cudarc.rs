@@ -1,13 +1,13 @@
 //! cudarc's streams and slices. It loads the real driver by itself, so these need a GPU.
 
-use std::sync::Arc;
-use std::thread;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use cuda_attr::cudarc_0_19::{lend, lend_mut, with_view, with_view_mut};
 use cuda_attr_tests::graph::Graph;
 use cuda_attr_tests::kernels::Kernels;
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::prelude::*;
 
@@ -76,7 +76,7 @@ fn each_setting(case: impl Fn(&Setting, &CudaSlice<u8>) -> Outcome) {
             kernels: Kernels::load(&device),
         };
         context.synchronize().unwrap();
-        // A hang leaves no other trace of where it was.
+        // A failure leaves no other trace of its setting.
         eprint!("{index} ");
         case(&setting, &bytes).unwrap();
         context.synchronize().unwrap();
@@ -84,8 +84,12 @@ fn each_setting(case: impl Fn(&Setting, &CudaSlice<u8>) -> Outcome) {
     }
 }
 
+/// The thread lives on, like a server's worker. Under CUDA 13.0, one that ends with work queued on its
+/// per-thread stream can hang in the driver.
 fn on_another_thread<R: Send>(body: impl FnOnce() -> R + Send) -> R {
-    thread::scope(|scope| scope.spawn(body).join().unwrap())
+    static WORKER: LazyLock<ThreadPool> =
+        LazyLock::new(|| ThreadPoolBuilder::new().num_threads(1).build().unwrap());
+    WORKER.install(body)
 }
 
 #[test]
