@@ -69,7 +69,8 @@
 //!
 //! # Tracing
 //!
-//! All have the target `cuda_attr` and the level `DEBUG`. The texts are for people, and may change.
+//! All have the target `cuda_attr` and the level `DEBUG`. The texts are for people, and may change. A panic in
+//! a subscriber is caught, and the call goes on.
 //!
 //! | Name | Kind | When | Fields |
 //! |---|---|---|---|
@@ -80,6 +81,8 @@
 #![warn(missing_docs, clippy::missing_errors_doc)]
 #![deny(unsafe_code)]
 
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 mod atomic_terms;
@@ -138,6 +141,14 @@ pub use version::{Feature, Version};
 #[inline]
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs the user's code where a panic must go no further. The panic hook has reported it by then.
+#[inline]
+fn contain_panic<R>(body: impl FnOnce() -> R) -> Option<R> {
+    // The payload's destructor is the user's code too.
+    let discard = |payload| mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    panic::catch_unwind(AssertUnwindSafe(body)).map_err(discard).ok()
 }
 
 #[allow(dead_code, reason = "Rust 1.88 does not count a use in an unnamed constant")]

@@ -1,6 +1,7 @@
 //! Spans and events for the feature `tracing`. Without it, each of these compiles to nothing.
 //!
-//! Their names and fields are part of the public API, and the crate's docs list them.
+//! Their names and fields are part of the public API, and the crate's docs list them. A subscriber is the
+//! user's code, and none of its panics gets out: that could skip a wait, or the record of queued work.
 
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
 
@@ -8,24 +9,31 @@ use std::fmt::Display;
 
 #[cfg(feature = "tracing")]
 use tracing::field::{Empty, display};
+#[cfg(feature = "tracing")]
+use tracing::{Level, span::EnteredSpan};
+
+#[cfg(feature = "tracing")]
+use crate::contain_panic;
 
 #[cfg(feature = "tracing")]
 const TARGET: &str = "cuda_attr";
 
 /// A span that lasts until this is dropped.
 #[must_use]
-pub(crate) struct Entered(#[cfg(feature = "tracing")] tracing::span::EnteredSpan);
+pub(crate) struct Entered(#[cfg(feature = "tracing")] Option<EnteredSpan>);
 
 /// Covers a copy from its routing until it has been enqueued.
 #[inline(always)]
 pub(crate) fn copy(entries: impl FnOnce() -> usize) -> Entered {
     Entered(
         #[cfg(feature = "tracing")]
-        tracing::debug_span!(
-            target: TARGET, "copy",
-            entries = entries(), bytes = Empty, route = Empty, error = Empty
-        )
-        .entered(),
+        contain_panic(|| {
+            tracing::debug_span!(
+                target: TARGET, "copy",
+                entries = entries(), bytes = Empty, route = Empty, error = Empty
+            )
+            .entered()
+        }),
     )
 }
 
@@ -34,10 +42,20 @@ impl Entered {
     #[inline(always)]
     pub fn record(&self, outcome: Result<(usize, &impl Display), &impl Display>) {
         #[cfg(feature = "tracing")]
-        match outcome {
-            Ok((bytes, route)) => self.0.record("bytes", bytes).record("route", display(route)),
-            Err(error) => self.0.record("error", display(error)),
-        };
+        if let Some(span) = &self.0 {
+            contain_panic(|| match outcome {
+                Ok((bytes, route)) => span.record("bytes", bytes).record("route", display(route)),
+                Err(error) => span.record("error", display(error)),
+            });
+        }
+    }
+}
+
+#[cfg(feature = "tracing")]
+impl Drop for Entered {
+    #[inline]
+    fn drop(&mut self) {
+        contain_panic(|| drop(self.0.take()));
     }
 }
 
@@ -46,10 +64,11 @@ impl Entered {
 pub(crate) fn wait(what: &'static str, blocks: impl FnOnce() -> bool) -> Entered {
     Entered(
         #[cfg(feature = "tracing")]
-        match tracing::span_enabled!(target: TARGET, tracing::Level::DEBUG) && blocks() {
-            true => tracing::debug_span!(target: TARGET, "wait", what).entered(),
-            false => tracing::Span::none().entered(),
-        },
+        contain_panic(|| {
+            (tracing::span_enabled!(target: TARGET, Level::DEBUG) && blocks())
+                .then(|| tracing::debug_span!(target: TARGET, "wait", what).entered())
+        })
+        .flatten(),
     )
 }
 
@@ -58,9 +77,11 @@ pub(crate) fn wait(what: &'static str, blocks: impl FnOnce() -> bool) -> Entered
 #[inline(always)]
 pub(crate) fn fallback(why: impl FnOnce() -> Option<&'static str>) {
     #[cfg(feature = "tracing")]
-    if tracing::event_enabled!(target: TARGET, tracing::Level::DEBUG)
-        && let Some(why) = why()
-    {
-        tracing::debug!(name: "fallback", target: TARGET, why, "fallback");
-    }
+    contain_panic(|| {
+        if tracing::event_enabled!(target: TARGET, Level::DEBUG)
+            && let Some(why) = why()
+        {
+            tracing::debug!(name: "fallback", target: TARGET, why, "fallback");
+        }
+    });
 }

@@ -1,6 +1,8 @@
 //! What the feature `tracing` reports.
 
 use std::fmt::{Debug, Write};
+use std::panic;
+use std::sync::atomic::{AtomicIsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cuda_attr::sim::{Config, Fault};
@@ -8,6 +10,7 @@ use cuda_attr::sys::CUresult;
 use cuda_attr::*;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
+use tracing::subscriber::Interest;
 use tracing::{Metadata, Subscriber};
 
 /// Keeps a line for each span and event.
@@ -54,15 +57,66 @@ impl Subscriber for Lines {
     fn exit(&self, _: &Id) {}
 }
 
+/// Panics in one call: the one that finds the count at 0.
+struct Broken(Arc<AtomicIsize>);
+
+impl Broken {
+    fn count(&self) -> bool {
+        if self.0.fetch_sub(1, Ordering::Relaxed) == 0 {
+            panic::resume_unwind(Box::new("the subscriber is broken"));
+        }
+        true
+    }
+}
+
+impl Subscriber for Broken {
+    fn register_callsite(&self, _: &'static Metadata<'static>) -> Interest {
+        Interest::sometimes()
+    }
+
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        self.count()
+    }
+
+    fn new_span(&self, _: &Attributes<'_>) -> Id {
+        Id::from_u64(self.count().into())
+    }
+
+    fn record(&self, _: &Id, _: &Record<'_>) {
+        self.count();
+    }
+
+    fn event(&self, _: &tracing::Event<'_>) {
+        self.count();
+    }
+
+    fn record_follows_from(&self, _: &Id, _: &Id) {}
+
+    fn enter(&self, _: &Id) {
+        self.count();
+    }
+
+    fn exit(&self, _: &Id) {
+        self.count();
+    }
+
+    fn try_close(&self, _: Id) -> bool {
+        self.count()
+    }
+}
+
+/// Whether a span is enabled is cached for the whole process, so the tests take turns.
+static TURN: Mutex<()> = Mutex::new(());
+
 fn traced<R>(body: impl FnOnce() -> R) -> Vec<String> {
     let lines = Arc::default();
     tracing::subscriber::with_default(Lines(Arc::clone(&lines)), body);
     lines.lock().unwrap().clone()
 }
 
-/// One test, since whether a span is enabled is cached for the whole process.
 #[test]
 fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
+    let _turn = TURN.lock();
     let driver = Driver::simulated(Config::new(13, 0))?;
     let (device, none) = (driver.device(0)?, CopyAttributes::new());
     let (strict, stream) =
@@ -101,5 +155,30 @@ fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
     ];
     assert_eq!(lines[1..], expected);
     assert_eq!(mover.stats().fallbacks, 1);
+    Ok(())
+}
+
+#[test]
+fn a_subscriber_that_panics_skips_no_wait() -> Result<()> {
+    let _turn = TURN.lock();
+    for broken_call in 0.. {
+        let driver = Driver::simulated(Config::default())?;
+        let (device, none) = (driver.device(0)?, CopyAttributes::new());
+        let (stream, mut gpu) = (device.new_stream()?, device.alloc::<u8>(4)?);
+        let (count, mut found) = (Arc::new(AtomicIsize::new(broken_call)), [0; 4]);
+        tracing::subscriber::with_default(Broken(Arc::clone(&count)), || {
+            stream.scope(|scope| {
+                gpu.copy_from_slice(b"aabb", &stream)?;
+                let mut lent = scope.lend_mut(&mut found)?;
+                gpu.copy_blocks_to(&mut lent, 2, &[(0, 1), (1, 0)], &stream, none)
+            })
+        })?;
+        assert_eq!(&found, b"bbaa");
+        assert_eq!(driver.simulator().unwrap().problems(), []);
+        if count.load(Ordering::Relaxed) >= 0 {
+            assert!(broken_call > 15, "two copies, a fallback and a wait call the subscriber");
+            break;
+        }
+    }
     Ok(())
 }

@@ -6,14 +6,13 @@
 //! fault, and a waker may drop buffers, while no CUDA call is allowed inside a callback.
 
 use std::collections::BTreeMap;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use super::{Fence, RawEvent, StreamId};
-use crate::{Error, Result, lock};
+use crate::{Error, Result, contain_panic, lock};
 
 const SLEEPERS: usize = 4;
 /// A thread that has had nothing to do for this long ends.
@@ -203,10 +202,7 @@ impl Watcher {
         let waker = task.waker.take();
         drop(task);
         // One task's broken waker must not strand the others.
-        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| waker.map(Waker::wake))) {
-            // The payload's destructor is the user's code too.
-            mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(payload))));
-        }
+        contain_panic(|| waker.map(Waker::wake));
     }
 
     fn forget(self: &Arc<Self>, (stream, place): Key) {
