@@ -56,12 +56,11 @@ use cudarc::driver::{
 
 use crate::device::{Context, Owner, RawStream};
 use crate::memory::byte_len;
-use crate::storage::{Storage, StorageMut};
+use crate::storage::{OnDevice, Storage, StorageMut};
 use crate::stream::{Buffers, NOTHING, Tracked, Tracker};
 use crate::sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUresult, CUstream};
 use crate::{
-    Buffer, Device, DeviceBuffer, Driver, Error, MemoryKind, Rejected, Result, Scope, Stream, View,
-    ViewMut,
+    Buffer, Device, Driver, Error, MemoryKind, Rejected, Result, Scope, Stream, View, ViewMut,
 };
 
 fn owner(handle: impl Send + Sync + 'static) -> Owner {
@@ -101,7 +100,7 @@ impl TryFrom<&Arc<CudaStream>> for Stream {
 
 /// The buffer owns the slice, with no copy and no wait. Dropping it waits for its work, and then drops
 /// the slice. The errors are those of [`lend`].
-impl<T: Pod> TryFrom<CudaSlice<T>> for DeviceBuffer<T> {
+impl<T: Pod> TryFrom<CudaSlice<T>> for Buffer<T, OnDevice> {
     type Error = Rejected<CudaSlice<T>>;
 
     fn try_from(mut slice: CudaSlice<T>) -> Result<Self, Self::Error> {
