@@ -37,7 +37,8 @@
 //!
 //! The per-thread stream is another stream on each thread, and a slice does not say which. So a slice of
 //! that stream is ordered after the per-thread streams of all threads. Move in a slice that you copy
-//! often, and that happens only once.
+//! often, and that happens only once. Synchronize a thread's per-thread stream before the thread ends:
+//! otherwise the CUDA 13.0 driver can hang as it exits, with or without this crate.
 //!
 //! Do not begin a graph capture on a stream while another thread is in one of our calls on it.
 
