@@ -121,6 +121,33 @@ fn a_copy_takes_some_layers_and_a_part_of_each_block() {
 }
 
 #[test]
+fn any_range_of_layers_is_found_across_buffers_with_a_part_on_both_sides() {
+    each_rig(|rig| {
+        let registered = |seeds: [u64; 2]| -> Result<_> {
+            let buffers = seeds.iter().map(|&it| Ok(rig.device.register(pattern(it, 48))?));
+            Ok(BlockPool::new(buffers.collect::<Result<_>>()?, Geometry::layer_major(3, 2, 8))?)
+        };
+        let (block, stream) = (Layout::contiguous(&[8])?, rig.stream()?);
+        let source = registered([1, 2])?.part(block.slice(0, 4..)?)?;
+        let layers_of = |seeds: [u64; 2]| seeds.map(|it| pattern(it, 48)).concat();
+        for range in (0..6).flat_map(|start| (start + 1..=6).map(move |end| start..end)) {
+            let target = registered([3, 4])?.part(block.slice(0, ..4)?)?;
+            let (from, to) = (source.layers(range.clone())?, target.layers(range.clone())?);
+            from.copy_to(&to, &[(1, 0)], &stream, NONE)?;
+            let mut expected = layers_of([3, 4]);
+            for (index, layer) in range.clone().enumerate() {
+                expected[16 * layer..][..4]
+                    .copy_from_slice(&layers_of([1, 2])[16 * layer + 12..][..4]);
+                assert_eq!(to.read_block(0)?.layer(index)?, &expected[16 * layer..][..8]);
+            }
+            let first_blocks = expected.chunks(8).step_by(2);
+            assert!(target.read_block(0)?.layers().eq(first_blocks), "layers {range:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn other_blocks_pass_a_held_stream_and_its_own_blocks_wait() {
     each_rig(|rig| {
         rig.each_way(Feature::CopyBatch, |way| {
@@ -314,7 +341,7 @@ fn bad_copies_are_named_and_enqueue_nothing() {
             assert_error!(host.part(row(9)), Error::InvalidRange { end: 9, len: 8, .. });
             assert_error!(
                 host.part(Layout::contiguous(&[1; 8])?),
-                Error::Dimensions { found: 8, .. }
+                Error::Dimensions { found: 8, max: 7, .. }
             );
             assert_error!(
                 host.part(row(2))?.copy_to(&gpu.part(row(3))?, &[], &stream, NONE),

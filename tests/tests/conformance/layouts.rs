@@ -198,6 +198,8 @@ fn cutting_a_reversed_layout_picks_what_ndarray_picks() -> Result<()> {
         Layout::signed(&[3], &[-2], 3),
         Error::NegativeStride { axis: 0, stride: -2, .. }
     );
+    // An axis that goes nowhere has no direction.
+    assert_eq!(Layout::signed(&[3, 1], &[0, -2], 0)?, Layout::new(&[3, 1], &[0, 2], 0)?);
     assert_error!(Layout::signed(&[3], &[isize::MIN], 3), Error::NegativeStride { .. });
     assert_error!(Layout::contiguous(&[3])?.reverse(1), Error::BadAxis { axis: 1, .. });
     Ok(())

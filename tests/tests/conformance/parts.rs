@@ -139,6 +139,26 @@ fn a_fill_sets_exactly_its_elements() {
 }
 
 #[test]
+fn a_fill_takes_the_calls_that_its_docs_promise() {
+    simulated(Config::default(), |rig, simulator| {
+        let (stream, len) = (rig.stream()?, 256 << 10);
+        let count = || ["cuMemset", "cuMemcpy"].map(|it| simulator.calls(it));
+        // The last is an upload of 64 KiB, and two doublings.
+        for (kind, value, expected) in [
+            (Kind::Device, 0x0707_u16, [1, 0]),
+            (Kind::Pinned, 0x0707, [1, 0]),
+            (Kind::Pinned, 0x0708, [0, 0]),
+            (Kind::Device, 0x0708, [0, 3]),
+        ] {
+            let (mut memory, before) = (kind.zeroed(&rig.device, len)?, count());
+            memory.view_mut().cast()?.fill(value, &stream)?;
+            assert_eq!([0, 1].map(|it| count()[it] - before[it]), expected, "{kind:?} {value:x}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_batch_within_one_set_of_buffers_refuses_to_read_what_it_writes() {
     each_rig(|rig| {
         rig.each_way(Feature::CopyBatch, |way| {

@@ -129,6 +129,22 @@ fn a_plan_refuses_another_devices_memory() {
 }
 
 #[test]
+fn a_plan_on_the_device_refuses_another_drivers_memory_and_reads_early_only_if_it_may() {
+    simulated(Config::default(), |rig, _| {
+        let (mut host, mut gpu) = ([pinned(rig, &[1; 64])?], [rig.device.alloc::<u8>(64)?]);
+        let theirs = [Driver::simulated(Config::default())?.device(0)?.alloc_pinned(64)?];
+        let stream = rig.stream()?;
+        let queue = rig.movers()[0].on(&stream)?;
+        let plan = Plan::blocks(&host[0], &gpu[0], 4, &reversed(16), &queue, ANY)?;
+        assert_error!(plan.submit(&theirs, &mut gpu, &queue), Error::DifferentDrivers);
+        assert!(!plan.submit(&host, &mut gpu, &queue)?.kept_stream_order());
+        gpu[0].copy_to(&mut host[0], &stream)?;
+        assert!(plan.submit(&host, &mut gpu, &queue)?.kept_stream_order());
+        Ok(())
+    });
+}
+
+#[test]
 fn a_plan_between_pools_is_ordered_block_by_block() {
     each_rig(|rig| {
         rig.each_way(Feature::CopyBatch, |way| {

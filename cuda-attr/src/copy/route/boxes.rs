@@ -119,3 +119,36 @@ fn max_depth(rows: Axis, layers: Axis) -> usize {
     let [from, to] = [0, 1].map(|side| layers.pitch(side) / rows.pitch(side).max(1));
     (MAX_ROWS / from.max(to).max(1)).max(1)
 }
+
+// Only a GPU with 40 GiB can run such copies, so the cuts are checked here too.
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The start in the source, the height, the depth and the rows of a layer, of each box of 1-byte rows.
+    fn cut(axes: &[(usize, usize)]) -> Vec<[usize; 4]> {
+        let axes = axes.iter().map(|&(len, stride)| Axis { len, strides: [stride as isize; 2] });
+        let plan = BoxPlan::new(1, &Vec::from_iter(axes), [Placement::Device; 2], 2);
+        let describe = |BoxCopy { sides: [from, _], height, depth, .. }| {
+            [from.start as usize, height, depth, from.rows_per_layer]
+        };
+        plan.boxes([0; 2]).map(describe).collect()
+    }
+
+    #[test]
+    fn too_many_rows_are_cut_at_each_position_of_the_outer_axes() {
+        let far = (1 << 40) + 1;
+        let cuts = |at| {
+            [(0, MAX_ROWS), (1, MAX_ROWS), (2, 5)]
+                .map(|(part, height)| [at + part * MAX_ROWS * 2, height, 1, height])
+        };
+        assert_eq!(cut(&[(2 * MAX_ROWS + 5, 2), (2, far)]), [cuts(0), cuts(far)].concat());
+    }
+
+    #[test]
+    fn layers_that_span_too_many_rows_are_cut() {
+        let (rows, far) = (MAX_ROWS / 2, (1 << 40) + 1);
+        let cuts = |at| [[at, 3, 2, rows], [at + 4 * rows, 3, 2, rows], [at + 8 * rows, 3, 1, 3]];
+        assert_eq!(cut(&[(3, 2), (5, 2 * rows), (2, far)]), [cuts(0), cuts(far)].concat());
+    }
+}
