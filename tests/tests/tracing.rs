@@ -142,6 +142,21 @@ fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
         stream.scope(|it| it.lend(&[1; 8])?.copy_blocks_to(&mut gpu, 8, &[(0, 0)], &stream, none))
     });
     assert!(lines[1].contains("pageable") && lines[2].contains("borrowed memory"), "{lines:?}");
+    for (major, policy, falls_back) in [
+        (12, Policy::Compatible, true),
+        (12, Policy::Plain, false),
+        (13, Policy::Compatible, false),
+    ] {
+        let device = Driver::simulated(Config::new(major, 0))?.device(0)?;
+        let (table, stream) =
+            (device.alloc_managed::<u8>(8)?, device.new_stream()?.with_policy(policy));
+        let lines = traced(|| stream.prefetch(&[(table.view(..)?, Location::Host)]));
+        assert_eq!(
+            lines.iter().any(|it| it.contains("batched prefetches")),
+            falls_back,
+            "{lines:?}"
+        );
+    }
 
     let (mover, rows) = (Mover::new(&device, MoverConfig::new())?, Layout::contiguous(&[32, 32])?);
     let (source, mut target) = (device.alloc::<u8>(1024)?, device.alloc(1024)?);

@@ -284,7 +284,11 @@ fn bad_pools_are_refused_with_their_buffers() {
         assert_error!(new(&[64], Geometry::layer_major(2, 0, 8)), Error::TooSmall { found: 0, .. });
         // A stride that is never stepped along may be anything.
         let one = new(&[8], Geometry::strided(1, 1, 8, [usize::MAX; 2]))?;
-        one.copy_to(&host_pool(rig, 1, 1, 8)?, &[(0, 0)], &rig.stream()?, NONE)?.wait()
+        one.copy_to(&host_pool(rig, 1, 1, 8)?, &[(0, 0)], &rig.stream()?, NONE)?.wait()?;
+        let wide = vec![rig.device.alloc_pinned::<u16>(8)?];
+        let wide = BlockPool::new(wide, Geometry::strided(1, 1, 8, [usize::MAX; 2]))?;
+        assert_eq!(wide.read_block(0)?.layer(0)?, [0; 8]);
+        Ok(())
     });
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_lite::future::block_on;
 
+use crate::block_pools::{gpu_pool, host_pool};
 use crate::prelude::*;
 
 /// Long enough that a busy test machine still gets to look before it is over.
@@ -192,6 +193,23 @@ fn five_threads_serve_any_number_of_streams_and_a_slow_one_delays_no_other() {
         slow.open();
         threads.extend(futures.iter().map(|_| woken.recv_timeout(FOR_EVER).unwrap()));
         assert!(threads.len() <= 5, "{} threads", threads.len());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_transfer_is_not_held_up_by_a_later_one_that_was_awaited_first() {
+    one_rig(|rig| {
+        let (host, stream) = (host_pool(rig, 1, 2, 8)?, rig.stream()?);
+        let gpu = gpu_pool(rig, 1, Geometry::layer_major(1, 2, 8), 16)?;
+        let (first_gate, (sender, woken)) = (rig.gate(&stream)?, mpsc::channel());
+        let mut earlier = host.copy_to(&gpu, &[(0, 0)], &stream, NONE)?.into_future();
+        let second_gate = rig.gate(&stream)?;
+        let mut later = host.copy_to(&gpu, &[(1, 1)], &stream, NONE)?.into_future();
+        assert!(poll(&mut later, 2, &sender).is_pending());
+        assert!(poll(&mut earlier, 1, &sender).is_pending());
+        first_gate.open();
+        assert_eq!(second_gate.passes("the earlier", || Ok(woken.recv_timeout(FOR_EVER))), Ok(1));
         Ok(())
     });
 }

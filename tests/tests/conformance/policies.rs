@@ -132,6 +132,19 @@ fn a_query_has_no_method() {
 }
 
 #[test]
+fn a_pinned_pool_has_no_method_and_only_native_needs_the_drivers() {
+    for (minor, policy, is_allowed) in
+        [(9, Policy::Native, true), (8, Policy::Native, false), (8, Policy::Compatible, true)]
+    {
+        simulated(Config::new(12, minor), |rig, _| {
+            let found = policy.method(&rig.driver, Feature::PinnedPool).ok();
+            assert_eq!(found, is_allowed.then_some(Method::Nothing), "{policy:?} on 12.{minor}");
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn attributes_reach_the_driver_and_the_default_sends_no_hint() {
     let place = |type_, id| CUmemLocation { type_, id };
     let nowhere = CUmemLocation::default();

@@ -118,6 +118,21 @@ fn a_pool_lets_go_of_finished_work() {
 }
 
 #[test]
+fn a_block_whose_read_is_forgotten_is_read_again_while_older_work_is_pending() {
+    one_rig(|rig| {
+        let (host, gpu) =
+            (host_pool(rig, 1, 100, 1)?, gpu_pool(rig, 1, Geometry::layer_major(1, 2, 1), 2)?);
+        let (idle, gate) = (rig.stream()?, rig.gate(&rig.stream()?)?);
+        host.copy_to(&gpu, &[(0, 0)], &gate.stream, NONE)?;
+        for block in (1..100).chain([1]) {
+            gate.passes("a read", || host.copy_to(&gpu, &[(block, 1)], &idle, NONE)?.wait());
+        }
+        assert!(host.try_write_block(0)?.is_none() && host.try_write_block(1)?.is_some());
+        Ok(())
+    });
+}
+
+#[test]
 fn memory_is_leaked_if_the_work_on_one_part_could_not_be_waited_for() -> Result<()> {
     let driver = Driver::simulated(Config::default())?;
     let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());

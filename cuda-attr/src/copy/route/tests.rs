@@ -415,6 +415,9 @@ fn a_pools_rows_take_the_3d_batch_only_if_that_makes_them_fewer() {
     }
     let load = pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, on| Load::of(copy, on.max_pitch));
     assert_eq!(load, Load { operations: 15, rows: 105, bytes: 840 });
+    // Rows that are too far apart for a box each take an operation.
+    let load = pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, _| Load::of(copy, 15));
+    assert_eq!(load.operations, 105);
 }
 
 #[test]
