@@ -64,5 +64,32 @@ fn fresh_bindings() -> Result<String, String> {
         .map(|toolkit| toolkit.join("include").join("cuda.h"))
         .find(|header| header.is_file())
         .ok_or_else(|| "no cuda.h was found".to_owned())
-        .and_then(generate)
+        .and_then(|header| {
+            let fresh = generate(header.clone())?;
+            let committed = fs::read_to_string(COMMITTED).expect("the package holds its bindings");
+            // The crates that use these bindings were written for the committed layouts.
+            match first_difference(&fresh, &committed) {
+                Some(item) => Err(format!(
+                    "{} differs from the committed bindings in {item}",
+                    header.display()
+                )),
+                None => Ok(fresh),
+            }
+        })
+}
+
+/// The item in which two sources first differ, apart from comments and formatting.
+#[cfg(feature = "bindgen")]
+fn first_difference(fresh: &str, committed: &str) -> Option<String> {
+    let words = |source: &str| -> Vec<String> {
+        let code = source.lines().filter(|line| !line.starts_with("//"));
+        let words = code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        words.filter(|word| !word.is_empty()).map(str::to_owned).collect()
+    };
+    let (fresh, committed) = (words(fresh), words(committed));
+    let same = fresh.iter().zip(&committed).take_while(|(ours, theirs)| ours == theirs).count();
+    let starts_item = |pair: &&[String]| ["struct", "union", "type", "fn"].contains(&&*pair[0]);
+    let item =
+        committed[..same].windows(2).rfind(starts_item).map_or("its first item", |pair| &pair[1]);
+    (fresh != committed).then(|| item.to_owned())
 }

@@ -40,6 +40,11 @@ pub struct CUmemPoolProps {
     pub reserved: [u64; 9],
 }
 
+impl CUmemPoolProps {
+    /// The index in `reserved` of `maxSize`: the most bytes that the pool may grow to, from CUDA 12.2 on.
+    pub const MAX_SIZE: usize = 1;
+}
+
 /// A setting of one launch. The header's value is a union of 64 bytes, with a member for each id.
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +66,7 @@ pub const CU_DEVICE_CPU: CUdevice = -1;
 
 impl CUresult {
     /// Whether this result means that the context is dead: its work has ended, and every later
-    /// call in it fails.
+    /// call in it fails. `CUDA_ERROR_EXTERNAL_DEVICE` does not, since one call alone can fail with it.
     pub const fn is_context_fault(self) -> bool {
         matches!(
             self,
@@ -81,7 +86,6 @@ impl CUresult {
                 | Self::CUDA_ERROR_LAUNCH_FAILED
                 | Self::CUDA_ERROR_TENSOR_MEMORY_LEAK
                 | Self::CUDA_ERROR_MPS_CLIENT_TERMINATED
-                | Self::CUDA_ERROR_EXTERNAL_DEVICE
         )
     }
 }

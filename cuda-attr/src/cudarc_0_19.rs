@@ -9,7 +9,7 @@
 //! | Run its kernels and libraries on a buffer | [`with_view`], [`with_view_mut`] |
 //!
 //! Your crate's own dependency on cudarc chooses its CUDA version and its way of linking. cudarc loads
-//! the real driver by itself, so none of this runs on the simulator.
+//! the system's driver by itself, so these examples need a GPU.
 //!
 //! ```no_run
 //! use cuda_attr::cudarc_0_19::lend;
@@ -31,9 +31,13 @@
 //! # Ordering
 //!
 //! A slice that is lent or moved in is ordered, by an event of ours, after all that is queued on the
-//! stream that it was allocated on, and after the work that cudarc tracks on other streams. If you have
-//! turned that tracking off, order the work on other streams yourself, as cudarc then asks of you. It
-//! remembers only a slice's last read, so do the same if two other streams read one slice or view.
+//! stream that it was allocated on, and after the work that cudarc tracks on other streams. Order the rest
+//! yourself, as you must for cudarc's own slices:
+//!
+//! - With cudarc's tracking off, all work on other streams.
+//! - The earlier of two reads on other streams, since cudarc remembers only the last.
+//! - A copy to or from another context. cudarc records it on the wrong stream, or not at all.
+//! - For [`lend`] alone, a write on another stream once cudarc has no stream left but the default ones.
 //!
 //! The per-thread stream is another stream on each thread, and a slice does not say which. So a slice of
 //! that stream is ordered after the per-thread streams of all threads. Move in a slice that you copy
@@ -51,8 +55,8 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use cudarc::driver::{
-    CudaContext, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut,
-    DeviceSlice, DriverError,
+    CudaContext, CudaEvent, CudaSlice, CudaStream, CudaView, CudaViewMut, DevicePtr, DevicePtrMut,
+    DeviceSlice, DriverError, SyncOnDrop,
 };
 
 use crate::device::{Context, Owner, RawStream};
@@ -106,17 +110,57 @@ impl<T: Pod> TryFrom<CudaSlice<T>> for Buffer<T, OnDevice> {
 
     fn try_from(mut slice: CudaSlice<T>) -> Result<Self, Self::Error> {
         let (home, len) = (Arc::clone(slice.stream()), slice.len());
-        let taken = Device::try_from(home.context()).and_then(|device| {
-            take_over::<T>(&device, &home, len, || slice.device_ptr_mut(&home).0)
-        });
+        let taken = Device::try_from(home.context())
+            .and_then(|device| take_over::<T>(&device, &home, len, || join_all(&mut slice, &home)));
         match taken {
             Ok((tracker, address)) => {
+                let owned = OwnedSlice { slice: Some(slice), device: tracker.device.clone() };
                 // SAFETY: the slice is ours alone, and the tracker follows all earlier work on it.
-                Ok(unsafe { Self::owning(owner(slice), tracker, address, len) })
+                Ok(unsafe { Self::owning(owner(owned), tracker, address, len) })
             }
             Err(error) => Err(Rejected { error, value: slice }),
         }
     }
+}
+
+/// A slice is freed on its stream, which would ruin a capture there. It then stays until the next trim.
+struct OwnedSlice<T: 'static> {
+    slice: Option<CudaSlice<T>>,
+    device: Device,
+}
+
+impl<T> Drop for OwnedSlice<T> {
+    fn drop(&mut self) {
+        let Some(slice) = self.slice.take() else { return };
+        let (context, mut can_free) = (self.device.context(), false);
+        context.release(|_| {
+            // SAFETY: the slice keeps its stream alive, and the context is current.
+            can_free = unsafe { context.takes_work_now(slice.stream().cu_stream().cast()) };
+            Ok(())
+        });
+        if can_free {
+            context.drop_inside(owner(slice));
+        } else {
+            let later = Box::new(Self { slice: Some(slice), device: self.device.clone() });
+            self.device.returned().add(self.device.clone(), [later as _]);
+        }
+    }
+}
+
+/// The event that cudarc would record, if it keeps one for the slice.
+fn take_event(mut recorder: SyncOnDrop<'_>) -> Option<&CudaEvent> {
+    let SyncOnDrop::Record(target) = &mut recorder else { return None };
+    target.take().map(|(event, _)| event)
+}
+
+/// Makes `stream` wait for the slice's last read and write, and returns its address. cudarc itself skips
+/// that once it has no stream but the default ones, even if one that was dropped still has work.
+fn join_all<T>(slice: &mut (impl DevicePtr<T> + DevicePtrMut<T>), stream: &CudaStream) -> u64 {
+    let wait_for = |event: &CudaEvent| stream.context().record_err(stream.wait(event));
+    take_event(slice.device_ptr(stream).1).into_iter().for_each(wait_for);
+    let (address, recorder) = slice.device_ptr_mut(stream);
+    take_event(recorder).into_iter().for_each(wait_for);
+    address
 }
 
 /// Lends a view of a slice, such as `slice.as_view()`, for copies to read until the scope ends. This does
@@ -163,14 +207,14 @@ pub fn lend_mut<'scope, 'env, T: Pod>(
     mut view: CudaViewMut<'env, T>,
 ) -> Result<ViewMut<'scope, T>> {
     let (home, len) = (Arc::clone(view.stream()), view.len());
-    let (tracker, address) =
-        take_over_loan::<T>(scope, &home, len, || view.device_ptr_mut(&home).0)?;
+    let (tracker, address) = take_over_loan::<T>(scope, &home, len, || join_all(&mut view, &home))?;
     // SAFETY: the slice is borrowed exclusively for longer than the scope.
     Ok(unsafe { scope.lend_raw(tracker, address, len) })
 }
 
 /// Runs `enqueue` with a buffer of device memory as cudarc's view, for work on `stream` that reads it.
-/// That work is ordered like a copy, so this does not block. Nest the calls for several buffers.
+/// That work is ordered like a copy, within [cudarc's limits](self#ordering), so this does not block. Nest
+/// the calls for several buffers.
 ///
 /// For other kinds of memory, and for a block pool, give the address to the kernel inside
 /// [`Stream::enqueue`] or [`BlockPool::enqueue`](crate::BlockPool::enqueue).
@@ -245,15 +289,20 @@ impl<T> Disguised<T> {
         // SAFETY: the caller's contract, and the slice is leaked.
         let mut slice = ManuallyDrop::new(unsafe { stream.upgrade_device_ptr(address, len) });
         // This counts as a write, which cudarc then makes its other streams wait for.
-        drop(slice.device_ptr_mut(stream));
+        if let Some(write) = take_event(slice.device_ptr_mut(stream).1) {
+            stream.context().record_err(write.record(stream));
+        }
         Self(slice)
     }
 }
 
 impl<T> Drop for Disguised<T> {
     fn drop(&mut self) {
-        // SAFETY: the field is not used again. Leaking makes the stream wait for those other streams.
-        unsafe { ManuallyDrop::take(&mut self.0) }.leak();
+        // SAFETY: the field is not used again.
+        let mut slice = unsafe { ManuallyDrop::take(&mut self.0) };
+        let stream = Arc::clone(slice.stream());
+        join_all(&mut slice, &stream);
+        slice.leak();
     }
 }
 

@@ -4,14 +4,15 @@
 
 use std::ffi::CStr;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, mem, ptr};
 
 #[cfg(feature = "sim")]
 use crate::sim::Simulator;
 use crate::support::Support;
+use crate::sync::{Mutex, ignore_poison, lock, may_switch_threads};
 use crate::sys::{CUresult, Functions, LIBRARY_NAME};
-use crate::{Error, Feature, Result, Version, lock};
+use crate::{Error, Feature, Result, Version};
 
 /// Calls a row of the table, and turns its result code into a `Result`.
 macro_rules! call {
@@ -100,23 +101,22 @@ impl Driver {
     /// Loading a library runs its code. If the file exists, it must be a CUDA driver, or else be
     /// harmless to load and export nothing under the name of a driver call.
     pub unsafe fn load_from(path: impl AsRef<Path>) -> Result<Self> {
-        static LOADED: Mutex<Vec<Driver>> = Mutex::new(Vec::new());
+        static LOADED: std::sync::Mutex<Vec<Driver>> = std::sync::Mutex::new(Vec::new());
 
         let path = path.as_ref();
         // SAFETY: the caller vouches for the library.
         let functions = unsafe { Functions::load(path) }.map_err(|reason| {
             Error::LibraryNotFound { path: path.to_owned(), reason: reason.to_string() }
         })?;
-        // Two paths to one library give one address.
-        let identity = |table: &Functions| table.cuDriverGetVersion.map(|it| it as usize);
-        let mut loaded = lock(&LOADED);
-        if let Some(known) =
-            loaded.iter().find(|it| identity(it.functions()) == identity(&functions))
-        {
-            return Ok(known.clone());
-        }
         // SAFETY: the table is a CUDA driver's, and its library stays loaded.
         let driver = unsafe { Self::from_functions(functions) }?;
+        // Two paths to one library give one address.
+        let identity =
+            |driver: &Self| driver.functions().cuDriverGetVersion.map(|call| call as usize);
+        let mut loaded = ignore_poison(LOADED.lock());
+        if let Some(known) = loaded.iter().find(|known| identity(known) == identity(&driver)) {
+            return Ok(known.clone());
+        }
         loaded.push(driver.clone());
         Ok(driver)
     }
@@ -247,6 +247,7 @@ impl Driver {
 
     #[inline]
     pub(crate) fn check(&self, call: &'static str, code: CUresult) -> Result<()> {
+        may_switch_threads();
         if code == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(self.0.error(call, code)) }
     }
 }

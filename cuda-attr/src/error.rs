@@ -150,8 +150,7 @@ pub enum Error {
     #[non_exhaustive]
     OutOfMemory { bytes: usize, kind: MemoryKind },
 
-    /// An allocation would take a memory pool over its limit. `held` counts its buffers, and those
-    /// that were dropped but cannot be reused yet.
+    /// An allocation would take a memory pool over its limit. `held` counts its live buffers.
     #[error("cannot allocate {bytes} bytes: the pool holds {held} of its limit of {limit}")]
     #[non_exhaustive]
     PoolLimit { bytes: usize, held: usize, limit: usize },
@@ -236,10 +235,10 @@ pub enum Error {
     #[non_exhaustive]
     Overlap { side: Side, entry: usize, writer: usize },
 
-    /// A copy is over the limit of 2^24 entries or operations.
+    /// A copy or a block pool is over a limit, such as that of 2^24 entries.
     #[error(
-        "the copy needs {count} {what}, over the limit of {limit}; split it{}",
-        if *what == DRIVER_OPERATIONS { ", or give it to a Mover, whose kernels take any layout" } else { "" }
+        "there are {count} {what}, over the limit of {limit}; split them{}",
+        if *what == DRIVER_OPERATIONS { ", or give the copy to a Mover, whose kernels take any layout" } else { "" }
     )]
     #[non_exhaustive]
     TooLarge { what: &'static str, count: usize, limit: usize },

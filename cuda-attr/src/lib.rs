@@ -83,7 +83,6 @@
 
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 mod atomic_terms;
 mod atomics;
@@ -96,6 +95,8 @@ pub mod cudarc_0_19;
 mod device;
 mod driver;
 mod error;
+#[cfg(test)]
+mod interleavings;
 mod kinds;
 mod memory;
 #[cfg(feature = "mover")]
@@ -105,6 +106,7 @@ mod scratch;
 mod simulated;
 mod stream;
 mod support;
+mod sync;
 mod trace;
 mod version;
 
@@ -136,12 +138,6 @@ pub use memory::{
 pub use mover::{Mover, MoverConfig, MoverQueue, MoverStats};
 pub use stream::{Completion, Event, Method, Policy, Stream};
 pub use version::{Feature, Version};
-
-/// No lock here guards an invariant that a panic could break, so poison is ignored.
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Runs the user's code where a panic must go no further. The panic hook has reported it by then.
 #[inline]

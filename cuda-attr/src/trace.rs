@@ -10,7 +10,7 @@ use std::fmt::Display;
 #[cfg(feature = "tracing")]
 use tracing::field::{Empty, display};
 #[cfg(feature = "tracing")]
-use tracing::{Level, span::EnteredSpan};
+use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 
 #[cfg(feature = "tracing")]
 use crate::contain_panic;
@@ -20,24 +20,40 @@ const TARGET: &str = "cuda_attr";
 
 /// A span that lasts until this is dropped.
 #[must_use]
-pub(crate) struct Entered(#[cfg(feature = "tracing")] Option<EnteredSpan>);
+pub(crate) struct Entered(#[cfg(feature = "tracing")] Option<tracing::Span>);
+
+/// Asking the subscriber itself would take a callsite of another name, which a filter by name refuses.
+#[cfg(feature = "tracing")]
+#[inline]
+fn may_be_listening() -> bool {
+    STATIC_MAX_LEVEL >= LevelFilter::DEBUG && LevelFilter::current() >= LevelFilter::DEBUG
+}
 
 /// Covers a copy from its routing until it has been enqueued.
 #[inline(always)]
 pub(crate) fn copy(entries: impl FnOnce() -> usize) -> Entered {
-    Entered(
-        #[cfg(feature = "tracing")]
-        contain_panic(|| {
-            tracing::debug_span!(
-                target: TARGET, "copy",
-                entries = entries(), bytes = Empty, route = Empty, error = Empty
-            )
-            .entered()
-        }),
-    )
+    #[cfg(feature = "tracing")]
+    return Entered::new(|| {
+        tracing::debug_span!(
+            target: TARGET, "copy",
+            entries = entries(), bytes = Empty, route = Empty, error = Empty
+        )
+    });
+    #[cfg(not(feature = "tracing"))]
+    Entered()
 }
 
 impl Entered {
+    /// Each call of the subscriber is contained by itself. With `tracing`'s own guard, one that panics
+    /// would close the span while it unwinds, and a second panic there aborts.
+    #[cfg(feature = "tracing")]
+    #[inline]
+    fn new(create: impl FnOnce() -> tracing::Span) -> Self {
+        let span = contain_panic(create);
+        contain_panic(|| span.as_ref()?.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
+        Self(span)
+    }
+
     /// Takes a copy's bytes and route, or its error.
     #[inline(always)]
     pub fn record(&self, outcome: Result<(usize, &impl Display), &impl Display>) {
@@ -55,33 +71,32 @@ impl Entered {
 impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
+        contain_panic(|| self.0.as_ref()?.with_subscriber(|(id, subscriber)| subscriber.exit(id)));
         contain_panic(|| drop(self.0.take()));
     }
 }
 
-/// Covers a wait of this thread for `what`. `blocks` is asked only if someone is listening.
+/// Covers a wait of this thread for `what`. `blocks` is asked only if someone may be listening.
 #[inline(always)]
 pub(crate) fn wait(what: &'static str, blocks: impl FnOnce() -> bool) -> Entered {
+    #[cfg(feature = "tracing")]
+    if may_be_listening() && blocks() {
+        return Entered::new(|| tracing::debug_span!(target: TARGET, "wait", what));
+    }
     Entered(
         #[cfg(feature = "tracing")]
-        contain_panic(|| {
-            (tracing::span_enabled!(target: TARGET, Level::DEBUG) && blocks())
-                .then(|| tracing::debug_span!(target: TARGET, "wait", what).entered())
-        })
-        .flatten(),
+        None,
     )
 }
 
 /// Says that a copy takes a slower or weaker route than was asked for, if `why` gives a reason. That is
-/// asked only if someone is listening.
+/// asked only if someone may be listening.
 #[inline(always)]
 pub(crate) fn fallback(why: impl FnOnce() -> Option<&'static str>) {
     #[cfg(feature = "tracing")]
-    contain_panic(|| {
-        if tracing::event_enabled!(target: TARGET, Level::DEBUG)
-            && let Some(why) = why()
-        {
-            tracing::debug!(name: "fallback", target: TARGET, why, "fallback");
-        }
-    });
+    if may_be_listening()
+        && let Some(why) = why()
+    {
+        contain_panic(|| tracing::debug!(name: "fallback", target: TARGET, why, "fallback"));
+    }
 }

@@ -99,6 +99,10 @@ fn header_has_a_typedef_of_each_rows_first_version_and_signature() {
     // The structs that are written by hand.
     for (expression, ours) in [
         ("sizeof(CUmemPoolProps)", size_of::<CUmemPoolProps>()),
+        (
+            "__builtin_offsetof(CUmemPoolProps, maxSize)",
+            offset_of!(CUmemPoolProps, reserved) + 8 * CUmemPoolProps::MAX_SIZE,
+        ),
         ("__builtin_offsetof(CUmemPoolProps, location)", offset_of!(CUmemPoolProps, location)),
         ("sizeof(CUlaunchAttribute)", size_of::<CUlaunchAttribute>()),
         (

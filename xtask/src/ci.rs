@@ -52,10 +52,15 @@ fn build_script(sh: &Shell) -> Result<()> {
     let toolkit = |header: &std::path::Path| {
         header.ancestors().nth(2).map(ToOwned::to_owned).unwrap_or_default()
     };
+    let grown = sh.current_dir().join("target/grown-toolkit");
+    let field = "} CUmemcpyAttributes_v1;";
+    let text = sh.read_file(&header)?.replace(field, &format!("unsigned int added; {field}"));
+    sh.write_file(grown.join("include/cuda.h"), text)?;
     let no_libclang = ("LIBCLANG_PATH", sh.current_dir().join("docs"));
     let cases = [
         (vec![("CUDA_ATTR_HEADER", header.clone())], true, "bindgen ran"),
         (vec![("CUDA_PATH", toolkit(&header))], true, "bindgen ran"),
+        (vec![("CUDA_HOME", grown)], true, "bindings in CUmemcpyAttributes_st"),
         (vec![("CUDA_HOME", toolkit(&old))], true, "is from CUDA 13.0"),
         (vec![("CUDA_HOME", toolkit(&header)), no_libclang.clone()], true, "libclang did not load"),
         (vec![("CUDA_HOME", toolkit(&header)), ("DOCS_RS", "1".into())], true, "docs.rs"),

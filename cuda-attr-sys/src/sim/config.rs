@@ -93,6 +93,7 @@ impl AtomicMasks {
 pub struct Config {
     pub(super) version: u32,
     pub(super) devices: usize,
+    pub(super) memory_bytes: usize,
     pub(super) timing: Timing,
     pub(super) attributes: HashMap<Attribute, i32>,
     pub(super) device_attributes: HashMap<(usize, Attribute), i32>,
@@ -122,6 +123,7 @@ impl Config {
         Self {
             version: u32::from(major) * 1000 + u32::from(minor) * 10,
             devices: 1,
+            memory_bytes: 8 << 30,
             timing: Timing::Late,
             attributes: HashMap::from([
                 (Attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH, i32::MAX),
@@ -161,6 +163,19 @@ impl Config {
     /// ```
     pub fn devices(mut self, count: usize) -> Self {
         self.devices = count;
+        self
+    }
+
+    /// Sets how much memory there is, of all kinds and on all devices together. The default is 8 GiB.
+    ///
+    /// ```
+    /// # use cuda_attr::{sim::*, *};
+    /// let device = Driver::simulated(Config::default().memory_bytes(1000))?.device(0)?;
+    /// assert!(matches!(device.alloc::<u8>(1001), Err(Error::OutOfMemory { .. })));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn memory_bytes(mut self, bytes: usize) -> Self {
+        self.memory_bytes = bytes;
         self
     }
 

@@ -11,7 +11,6 @@ const JUNK: u8 = 0xa5;
 const ALIGNMENT: usize = 256;
 /// How much released memory is held back, so that a later use of it can be told.
 const QUARANTINE: (usize, usize) = (64, 16 << 20);
-pub(super) const CAPACITY: usize = 8 << 30;
 
 pub(super) fn untagged(address: u64) -> u64 {
     address & !(0xff << 56)
@@ -60,7 +59,7 @@ impl Drop for Allocation {
 }
 
 fn layout(bytes: usize) -> Layout {
-    Layout::from_size_align(bytes, ALIGNMENT).expect("no allocation exceeds CAPACITY")
+    Layout::from_size_align(bytes, ALIGNMENT).expect("`allocate` checked the size")
 }
 
 #[derive(Debug, Default)]
@@ -75,7 +74,7 @@ pub(super) struct Memory {
 
 impl Memory {
     pub fn allocate(&mut self, kind: Kind, device: usize, bytes: usize) -> Option<u64> {
-        if bytes == 0 || bytes > CAPACITY - self.used {
+        if bytes == 0 || Layout::from_size_align(bytes, ALIGNMENT).is_err() {
             return None;
         }
         // SAFETY: the size is not zero.

@@ -19,9 +19,11 @@ mod config;
 mod fault;
 mod kernel;
 mod memory;
+mod pool;
 mod schedule;
 mod slots;
 mod state;
+mod user_object;
 
 pub use config::{AtomicMasks, Config, Timing};
 pub use fault::Fault;

@@ -71,10 +71,12 @@ fn enter(slot: usize, name: &'static str, call: &mut dyn FnMut(&mut State) -> An
     }
     let answer = state.dispatch(name, call);
     if let Some(goal) = state.blocks_until.take() {
+        let streams = std::mem::take(&mut state.waited_streams);
         state = sleep_while(&shared, state, |it| it.schedule.finish(&goal).err());
         if let Some(fault) = state.schedule.ended_by {
             return fault;
         }
+        state.learn_of_frees(&streams);
     }
     answer.err().unwrap_or(CUresult::CUDA_SUCCESS)
 }

@@ -7,9 +7,10 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::Instant;
 
-use super::calls::graph::UserObject;
 use super::memory::{Kind, Memory};
+use super::pool::Pool;
 use super::schedule::{Clock, Schedule, Work};
+use super::user_object::UserObject;
 use super::{Config, Fault, LoggedCopy, Problem};
 use crate::*;
 
@@ -38,6 +39,8 @@ pub(super) struct Context {
 pub(super) struct Stream {
     pub device: usize,
     pub priority: i32,
+    /// Whether it and the legacy stream wait for each other.
+    pub is_blocking: bool,
     pub polls: u32,
 }
 
@@ -54,6 +57,8 @@ pub(super) struct Capture {
 pub(super) struct Event {
     pub device: usize,
     pub timed: bool,
+    /// Where it was last recorded.
+    pub stream: Option<usize>,
     pub clock: Clock,
     pub time: Option<Arc<OnceLock<Instant>>>,
     pub polls: u32,
@@ -65,15 +70,6 @@ pub(super) struct Array {
     /// Width, height and depth, in elements.
     pub extent: [usize; 3],
     pub element_bytes: usize,
-}
-
-pub(super) struct Pool {
-    pub kind: Kind,
-    pub device: usize,
-    /// Whether a device has been given access, which a host pool needs.
-    pub is_accessible: bool,
-    pub used: usize,
-    pub reserved: usize,
 }
 
 pub(super) struct State {
@@ -107,6 +103,8 @@ pub(super) struct State {
     pub call: &'static str,
     /// Set by a call that must not return before this work has finished.
     pub blocks_until: Option<Clock>,
+    /// Set by a wait, to the streams whose finished frees the driver then learns of.
+    pub waited_streams: Vec<usize>,
 }
 
 /// No handle is used twice, even by another simulator, so a stale one is always noticed.
@@ -160,6 +158,7 @@ impl State {
             copy_log: Vec::new(),
             call: "",
             blocks_until: None,
+            waited_streams: Vec::new(),
             config,
         }
     }
@@ -251,7 +250,12 @@ impl State {
         let device = self.current()?;
         let thread = (handle == CU_STREAM_PER_THREAD).then(|| thread::current().id());
         let key = *self.default_streams.entry((device, thread)).or_insert_with(new_handle);
-        self.streams.entry(key).or_insert(Stream { device, priority: 0, polls: 0 });
+        self.streams.entry(key).or_insert(Stream {
+            device,
+            priority: 0,
+            is_blocking: true,
+            polls: 0,
+        });
         Ok(key)
     }
 
@@ -267,8 +271,49 @@ impl State {
         let work = Work { call: self.call, ..work };
         match self.captures.get_mut(&stream) {
             Some(capture) => capture.graph.push(work),
-            None => self.problems.extend(self.schedule.enqueue(stream, work)),
+            None => {
+                self.wait_implicitly(stream);
+                self.problems.extend(self.schedule.enqueue(stream, work));
+            }
         }
+    }
+
+    /// The legacy stream waits for every blocking stream of its device, and they for it.
+    pub fn wait_implicitly(&mut self, key: usize) {
+        let Stream { device, is_blocking: true, .. } = self.streams[&key] else { return };
+        let Some(&legacy) = self.default_streams.get(&(device, None)) else { return };
+        for (&other, stream) in &self.streams {
+            if stream.is_blocking && stream.device == device && (key == legacy || other == legacy) {
+                self.schedule.order_after(key, &self.schedule.clock(other));
+            }
+        }
+    }
+
+    /// The bytes that no allocation and no pool holds.
+    pub fn free_bytes(&self) -> usize {
+        let pooled = self.pools.values().map(|pool| pool.reserved - pool.used).sum();
+        (self.config.memory_bytes - self.memory.used).saturating_sub(pooled)
+    }
+
+    /// Pools give their idle memory up, if that is what it takes.
+    pub fn make_room(&mut self, bytes: usize) -> bool {
+        if bytes > self.free_bytes() {
+            self.pools.values_mut().for_each(|pool| pool.trim(0));
+        }
+        bytes <= self.free_bytes()
+    }
+
+    /// Ends a wait for these streams.
+    pub fn learn_of_frees(&mut self, streams: &[usize]) {
+        self.pools.retain(|_, pool| {
+            pool.reclaim(usize::MAX, |stream, after| {
+                streams.contains(&stream) && self.schedule.has_run(after)
+            });
+            if pool.is_destroyed {
+                pool.trim(0);
+            }
+            !pool.is_destroyed || pool.reserved > 0
+        });
     }
 
     pub fn live_resources(&self) -> Vec<String> {
@@ -282,7 +327,7 @@ impl State {
             count(self.graphs.len(), "graph"),
             count(self.user_objects.len(), "user object"),
             count(self.modules.len(), "module"),
-            count(self.pools.len(), "memory pool"),
+            count(self.pools.values().filter(|pool| !pool.is_destroyed).count(), "memory pool"),
         ]
         .concat()
     }

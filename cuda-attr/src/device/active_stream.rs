@@ -3,10 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::sync::Arc;
 
-use super::{Context, Device, Entered, Fence, RawStream, SpareEvent, StreamId};
+use super::{Context, Device, Entered, Fence, RawStream, SpareEvent, StreamId, StreamLink};
 use crate::driver::call;
-use crate::sys::{CUstream, CUstreamCaptureStatus};
+use crate::sys::CUstream;
 use crate::{Driver, Error, Result};
 
 pub(crate) struct ActiveStream<'a> {
@@ -36,6 +37,10 @@ impl<'a> ActiveStream<'a> {
         self.stream.raw()
     }
 
+    pub fn link(&self) -> &Arc<StreamLink> {
+        self.stream.link()
+    }
+
     #[inline]
     pub fn is_legacy(&self) -> bool {
         self.stream.is_legacy()
@@ -48,10 +53,8 @@ impl<'a> ActiveStream<'a> {
 
     #[inline(always)]
     pub fn is_capturing(&self) -> Result<bool> {
-        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the stream is alive, and `status` is writable.
-        unsafe { call!(self.driver(), cuStreamIsCapturing(self.raw(), &mut status)) }?;
-        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+        // SAFETY: the stream is alive, and its context is current.
+        unsafe { self.device.context().is_capturing(self.raw()) }
     }
 
     #[inline(always)]

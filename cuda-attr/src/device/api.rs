@@ -6,10 +6,11 @@ use std::ffi::CStr;
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Context, EventPool, Releases, StagingPool, Watcher};
+use super::{Context, EventPool, PoolAccess, Releases, Returned, StagingPool, Watcher};
 use crate::driver::call;
+use crate::sync::ignore_poison;
 use crate::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult};
-use crate::{Driver, Error, Result, lock};
+use crate::{Driver, Error, Result};
 
 /// The pinned memory that uploads from slices go through, and the most that one stream may hold.
 const RING_SLOT_BYTES: usize = 2 << 20;
@@ -47,9 +48,17 @@ struct Inner {
     events: Arc<EventPool>,
     ring: StagingPool,
     releases: Arc<Releases>,
+    returned: Arc<Returned>,
+    pool_access: PoolAccess,
     watcher: Arc<Watcher>,
     #[cfg(feature = "mover")]
     modules: super::Modules,
+}
+
+#[derive(Default)]
+pub(super) struct MemoryInfo {
+    pub free: usize,
+    pub total: usize,
 }
 
 impl Driver {
@@ -133,8 +142,9 @@ impl Device {
         device_count: usize,
     ) -> Result<Self> {
         let key = context.raw().addr();
-        let known =
-            Vec::from_iter(lock(&OPEN).iter().filter(|it| it.0 == key).map(|it| it.1.clone()));
+        let known = Vec::from_iter(
+            ignore_poison(OPEN.lock()).iter().filter(|it| it.0 == key).map(|it| it.1.clone()),
+        );
         // A handle that retains its context cannot rest on one that only borrows it.
         let serves = |it: &Arc<Inner>| {
             it.context.driver == context.driver
@@ -157,6 +167,8 @@ impl Device {
         let inner = Arc::new(Inner {
             events: EventPool::new(&context),
             ring: StagingPool::new(&releases, RING_SLOT_BYTES, RING_SLOTS, RING_QUOTA),
+            returned: Arc::default(),
+            pool_access: PoolAccess::default(),
             watcher: Arc::default(),
             #[cfg(feature = "mover")]
             modules: super::Modules::new(&context),
@@ -167,7 +179,7 @@ impl Device {
             device_count,
             max_pitch,
         });
-        let mut open = lock(&OPEN);
+        let mut open = ignore_poison(OPEN.lock());
         open.retain(|it| it.1.strong_count() > 0);
         open.push((key, Arc::downgrade(&inner)));
         Ok(Self(inner))
@@ -272,7 +284,8 @@ impl Device {
         self.0.context.synchronize().map(|()| self.trim())
     }
 
-    /// Releases the memory that dropped buffers, arrays and movers have left for reuse.
+    /// Releases the memory that dropped buffers, arrays and movers have left for reuse, and what only a
+    /// destroyed graph still held.
     ///
     /// The driver cannot free pinned, registered or managed memory, or an array, without waiting for
     /// the whole device and holding up every other thread. So a drop keeps up to 256 MiB of those, and
@@ -288,8 +301,20 @@ impl Device {
     /// # Ok::<(), cuda_attr::Error>(())
     /// ```
     pub fn trim(&self) {
-        self.0.releases.collect_returned();
-        self.0.releases.trim();
+        self.release_unused();
+    }
+
+    /// Returns whether any memory came back.
+    fn release_unused(&self) -> bool {
+        self.0.returned.collect() | self.0.releases.trim()
+    }
+
+    /// Runs `allocate`, and once more after a trim if it ran out of memory.
+    pub(crate) fn making_room<R>(&self, mut allocate: impl FnMut() -> Result<R>) -> Result<R> {
+        match allocate() {
+            Err(Error::OutOfMemory { .. }) if self.release_unused() => allocate(),
+            result => result,
+        }
     }
 
     /// The bytes of the GPU's memory that no process has allocated.
@@ -307,9 +332,14 @@ impl Device {
     /// [`Error::Driver`].
     #[doc(alias = "cuMemGetInfo")]
     pub fn free_memory(&self) -> Result<usize> {
-        let (_entered, mut free) = (self.0.context.enter_relaxed()?, 0);
+        self.memory_info().map(|info| info.free)
+    }
+
+    pub(super) fn memory_info(&self) -> Result<MemoryInfo> {
+        let (_entered, mut info) = (self.0.context.enter_relaxed()?, MemoryInfo::default());
         // SAFETY: both are writable.
-        unsafe { call!(self.driver(), cuMemGetInfo_v2(&mut free, &mut 0)) }.map(|()| free)
+        unsafe { call!(self.driver(), cuMemGetInfo_v2(&mut info.free, &mut info.total)) }?;
+        Ok(info)
     }
 
     /// Whether this device can reach the memory of `peer` directly.
@@ -336,7 +366,8 @@ impl Device {
     }
 
     /// Lets this device reach the memory of `peer` directly, in that direction only. Copies between
-    /// devices work without it, but pass through the host. Enabling it twice is no error.
+    /// devices work without it, but pass through the host. It extends to the peer's
+    /// [memory pools](crate::MemoryPool), later ones too. Enabling it twice is no error.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -359,11 +390,11 @@ impl Device {
         let _entered = self.0.context.enter_relaxed()?;
         // SAFETY: the peer's context is alive.
         match unsafe { call!(self.driver(), cuCtxEnablePeerAccess(peer.as_raw(), 0)) } {
-            Err(it) if it.code() == Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => {
-                Ok(())
-            }
-            result => result,
+            Err(error)
+                if error.code() == Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => {}
+            result => result?,
         }
+        peer.0.pool_access.grant(self.ordinal())
     }
 
     pub(crate) fn pair_with(&self, peer: &Self) -> Result<(CUdevice, CUdevice)> {
@@ -423,6 +454,14 @@ impl Device {
 
     pub(crate) fn releases(&self) -> &Arc<Releases> {
         &self.0.releases
+    }
+
+    pub(crate) fn returned(&self) -> &Arc<Returned> {
+        &self.0.returned
+    }
+
+    pub(super) fn pool_access(&self) -> &PoolAccess {
+        &self.0.pool_access
     }
 
     pub(crate) fn watcher(&self) -> &Arc<Watcher> {

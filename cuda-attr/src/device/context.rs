@@ -7,7 +7,9 @@ use std::panic::AssertUnwindSafe;
 use std::ptr;
 
 use crate::driver::{Handle, call};
-use crate::sys::{CUcontext, CUctx_st, CUdevice, CUstreamCaptureMode};
+use crate::sys::{
+    CUcontext, CUctx_st, CUdevice, CUresult, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
+};
 use crate::{Driver, Result, trace};
 
 pub(crate) struct Context {
@@ -86,6 +88,33 @@ impl Context {
         let _entered = self.enter_relaxed()?;
         // SAFETY: the call takes no pointer.
         unsafe { call!(self.driver, cuCtxSynchronize()) }
+    }
+
+    /// # Safety
+    ///
+    /// The stream must be alive, and this context current.
+    #[inline(always)]
+    pub unsafe fn is_capturing(&self, stream: CUstream) -> Result<bool> {
+        let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        // SAFETY: the caller's contract, and `status` is writable.
+        unsafe { call!(self.driver, cuStreamIsCapturing(stream, &mut status)) }?;
+        Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    /// Whether a drop may put work on the stream, and be sure to disturb no capture.
+    ///
+    /// # Safety
+    ///
+    /// As for [`is_capturing`](Self::is_capturing).
+    pub unsafe fn takes_work_now(&self, stream: CUstream) -> bool {
+        // SAFETY: the caller's contract.
+        match unsafe { self.is_capturing(stream) } {
+            Ok(is_capturing) => return !is_capturing,
+            // The legacy stream says this while a blocking stream captures.
+            Err(error) if error.code() == Some(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) => {}
+            Err(error) => self.driver.report(Err(error)),
+        }
+        false
     }
 
     /// Another library's drop may need the context to be current, or else make it so for good.

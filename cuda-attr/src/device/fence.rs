@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::process;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use super::{Context, RawEvent, RawStream, StreamId};
-use crate::driver::call;
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::{Mutex, lock};
 use crate::sys::{CUevent, CUevent_flags};
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 /// More spare events than this are destroyed.
 const MAX_SPARE: usize = 256;
@@ -50,7 +50,7 @@ struct Inner {
     home: Weak<EventPool>,
     stream: StreamId,
     ticket: u64,
-    /// False if recording failed. Only a wait for the whole context then covers the work.
+    /// False if recording failed twice. Only a wait for the whole context then covers the work.
     recorded: bool,
     complete: AtomicBool,
 }
@@ -93,8 +93,11 @@ impl Fence {
         (Arc::strong_count(&self.0) == 1).then_some(SpareEvent(self.0))
     }
 
+    /// This waits only if the event could not be recorded, since nothing else would ever tell.
     pub fn is_complete(&self) -> Result<bool> {
-        if !self.is_known_complete() && self.0.recorded && self.0.event.is_complete()? {
+        if !self.0.recorded {
+            self.wait("work whose event could not be recorded")?;
+        } else if !self.is_known_complete() && self.0.event.is_complete()? {
             self.0.complete.store(true, Ordering::Release);
         }
         Ok(self.is_known_complete())
@@ -205,11 +208,8 @@ impl SpareEvent {
         let inner = Arc::get_mut(&mut self.0.0).expect("a spare event is not shared");
         (inner.stream, inner.ticket) = (id, stream.next_ticket());
         *inner.complete.get_mut() = false;
-        let event = &inner.event;
-        // SAFETY: both handles are alive.
-        let result =
-            unsafe { call!(event.context.driver, cuEventRecord(event.raw(), stream.raw())) };
-        inner.recorded = result.is_ok();
+        let result = inner.event.record(stream.raw());
+        inner.recorded = result.is_ok() || inner.event.record_again(stream.raw());
         (Fence(self.0), result)
     }
 }

@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use super::{Context, Owner};
+use super::{Context, Owner, StreamLink};
 use crate::driver::{Handle, call};
+use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sys::{
     CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUevent, CUevent_st, CUresult, CUstream,
     CUstream_flags, CUstream_st,
@@ -27,10 +27,23 @@ impl StreamId {
     pub fn unique() -> Self {
         Self { stream: unique_id(), thread: 0 }
     }
+
+    /// The queue that the handle of this stream names on the calling thread.
+    #[inline]
+    pub(super) fn of(stream: u64, handle: CUstream) -> Self {
+        thread_local!(static THREAD: u64 = unique_id());
+        let thread = if handle == CU_STREAM_PER_THREAD { THREAD.with(|id| *id) } else { 0 };
+        Self { stream, thread }
+    }
+
+    /// Spreads streams over `0..count`.
+    pub(super) fn bucket(self, count: usize) -> usize {
+        (self.stream + self.thread) as usize % count
+    }
 }
 
 fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
+    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
@@ -40,6 +53,7 @@ pub(crate) struct RawStream {
     owned: bool,
     id: u64,
     tickets: AtomicU64,
+    link: OnceLock<Arc<StreamLink>>,
     /// Another library's handle, which keeps a borrowed stream alive.
     pub owner: Option<Owner>,
 }
@@ -62,7 +76,8 @@ impl RawStream {
     /// `raw` must be a stream of `context` that outlives the result.
     pub unsafe fn borrow(context: &Arc<Context>, raw: CUstream) -> Self {
         let (context, tickets) = (Arc::clone(context), AtomicU64::new(0));
-        Self { context, handle: Handle(raw), owned: false, id: unique_id(), tickets, owner: None }
+        let (id, link) = (unique_id(), OnceLock::new());
+        Self { context, handle: Handle(raw), owned: false, id, tickets, link, owner: None }
     }
 
     #[inline]
@@ -78,9 +93,13 @@ impl RawStream {
     /// The queue that this handle names on the calling thread.
     #[inline]
     pub fn id(&self) -> StreamId {
-        thread_local!(static THREAD: u64 = unique_id());
-        let thread = if self.raw() == CU_STREAM_PER_THREAD { THREAD.with(|it| *it) } else { 0 };
-        StreamId { stream: self.id, thread }
+        StreamId::of(self.id, self.raw())
+    }
+
+    /// A reference that does not keep the stream alive.
+    pub fn link(&self) -> &Arc<StreamLink> {
+        // SAFETY: the drop below closes the link.
+        self.link.get_or_init(|| Arc::new(unsafe { StreamLink::new(self.id, self.raw()) }))
     }
 
     /// Draw one after enqueuing work and before recording its event. An event then covers the work
@@ -93,6 +112,9 @@ impl RawStream {
 
 impl Drop for RawStream {
     fn drop(&mut self) {
+        if let Some(link) = self.link.get() {
+            link.close(&self.context);
+        }
         if self.owned {
             // SAFETY: the stream is ours. The driver lets its queued work finish.
             self.context.release(|driver| unsafe { call!(driver, cuStreamDestroy_v2(self.raw())) });
@@ -126,6 +148,19 @@ impl RawEvent {
     #[inline]
     pub fn raw(&self) -> CUevent {
         self.handle.0
+    }
+
+    /// The stream must be alive, and its context current.
+    #[inline(always)]
+    pub(super) fn record(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: both handles are alive.
+        unsafe { call!(self.context.driver, cuEventRecord(self.raw(), stream)) }
+    }
+
+    /// After a failed record, whose error the caller has. It returns whether this one worked.
+    #[cold]
+    pub(super) fn record_again(&self, stream: CUstream) -> bool {
+        self.record(stream).is_ok()
     }
 
     pub fn is_complete(&self) -> Result<bool> {

@@ -3,24 +3,37 @@
 mod active_stream;
 mod api;
 mod context;
+mod driver_pool;
 mod fence;
+mod fences;
+mod frees;
 mod handles;
 #[cfg(feature = "mover")]
 mod module;
 mod releases;
 mod resource;
+mod returned;
+mod shelf;
 mod staging;
+mod stream_link;
 mod watcher;
 
 pub(crate) use active_stream::ActiveStream;
 pub use api::Device;
 pub(crate) use context::{Context, Entered, Owner};
+pub(crate) use driver_pool::DriverPool;
+use driver_pool::PoolAccess;
 use fence::EventPool;
 pub(crate) use fence::{FailedWait, Fence, SpareEvent};
+pub(crate) use fences::Fences;
+use frees::Frees;
 pub(crate) use handles::{RawEvent, RawStream, StreamId};
 #[cfg(feature = "mover")]
 use module::Modules;
 pub(crate) use releases::Releases;
-pub(crate) use resource::{Backing, Resource};
+pub(crate) use resource::{Backing, Class, Resource};
+pub(crate) use returned::Returned;
+pub(crate) use shelf::{Shelf, Shelved};
 pub(crate) use staging::{Lease, StagingPool};
+pub(crate) use stream_link::StreamLink;
 pub(crate) use watcher::{Watch, Watched, Watcher, pause_after};

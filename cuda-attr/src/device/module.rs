@@ -5,12 +5,13 @@
 
 use std::ffi::CStr;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::Context;
 use crate::driver::{Handle, call};
+use crate::sync::{Mutex, lock};
 use crate::sys::{CUfunc_st, CUmod_st};
-use crate::{Result, lock, trace};
+use crate::{Result, trace};
 
 pub(super) struct Modules {
     context: Arc<Context>,

@@ -3,13 +3,14 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
+use std::ops::RangeInclusive;
 use std::ptr;
 
 use super::Context;
 use crate::driver::{Handle, call};
 use crate::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUDA_ARRAY3D_DESCRIPTOR, CUarray_st,
-    CUmemAttach_flags, CUmemPoolHandle_st,
+    CUmemAttach_flags,
 };
 use crate::{MemoryKind, Result};
 
@@ -24,17 +25,38 @@ pub(crate) enum Resource {
     Registration {
         host: Handle<u8>,
         backing: Backing,
+        /// If it is several registrations, the offset of each but the first.
+        seams: Vec<usize>,
     },
     Array {
         handle: Handle<CUarray_st>,
         descriptor: CUDA_ARRAY3D_DESCRIPTOR,
         bytes: usize,
     },
-    /// One of the driver's pools, with the allocations that are still out.
-    Pool {
-        handle: Handle<CUmemPoolHandle_st>,
-        allocations: Vec<u64>,
-    },
+}
+
+/// Resources of one class can stand in for each other.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    NotReusable,
+    Array { extent: [usize; 3], format: u32, channels: u32 },
+    Memory { kind: u8, bytes: usize },
+}
+
+impl Class {
+    pub fn memory(kind: MemoryKind, bytes: usize) -> Self {
+        Self::Memory { kind: kind as u8, bytes }
+    }
+
+    /// Memory that holds this many bytes, and wastes at most half.
+    pub fn fitting(kind: MemoryKind, bytes: usize) -> RangeInclusive<Self> {
+        Self::memory(kind, bytes)..=Self::memory(kind, bytes.saturating_mul(2))
+    }
+
+    pub fn array(descriptor: &CUDA_ARRAY3D_DESCRIPTOR) -> Self {
+        let CUDA_ARRAY3D_DESCRIPTOR { Width, Height, Depth, Format, NumChannels, .. } = *descriptor;
+        Self::Array { extent: [Depth, Height, Width], format: Format.0, channels: NumChannels }
+    }
 }
 
 /// Whose memory a registration locks.
@@ -74,9 +96,8 @@ impl Backing {
 }
 
 impl Resource {
-    /// Allocates memory that is not initialised, and returns its address. Every context can reach
-    /// pinned memory.
-    pub fn allocate(context: &Context, kind: MemoryKind, bytes: usize) -> Result<u64> {
+    /// Allocates memory that is not initialised. Every context can reach pinned memory.
+    pub fn allocate(context: &Context, kind: MemoryKind, bytes: usize) -> Result<Self> {
         let (driver, _entered) = (&context.driver, context.enter_relaxed()?);
         let (mut address, mut host) = (0, ptr::null_mut());
         let global = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL.0;
@@ -92,22 +113,37 @@ impl Resource {
                     .map(|()| address = host.expose_provenance() as u64),
             }
         };
-        allocated.map(|()| address).map_err(|error| error.allocating(bytes, kind))
+        allocated
+            .map(|()| Self::Memory { kind, address, bytes })
+            .map_err(|error| error.allocating(bytes, kind))
     }
 
     pub fn bytes(&self) -> usize {
         match self {
             Self::Memory { bytes, .. } | Self::Array { bytes, .. } => *bytes,
             Self::Registration { backing, .. } => backing.bytes(),
-            Self::Pool { .. } => 0,
         }
     }
 
-    /// Releases it, which for all but a pool waits for the whole device.
+    /// The resource must be memory.
+    pub fn address(&self) -> u64 {
+        let Self::Memory { address, .. } = self else { unreachable!("only memory has an address") };
+        *address
+    }
+
+    pub(super) fn class(&self) -> Class {
+        match self {
+            Self::Memory { kind, bytes, .. } => Class::memory(*kind, *bytes),
+            Self::Array { descriptor, .. } => Class::array(descriptor),
+            Self::Registration { .. } => Class::NotReusable,
+        }
+    }
+
+    /// Releases it, which waits for the whole device.
     ///
     /// # Safety
     ///
-    /// It must be of this context, and no work may use it any more. A pool must have no allocations.
+    /// It must be of this context, and no work may use it any more.
     pub unsafe fn release(self, context: &Context) {
         // SAFETY: each call undoes the one that made the resource, and the caller vouches for the rest.
         let released = context.release(|driver| unsafe {
@@ -116,14 +152,15 @@ impl Resource {
                     call!(driver, cuMemFreeHost(ptr::with_exposed_provenance_mut(address as usize)))
                 }
                 &Self::Memory { address, .. } => call!(driver, cuMemFree_v2(address)),
-                Self::Registration { host, .. } => {
-                    call!(driver, cuMemHostUnregister(host.0.cast()))
+                Self::Registration { host, seams, .. } => {
+                    [0].iter().chain(seams).try_for_each(|&start| {
+                        call!(driver, cuMemHostUnregister(host.0.add(start).cast()))
+                    })
                 }
                 Self::Array { handle, .. } => call!(driver, cuArrayDestroy(handle.0)),
-                Self::Pool { handle, .. } => call!(driver, cuMemPoolDestroy(handle.0)),
             }
         });
-        if let (Self::Registration { host, backing }, true) = (self, released) {
+        if let (Self::Registration { host, backing, .. }, true) = (self, released) {
             // SAFETY: the driver has let go of the memory.
             unsafe { backing.free(host.0) }
         }

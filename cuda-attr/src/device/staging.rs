@@ -8,10 +8,12 @@
 #![allow(unsafe_code)]
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use super::{ActiveStream, FailedWait, Fence, Releases, Resource, StreamId};
-use crate::{Error, MemoryKind, Result, lock};
+use super::{ActiveStream, Class, FailedWait, Fence, Fences, Releases, Resource, StreamId};
+use crate::scratch::Scratch;
+use crate::sync::{Mutex, lock};
+use crate::{Error, MemoryKind, Result};
 
 /// No two leases share a cache line, on the CPU or the GPU.
 const ALIGNMENT: usize = 256;
@@ -61,23 +63,20 @@ impl Segment {
 }
 
 impl State {
-    /// Frees idle segments whose work has finished: all, or those of one stream.
-    fn reclaim(&mut self, only: Option<StreamId>) -> Result<()> {
-        let mut index = 0;
-        while let Some(segment) = self.segments.get(index) {
-            if segment.is_leased || only.is_some_and(|it| it != segment.stream) {
-                index += 1;
-            } else if segment.last_use.as_ref().map_or(Ok(true), Fence::is_complete)? {
-                let Segment { slab, units, .. } = self.segments.remove(index);
-                self.slabs[slab].taken &= !units;
-            } else if only.is_some() {
-                // A stream finishes its work in order.
-                break;
-            } else {
-                index += 1;
-            }
-        }
-        Ok(())
+    /// The fences of the idle segments, least recently leased first.
+    fn idle_uses(&self) -> impl Iterator<Item = &Fence> {
+        let idle = self.segments.iter().filter(|segment| !segment.is_leased);
+        idle.filter_map(|segment| segment.last_use.as_ref())
+    }
+
+    /// Takes out an idle segment whose work is known to have finished.
+    fn free_finished(&mut self) -> Option<Segment> {
+        let is_finished = |segment: &Segment| {
+            !segment.is_leased && segment.last_use.as_ref().is_none_or(Fence::is_known_complete)
+        };
+        let segment = self.segments.remove(self.segments.iter().position(is_finished)?);
+        self.slabs[segment.slab].taken &= !segment.units;
+        Some(segment)
     }
 
     fn held_by(&self, counts: impl Fn(StreamId) -> bool) -> usize {
@@ -162,7 +161,9 @@ impl StagingPool {
             ignores_quota || ours <= self.slot_bytes || ours <= self.quota && leaves_reserve
         };
         for only in [Some(stream), None] {
-            state.reclaim(only)?;
+            drop(state);
+            self.reclaim(only)?;
+            state = lock(&self.state);
             if is_allowed(&state)
                 && let Some(segment) = self.cut(&mut state, stream, bytes)
             {
@@ -182,6 +183,32 @@ impl StagingPool {
         Ok(self.cut(&mut state, stream, bytes).map(|it| self.lend(&mut state, it, bytes)))
     }
 
+    /// Frees idle segments whose work has finished: any, or those of one stream. A stream finishes its
+    /// work in order, so only its oldest is polled, and that outside the lock.
+    fn reclaim(&self, only: Option<StreamId>) -> Result<()> {
+        let mut busy = Scratch::<StreamId>::default();
+        loop {
+            let mut state = lock(&self.state);
+            if let Some(finished) = state.free_finished() {
+                drop((state, finished));
+                continue;
+            }
+            let is_candidate = |fence: &&Fence| {
+                only.map_or_else(
+                    || !busy.contains(&fence.stream()),
+                    |stream| stream == fence.stream(),
+                )
+            };
+            let Some(oldest) = state.idle_uses().find(is_candidate).cloned() else { return Ok(()) };
+            drop(state);
+            match (oldest.is_complete()?, only) {
+                (true, _) => {}
+                (false, Some(_)) => return Ok(()),
+                (false, None) => busy.push(oldest.stream()),
+            }
+        }
+    }
+
     /// The pinned memory that the pool holds.
     #[cfg(feature = "mover")]
     pub fn held_bytes(&self) -> usize {
@@ -190,12 +217,13 @@ impl StagingPool {
 
     fn allocate_slab(&self) -> Result<Option<u64>> {
         let (kind, bytes) = (MemoryKind::Pinned, self.slot_bytes);
-        if let Some((address, ..)) = self.releases.reuse_memory(kind, bytes..=bytes) {
-            return Ok(Some(address));
+        let class = Class::memory(kind, bytes);
+        if let Some(reused) = self.releases.reuse(class..=class) {
+            return Ok(Some(reused.resource.address()));
         }
         match Resource::allocate(&self.releases.context, kind, bytes) {
             Err(Error::OutOfMemory { .. }) => Ok(None),
-            result => result.map(Some),
+            result => result.map(|slab| Some(slab.address())),
         }
     }
 
@@ -243,7 +271,7 @@ impl StagingPool {
             let slab =
                 Resource::Memory { kind: MemoryKind::Pinned, address, bytes: self.slot_bytes };
             // SAFETY: the memory is ours, and all work on it has finished.
-            unsafe { self.releases.release(slab, Vec::new()) }
+            unsafe { self.releases.release(slab, Fences::default()) }
         }
         !is_in_doubt
     }
@@ -285,7 +313,7 @@ impl Lease<'_> {
     /// Frees the stream's earlier segments, and returns the fence of this lease's work.
     #[cfg_attr(not(feature = "mover"), expect(dead_code))]
     pub fn tidy(self, stream: &ActiveStream<'_>) -> Result<Option<Fence>> {
-        lock(&self.pool.state).reclaim(Some(stream.id)).map(|()| self.last_use.clone())
+        self.pool.reclaim(Some(stream.id)).map(|()| self.last_use.clone())
     }
 
     /// Waits for the work that was enqueued with this lease.
@@ -302,7 +330,8 @@ impl Drop for Lease<'_> {
         segment.is_leased = false;
         if self.last_use.is_some() {
             segment.used += self.bytes.next_multiple_of(ALIGNMENT);
-            segment.last_use = self.last_use.take();
+            // The earlier fence is dropped after the lock, with `self`.
+            mem::swap(&mut segment.last_use, &mut self.last_use);
         }
     }
 }

@@ -6,13 +6,14 @@
 //! fault, and a waker may drop buffers, while no CUDA call is allowed inside a callback.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Fence, RawEvent, StreamId};
-use crate::{Error, Result, contain_panic, lock};
+use crate::sync::{Condvar, Mutex, MutexGuard, ignore_poison, lock};
+use crate::{Error, Result, contain_panic};
 
 const SLEEPERS: usize = 4;
 /// A thread that has had nothing to do for this long ends.
@@ -152,7 +153,7 @@ impl Watcher {
         loop {
             let is_idle = |it: &mut State| !it.unwatched().any(|(_, entry)| entry.may_sleep);
             let waited = self.for_sleepers.wait_timeout_while(lock(&self.state), LINGER, is_idle);
-            let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let mut state = ignore_poison(waited).0;
             state.idle_sleepers -= 1;
             let Some((key, entry)) = state.unwatched().find(|(_, entry)| entry.may_sleep) else {
                 return state.sleepers -= 1;
@@ -174,9 +175,9 @@ impl Watcher {
         loop {
             let waited = self.for_poller.wait_timeout(lock(&self.state), pause);
             let is_idle = |it: &mut State| it.unwatched().next().is_none();
-            let state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let state = ignore_poison(waited).0;
             let waited = self.for_poller.wait_timeout_while(state, LINGER, is_idle);
-            let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let mut state = ignore_poison(waited).0;
             let Some(newest) = state.unwatched().map(|(_, entry)| entry.since).max() else {
                 return state.has_poller = false;
             };

@@ -10,7 +10,7 @@ use super::allocation::{Allocation, Release, byte_len};
 use super::storage::{Managed, OnDevice, Pinned};
 #[cfg(doc)]
 use crate::Error;
-use crate::device::Resource;
+use crate::device::{Class, Resource, Shelved};
 use crate::driver::call;
 use crate::stream::{Buffers, NOTHING, Tracked, Tracker, track};
 use crate::sys::CUdevice_attribute;
@@ -120,18 +120,15 @@ impl Device {
         if bytes == 0 {
             return Ok((0, allocation));
         }
-        let releases = self.releases();
-        let (address, size, zeroing) =
-            match releases.reuse_memory(kind, bytes..=bytes.saturating_mul(2)) {
-                Some(reused) => reused,
-                None => (
-                    releases.making_room(|| Resource::allocate(self.context(), kind, bytes))?,
-                    bytes,
-                    Vec::new(),
-                ),
-            };
-        allocation.tracker.inherit(zeroing);
-        allocation.release = Release::Resource(Resource::Memory { kind, address, bytes: size });
+        let resource = match self.releases().reuse(Class::fitting(kind, bytes)) {
+            Some(Shelved { resource, pending }) => {
+                allocation.tracker.inherit(pending);
+                resource
+            }
+            None => self.making_room(|| Resource::allocate(self.context(), kind, bytes))?,
+        };
+        let address = resource.address();
+        allocation.release = Release::Resource(resource);
         if kind != MemoryKind::Device {
             allocation.host.0 = ptr::with_exposed_provenance_mut(address as usize);
         }

@@ -6,7 +6,7 @@ use std::any::TypeId;
 use std::mem::{self, ManuallyDrop};
 use std::sync::Arc;
 
-use super::pool::{Block, Store};
+use super::memory_pool::{Block, Store};
 use crate::device::{Backing, Owner, Resource};
 use crate::driver::Handle;
 use crate::stream::{Keeper, Tracker};
@@ -91,7 +91,7 @@ impl Drop for Allocation {
             return self.leave_to(keeper, release);
         }
         if let Release::ToPool(store, block) = release {
-            return store.take_back(block, self.tracker.take_fences());
+            return store.take_back(block, &mut self.tracker);
         }
         let Some(zeroing) = self.tracker.finish_or_leak() else { return };
         let releases = self.tracker.device.releases();

@@ -12,7 +12,6 @@ mod large;
 mod layout;
 mod memory_pool;
 mod parts;
-mod pool;
 mod range;
 mod register;
 mod scope;
@@ -28,7 +27,6 @@ pub use buffer::{
 pub(crate) use describe::describe;
 pub use layout::Layout;
 pub(crate) use layout::MAX_DIMENSIONS;
-pub use memory_pool::MemoryPool;
-pub use pool::MemoryPoolStats;
+pub use memory_pool::{MemoryPool, MemoryPoolStats};
 pub use scope::Scope;
 pub(crate) use scope::lend_briefly;

@@ -111,28 +111,40 @@ impl Device {
 /// # Safety
 ///
 /// The allocation must point to `len` elements of that backing, which outlive it.
-pub(super) unsafe fn page_lock<T>(
-    allocation: &mut Allocation,
-    len: usize,
-    backing: Backing,
-) -> Result<u64> {
+unsafe fn page_lock<T>(allocation: &mut Allocation, len: usize, backing: Backing) -> Result<u64> {
     let (device, bytes) = (&allocation.tracker.device, byte_len::<T>(len)?);
-    let (driver, host, mut address) = (device.driver(), allocation.host.0, 0);
     if bytes == 0 {
         allocation.release = Release::Unlocked(backing);
-        return Ok(address);
+        return Ok(0);
     }
-    let _entered = device.context().enter_relaxed()?;
-    let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-    device.releases().making_room(|| {
-        // SAFETY: the caller vouches for the memory.
-        unsafe { call!(driver, cuMemHostRegister_v2(host.cast(), bytes, flags)) }
-            .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))
-    })?;
-    allocation.release = Release::Resource(Resource::Registration { host: Handle(host), backing });
-    // SAFETY: `address` is writable.
-    unsafe { call!(driver, cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0)) }?;
+    let (_entered, host) = (device.context().enter_relaxed()?, allocation.host.0);
+    // SAFETY: the caller vouches for the memory.
+    unsafe { register_range(device, host, bytes) }?;
+    let seams = Vec::new();
+    allocation.release =
+        Release::Resource(Resource::Registration { host: Handle(host), backing, seams });
+    let address = device_address(device, host)?;
     allocation.tracker.host_offset = (host.expose_provenance() as u64).wrapping_sub(address);
+    Ok(address)
+}
+
+/// # Safety
+///
+/// The memory must stay mapped until it is unregistered. The device's context must be current.
+pub(super) unsafe fn register_range(device: &Device, host: *mut u8, bytes: usize) -> Result<()> {
+    let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    device.making_room(|| {
+        // SAFETY: the caller's contract.
+        unsafe { call!(device.driver(), cuMemHostRegister_v2(host.cast(), bytes, flags)) }
+            .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))
+    })
+}
+
+/// Where the GPU finds registered memory.
+pub(super) fn device_address(device: &Device, host: *mut u8) -> Result<u64> {
+    let mut address = 0;
+    // SAFETY: `address` is writable.
+    unsafe { call!(device.driver(), cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0)) }?;
     Ok(address)
 }
 

@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::sync::Mutex;
 use std::{fmt, mem};
 
 use bytemuck::Pod;
@@ -13,7 +12,8 @@ use super::storage::Exclusive;
 use crate::device::FailedWait;
 use crate::driver::Handle;
 use crate::stream::Tracker;
-use crate::{Buffer, Device, MemoryKind, Result, Stream, View, ViewMut, lock};
+use crate::sync::{Mutex, lock};
+use crate::{Buffer, Device, MemoryKind, Result, Stream, View, ViewMut};
 
 /// Lends slices to copies until [`Stream::scope`] returns.
 ///

@@ -96,7 +96,8 @@ impl MoverConfig {
 
     /// Sets the priority of the kernel's launches, whatever their stream's is. A lower number is a
     /// higher priority, and it is clamped to the device's range. The default is the highest, so that a
-    /// copy passes compute work that is waiting for multiprocessors.
+    /// copy passes compute work that is waiting for multiprocessors. A graph keeps to it only if it is
+    /// instantiated with `CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY`.
     ///
     /// ```
     /// # use cuda_attr::{Driver, Mover, MoverConfig};

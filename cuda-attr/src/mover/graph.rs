@@ -15,14 +15,16 @@ use crate::{Device, Error, Result};
 /// What a graph keeps alive. The device keeps the kernel loaded.
 struct Kept {
     device: Device,
-    _owners: Vec<Arc<Keeper>>,
+    owners: Vec<Arc<Keeper>>,
 }
 
 /// The driver calls this once the graph can run no more, on a thread that may not call it back.
 unsafe extern "C" fn give_back(kept: *mut c_void) {
     // SAFETY: `keep_alive` gave the driver this box, and the driver gives it back once.
-    let kept = unsafe { Box::from_raw(kept.cast::<Kept>()) };
-    Arc::clone(kept.device.releases()).take_back(kept);
+    let Kept { device, owners } = *unsafe { Box::from_raw(kept.cast::<Kept>()) };
+    // Giving up a share that is not the last releases nothing.
+    let last_shares = owners.into_iter().filter_map(Arc::into_inner);
+    Arc::clone(device.returned()).add(device, last_shares.map(|keeper| Box::new(keeper) as _));
 }
 
 pub(super) fn keep_alive(stream: &ActiveStream<'_>, owners: Vec<Arc<Keeper>>) -> Result<()> {
@@ -45,8 +47,7 @@ pub(super) fn keep_alive(stream: &ActiveStream<'_>, owners: Vec<Arc<Keeper>>) ->
     if status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_ACTIVE {
         return Err(Error::Capturing { why: "an earlier error has ruined that capture" });
     }
-    stream.device.releases().collect_returned();
-    let kept = Box::into_raw(Box::new(Kept { device: stream.device.clone(), _owners: owners }));
+    let kept = Box::into_raw(Box::new(Kept { device: stream.device.clone(), owners }));
     let (no_sync, moves) = (
         CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC.0,
         CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE.0,

@@ -169,7 +169,7 @@ impl Launches<'_> {
 
     fn unleased<R>(&self, launch: impl FnOnce() -> Result<R>) -> Result<(R, Fence)> {
         let (result, fence) = self.stream.fenced(None, launch)?;
-        self.unleased.after_read(self.stream, fence.clone());
+        self.unleased.after_read(fence.clone());
         result.map(|it| (it, fence))
     }
 

@@ -36,8 +36,11 @@ impl MoverQueue<'_> {
     ///
     /// The graph keeps this crate's memory, the plan's entries and the kernel alive for as long as it
     /// can run, whatever you drop. Once the graph has gone, [`trim`](Device::trim) or
-    /// [`synchronize`](Device::synchronize) releases that memory, and so may an allocation. Capturing
-    /// waits for the zeroing of new buffers, and for nothing else.
+    /// [`synchronize`](Device::synchronize) releases that memory, and so does an allocation that would
+    /// otherwise fail. Capturing releases nothing, and waits only for the zeroing of new buffers.
+    ///
+    /// In a graph, the mover's [priority](crate::MoverConfig::priority) holds only if the graph is
+    /// instantiated with `CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY`.
     ///
     /// ```
     /// # use cuda_attr::{CopyAttributes, Driver, Mover, MoverConfig, Plan};

@@ -3,14 +3,15 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{hint, mem, process};
 
 use crate::copy::exec::{Board, Task, TaskRunner};
-use crate::{Error, Result, lock};
+use crate::sync::{Condvar, Mutex, MutexGuard, lock};
+use crate::{Error, Result};
 
 /// How long a worker looks for another task before it sleeps. Waking takes longer than most tasks.
 const SPIN: Duration = Duration::from_micros(200);

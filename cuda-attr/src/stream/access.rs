@@ -28,7 +28,7 @@ pub(crate) trait Access {
     fn order(&mut self, stream: &ActiveStream<'_>) -> Result<Option<SpareEvent>>;
 
     /// Notes that `fence` covers the new work.
-    fn record(&mut self, stream: &ActiveStream<'_>, fence: Fence);
+    fn record(&mut self, fence: Fence);
 }
 
 /// Orders `enqueue` after the queued work that it conflicts with, and records it even if it fails.
@@ -40,7 +40,7 @@ pub(crate) fn track<R>(
     enqueue: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
     let (result, fence) = stream.fenced(access.order(stream)?, enqueue)?;
-    access.record(stream, fence);
+    access.record(fence);
     result
 }
 
@@ -87,9 +87,9 @@ impl<R: Tracked, W: TrackedMut> Access for Buffers<'_, R, W> {
     }
 
     #[inline(always)]
-    fn record(&mut self, stream: &ActiveStream<'_>, fence: Fence) {
+    fn record(&mut self, fence: Fence) {
         for read in self.reads {
-            read.tracker().after_read(stream, fence.clone());
+            read.tracker().after_read(fence.clone());
         }
         if let Some((last, others)) = self.writes.split_last_mut() {
             for write in others {
@@ -125,8 +125,8 @@ impl<Other: Access> Access for Both<'_, Other> {
         Ok(self.0.order(stream)?.or(self.1.order(stream)?))
     }
 
-    fn record(&mut self, stream: &ActiveStream<'_>, fence: Fence) {
-        self.1.record(stream, fence.clone());
-        self.0.record(stream, fence);
+    fn record(&mut self, fence: Fence) {
+        self.1.record(fence.clone());
+        self.0.record(fence);
     }
 }

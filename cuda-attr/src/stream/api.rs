@@ -212,7 +212,8 @@ impl Stream {
         stream.refuse_capture("waiting for it would ruin the graph")?;
         let _span = trace::wait("a stream", || true);
         // SAFETY: the stream is alive.
-        unsafe { call!(stream.driver(), cuStreamSynchronize(stream.raw())) }
+        unsafe { call!(stream.driver(), cuStreamSynchronize(stream.raw())) }?;
+        self.device.releases().frees.settle_lanes()
     }
 
     #[inline(always)]

@@ -1,41 +1,43 @@
 //! Joint ownership of one allocation.
 
-use std::sync::{Mutex, PoisonError};
+use std::mem;
 
-use super::tracker::add_reader;
-use crate::device::Fence;
-use crate::lock;
+use crate::device::Fences;
+use crate::sync::{Mutex, ignore_poison, lock};
 
 /// Releases memory, given the work that may still use it; or leaks it, given `None`.
-pub(crate) type Release = Box<dyn FnOnce(Option<Vec<Fence>>) + Send>;
+pub(crate) type Release = Box<dyn FnOnce(Option<Fences>) + Send>;
 
 /// Keeps an allocation until all who share it have gone. The buffer that owned it leaves its release
 /// here when it is dropped.
 #[derive(Default)]
-pub(crate) struct Keeper(Mutex<Left>);
+pub(crate) struct Keeper {
+    pending: Mutex<Fences>,
+    ending: Mutex<Ending>,
+}
 
 #[derive(Default)]
-struct Left {
-    fences: Vec<Fence>,
+struct Ending {
     must_leak: bool,
     release: Option<Release>,
 }
 
 impl Keeper {
     /// `fences` is `None` if the owner's work could not be waited for.
-    pub fn leave(&self, fences: Option<Vec<Fence>>, release: Option<Release>) {
-        let mut left = lock(&self.0);
-        left.must_leak |= fences.is_none();
-        fences.into_iter().flatten().for_each(|it| add_reader(&mut left.fences, it));
-        left.release = left.release.take().or(release);
+    pub fn leave(&self, fences: Option<Fences>, release: Option<Release>) {
+        let mut ending = lock(&self.ending);
+        ending.must_leak |= fences.is_none();
+        ending.release = ending.release.take().or(release);
+        drop(ending);
+        fences.into_iter().flatten().for_each(|fence| Fences::add_shared(&self.pending, fence));
     }
 }
 
 impl Drop for Keeper {
     fn drop(&mut self) {
-        let left = std::mem::take(self.0.get_mut().unwrap_or_else(PoisonError::into_inner));
-        if let Some(release) = left.release {
-            release((!left.must_leak).then_some(left.fences));
+        let Ending { must_leak, release } = mem::take(ignore_poison(self.ending.get_mut()));
+        if let Some(release) = release {
+            release((!must_leak).then(|| mem::take(ignore_poison(self.pending.get_mut()))));
         }
     }
 }

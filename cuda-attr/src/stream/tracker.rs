@@ -27,14 +27,12 @@
 //!    with the higher ticket covers both, and is the one that is kept.
 
 use std::ptr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use super::Keeper;
-use crate::device::{ActiveStream, FailedWait, Fence, SpareEvent};
-use crate::{Device, MemoryKind, Result, lock};
-
-/// Readers are first checked for completion once there are this many.
-const FEW_READERS: usize = 8;
+use super::{Keeper, Seams};
+use crate::device::{ActiveStream, FailedWait, Fence, Fences, SpareEvent};
+use crate::sync::{Mutex, ignore_poison, lock};
+use crate::{Device, MemoryKind, Result};
 
 /// The record of one allocation. It is `pub` only so that sealed traits can name it.
 #[allow(missing_debug_implementations)]
@@ -48,6 +46,7 @@ pub struct Tracker {
     pub(crate) in_other_context: bool,
     /// What to add to the GPU's address of host memory, to get the host's.
     pub(crate) host_offset: u64,
+    pub(crate) seams: Seams,
     /// Whether the owner may unmap the memory once the buffer has gone, so that no graph may keep it.
     pub(crate) must_release_at_drop: bool,
     /// Set once the allocation has other owners.
@@ -57,7 +56,7 @@ pub struct Tracker {
     /// Covers the last write, and every use before it.
     writer: Option<Fence>,
     /// The last read since then on each stream.
-    readers: Mutex<Vec<Fence>>,
+    readers: Mutex<Fences>,
     /// An event for the next write, which then need not lock the pool.
     pub(super) spare: Option<SpareEvent>,
 }
@@ -98,6 +97,7 @@ impl Tracker {
             foreign: false,
             in_other_context: false,
             host_offset: 0,
+            seams: Seams::NONE,
             must_release_at_drop: false,
             keeper: OnceLock::new(),
             zeroing: None,
@@ -126,7 +126,7 @@ impl Tracker {
     }
 
     pub(crate) fn is_shared(&self) -> bool {
-        self.device.releases().collect_returned();
+        self.device.returned().collect();
         self.keeper.get().is_some_and(|it| Arc::strong_count(it) > 1)
     }
 
@@ -171,32 +171,39 @@ impl Tracker {
 
     /// Waits from a `Drop` for the user's work. It returns our own zeroing, which may be behind someone
     /// else's kernel and is not waited for; or `None` if the memory must be leaked.
-    pub(crate) fn finish_or_leak(&mut self) -> Option<Vec<Fence>> {
+    pub(crate) fn finish_or_leak(&mut self) -> Option<Fences> {
         let (mut fences, releases) = (self.take_fences(), self.device.releases());
-        let theirs = Vec::from_iter(fences.extract_if(.., |it| !releases.is_zeroing(it)));
-        let finished = FailedWait::finish_all(&theirs, "the work on a buffer that is dropped")
-            .map_or_else(|it| it.report(&releases.context), |()| true);
-        // The user's work was ordered after the zeroing.
-        fences.retain(|_| theirs.is_empty());
+        let users = fences.iter().filter(|fence| !releases.is_zeroing(fence));
+        let has_waited = users.clone().next().is_some();
+        let finished = FailedWait::finish_all(users, "the work on a buffer that is dropped")
+            .map_or_else(|failed| failed.report(&releases.context), |()| true);
+        // The user's work usually came after the zeroing, but in a pool it may be on another buffer.
+        fences.retain(|fence| releases.is_zeroing(fence) && !(has_waited && fence.has_completed()));
         finished.then_some(fences)
     }
 
-    /// Starts with the work of the memory's last owner, which the first write is ordered after.
-    pub(crate) fn inherit(&mut self, fences: Vec<Fence>) {
-        self.readers = Mutex::new(fences);
+    /// Adds work that the record did not see, such as that of the memory's last owner. The next use must
+    /// be a write or the drop, which come after all of it.
+    pub(crate) fn inherit(&mut self, fences: impl IntoIterator<Item = Fence>) {
+        let writer = self.writer.take();
+        ignore_poison(self.readers.get_mut()).extend(fences.into_iter().chain(writer));
     }
 
     /// Takes the fences that cover all queued work, for memory that has no further use.
-    pub(crate) fn take_fences(&mut self) -> Vec<Fence> {
-        let readers = self.readers.get_mut().unwrap_or_else(PoisonError::into_inner);
-        readers.extend(self.writer.take());
-        std::mem::take(readers)
+    pub(crate) fn take_fences(&mut self) -> Fences {
+        self.inherit([]);
+        std::mem::take(ignore_poison(self.readers.get_mut()))
+    }
+
+    /// The fewest fences that cover all queued work: readers come after the writer.
+    pub(crate) fn last_uses(&mut self) -> impl Iterator<Item = &Fence> + Clone {
+        let readers = ignore_poison(self.readers.get_mut());
+        readers.iter().chain(self.writer.as_ref().filter(|_| readers.is_empty()))
     }
 
     #[inline]
-    fn fences(&mut self) -> impl Iterator<Item = &Fence> {
-        let readers = self.readers.get_mut().unwrap_or_else(PoisonError::into_inner);
-        readers.iter().chain(&self.writer)
+    pub(crate) fn fences(&mut self) -> impl Iterator<Item = &Fence> {
+        ignore_poison(self.readers.get_mut()).iter().chain(&self.writer)
     }
 
     #[inline(always)]
@@ -207,7 +214,7 @@ impl Tracker {
             return writer.wait("a write to a lent slice");
         }
         // An earlier read on this stream has waited for the writer already.
-        if stream.follows(writer) || lock(&self.readers).iter().any(|it| it.stream() == stream.id) {
+        if stream.follows(writer) || lock(&self.readers).has_stream(stream.id) {
             return Ok(());
         }
         stream.follow(writer)
@@ -228,29 +235,14 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub(crate) fn after_read(&self, stream: &ActiveStream<'_>, mut fence: Fence) {
-        let mut readers = lock(&self.readers);
-        let Some(earlier) = readers.iter_mut().find(|it| it.stream() == stream.id) else {
-            return add_reader(&mut readers, fence);
-        };
-        if fence.covers(earlier) {
-            std::mem::swap(earlier, &mut fence);
-        }
+    pub(crate) fn after_read(&self, fence: Fence) {
+        Fences::add_shared(&self.readers, fence);
     }
 
     #[inline(always)]
     pub(super) fn after_write(&mut self, fence: Fence) {
-        self.readers.get_mut().unwrap_or_else(PoisonError::into_inner).clear();
+        ignore_poison(self.readers.get_mut()).clear();
         self.spare = self.writer.replace(fence).and_then(Fence::reclaim);
         self.zeroing.take_if(|it| it.is_known_complete());
     }
-}
-
-/// Forgets finished readers before the list grows, so a buffer can outlive any number of streams.
-pub(super) fn add_reader(readers: &mut Vec<Fence>, fence: Fence) {
-    if readers.len() >= FEW_READERS && readers.len() == readers.capacity() {
-        readers.retain(|reader| !reader.has_completed());
-        readers.reserve(readers.len());
-    }
-    readers.push(fence);
 }

@@ -5,6 +5,7 @@ use std::{ptr, thread};
 
 use super::array;
 use crate::sim::AtomicMasks;
+use crate::sim::pool::Pool;
 use crate::sim::schedule::{Clock, merge};
 use crate::sim::state::{Answer, INVALID_VALUE, State, answer, as_pointer, require};
 use crate::{CUdevice_P2PAttribute as PeerAttribute, CUdevice_attribute as Attribute, *};
@@ -250,6 +251,7 @@ impl State {
                 merge(&mut goal, &self.schedule.clock(stream));
             }
         }
+        self.waited_streams = self.pools.values().flat_map(Pool::freeing_streams).collect();
         self.blocks_until = Some(goal);
         Ok(())
     }

@@ -7,20 +7,8 @@ use std::{ptr, thread};
 use crate::sim::Problem;
 use crate::sim::schedule::Work;
 use crate::sim::state::{Answer, Capture, State, answer, as_pointer, new_handle, require};
+use crate::sim::user_object::UserObject;
 use crate::{CUstreamCaptureStatus as Status, *};
-
-/// Its destructor runs inside some call, so one that calls the driver deadlocks.
-pub(in crate::sim) struct UserObject {
-    data: usize,
-    destroy: unsafe extern "C" fn(*mut c_void),
-}
-
-impl Drop for UserObject {
-    fn drop(&mut self) {
-        // SAFETY: the contract of `cuUserObjectCreate`.
-        unsafe { (self.destroy)(ptr::with_exposed_provenance_mut(self.data)) }
-    }
-}
 
 impl State {
     fn graph(&mut self, handle: usize) -> Answer<Vec<Work>> {

@@ -14,10 +14,10 @@ const THREADS_PER_MULTIPROCESSOR: u64 = 2048;
 
 impl State {
     /// A kernel that strays is not refused, as a copy is: it would fault the context.
-    fn kernel_ranges(&mut self, spans: &[(u64, usize)]) -> Answer<Ranges> {
+    fn kernel_ranges(&mut self, device: usize, spans: &[(u64, usize)]) -> Answer<Ranges> {
         let mut ranges = Ranges::default();
         for &(address, bytes) in spans.iter().filter(|span| span.1 > 0) {
-            if matches!(self.classify(address, bytes), Err(_) | Ok(Kind::Pageable)) {
+            if !self.kernel_reaches(device, address, bytes) {
                 let problem = format!("a kernel cannot reach {bytes} bytes at {address:#x}");
                 self.problems.push(Problem::Invalid(problem));
                 return Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS);
@@ -25,6 +25,20 @@ impl State {
             ranges.0.push(untagged(address)..untagged(address) + bytes as u64);
         }
         Ok(ranges)
+    }
+
+    /// Unlike a copy, a kernel may go on from one host registration into the next.
+    fn kernel_reaches(&mut self, device: usize, mut address: u64, mut bytes: usize) -> bool {
+        while let Some(found) =
+            self.memory.find(address).filter(|found| found.kind == Kind::Registered)
+            && let available = (found.range().end - untagged(address)) as usize
+            && available < bytes
+        {
+            (address, bytes) = (address + available as u64, bytes - available);
+        }
+        let pool = self.memory.find(address).and_then(|found| self.pools.get(&found.pool?));
+        pool.is_none_or(|pool| pool.accessors.contains(&device))
+            && self.classify(address, bytes).is_ok_and(|kind| kind != Kind::Pageable)
     }
 
     pub unsafe fn cuModuleLoadData(
@@ -120,8 +134,8 @@ impl State {
         let multiprocessors =
             self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let work = Work {
-            reads: self.kernel_ranges(&run.reads)?,
-            writes: self.kernel_ranges(&run.writes)?,
+            reads: self.kernel_ranges(device, &run.reads)?,
+            writes: self.kernel_ranges(device, &run.writes)?,
             not_before: Instant::now().checked_add(run.duration),
             until: run.until,
             fills_device: threads >= multiprocessors as u64 * THREADS_PER_MULTIPROCESSOR,

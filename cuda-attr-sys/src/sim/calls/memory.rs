@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use super::array;
-use crate::sim::memory::{CAPACITY, Kind};
+use crate::sim::memory::Kind;
 use crate::sim::schedule::Clock;
 use crate::sim::state::{
     Answer, Array, INVALID_VALUE, State, answer, as_pointer, new_handle, require,
@@ -36,26 +36,30 @@ impl State {
     fn allocate(&mut self, kind: Kind, bytes: usize) -> Answer<u64> {
         let device = self.current()?;
         require(bytes > 0)?;
-        self.memory.allocate(kind, device, bytes).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
+        let address = self.make_room(bytes).then(|| self.memory.allocate(kind, device, bytes));
+        address.flatten().ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)
     }
 
     fn release(&mut self, address: u64, kinds: &[Kind]) -> Answer {
-        self.release_after(&Clock::new(), address, kinds)
+        self.release_after(None, address, kinds)
     }
 
-    /// Work that `ordered` covers may still use the memory.
-    pub fn release_after(&mut self, ordered: &Clock, address: u64, kinds: &[Kind]) -> Answer {
+    /// The earlier work of the stream may still use the memory.
+    pub fn release_after(&mut self, stream: Option<usize>, address: u64, kinds: &[Kind]) -> Answer {
         self.current()?;
+        let ordered = stream.map(|stream| self.schedule.clock(stream)).unwrap_or_default();
         let found = self.memory.find(address).filter(|it| kinds.contains(&it.kind));
-        let found = found.map(|it| (it.range(), it.pool, it.bytes));
-        let found = found.filter(|it| it.0.start == host_pointer(address).addr() as u64);
-        let (range, pool, bytes) = found.ok_or_else(|| self.invalid_handle("allocation"))?;
-        if let Some(user) = self.schedule.user_of(range, ordered) {
+        let found = found.map(|allocation| allocation.range());
+        let found = found.filter(|range| range.start == host_pointer(address).addr() as u64);
+        let range = found.ok_or_else(|| self.invalid_handle("allocation"))?;
+        if let Some(user) = self.schedule.user_of(range.clone(), &ordered) {
             let problem = format!("{} released memory that {user} may still use", self.call);
             self.problems.push(Problem::UseAfterFree(problem));
         }
-        if let Some(pool) = pool.and_then(|it| self.pools.get_mut(&it)) {
-            pool.used -= bytes;
+        let pool =
+            self.memory.find(address).and_then(|allocation| self.pools.get_mut(&allocation.pool?));
+        if let Some(pool) = pool {
+            pool.free(stream.unwrap_or(0), ordered, (range.end - range.start) as usize);
         }
         self.memory.release(address, |it| self.schedule.user_of(it, &Clock::new()).is_some());
         Ok(())
@@ -68,7 +72,7 @@ impl State {
     pub unsafe fn cuMemGetInfo_v2(&mut self, free: *mut usize, total: *mut usize) -> Answer {
         self.current()?;
         // SAFETY: the real call's contract.
-        unsafe { answer(free, CAPACITY - self.memory.used).and(answer(total, CAPACITY)) }
+        unsafe { answer(free, self.free_bytes()).and(answer(total, self.config.memory_bytes)) }
     }
 
     pub unsafe fn cuMemAlloc_v2(&mut self, address: *mut CUdeviceptr, bytes: usize) -> Answer {

@@ -11,7 +11,7 @@ use super::state::{Answer, require};
 mod copy;
 mod copy_3d;
 mod device;
-pub(super) mod graph;
+mod graph;
 mod launch;
 mod managed;
 mod memory;

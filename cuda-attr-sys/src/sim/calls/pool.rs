@@ -4,17 +4,16 @@ use std::ffi::c_void;
 
 use super::array;
 use crate::sim::memory::{Kind, untagged};
-use crate::sim::schedule::Work;
-use crate::sim::state::{
-    Answer, INVALID_VALUE, Pool, State, answer, as_pointer, new_handle, require,
-};
+use crate::sim::pool::Pool;
+use crate::sim::schedule::{Clock, Work, merge};
+use crate::sim::state::{Answer, INVALID_VALUE, State, answer, as_pointer, new_handle, require};
 use crate::{CUdevice_attribute as Attribute, *};
 
 const NOT_SUPPORTED: CUresult = CUresult::CUDA_ERROR_NOT_SUPPORTED;
 
 impl State {
     fn pool(&mut self, pool: CUmemoryPool) -> Answer<&mut Pool> {
-        if !self.pools.contains_key(&pool.addr()) {
+        if self.pools.get(&pool.addr()).is_none_or(|pool| pool.is_destroyed) {
             return Err(self.invalid_handle("memory pool"));
         }
         Ok(self.pools.get_mut(&pool.addr()).expect("it was just found"))
@@ -34,7 +33,8 @@ impl State {
         properties: *const CUmemPoolProps,
     ) -> Answer {
         // SAFETY: the real call's contract.
-        let CUmemPoolProps { allocType, location, .. } = unsafe { array(properties, 1) }?[0];
+        let CUmemPoolProps { allocType, location, reserved, .. } =
+            unsafe { array(properties, 1) }?[0];
         require(allocType == CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED)?;
         // There are as many NUMA nodes as devices.
         let device = self.device(location.id).or(Err(INVALID_VALUE))?;
@@ -48,27 +48,37 @@ impl State {
             _ => return Err(INVALID_VALUE),
         };
         self.require_support(device, attribute)?;
-        let (handle, is_accessible) = (new_handle(), kind == Kind::Device);
-        self.pools.insert(handle, Pool { kind, device, is_accessible, used: 0, reserved: 0 });
+        let max_bytes = reserved[CUmemPoolProps::MAX_SIZE] as usize;
+        require(max_bytes == 0 || self.config.version >= 12020)?;
+        let (handle, max_bytes) =
+            (new_handle(), if max_bytes == 0 { usize::MAX } else { max_bytes });
+        self.pools.insert(handle, Pool::new(kind, device, max_bytes));
         // SAFETY: the real call's contract.
         unsafe { answer(out, as_pointer(handle)) }
     }
 
     pub fn cuMemPoolDestroy(&mut self, pool: CUmemoryPool) -> Answer {
-        self.pools.remove(&pool.addr()).map(drop).ok_or_else(|| self.invalid_handle("memory pool"))
+        self.pool(pool)?.is_destroyed = true;
+        self.learn_of_frees(&[]);
+        Ok(())
     }
 
-    pub fn cuMemPoolSetAttribute(
+    pub unsafe fn cuMemPoolSetAttribute(
         &mut self,
         pool: CUmemoryPool,
         attribute: CUmemPool_attribute,
         value: *mut c_void,
     ) -> Answer {
-        self.pool(pool)?;
+        let pool = self.pool(pool)?;
         require(
             !value.is_null()
                 && attribute != CUmemPool_attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
-        )
+        )?;
+        if attribute == CUmemPool_attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES {
+            // SAFETY: the real call's contract.
+            pool.may_wait = unsafe { value.cast::<i32>().read() } != 0;
+        }
+        Ok(())
     }
 
     pub unsafe fn cuMemPoolGetAttribute(
@@ -89,15 +99,44 @@ impl State {
         count: usize,
     ) -> Answer {
         // SAFETY: the real call's contract.
-        unsafe { array(map, count) }?.iter().try_for_each(|it| self.check_location(it.location))?;
-        self.pool(pool)?.is_accessible = true;
+        for access in unsafe { array(map, count) }? {
+            self.check_location(access.location)?;
+            self.pool(pool)?.accessors.insert(access.location.id as usize);
+        }
         Ok(())
     }
 
     pub fn cuMemPoolTrimTo(&mut self, pool: CUmemoryPool, kept_bytes: usize) -> Answer {
-        let pool = self.pool(pool)?;
-        pool.reserved = pool.reserved.min(kept_bytes.max(pool.used));
-        Ok(())
+        self.pool(pool).map(|pool| pool.trim(kept_bytes))
+    }
+
+    /// Finds idle bytes in the pool: by reusing frees that the stream follows or that have run, by growing,
+    /// or by making the stream wait.
+    fn find_room(&mut self, handle: usize, stream: usize, bytes: usize) -> bool {
+        let (schedule, ours) = (&self.schedule, self.schedule.clock(stream));
+        let mut pool = self.pools.remove(&handle).expect("the caller found it");
+        let is_followed =
+            |after: &Clock| after.iter().all(|(key, count)| ours.get(key) >= Some(count));
+        pool.reclaim(bytes, |freed_on, after| {
+            freed_on == stream || is_followed(after) || schedule.has_run(after)
+        });
+        let missing = bytes.saturating_sub(pool.idle_bytes());
+        let unused = pool.reserved - pool.used;
+        if missing <= pool.max_bytes - pool.reserved
+            && self.make_room(missing.saturating_add(unused))
+        {
+            pool.reserved += missing;
+        } else if pool.may_wait && missing <= pool.freeing_bytes() {
+            let mut awaited = Clock::new();
+            pool.reclaim(bytes, |_, after| {
+                merge(&mut awaited, after);
+                true
+            });
+            self.schedule.order_after(stream, &awaited);
+        }
+        let has_room = pool.idle_bytes() >= bytes;
+        self.pools.insert(handle, pool);
+        has_room
     }
 
     pub unsafe fn cuMemAllocFromPoolAsync(
@@ -108,14 +147,14 @@ impl State {
         stream: CUstream,
     ) -> Answer {
         let stream = self.running_stream(stream)?;
-        let Pool { kind, device, is_accessible, .. } = *self.pool(handle)?;
-        require(bytes > 0 && is_accessible)?;
-        let address =
-            self.memory.allocate(kind, device, bytes).ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
-        self.memory.set_pool(address, handle.addr());
         let pool = self.pool(handle)?;
-        pool.used += bytes;
-        pool.reserved = pool.reserved.max(pool.used);
+        let (kind, device) = (pool.kind, pool.device);
+        require(bytes > 0 && !pool.accessors.is_empty())?;
+        let has_room = self.find_room(handle.addr(), stream, bytes);
+        let address = has_room.then(|| self.memory.allocate(kind, device, bytes)).flatten();
+        let address = address.ok_or(CUresult::CUDA_ERROR_OUT_OF_MEMORY)?;
+        self.memory.set_pool(address, handle.addr());
+        self.pool(handle)?.used += bytes;
         // Until the stream gets here the memory may be someone else's, so an earlier use is a race.
         let mut work = Work::default();
         work.writes.0.push(untagged(address)..untagged(address) + bytes as u64);
@@ -125,7 +164,8 @@ impl State {
     }
 
     pub fn cuMemFreeAsync(&mut self, address: CUdeviceptr, stream: CUstream) -> Answer {
-        let stream = self.running_stream(stream)?;
+        let stream = self.awaited_stream(stream)?;
+        self.wait_implicitly(stream);
         self.require_support(
             self.streams[&stream].device,
             Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
@@ -135,6 +175,6 @@ impl State {
             Some((_, Some(_))) => &[Kind::Device, Kind::Pinned],
             _ => &[Kind::Device, Kind::Managed],
         };
-        self.release_after(&self.schedule.clock(stream), address, kinds)
+        self.release_after(Some(stream), address, kinds)
     }
 }

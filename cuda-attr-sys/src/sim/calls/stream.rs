@@ -29,8 +29,8 @@ impl State {
         Ok(stream)
     }
 
-    /// Waiting for a capturing stream, or polling it, ruins the capture.
-    fn awaited_stream(&mut self, stream: CUstream) -> Answer<usize> {
+    /// Waiting for a capturing stream, polling it, or freeing memory on it ruins the capture.
+    pub fn awaited_stream(&mut self, stream: CUstream) -> Answer<usize> {
         let key = self.stream(stream)?;
         if let Some(capture) = self.captures.get_mut(&key) {
             capture.invalidated = true;
@@ -64,7 +64,8 @@ impl State {
         require(flags <= CUstream_flags::CU_STREAM_NON_BLOCKING.0)?;
         let (handle, device) = (new_handle(), self.current()?);
         let priority = priority.clamp(GREATEST_PRIORITY, 0);
-        self.streams.insert(handle, Stream { device, priority, polls: 0 });
+        let is_blocking = flags != CUstream_flags::CU_STREAM_NON_BLOCKING.0;
+        self.streams.insert(handle, Stream { device, priority, is_blocking, polls: 0 });
         // SAFETY: the real call's contract.
         unsafe { answer(stream, as_pointer(handle)) }
     }
@@ -98,6 +99,8 @@ impl State {
 
     pub fn cuStreamSynchronize(&mut self, stream: CUstream) -> Answer {
         let stream = self.awaited_stream(stream)?;
+        self.wait_implicitly(stream);
+        self.waited_streams = vec![stream];
         self.blocks_until = Some(self.schedule.clock(stream));
         Ok(())
     }
@@ -112,8 +115,10 @@ impl State {
     pub unsafe fn cuEventCreate(&mut self, event: *mut CUevent, flags: c_uint) -> Answer {
         let (handle, device) = (new_handle(), self.current()?);
         let timed = flags & CUevent_flags::CU_EVENT_DISABLE_TIMING.0 == 0;
-        self.events
-            .insert(handle, Event { device, timed, clock: Clock::new(), time: None, polls: 0 });
+        self.events.insert(
+            handle,
+            Event { device, timed, stream: None, clock: Clock::new(), time: None, polls: 0 },
+        );
         // SAFETY: the real call's contract.
         unsafe { answer(event, as_pointer(handle)) }
     }
@@ -132,8 +137,10 @@ impl State {
             let stamp = move || _ = time.set(Instant::now());
             self.enqueue(stream, Work { body: Some(Arc::new(stamp)), ..Work::default() });
         }
+        self.wait_implicitly(stream);
         let clock = self.schedule.clock(stream);
         let event = self.event(event)?;
+        event.stream = Some(stream);
         (event.clock, event.time, event.polls) = (clock, time, 0);
         Ok(())
     }
@@ -146,6 +153,7 @@ impl State {
     }
 
     pub fn cuEventSynchronize(&mut self, event: CUevent) -> Answer {
+        self.waited_streams = Vec::from_iter(self.event(event)?.stream);
         self.blocks_until = Some(self.event(event)?.clock.clone());
         Ok(())
     }

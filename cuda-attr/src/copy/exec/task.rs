@@ -4,13 +4,12 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::Thread;
 
 use super::chunk::Chunk;
 use super::host::Failure;
-use crate::lock;
+use crate::sync::{Mutex, lock};
 
 /// The most chunks of one copy that are under way at once.
 pub(super) const WINDOW: usize = 32;

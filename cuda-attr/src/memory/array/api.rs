@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::{fmt, ptr};
 
 use super::{ArrayElement, limits};
-use crate::device::Resource;
+use crate::device::{Class, Resource, Shelved};
 use crate::driver::{Handle, call};
 use crate::memory::byte_len;
 use crate::stream::{Tracked, TrackedMut, Tracker};
@@ -71,21 +71,15 @@ impl Device {
             NumChannels: T::CHANNELS,
             Flags: 0,
         };
-        let key = |it: &CUDA_ARRAY3D_DESCRIPTOR| {
-            (it.Width, it.Height, it.Depth, it.Format, it.NumChannels)
-        };
-        let fits = |it: &Resource| {
-            matches!(it, Resource::Array { descriptor: old, .. } if key(old) == key(&descriptor))
-                .then_some(0)
-        };
+        let class = Class::array(&descriptor);
         let (_relaxed, mut raw) = (self.context().enter_relaxed()?, ptr::null_mut());
         let mut tracker = Tracker::new(self, MemoryKind::Device);
-        match self.releases().reuse(fits) {
-            Some((Resource::Array { handle, .. }, zeroing)) => {
+        match self.releases().reuse(class..=class) {
+            Some(Shelved { resource: Resource::Array { handle, .. }, pending }) => {
                 raw = handle.0;
-                tracker.inherit(zeroing);
+                tracker.inherit(pending);
             }
-            _ => self.releases().making_room(|| {
+            _ => self.making_room(|| {
                 // SAFETY: `raw` is writable.
                 unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }.map_err(
                     |error| {

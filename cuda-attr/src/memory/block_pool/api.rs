@@ -1,7 +1,7 @@
 //! The pool itself, and the user's own work on it.
 
 use std::ops::{Range, RangeBounds};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, iter};
 
 use bytemuck::Pod;
@@ -10,10 +10,15 @@ use super::ledger::Ledger;
 use super::{Claim, Geometry, Uses};
 use crate::memory::MAX_DIMENSIONS;
 use crate::memory::range::resolve;
+use crate::scratch::make_room;
 use crate::storage::OwnedStorage;
 use crate::stream::{Tracked, TrackedMut};
+use crate::sync::{Mutex, lock};
 use crate::sys::{CUdeviceptr, CUstream};
-use crate::{Buffer, Error, Layout, Rejected, Result, Side, Stream, lock};
+use crate::{Buffer, Error, Layout, Rejected, Result, Side, Stream};
+
+/// A copy could take no more, and each layer costs memory.
+const MAX_LAYERS: usize = 1 << 24;
 
 /// Buffers, cut into numbered blocks that threads and streams use side by side, such as a KV cache.
 ///
@@ -68,20 +73,23 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// # Errors
     ///
     /// [`Error::GeometryTooLarge`], [`Error::GeometryOverlaps`], [`Error::TooSmall`] if there would be no
-    /// element, [`Error::DifferentDrivers`] or [`Error::OutOfMemory`], together with the buffers.
+    /// element, [`Error::TooLarge`] for more than 2^24 layers in all, [`Error::DifferentDrivers`] or
+    /// [`Error::OutOfMemory`], together with the buffers.
     pub fn new(
         mut buffers: Vec<Buffer<T, S>>,
         geometry: Geometry,
     ) -> Result<Self, Rejected<Vec<Buffer<T, S>>>> {
-        let mut ledger = match check(&buffers, geometry).and_then(|()| Ledger::new(geometry.blocks))
-        {
-            Ok(ledger) => ledger,
+        let prepared = check(&buffers, geometry).and_then(|()| {
+            Ok((layer_addresses(&buffers, geometry)?, Ledger::new(geometry.blocks)?))
+        });
+        let (addresses, mut ledger) = match prepared {
+            Ok(prepared) => prepared,
             Err(error) => return Err(Rejected { error, value: buffers }),
         };
-        buffers.iter_mut().for_each(|it| ledger.inherit(&it.tracker_mut().take_fences()));
-        let addresses = Vec::from_iter(buffers.iter().flat_map(|buffer| {
-            (0..geometry.layers).map(|layer| buffer.address_of(layer * geometry.layer_stride))
-        }));
+        // Each buffer also keeps its own earlier work, for its drop.
+        buffers
+            .iter_mut()
+            .for_each(|buffer| ledger.inherit(buffer.tracker_mut().fences().cloned()));
         let (layers, foreign) = (0..addresses.len(), buffers.iter().any(|it| it.tracker().foreign));
         let shared = Shared { buffers, geometry, addresses, foreign, ledger: Mutex::new(ledger) };
         Ok(Self { shared: Arc::new(shared), layers, part: None })
@@ -284,7 +292,25 @@ fn check<T: Pod>(buffers: &[Buffer<T, impl OwnedStorage>], geometry: Geometry) -
     })?;
     let driver = first.tracker().device.driver();
     buffers.iter().try_for_each(|it| driver.require_same(it.tracker().device.driver()))?;
+    let count = geometry.layers.saturating_mul(buffers.len());
+    if count > MAX_LAYERS {
+        return Err(Error::TooLarge { what: "layers", count, limit: MAX_LAYERS });
+    }
     geometry.check(buffers.iter().map(Buffer::len))
+}
+
+fn layer_addresses<T: Pod>(
+    buffers: &[Buffer<T, impl OwnedStorage>],
+    geometry: Geometry,
+) -> Result<Vec<u64>> {
+    let mut addresses = Vec::new();
+    make_room(&mut addresses, buffers.len() * geometry.layers)?;
+    for buffer in buffers {
+        addresses.extend(
+            (0..geometry.layers).map(|layer| buffer.address_of(layer * geometry.layer_stride)),
+        );
+    }
+    Ok(addresses)
 }
 
 impl<T, S: OwnedStorage> Drop for Shared<T, S> {

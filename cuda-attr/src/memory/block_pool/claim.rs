@@ -1,12 +1,13 @@
 //! One call's use of blocks, in one pool or two.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::{mem, ptr};
 
 use super::ledger::{Flight, Ledger, Work};
-use crate::device::{ActiveStream, Fence, SpareEvent};
+use crate::device::{ActiveStream, Fence, Fences, SpareEvent};
 use crate::stream::{Access, Tracked, Tracker};
-use crate::{Driver, Error, Result, lock};
+use crate::sync::{Mutex, MutexGuard, lock};
+use crate::{Driver, Error, Result};
 
 /// Blocks of one pool, all of which exist.
 pub(crate) struct Uses<'a, I> {
@@ -47,7 +48,7 @@ impl<'a, R, W> Claim<'a, R, W> {
 
     /// The fence that covers the work, once it has been recorded.
     pub fn fence(&self) -> Option<Fence> {
-        self.flight.as_ref()?.fences.get()?.first().cloned()
+        self.flight.as_ref()?.fences.get()?.iter().next().cloned()
     }
 
     /// The source's ledger, and the destination's if it is another. They are locked in address order.
@@ -69,7 +70,6 @@ impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
         if let Some(block) = guarded {
             return Err(Error::BlockInUse { block, by: "the host, until its guard is dropped" });
         }
-        ledger.sweep()?;
         let mut work = Work::default();
         match self.is_whole {
             true => ledger.all_conflicts(writing, &mut work),
@@ -101,19 +101,20 @@ impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
 
     /// Registers a guard on the one block, and returns the fences that the host must then wait for.
     /// Unless it `may_wait`, it does so only if there are none.
-    pub(super) fn guard(&self, writing: bool, may_wait: bool) -> Result<Option<Vec<Fence>>> {
+    pub(super) fn guard(&self, writing: bool, may_wait: bool) -> Result<Option<Fences>> {
         loop {
             let mut ledger = lock(self.ledger);
-            let mut work = self.conflicts(&mut ledger, writing)?;
-            if !may_wait && !work.prune()? {
-                return Ok(None);
-            }
-            let Some(flight) = work.flights.first() else {
-                self.blocks.clone().for_each(|it| ledger.add_guard(it, writing));
+            let work = self.conflicts(&mut ledger, writing)?;
+            if work.flights.is_empty() && (may_wait || work.fences.is_empty()) {
+                self.blocks.clone().for_each(|block| ledger.add_guard(block, writing));
                 return Ok(Some(work.fences));
-            };
+            }
             drop(ledger);
-            flight.wait();
+            match work.flights.first() {
+                Some(flight) if may_wait => flight.wait(),
+                None if work.fences.are_complete()? => {}
+                _ => return Ok(None),
+            }
         }
     }
 }
@@ -133,6 +134,7 @@ where
     }
 
     fn claim(&mut self) -> Result<()> {
+        Ledger::sweep(self.reads.ledger).and_then(|()| Ledger::sweep(self.writes.ledger))?;
         loop {
             let (mut source, mut destination) = self.lock();
             let after = [
@@ -152,17 +154,23 @@ where
     }
 
     fn write_may_be_pending(&self, _: usize) -> Result<bool> {
-        let mut fences = self.after[0].fences.iter();
-        fences.try_fold(self.reads.foreign, |pending, it| Ok(pending || !it.is_complete()?))
+        Ok(self.reads.foreign || !self.after[0].fences.are_complete()?)
     }
 
     fn order(&mut self, stream: &ActiveStream<'_>) -> Result<Option<SpareEvent>> {
-        self.after.iter().flat_map(|it| &it.fences).try_for_each(|it| stream.follow(it))?;
+        self.after
+            .iter()
+            .flat_map(|work| work.fences.iter())
+            .try_for_each(|it| stream.follow(it))?;
         Ok(None)
     }
 
-    fn record(&mut self, _: &ActiveStream<'_>, fence: Fence) {
-        self.flight.as_ref().expect("the blocks were claimed").fences.get_or_init(|| vec![fence]);
+    fn record(&mut self, fence: Fence) {
+        self.flight
+            .as_ref()
+            .expect("the blocks were claimed")
+            .fences
+            .get_or_init(|| Fences::from_iter([fence]));
     }
 }
 

@@ -10,9 +10,10 @@ use bytemuck::Pod;
 use super::BlockPool;
 #[cfg(doc)]
 use crate::Error;
+use crate::Result;
 use crate::storage::{HostStorage, OwnedStorage};
 use crate::stream::Tracked;
-use crate::{Result, lock};
+use crate::sync::lock;
 
 /// A block that the host is reading, from [`BlockPool::read_block`]. Until it is dropped, writing the
 /// block is an [`Error::BlockInUse`].

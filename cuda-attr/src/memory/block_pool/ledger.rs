@@ -10,11 +10,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, ThreadId};
 
 use super::BlockPoolStats;
-use crate::device::Fence;
+use crate::device::{Fence, Fences};
 use crate::scratch::make_room;
+use crate::sync::thread::{self, ThreadId};
+use crate::sync::{Mutex, lock, wait_until_set};
 use crate::{Result, trace};
 
 /// Finished work is first looked for once the table has this many entries.
@@ -26,7 +27,7 @@ const WRITING: usize = usize::MAX;
 pub(super) struct Flight {
     thread: ThreadId,
     /// Covers the call's work, and all that it was to be ordered after.
-    pub fences: OnceLock<Vec<Fence>>,
+    pub fences: OnceLock<Fences>,
 }
 
 impl Flight {
@@ -37,7 +38,7 @@ impl Flight {
     /// Waits until the call has enqueued its work.
     pub fn wait(&self) {
         let _span = trace::wait("another thread's call on a block", || self.fences.get().is_none());
-        self.fences.wait();
+        wait_until_set(&self.fences);
     }
 
     /// Whether waiting for it would be waiting for our own caller.
@@ -49,39 +50,28 @@ impl Flight {
 /// Some queued work: the last fence of it on each stream, and calls that have none yet.
 #[derive(Clone, Default)]
 pub(super) struct Work {
-    pub fences: Vec<Fence>,
+    pub fences: Fences,
     pub flights: Vec<Arc<Flight>>,
     is_only_reads: bool,
 }
 
 impl Work {
-    fn add(&mut self, fence: &Fence) {
-        match self.fences.iter_mut().find(|it| it.stream() == fence.stream()) {
-            Some(known) if !known.covers(fence) => known.clone_from(fence),
-            None if !fence.is_known_complete() => self.fences.push(fence.clone()),
-            _ => {}
-        }
-    }
-
     fn extend(&mut self, other: &Self) {
-        other.fences.iter().for_each(|it| self.add(it));
+        self.fences.extend(other.fences.iter().cloned());
         for flight in &other.flights {
             match flight.fences.get() {
-                Some(fences) => fences.iter().for_each(|it| self.add(it)),
+                Some(fences) => self.fences.extend(fences.iter().cloned()),
                 None => self.flights.push(Arc::clone(flight)),
             }
         }
     }
 
-    /// Lets go of what has finished, and returns whether that was all.
-    pub fn prune(&mut self) -> Result<bool> {
+    /// Lets go of what is known to have finished, and returns whether that was all.
+    fn prune(&mut self) -> bool {
         let flights = std::mem::take(&mut self.flights);
         self.extend(&Self { flights, ..Self::default() });
-        for fence in &self.fences {
-            fence.is_complete()?;
-        }
-        self.fences.retain(|it| !it.is_known_complete());
-        Ok(self.fences.is_empty() && self.flights.is_empty())
+        self.fences.retain(|fence| !fence.is_known_complete());
+        self.fences.is_empty() && self.flights.is_empty()
     }
 }
 
@@ -120,9 +110,8 @@ impl Ledger {
     }
 
     /// Counts the work that the buffers came with as the first write of every block.
-    pub fn inherit(&mut self, fences: &[Fence]) {
-        let first = self.table.entry(0).or_default();
-        fences.iter().for_each(|it| first.add(it));
+    pub fn inherit(&mut self, fences: impl Iterator<Item = Fence>) {
+        self.table.entry(0).or_default().fences.extend(fences);
     }
 
     /// Whether the host holds a guard that rules out reading the block, or `writing` it.
@@ -216,25 +205,37 @@ impl Ledger {
         self.next - 1
     }
 
-    /// Forgets finished work whenever the table has doubled.
-    pub fn sweep(&mut self) -> Result<()> {
-        let mut result = Ok(());
-        if self.table.len() >= self.sweep_at {
-            self.table.retain(|_, work| {
-                !work.prune().unwrap_or_else(|it| {
-                    result = Err(it);
-                    false
-                })
-            });
-            self.sweep_at = FEW.max(2 * self.table.len());
+    /// Forgets finished work whenever the table has doubled. It polls outside the lock.
+    pub fn sweep(shared: &Mutex<Self>) -> Result<()> {
+        let mut ledger = lock(shared);
+        if ledger.table.len() < ledger.sweep_at {
+            return Ok(());
         }
-        result
+        ledger.sweep_at = usize::MAX;
+        ledger.table.retain(|_, work| !work.prune());
+        let mut fences =
+            Vec::from_iter(ledger.table.values().flat_map(|work| work.fences.iter().cloned()));
+        drop(ledger);
+        fences.sort_unstable_by_key(|fence| (fence.stream(), fence.ticket()));
+        // A stream's fences complete in order, so each is polled only up to the first that has not.
+        let polled = fences.chunk_by(|a, b| a.stream() == b.stream()).try_for_each(|queue| {
+            queue
+                .iter()
+                .map(Fence::is_complete)
+                .find(|done| *done != Ok(true))
+                .transpose()
+                .map(drop)
+        });
+        let mut ledger = lock(shared);
+        ledger.table.retain(|_, work| !work.prune());
+        ledger.sweep_at = FEW.max(2 * ledger.table.len());
+        polled
     }
 
-    /// Covers all queued work, once no call is under way.
-    pub fn fences(&self) -> Vec<Fence> {
+    /// Covers all work that was queued through the pool, once no call is under way.
+    pub fn fences(&self) -> Fences {
         let mut all = Work::default();
-        self.all_conflicts(true, &mut all);
+        self.table.range(1..).for_each(|(_, work)| all.extend(work));
         all.fences
     }
 }

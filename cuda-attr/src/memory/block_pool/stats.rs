@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 
 use super::BlockPool;
-use crate::lock;
 use crate::storage::OwnedStorage;
+use crate::sync::lock;
 
 /// What a [`BlockPool`] has been used for, through all its handles.
 ///

@@ -1,4 +1,4 @@
-//! Buffers that are allocated and dropped without waiting for the GPU.
+//! The pool that users hold.
 
 #![allow(unsafe_code)]
 
@@ -7,19 +7,21 @@ use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
-use super::allocation::{Allocation, Release, byte_len};
-use super::pool::{MemoryPoolStats, Store};
-use super::storage::{OnDevice, Pinned, StorageMut};
+use super::{MemoryPoolStats, Store};
 use crate::driver::call;
+use crate::memory::allocation::{Allocation, Release, byte_len};
+use crate::storage::{OnDevice, Pinned, StorageMut};
 use crate::stream::{Buffers, NOTHING, OUTLIVES_BUFFERS, Tracker, track};
 use crate::{Buffer, Device, Error, MemoryKind, Policy, Result, Stream};
 
-/// A source of device or pinned buffers, for which neither allocating nor dropping waits for the GPU.
+/// A source of device or pinned buffers. Dropping one does not wait for the GPU, and nor does allocating
+/// one, unless the pool is at its limit or the system out of memory.
 ///
 /// Its buffers are ordinary ones, and work with every copy. An allocation is the buffer's first
 /// write, on the stream that you name: other streams and the host are ordered after it as after a copy,
 /// and your own work on its [address](Buffer::address) must be too. A dropped buffer's memory is
-/// reused once its queued work allows.
+/// reused once its queued work allows. If that work is all on the stream that it was allocated on, the drop
+/// frees it there, so do not begin a graph capture on that stream while another thread drops it.
 ///
 /// ```
 /// # use cuda_attr::Driver;
@@ -34,8 +36,9 @@ use crate::{Buffer, Device, Error, MemoryKind, Policy, Result, Stream};
 /// # Ok::<(), cuda_attr::Error>(())
 /// ```
 ///
-/// It rests on the driver's stream-ordered pools. Where the device or the driver lacks those, a stream
-/// under [`Policy::Native`] gets an error, and any other an equivalent that keeps whole allocations.
+/// It rests on the driver's stream-ordered pools, which give idle memory up to any allocator that needs it,
+/// once you have synchronized. Where the device or the driver lacks those, or a container forbids them, a
+/// stream under [`Policy::Native`] gets an error, and any other an equivalent that keeps whole allocations.
 /// Cloning is cheap, and each buffer keeps its pool alive.
 #[doc(alias = "CUmemoryPool", alias = "cudaMallocAsync")]
 pub struct MemoryPool<S> {
@@ -92,8 +95,9 @@ impl Device {
 impl<S: StorageMut> MemoryPool<S> {
     /// Allocates `len` zeroed elements, in the order of `stream`.
     ///
-    /// At the limit, the stream waits on the GPU for the work on dropped buffers. If the system is out
-    /// of memory, this trims the pool and [the device](Device::trim), which can wait, and tries again.
+    /// If dropped buffers hold the rest of the limit, the stream waits on the GPU for the streams that use
+    /// them. If the system is out of memory, this trims the pool and [the device](Device::trim), which can
+    /// wait for all work, and tries again.
     ///
     /// ```
     /// # use cuda_attr::{Driver, Error};
@@ -146,7 +150,8 @@ impl<S: StorageMut> MemoryPool<S> {
         if device.as_raw() != on.device().as_raw() {
             return Err(Error::WrongContext { what: "stream" });
         }
-        if on.policy() == Policy::Native {
+        let is_native = on.policy() == Policy::Native;
+        if is_native {
             self.store.require_drivers_pool()?;
         }
         let _relaxed = device.context().enter_relaxed()?;
@@ -163,7 +168,7 @@ impl<S: StorageMut> MemoryPool<S> {
                 &stream,
                 &mut Buffers { reads: NOTHING, writes: slice::from_mut(tracker) },
                 || {
-                    let block = self.store.allocate(&stream, bytes)?;
+                    let block = self.store.allocate(&stream, bytes, is_native)?;
                     (address, *release) =
                         (block.address, Release::ToPool(Arc::clone(&self.store), block));
                     host.0 = ptr::with_exposed_provenance_mut(address as usize);
