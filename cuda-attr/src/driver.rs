@@ -5,14 +5,14 @@
 use std::ffi::CStr;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, mem, ptr};
+use std::{fmt, io, mem, ptr};
 
 #[cfg(feature = "sim")]
 use crate::sim::Simulator;
 use crate::support::Support;
 use crate::sync::{Mutex, ignore_poison, lock, may_switch_threads};
 use crate::sys::{CUresult, Functions, LIBRARY_NAME};
-use crate::{Error, Feature, Result, Version};
+use crate::{Error, Feature, IoError, Result, Version};
 
 /// Calls a row of the table, and turns its result code into a `Result`.
 macro_rules! call {
@@ -105,9 +105,8 @@ impl Driver {
 
         let path = path.as_ref();
         // SAFETY: the caller vouches for the library.
-        let functions = unsafe { Functions::load(path) }.map_err(|reason| {
-            Error::LibraryNotFound { path: path.to_owned(), reason: reason.to_string() }
-        })?;
+        let functions = unsafe { Functions::load(path) }
+            .map_err(|cause| not_found(path, io::Error::other(cause)))?;
         // SAFETY: the table is a CUDA driver's, and its library stays loaded.
         let driver = unsafe { Self::from_functions(functions) }?;
         // Two paths to one library give one address.
@@ -252,6 +251,14 @@ impl Driver {
     }
 }
 
+fn not_found(path: &Path, cause: io::Error) -> Error {
+    Error::LibraryNotFound {
+        path: path.to_owned(),
+        reason: cause.to_string(),
+        source: IoError::new(cause),
+    }
+}
+
 /// Loads the first library that opens. If none does, the error gives the reason for each.
 fn search<T>(first: &str, others: &[&str], load: impl Fn(&str) -> Result<T>) -> Result<T> {
     let mut result = load(first);
@@ -348,7 +355,7 @@ mod tests {
         let load = |path: &str| match path {
             "stub" => Err(Error::StubLibrary),
             "driver" => Ok(()),
-            _ => Err(Error::LibraryNotFound { path: path.into(), reason: "absent".to_owned() }),
+            _ => Err(not_found(path.as_ref(), io::Error::other("absent"))),
         };
         assert_eq!(search("missing", &["driver"], load), Ok(()));
         assert_eq!(search("stub", &["driver"], load), Err(Error::StubLibrary));

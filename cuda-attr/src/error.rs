@@ -1,6 +1,9 @@
 //! Everything that can go wrong.
 
+use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::sys::CUresult;
@@ -20,6 +23,7 @@ use crate::{AtomicOperand, AtomicOperation, Feature, MemoryKind, Side, Version};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) const DRIVER_OPERATIONS: &str = "driver operations";
+pub(crate) const BEING_A_SOURCE: &str = "being a source too";
 
 /// Why a call failed.
 ///
@@ -46,7 +50,7 @@ pub enum Error {
         path.display()
     )]
     #[non_exhaustive]
-    LibraryNotFound { path: PathBuf, reason: String },
+    LibraryNotFound { path: PathBuf, reason: String, source: IoError },
 
     /// The library lacks a call that a driver of its version has.
     #[error(
@@ -344,7 +348,14 @@ pub enum Error {
     NeedsKernel { why: &'static str },
 
     /// A buffer is unlike the one that a plan was made for.
-    #[error("{side} buffer {buffer} differs from the plan's in {what}")]
+    #[error(
+        "{}",
+        if *what == BEING_A_SOURCE {
+            "this plan was made for separate buffers; call `submit`".to_owned()
+        } else {
+            format!("{side} buffer {buffer} differs from the plan's in {what}")
+        }
+    )]
     #[non_exhaustive]
     UnlikePlan { side: Side, buffer: usize, what: &'static str },
 
@@ -367,7 +378,7 @@ pub enum Error {
     /// byte of the others is old or new.
     #[error("the file of entry {entry} failed at byte {offset}: {reason}")]
     #[non_exhaustive]
-    File { entry: usize, offset: u64, kind: io::ErrorKind, reason: String },
+    File { entry: usize, offset: u64, kind: io::ErrorKind, reason: String, source: IoError },
 
     /// The caller stopped a copy to or from files. The earlier entries are complete, and each byte of
     /// the others is old or new.
@@ -395,8 +406,14 @@ impl Error {
         }
     }
 
-    pub(crate) fn file(entry: usize, offset: u64, cause: &io::Error) -> Self {
-        Self::File { entry, offset, kind: cause.kind(), reason: cause.to_string() }
+    pub(crate) fn file(entry: usize, offset: u64, cause: io::Error) -> Self {
+        Self::File {
+            entry,
+            offset,
+            kind: cause.kind(),
+            reason: cause.to_string(),
+            source: IoError::new(cause),
+        }
     }
 
     pub(crate) fn is_context_fault(&self) -> bool {
@@ -421,6 +438,48 @@ impl Error {
         }
     }
 }
+
+/// The operating system's error behind an [`Error`]. Unlike the [`io::Error`] that it derefs to, and that
+/// `source()` gives, it can be cloned and compared.
+///
+/// ```
+/// # use cuda_attr::*;
+/// use std::error::Error as _;
+///
+/// // SAFETY: there is no such file.
+/// let error = unsafe { Driver::load_from("/nowhere/libcuda.so.1") }.unwrap_err();
+/// assert!(error.source().is_some_and(|source| source.is::<std::io::Error>()));
+/// ```
+#[derive(Debug)]
+pub struct IoError(AssertUnwindSafe<Arc<io::Error>>);
+
+impl IoError {
+    pub(crate) fn new(cause: io::Error) -> Self {
+        Self(AssertUnwindSafe(Arc::new(cause)))
+    }
+}
+
+impl Deref for IoError {
+    type Target = io::Error;
+
+    fn deref(&self) -> &io::Error {
+        &self.0
+    }
+}
+
+impl Clone for IoError {
+    fn clone(&self) -> Self {
+        Self(AssertUnwindSafe(Arc::clone(&self.0)))
+    }
+}
+
+impl PartialEq for IoError {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind(), self.raw_os_error()) == (other.kind(), other.raw_os_error())
+    }
+}
+
+impl Eq for IoError {}
 
 /// An error, and the value that the failed call was given. `?` turns it into an [`Error`].
 ///

@@ -101,6 +101,8 @@ mod kinds;
 mod memory;
 #[cfg(feature = "mover")]
 mod mover;
+#[cfg(all(test, feature = "mover"))]
+mod routing_table;
 mod scratch;
 #[cfg(feature = "sim")]
 mod simulated;
@@ -116,8 +118,6 @@ pub use atomics::{
     Strategy,
 };
 pub use bytemuck::Pod;
-#[cfg(feature = "mover")]
-pub use copy::DevicePairs;
 pub use copy::{
     AccessOrder, Batch, BatchEntry, BlockPoolPlan, CopyAttributes, FileBatch, Plan, Queue, Route,
     Transfer, raw,
@@ -127,7 +127,7 @@ pub use cuda_attr_sys as sys;
 pub use cuda_attr_sys::sim;
 pub use device::Device;
 pub use driver::Driver;
-pub use error::{Error, Rejected, Result};
+pub use error::{Error, IoError, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
     Array, ArrayElement, BlockMut, BlockPool, BlockPoolStats, BlockRef, Buffer, DeviceBuffer,
@@ -135,7 +135,7 @@ pub use memory::{
     Scope, View, ViewMut, storage,
 };
 #[cfg(feature = "mover")]
-pub use mover::{Mover, MoverConfig, MoverQueue, MoverStats};
+pub use mover::{DevicePairs, Mover, MoverConfig, MoverQueue, MoverStats};
 pub use stream::{Completion, Event, Method, Policy, Stream};
 pub use version::{Feature, Version};
 

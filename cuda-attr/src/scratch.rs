@@ -12,8 +12,13 @@ const KEPT_VECTORS: usize = 32;
 const KEPT_BYTES: usize = 16 << 20;
 
 thread_local! {
-    /// Empty vectors, each with its capacity in bytes.
-    static KEPT: RefCell<Vec<(Box<dyn Any>, usize)>> = RefCell::default();
+    static KEPT: RefCell<Vec<Kept>> = RefCell::default();
+}
+
+/// An empty vector of any type, and its capacity.
+struct Kept {
+    vector: Box<dyn Any>,
+    bytes: usize,
 }
 
 /// Like `reserve`, but running out of memory is an error.
@@ -44,6 +49,17 @@ impl<T> Scratch<T> {
         make_room(self, count)
     }
 
+    /// The same items, in memory of just their size and not the thread's, which may be far larger.
+    pub fn exact_copy(&self) -> Result<Self>
+    where
+        T: Copy,
+    {
+        let mut copy = Vec::new();
+        make_room(&mut copy, self.len())?;
+        copy.extend_from_slice(self);
+        Ok(Self(Some(Box::new(copy))))
+    }
+
     /// Frees the memory instead of leaving it to the thread.
     pub fn discard(mut self) {
         self.0 = None;
@@ -52,10 +68,10 @@ impl<T> Scratch<T> {
 
 impl<T> Default for Scratch<T> {
     fn default() -> Self {
-        let take = |kept: &RefCell<Vec<(Box<dyn Any>, usize)>>| {
+        let take = |kept: &RefCell<Vec<Kept>>| {
             let mut kept = kept.borrow_mut();
-            let index = kept.iter().rposition(|(it, _)| it.is::<Vec<T>>())?;
-            kept.remove(index).0.downcast().ok()
+            let index = kept.iter().rposition(|kept| kept.vector.is::<Vec<T>>())?;
+            kept.remove(index).vector.downcast().ok()
         };
         Self(Some(KEPT.try_with(take).ok().flatten().unwrap_or_default()))
     }
@@ -63,7 +79,8 @@ impl<T> Default for Scratch<T> {
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        let Some(mut vector) = self.0.take().filter(|it| it.capacity() <= KEPT_ITEMS) else {
+        let Some(mut vector) = self.0.take().filter(|vector| vector.capacity() <= KEPT_ITEMS)
+        else {
             return;
         };
         vector.clear();
@@ -74,11 +91,11 @@ impl<T> Drop for Scratch<T> {
             if bytes <= KEPT_BYTES {
                 // The least recently used make way.
                 while kept.len() == KEPT_VECTORS
-                    || bytes + kept.iter().map(|it| it.1).sum::<usize>() > KEPT_BYTES
+                    || bytes + kept.iter().map(|kept| kept.bytes).sum::<usize>() > KEPT_BYTES
                 {
                     kept.remove(0);
                 }
-                kept.push((vector, bytes));
+                kept.push(Kept { vector, bytes });
             }
         });
     }

@@ -11,6 +11,10 @@ pub mod kernels;
 pub mod memory;
 pub mod model;
 mod mover_kernel;
+#[allow(dead_code)]
+#[rustfmt::skip]
+#[path = "../../cuda-attr/src/mover/abi.rs"]
+mod abi;
 pub mod pool_model;
 pub mod random;
 mod rig;

@@ -2,70 +2,7 @@
 
 use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 
-/// `Job` in the mover's `kernel.cu`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Job {
-    entries_at: u64,
-    bases_at: u64,
-    count_at: u64,
-    rejected_at: u64,
-    row_bytes: u64,
-    block_strides: [u64; 2],
-    tiles_per_entry: u64,
-    entries: u32,
-    repeats: u32,
-    blocks: [u32; 2],
-    sources: u32,
-    carried_bases: u32,
-    word_shift: u32,
-    ragged: u32,
-    axis_count: u32,
-    is_unchecked: u32,
-    axes: [[u64; 3]; 8],
-    carried: [u64; 475],
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Span {
-    offsets: [u64; 2],
-    bytes: u32,
-    bases: [u16; 2],
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct SmallBlocks {
-    pairs_at: u64,
-    bases: [u64; 2],
-    strides: [u64; 2],
-    pairs: u32,
-    bytes: u32,
-}
-
-/// `Job` in the mover's `strided/kernel.cu`, as far as it says what the layouts are.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct StridedJob {
-    first: [u64; 2],
-    source_and_corner: [u64; 3],
-    tiles: u32,
-    axis_count: u32,
-    unit: u32,
-    about_runs: [u32; 15],
-    axes: [StridedAxis; 9],
-    walks: [u64; 84],
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct StridedAxis {
-    strides: [i64; 2],
-    last_start: u64,
-    extent: u32,
-    tiles: u32,
-}
+use crate::abi::{Job, JobSpan, SmallBlocks, StridedJob};
 
 type RunStrided = unsafe extern "C" fn(&StridedJob, u32, *const [u64; 3], usize);
 
@@ -114,10 +51,10 @@ impl Job {
     }
 
     fn touch_spans(&self, touched: &mut Touched) {
-        touched.0[0].push((self.entries_at, u64::from(self.entries) * size_of::<Span>() as u64));
+        touched.0[0].push((self.entries_at, u64::from(self.entries) * size_of::<JobSpan>() as u64));
         for index in 0..self.entries as usize {
             // SAFETY: the mover has written this many spans.
-            let span = unsafe { host_pointer(self.entries_at).cast::<Span>().add(index).read() };
+            let span = unsafe { host_pointer(self.entries_at).cast::<JobSpan>().add(index).read() };
             for side in 0..2 {
                 let start = self.base(touched, side, span.bases[side].into()) + span.offsets[side];
                 touched.0[side].push((start, span.bytes.into()));
@@ -131,7 +68,8 @@ impl Job {
             let mut rows = vec![base + u64::from(block) * self.block_strides[side]];
             for axis in &self.axes[..self.axis_count as usize] {
                 let along = |row: u64| {
-                    (0..axis[0]).map(move |it| row.wrapping_add(it.wrapping_mul(axis[1 + side])))
+                    (0..axis.len)
+                        .map(move |step| row.wrapping_add(step.wrapping_mul(axis.strides[side])))
                 };
                 rows = rows.into_iter().flat_map(along).collect();
             }
@@ -176,7 +114,9 @@ pub fn mover(launch: &Launch) -> KernelRun {
         _ => job.touch_pairs(&mut touched),
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
-    touched.run(move |it| unsafe { run_mover_kernel(&job, thread_blocks, it.as_ptr(), it.len()) })
+    touched.run(move |ranges| unsafe {
+        run_mover_kernel(&job, thread_blocks, ranges.as_ptr(), ranges.len())
+    })
 }
 
 pub fn small_blocks(launch: &Launch) -> KernelRun {
@@ -190,7 +130,9 @@ pub fn small_blocks(launch: &Launch) -> KernelRun {
         }
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
-    touched.run(move |it| unsafe { run_small_kernel(&job, thread_blocks, it.as_ptr(), it.len()) })
+    touched.run(move |ranges| unsafe {
+        run_small_kernel(&job, thread_blocks, ranges.as_ptr(), ranges.len())
+    })
 }
 
 /// Each side is confined to the range from its lowest byte to its highest.
@@ -199,15 +141,16 @@ fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
     let (job, thread_blocks) = (unsafe { launch.argument::<StridedJob>(0) }, launch.grid[0]);
     let hull = |side: usize| {
         let axes = job.axes[..job.axis_count as usize].iter();
-        let reaches =
-            axes.map(|it| (it.last_start as i64 + i64::from(it.extent) - 1) * it.strides[side]);
-        let below: i64 = reaches.clone().map(|it| it.min(0)).sum();
+        let reaches = axes.map(|axis| {
+            (axis.last_start as i64 + i64::from(axis.extent) - 1) * axis.strides[side] as i64
+        });
+        let below: i64 = reaches.clone().map(|reach| reach.min(0)).sum();
         let bytes = reaches.map(i64::unsigned_abs).sum::<u64>() + u64::from(job.unit);
         vec![(job.first[side].wrapping_add_signed(below), bytes)]
     };
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
     Touched([0, 1].map(hull))
-        .run(move |it| unsafe { run(&job, thread_blocks, it.as_ptr(), it.len()) })
+        .run(move |ranges| unsafe { run(&job, thread_blocks, ranges.as_ptr(), ranges.len()) })
 }
 
 pub fn strided_rows(launch: &Launch) -> KernelRun {

@@ -1,9 +1,9 @@
 //! What a copy may tell the driver.
 
+use crate::Location;
 use crate::sys::{
     CUmemLocation, CUmemLocationType, CUmemcpyAttributes, CUmemcpyFlags, CUmemcpySrcAccessOrder,
 };
-use crate::{Error, Location, Result};
 
 /// When the driver may read a copy's source.
 ///
@@ -94,8 +94,10 @@ impl CopyAttributes {
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
     /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
-    /// text.copy_to_with(&mut gpu, &stream, CopyAttributes::new().src_access_order(AccessOrder::DuringApiCall))?;
-    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+    /// gpu.copy_from(&text, &stream)?;
+    /// // That upload is still queued, so the early read is set aside.
+    /// let early = CopyAttributes::new().src_access_order(AccessOrder::DuringApiCall);
+    /// assert!(gpu.copy_to_with(&mut device.alloc(4)?, &stream, early)?.kept_stream_order());
     /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias = "srcAccessOrder")]
@@ -143,11 +145,13 @@ impl CopyAttributes {
     ///
     /// ```
     /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let driver = Driver::simulated(sim::Config::default().log_copies(true))?;
+    /// # let device = driver.device(0)?;
     /// # let stream = device.new_stream()?;
     /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
     /// text.copy_to_with(&mut gpu, &stream, CopyAttributes::new().overlap_with_compute(true))?;
-    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
+    /// let sent = driver.simulator().unwrap().take_copies()[0].attributes.unwrap();
+    /// assert_eq!(sent.flags, sys::CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE.0);
     /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias = "CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE")]
@@ -155,15 +159,18 @@ impl CopyAttributes {
         Self { overlap_with_compute: overlap, ..self }
     }
 
-    /// Refuses a hint that names a device which does not exist.
+    /// The highest ordinal that a hint names.
     #[inline]
-    pub(crate) fn check_hints(self, count: usize) -> Result<()> {
-        for Hint { kind, id } in [self.src_location, self.dst_location] {
-            if kind == CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0 && id as usize >= count {
-                return Err(Error::NoSuchDevice { ordinal: id as usize, count });
-            }
-        }
-        Ok(())
+    pub(crate) fn hinted_device(self) -> Option<usize> {
+        let device = CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE.0;
+        let ordinal = |Hint { kind, id }| (kind == device).then_some(id as usize);
+        ordinal(self.src_location).max(ordinal(self.dst_location))
+    }
+
+    /// Whether the source may be read ahead of the stream.
+    #[inline]
+    pub(crate) fn reads_early(self) -> bool {
+        self.order != AccessOrder::Stream
     }
 
     #[inline]
@@ -186,7 +193,19 @@ impl CopyAttributes {
     }
 }
 
-/// An ordinal that is too large becomes the largest, which [`CopyAttributes::check_hints`] refuses.
+/// That order, and no hints.
+///
+/// ```
+/// # use cuda_attr::*;
+/// assert_eq!(CopyAttributes::new().src_access_order(AccessOrder::Any), AccessOrder::Any.into());
+/// ```
+impl From<AccessOrder> for CopyAttributes {
+    fn from(order: AccessOrder) -> Self {
+        Self::new().src_access_order(order)
+    }
+}
+
+/// An ordinal that is too large becomes the largest, which no device has.
 pub(super) const fn raw_location(location: Option<Location>) -> CUmemLocation {
     let (type_, id) = match location {
         None => (CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID, 0),

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::exec::Accelerator;
-use crate::Stream;
+use super::accelerator::Accelerator;
+use crate::{Device, Policy, Stream};
 
 /// Where a copy runs: a [`Stream`], or with the `mover` feature a mover on a stream.
 ///
@@ -33,8 +33,17 @@ pub trait Sealed {
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub(crate) stream: &'a Stream,
-    pub(crate) mover: Option<&'a dyn Accelerator>,
+    pub(crate) policy: Policy,
+    pub(crate) accelerator: Option<&'a dyn Accelerator>,
+    /// Whether the caller has undertaken to order the launches of a graph.
     pub(crate) may_enter_graph: bool,
+}
+
+impl<'a> Target<'a> {
+    #[inline]
+    pub(crate) fn device(self) -> &'a Device {
+        self.stream.device()
+    }
 }
 
 impl Queue for Stream {}
@@ -42,7 +51,7 @@ impl Queue for Stream {}
 impl Sealed for Stream {
     #[inline]
     fn target(&self) -> Target<'_> {
-        Target { stream: self, mover: None, may_enter_graph: false }
+        Target { stream: self, policy: self.policy(), accelerator: None, may_enter_graph: false }
     }
 }
 

@@ -80,7 +80,7 @@ impl<'a> ActiveStream<'a> {
     }
 
     /// Saves the enclosing [`fenced`](Self::fenced) its event. Nothing more may be enqueued inside that.
-    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    #[cfg(feature = "mover")]
     pub fn end_with(&self, fence: Fence) {
         self.last.set(Some(fence));
     }

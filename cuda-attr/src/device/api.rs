@@ -488,6 +488,15 @@ impl Device {
     }
 }
 
+/// Two handles are equal if they are of one context.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        self.driver() == other.driver() && self.as_raw() == other.as_raw()
+    }
+}
+
+impl Eq for Device {}
+
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Device")

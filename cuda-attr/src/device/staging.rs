@@ -119,8 +119,8 @@ impl StagingPool {
     }
 
     /// Like [`lease`](Self::lease), but a stream that holds little takes a new segment without asking
-    /// whether its last is free, which would delay a launch. The caller must [`tidy`](Lease::tidy).
-    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    /// whether its last is free, which would delay a launch. The caller must [`reclaim_finished`](Lease::reclaim_finished).
+    #[cfg(feature = "mover")]
     pub fn lease_promptly(
         &self,
         stream: &ActiveStream<'_>,
@@ -311,8 +311,8 @@ impl Lease<'_> {
     }
 
     /// Frees the stream's earlier segments, and returns the fence of this lease's work.
-    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
-    pub fn tidy(self, stream: &ActiveStream<'_>) -> Result<Option<Fence>> {
+    #[cfg(feature = "mover")]
+    pub fn reclaim_finished(self, stream: &ActiveStream<'_>) -> Result<Option<Fence>> {
         self.pool.reclaim(Some(stream.id)).map(|()| self.last_use.clone())
     }
 

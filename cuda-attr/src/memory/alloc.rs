@@ -12,7 +12,7 @@ use super::storage::{Managed, OnDevice, Pinned};
 use crate::Error;
 use crate::device::{Class, Resource, Shelved};
 use crate::driver::call;
-use crate::stream::{Buffers, NOTHING, Tracked, Tracker, track};
+use crate::stream::{Buffers, NOTHING, Tracker, track};
 use crate::sys::CUdevice_attribute;
 use crate::{
     Buffer, Device, DeviceBuffer, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
@@ -105,12 +105,12 @@ impl Device {
 
     /// A device buffer with these contents. It waits for the upload, on a stream that has nothing else
     /// to do, and needs no zeroing, which could be behind someone else's kernel.
-    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
+    #[cfg(feature = "mover")]
     pub(crate) fn upload<T: Pod>(&self, contents: &[T]) -> Result<DeviceBuffer<T>> {
         let (address, allocation) = self.alloc_uninit::<T>(contents.len(), MemoryKind::Device)?;
         let mut buffer = Buffer::new(address, contents.len(), OnDevice(allocation));
         buffer.copy_from_slice(contents, &self.new_stream()?)?;
-        buffer.tracker().wait_for_writer().map(|()| buffer)
+        crate::stream::Tracked::tracker(&buffer).wait_for_writer().map(|()| buffer)
     }
 
     fn alloc_uninit<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {

@@ -3,11 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::any::TypeId;
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::sync::Arc;
 
 use super::memory_pool::{Block, Store};
-use crate::device::{Backing, Owner, Resource};
+use crate::device::{Backing, Resource};
 use crate::driver::Handle;
 use crate::stream::{Keeper, Tracker};
 use crate::{Error, Result};
@@ -32,8 +32,8 @@ pub(super) enum Release {
     /// Unregistering failed, so the driver may or may not still hold the memory.
     InDoubt(Backing),
     /// Dropping this frees the memory, so that must not happen by accident.
-    #[cfg_attr(not(feature = "cudarc-0_19"), expect(dead_code))]
-    ByOwner(ManuallyDrop<Owner>),
+    #[cfg(feature = "cudarc-0_19")]
+    ByOwner(mem::ManuallyDrop<crate::device::Owner>),
     /// The tracker's keeper sees to it.
     Part {
         is_pooled: bool,
@@ -100,14 +100,14 @@ impl Drop for Allocation {
             match release {
                 // The owner may unmap the memory as soon as this returns.
                 Release::Resource(
-                    it @ Resource::Registration { backing: Backing::Borrowed, .. },
+                    borrowed @ Resource::Registration { backing: Backing::Borrowed, .. },
                 ) => {
-                    it.release(&releases.context);
+                    borrowed.release(&releases.context);
                 }
                 Release::Resource(resource) => releases.release(resource, zeroing),
-                Release::ByOwner(owner) => {
-                    releases.context.drop_inside(ManuallyDrop::into_inner(owner))
-                }
+                // cudarc's slice enters its context by itself.
+                #[cfg(feature = "cudarc-0_19")]
+                Release::ByOwner(owner) => drop(mem::ManuallyDrop::into_inner(owner)),
                 Release::Unlocked(backing) => backing.free(self.host.0),
                 Release::ToPool(..) | Release::InDoubt(_) | Release::Part { .. } => {}
             }
@@ -121,6 +121,10 @@ pub(crate) fn byte_len<T>(len: usize) -> Result<usize> {
     if size == 0 || align > DRIVER_ALIGNMENT {
         return Err(Error::UnsupportedElement { size, align });
     }
+    checked_size(len, size)
+}
+
+pub(crate) fn checked_size(len: usize, size: usize) -> Result<usize> {
     let bytes = len.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize);
     bytes.ok_or(Error::SizeOverflow { what: "the size in bytes", count: len, each: size })
 }

@@ -10,7 +10,7 @@ use bytemuck::Pod;
 
 use crate::stream::{Tracked, TrackedMut, Tracker};
 use crate::sys::CUdeviceptr;
-use crate::{Error, MemoryKind, Result};
+use crate::{Device, Error, MemoryKind, Result};
 
 use super::range::resolve;
 use super::storage::{
@@ -141,6 +141,18 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// The kind of memory.
     pub fn kind(&self) -> MemoryKind {
         self.tracker().kind
+    }
+
+    /// The device that the buffer was made for. A lent slice has its scope's.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert_eq!(device.alloc::<u8>(4)?.device(), &device);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn device(&self) -> &Device {
+        &self.tracker().device
     }
 
     /// The address of the first element, for the GPU. It can differ from the host's.

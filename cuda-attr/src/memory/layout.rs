@@ -288,15 +288,6 @@ impl Layout {
         Ok(Self { offset, ..self })
     }
 
-    /// Adds an outermost axis to a layout that has room for one.
-    pub(crate) fn repeated(mut self, len: usize, stride: usize) -> Self {
-        self.shape.rotate_right(1);
-        self.strides.rotate_right(1);
-        self.reversed.rotate_right(1);
-        (self.shape[0], self.strides[0], self.dimensions) = (len, stride, self.dimensions + 1);
-        self
-    }
-
     /// The position of the element whose indices are all 0, in a layout that is not empty.
     pub(crate) fn first(&self) -> usize {
         let reversed = (0..self.dimensions).filter(|&axis| self.reversed[axis]);

@@ -17,10 +17,10 @@ mod register;
 mod scope;
 pub mod storage;
 
-pub(crate) use allocation::byte_len;
+pub(crate) use allocation::{byte_len, checked_size};
 pub use array::{Array, ArrayElement};
-pub(crate) use block_pool::Claim;
 pub use block_pool::{BlockMut, BlockPool, BlockPoolStats, BlockRef, Geometry};
+pub(crate) use block_pool::{BlockSet, Claim, Uses};
 pub use buffer::{
     Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, RegisteredBuffer, View, ViewMut,
 };

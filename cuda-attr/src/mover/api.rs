@@ -1,25 +1,19 @@
-//! The mover, and how it plugs into a copy.
-
-#![allow(unsafe_code)]
+//! The mover, and what it holds.
 
 use std::fmt;
-use std::sync::Arc;
 
-use super::job::Job;
 use super::kernel::Kernel;
 use super::launch::Launches;
+use super::route::Limits;
+use super::staging::Workers;
 use super::stats::Counters;
-use super::workers::Workers;
-use super::{MoverConfig, MoverQueue, MoverStats, graph, table};
-#[cfg(doc)]
-use crate::Policy;
-use crate::copy::check::Checked;
-use crate::copy::exec::{Accelerator, Located, TaskRunner};
-use crate::copy::route::{Load, MoverLimits, Table, prefers_strided_kernels};
+use super::{MoverConfig, MoverQueue, MoverStats};
 use crate::device::{ActiveStream, FailedWait, StagingPool};
-use crate::stream::{Keeper, Tracked, Tracker};
+use crate::stream::Tracker;
 use crate::sys::CUdevice_attribute;
-use crate::{Device, DeviceBuffer, Error, MemoryKind, Method, Result, Route, Stream, trace};
+use crate::{Device, Error, MemoryKind, Result, Stream, trace};
+#[cfg(doc)]
+use crate::{Policy, Route};
 
 const MIN_PINNED_BYTES: usize = 64 << 10;
 const MAX_SLOT_BYTES: usize = 2 << 20;
@@ -60,16 +54,16 @@ const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 /// Under [`Policy::Plain`] it launches no kernel. The kernel and staging keep stream order, and
 /// have no use for hints.
 pub struct Mover {
-    device: Device,
+    pub(super) device: Device,
     config: MoverConfig,
-    limits: MoverLimits,
+    pub(super) limits: Limits,
     /// `None` if kernels are forbidden.
     kernel: Option<Result<Kernel>>,
-    staging: StagingPool,
+    pub(super) staging: StagingPool,
     /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
     unleased: Tracker,
-    workers: Workers,
-    counters: Counters,
+    pub(super) workers: Workers,
+    pub(super) counters: Counters,
 }
 
 impl Mover {
@@ -119,7 +113,7 @@ impl Mover {
             device: device.clone(),
             unleased: Tracker::new(device, MemoryKind::Device),
             config,
-            limits: MoverLimits {
+            limits: Limits {
                 thread_blocks,
                 strided_thread_blocks,
                 link_thread_blocks: link.unwrap_or(LINK_THREAD_BLOCKS).min(thread_blocks),
@@ -170,103 +164,19 @@ impl Mover {
         Ok(MoverQueue { mover: self, stream, may_enter_graph: false })
     }
 
-    fn launches<'a>(
-        &'a self,
-        stream: &'a ActiveStream<'a>,
-        load: Load,
-        thread_blocks: u32,
-    ) -> Launches<'a> {
+    pub(super) fn launches<'a>(&'a self, stream: &'a ActiveStream<'a>) -> Launches<'a> {
         let Some(Ok(kernel)) = &self.kernel else { unreachable!("the limits allow no launch") };
-        let (descriptors, unleased) = (&self.staging, &self.unleased);
-        Launches { kernel, stream, descriptors, unleased, load, thread_blocks }
-    }
-}
-
-impl Accelerator for Mover {
-    fn limits(&self) -> &MoverLimits {
-        &self.limits
+        Launches { kernel, stream, descriptors: &self.staging, unleased: &self.unleased }
     }
 
-    fn staging(&self) -> &StagingPool {
-        &self.staging
-    }
-
-    fn count_copy(&self, route: &Route) {
-        self.counters.count_copy(route);
-    }
-
-    fn count_fallback(&self, why: &'static str) {
+    pub(super) fn count_fallback(&self, why: &'static str) {
         self.counters.count_fallback();
         trace::fallback(|| Some(why));
     }
 
-    fn workers(&self) -> Option<&dyn TaskRunner> {
-        self.workers.exist().then_some(&self.workers)
-    }
-
-    fn load_strided_kernels(&self) -> bool {
+    /// Loads them if that has not been tried, and returns whether they are there.
+    pub(super) fn load_strided_kernels(&self) -> bool {
         matches!(&self.kernel, Some(Ok(kernel)) if kernel.load_strided(&self.device))
-    }
-
-    unsafe fn launch_strided(
-        &self,
-        stream: &ActiveStream<'_>,
-        copy: &Located<'_>,
-        thread_blocks: u32,
-        owners: Option<Vec<Arc<Keeper>>>,
-    ) -> Result<Route> {
-        let enters_graph = owners.map(|it| graph::keep_alive(stream, it)).transpose()?.is_some();
-        // SAFETY: the caller's contract.
-        unsafe { self.launches(stream, Load::default(), thread_blocks).strided(copy, enters_graph) }
-    }
-
-    unsafe fn launch(
-        &self,
-        stream: &ActiveStream<'_>,
-        copy: &Located<'_>,
-        load: Load,
-        thread_blocks: u32,
-    ) -> Result<Option<Route>> {
-        // SAFETY: the caller's contract.
-        unsafe { self.launches(stream, load, thread_blocks).copy(copy) }
-    }
-
-    fn tabulate(
-        &self,
-        copy: &Checked<'_>,
-        buffers: [usize; 2],
-    ) -> Result<Option<(Table, DeviceBuffer<u64>)>> {
-        let load = Load::of(copy, self.device.max_pitch());
-        if prefers_strided_kernels(&self.limits, copy, load) && self.load_strided_kernels() {
-            return Ok(None);
-        }
-        table::tabulate(&self.device, &self.limits, (copy, load), buffers)
-    }
-
-    unsafe fn launch_table(
-        &self,
-        stream: &ActiveStream<'_>,
-        copy: &Located<'_>,
-        thread_blocks: u32,
-        owners: Option<Vec<Arc<Keeper>>>,
-    ) -> Result<Route> {
-        let job = &mut Job::of_spans(table::tile_bytes_of(copy, thread_blocks));
-        let bases = table::fill(job, copy);
-        let launches = self.launches(stream, Load::default(), thread_blocks);
-        let Some(mut owners) = owners else {
-            // SAFETY: the caller's contract.
-            return unsafe { launches.table(job, bases) };
-        };
-        // The mover's own memory is reused long before the graph has run for the last time.
-        let bases = bases.map(|it| self.device.upload(&Vec::from_iter(it.words()))).transpose()?;
-        if let Some(bases) = &bases {
-            job.bases_at = bases.address_of(0);
-            owners.push(bases.tracker().share());
-        }
-        graph::keep_alive(stream, owners)?;
-        // SAFETY: the graph keeps the bases and the kernel alive, and the caller vouches for the rest.
-        unsafe { launches.kernel.launch(stream, thread_blocks, job) }?;
-        Ok(Route::new(Method::Kernel, 1))
     }
 }
 
@@ -274,7 +184,7 @@ impl Drop for Mover {
     fn drop(&mut self) {
         let failed = self.unleased.finish().err();
         let is_in_doubt = failed.as_ref().is_some_and(FailedWait::is_in_doubt);
-        failed.map(|it| it.report(self.device.context()));
+        failed.map(|failed| failed.report(self.device.context()));
         if !self.staging.free() || is_in_doubt {
             // The device's last handle would unload the kernel under its work.
             std::mem::forget(self.device.clone());

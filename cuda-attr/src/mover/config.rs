@@ -37,7 +37,16 @@ impl MoverConfig {
     ///
     /// ```
     /// # use cuda_attr::*;
-    /// assert_eq!(MoverConfig::new(), MoverConfig::default());
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(64)?);
+    /// let pairs = Vec::from_iter((1..9).map(|block| (0, block)));
+    /// // By default, 8 blocks are enough for the kernel.
+    /// for (count, method) in [(7, Method::Batch), (8, Method::Kernel)] {
+    ///     let route = gpu.copy_blocks_within(4, &pairs[..count], &mover.on(&stream)?, CopyAttributes::new())?;
+    ///     assert_eq!(route.method(), method);
+    /// }
+    /// # Ok::<(), Error>(())
     /// ```
     pub fn new() -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);

@@ -5,36 +5,11 @@
 // Loads that each thread has in flight. The latency of the link is what limits one thread block.
 #define UNROLL 8
 #define WARP 32
-#define MAX_AXES 8
-// With these, a Job fills the 4 KiB that every driver allows for parameters.
-#define CARRIED_WORDS 475
 
 // At most WORD << word_shift bytes.
 typedef struct {
     u64 src, dst, bytes;
 } Tile;
-
-// A Tile whose addresses count from two of the job's bases.
-typedef struct {
-    u64 src, dst;
-    u32 bytes;
-    u16 source, destination;
-} Span;
-
-typedef struct {
-    u64 len, src_stride, dst_stride;
-} Axis;
-
-// `Job` in job.rs has the same layout, and describes each field.
-typedef struct {
-    u64 entries_at, bases_at, count_at, rejected_at;
-    u64 row_bytes, src_stride, dst_stride, tiles_per_entry;
-    u32 entries, repeats, src_blocks, dst_blocks;
-    u32 sources, carried_bases, word_shift, ragged;
-    u32 axis_count, is_unchecked;
-    Axis axes[MAX_AXES];
-    u64 carried[CARRIED_WORDS];
-} Job;
 
 FUNCTION u64 smaller(u64 a, u64 b) { return a < b ? a : b; }
 
@@ -43,9 +18,9 @@ FUNCTION u64 base(const Job *job, u32 index) {
 }
 
 FUNCTION Tile find_span(const Job *job, u64 index) {
-    Span span = AT(Span, job->entries_at + index * sizeof(Span));
-    Tile tile = {base(job, span.source) + span.src,
-                 base(job, job->sources + span.destination) + span.dst, span.bytes};
+    JobSpan span = AT(JobSpan, job->entries_at + index * sizeof(JobSpan));
+    Tile tile = {base(job, span.bases[0]) + span.offsets[0],
+                 base(job, job->sources + span.bases[1]) + span.offsets[1], span.bytes};
     return tile;
 }
 
@@ -60,7 +35,7 @@ FUNCTION Tile find_in_block(const Job *job, u64 index) {
     }
     u32 from = pair, to = pair >> 32;
     Tile tile = {0, 0, 0};
-    if (job->is_unchecked && (from >= job->src_blocks || to >= job->dst_blocks)) {
+    if (job->is_unchecked && (from >= job->blocks[0] || to >= job->blocks[1])) {
         if (rest == 0 && job->rejected_at) INCREMENT(job->rejected_at);
         return tile;
     }
@@ -68,14 +43,14 @@ FUNCTION Tile find_in_block(const Job *job, u64 index) {
     u64 tiles_per_row = (job->row_bytes + tile_bytes - 1) / tile_bytes;
     u64 offset = rest % tiles_per_row * tile_bytes;
     rest /= tiles_per_row;
-    tile.src = from * job->src_stride + offset;
-    tile.dst = to * job->dst_stride + offset;
+    tile.src = from * job->block_strides[0] + offset;
+    tile.dst = to * job->block_strides[1] + offset;
     tile.bytes = smaller(tile_bytes, job->row_bytes - offset);
     NOT_UNROLLED for (u32 axis = 0; axis < job->axis_count; axis++) {
         u64 position = rest % job->axes[axis].len;
         rest /= job->axes[axis].len;
-        tile.src += position * job->axes[axis].src_stride;
-        tile.dst += position * job->axes[axis].dst_stride;
+        tile.src += position * job->axes[axis].strides[0];
+        tile.dst += position * job->axes[axis].strides[1];
     }
     // What is left of the index is the layer.
     tile.src += base(job, rest);
@@ -166,12 +141,6 @@ KERNEL(2) void cuda_attr_move(const Job job) {
     }
 }
 
-// `SmallBlocks` in job.rs has the same layout.
-typedef struct {
-    u64 pairs_at, src, dst, src_stride, dst_stride;
-    u32 pairs, bytes;
-} SmallBlocks;
-
 // Aligned blocks that one warp can have in flight at once. With no barrier, no division and few
 // parameters, this starts some microseconds sooner than the general kernel.
 KERNEL(2) void cuda_attr_move_small(const SmallBlocks job) {
@@ -179,8 +148,8 @@ KERNEL(2) void cuda_attr_move_small(const SmallBlocks job) {
         u32 warps = THREADS / WARP, first = thread % WARP * WORD;
         for (u32 entry = blockIdx.x * warps + thread / WARP; entry < job.pairs; entry += gridDim.x * warps) {
             u64 pair = AT(u64, job.pairs_at + entry * sizeof(u64));
-            u64 src = job.src + (u32)pair * job.src_stride + first;
-            u64 dst = job.dst + (pair >> 32) * job.dst_stride + first;
+            u64 src = job.bases[0] + (u32)pair * job.strides[0] + first;
+            u64 dst = job.bases[1] + (pair >> 32) * job.strides[1] + first;
             uint4 words[UNROLL] = {{0}};
             UNROLLED for (u32 k = 0; k < UNROLL; k++)
                 if (first + k * WARP * WORD < job.bytes) words[k] = AT(uint4, src + k * WARP * WORD);

@@ -6,8 +6,8 @@ use std::ffi::CStr;
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::job::{Job, THREADS};
-use super::strided::{self, Kind};
+use super::abi::{Job, StridedJob, THREADS};
+use super::route::{CopyKernel, CopyLaunch};
 use crate::copy::exec::Piece;
 use crate::device::ActiveStream;
 use crate::driver::{Handle, call};
@@ -17,6 +17,7 @@ use crate::{Device, Error, Result};
 static PTX: &CStr = as_c_string(concat!(include_str!("kernel.ptx"), "\0"));
 static STRIDED_PTX: &CStr = as_c_string(concat!(include_str!("strided/kernel.ptx"), "\0"));
 
+/// In the order of `CopyKernel`, and of the strided `Kind`.
 pub(super) const NAMES: [&CStr; 2] = [c"cuda_attr_move", c"cuda_attr_move_small"];
 pub(super) const STRIDED_NAMES: [&CStr; 2] =
     [c"cuda_attr_strided_rows", c"cuda_attr_strided_tiles"];
@@ -71,35 +72,51 @@ impl Kernel {
     pub unsafe fn launch(
         &self,
         stream: &ActiveStream<'_>,
-        thread_blocks: u32,
+        how: &CopyLaunch,
         job: &Job,
     ) -> Result<()> {
-        // That kernel carries no pairs.
-        let small = job.as_small_blocks(thread_blocks).filter(|_| job.entries_at != 0);
-        let [general, for_small] = &self.functions;
+        let function = &self.functions[how.kernel as usize];
         // SAFETY: each kernel gets its own kind of job, and the caller vouches for that.
         unsafe {
-            match &small {
-                Some((job, grid)) => self.launch_with(stream, for_small, *grid, job),
-                None => self.launch_with(stream, general, job.grid(thread_blocks), job),
+            match how.kernel {
+                CopyKernel::SmallBlocks => {
+                    self.launch_with(stream, function, how.thread_blocks, &job.as_small_blocks())
+                }
+                CopyKernel::General => {
+                    self.launch_with(stream, function, job.grid(how.thread_blocks), job)
+                }
             }
         }
     }
 
+    /// Launches a strided kernel for each piece, of this many entries, and returns how many there were.
+    ///
     /// # Safety
     ///
-    /// The piece must be safe to copy when the stream reaches it.
-    pub unsafe fn launch_strided(
+    /// The pieces must be safe to copy when the stream reaches them.
+    pub unsafe fn launch_strided<'p>(
         &self,
         stream: &ActiveStream<'_>,
+        mut pieces: impl Iterator<Item = Piece<'p>>,
         thread_blocks: u32,
-        piece: &Piece<'_>,
-    ) -> Result<()> {
-        let Some(Ok([rows, tiles])) = self.strided.get() else { unreachable!("they were loaded") };
-        let (kind, job) = strided::Job::new(piece, thread_blocks);
-        let function = if kind == Kind::Rows { rows } else { tiles };
-        // SAFETY: the job is of this piece, and the caller vouches for that.
-        unsafe { self.launch_with(stream, function, job.tiles.min(thread_blocks), &job) }
+        entries: usize,
+    ) -> Result<usize> {
+        let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
+        pieces.try_fold(0, |launches, piece| {
+            let (kind, job) = StridedJob::new(&piece, thread_blocks);
+            // SAFETY: the job is of this piece, and the caller vouches for that.
+            let launched = unsafe {
+                self.launch_with(
+                    stream,
+                    &functions[kind as usize],
+                    job.tiles.min(thread_blocks),
+                    &job,
+                )
+            };
+            launched
+                .map(|()| launches + 1)
+                .map_err(|error| error.after(launches > 0, piece.entry, entries))
+        })
     }
 
     unsafe fn launch_with<T>(

@@ -1,20 +1,30 @@
 //! Scattered and pageable copies at the speed of the hardware.
 
+#[rustfmt::skip]
+mod abi;
 mod api;
 mod config;
 mod graph;
+mod indexed;
 mod job;
 mod kernel;
 mod launch;
+#[forbid(unsafe_code)]
+mod packed_box;
 mod queue;
+#[forbid(unsafe_code)]
+pub(crate) mod route;
+mod staging;
 #[cfg(feature = "sim")]
 pub(crate) mod stand_ins;
 mod stats;
+mod steps;
 mod strided;
-mod table;
-mod workers;
+pub(crate) mod table;
+mod uncached;
 
 pub use api::Mover;
 pub use config::MoverConfig;
+pub use indexed::DevicePairs;
 pub use queue::MoverQueue;
 pub use stats::MoverStats;

@@ -3,9 +3,6 @@
 // They are also plain C: the tests define the macros below and run them on the CPU. For that, a
 // thread keeps no state from one FOR_EACH_THREAD to the next.
 
-#define THREADS 256
-#define WORD 16
-
 #ifdef __CUDACC__
 // A bound that asks for too many resident thread blocks spills the words in flight, which makes
 // each load wait for the last.
@@ -23,3 +20,5 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
+
+#include "abi.h"

@@ -6,7 +6,7 @@ use super::Mover;
 #[cfg(doc)]
 use crate::Device;
 use crate::copy::queue::{Sealed, Target};
-use crate::{Queue, Stream};
+use crate::{Policy, Queue, Stream};
 
 /// A [`Mover`] on a stream, from [`Mover::on`].
 ///
@@ -76,7 +76,13 @@ impl Sealed for MoverQueue<'_> {
     fn target(&self) -> Target<'_> {
         Target {
             stream: self.stream,
-            mover: Some(self.mover),
+            // A mover was asked for the fastest route, whichever that is.
+            policy: if self.stream.policy() == Policy::Plain {
+                Policy::Plain
+            } else {
+                Policy::Compatible
+            },
+            accelerator: Some(self.mover),
             may_enter_graph: self.may_enter_graph,
         }
     }

@@ -2,9 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use super::job::{Job, JobSpan, SmallBlocks};
+use super::abi::{Job, JobSpan, RowAxis, SmallBlocks, StridedJob};
 use super::kernel::{NAMES, STRIDED_NAMES};
-use super::strided;
 use crate::copy::check::{Axes, Axis, positions};
 use crate::copy::exec::Span;
 use crate::sim::{Config, KernelRun, Launch, host_pointer};
@@ -87,9 +86,9 @@ impl Job {
     }
 
     fn rows_of(&self, pair: [u32; 2]) -> impl Iterator<Item = Span> {
-        let axis = |&[len, from, to]: &[u64; 3]| Axis {
-            len: len as usize,
-            strides: [from as isize, to as isize],
+        let axis = |raw: &RowAxis| Axis {
+            len: raw.len as usize,
+            strides: raw.strides.map(|stride| stride as isize),
         };
         let axes = Axes::from_iter(self.axes[..self.axis_count as usize].iter().map(axis));
         (0..self.sources as usize).flat_map(move |layer| {
@@ -146,12 +145,18 @@ fn general(launch: &Launch) -> KernelRun {
 }
 
 fn layout(launch: &Launch) -> KernelRun {
-    // SAFETY: the mover passes one `Job`.
-    let (first, bytes, axes) = unsafe { launch.argument::<strided::Job>(0) }.layout();
+    // SAFETY: the mover passes one `StridedJob`.
+    let job = unsafe { launch.argument::<StridedJob>(0) };
+    let mut axes = job.axes[..job.axis_count as usize].iter().map(|raw| Axis {
+        len: (raw.last_start + u64::from(raw.extent)) as usize,
+        strides: raw.strides.map(|stride| stride as isize),
+    });
+    let bytes = axes.next().map_or(1, |row| row.len) * job.unit as usize;
+    let (first, axes) = (job.first, Axes::from_iter(axes));
     if positions(&axes) <= DECLARED_ROWS {
         return copying(rows(first, bytes, axes).collect());
     }
-    let [from, to] = [0, 1].map(|side| {
+    let [(from, read), (to, written)] = [0, 1].map(|side| {
         let mut lowest = first;
         let reach = axes.iter().map(|it| it.forwards(side, &mut lowest).pitch(side) * (it.len - 1));
         let reach = reach.sum::<usize>() + bytes;
@@ -159,5 +164,5 @@ fn layout(launch: &Launch) -> KernelRun {
     });
     // SAFETY: every row lies between the lowest byte of its side and the highest.
     let run = KernelRun::new(move || rows(first, bytes, axes).for_each(|it| unsafe { copy(it) }));
-    run.reads(from.0, from.1).writes(to.0, to.1)
+    run.reads(from, read).writes(to, written)
 }

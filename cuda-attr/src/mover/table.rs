@@ -1,75 +1,114 @@
 //! Entries that stay on the device.
 
-use super::job::{Bases, Job, pack_pair, tile_bytes, tiles};
-use crate::copy::check::{BUFFER_SPACING, Checked, Shape, check_limit};
-use crate::copy::exec::{Addresses, Located, Span};
-use crate::copy::route::{Load, MoverLimits, Table, kernel_width};
-use crate::scratch::make_room;
-use crate::{Device, DeviceBuffer, Result};
+use std::panic::AssertUnwindSafe;
 
-/// The table of a copy between this many buffers on each side, if the kernel can take it.
-pub(super) fn tabulate(
-    device: &Device,
-    limits: &MoverLimits,
-    (checked, load): (&Checked<'_>, Load),
-    buffers: [usize; 2],
-) -> Result<Option<(Table, DeviceBuffer<u64>)>> {
-    let thread_blocks = kernel_width(limits, checked.placement, load);
-    if thread_blocks == 0 {
-        return Ok(None);
+use super::abi::Job;
+use super::job::{Bases, as_pairs, pack_pair, tiles};
+use super::route::{CopyLaunch, Limits};
+use crate::copy::accelerator::Prepared;
+use crate::copy::check::{check_limit, positions};
+use crate::copy::exec::Located;
+use crate::copy::route::CopySize;
+use crate::scratch::make_room;
+use crate::{Device, Result};
+
+/// Entries in device memory: a plan's, or the user's.
+#[derive(Clone, Copy)]
+pub(crate) struct Table {
+    pub address: u64,
+    pub len: u32,
+    pub entries: Entries,
+    /// Of all the entries.
+    pub size: CopySize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Entries {
+    Pairs,
+    /// The host has not seen these. Each address is 0 if there is no such counter.
+    UserPairs {
+        count_at: u64,
+        rejected_at: u64,
+    },
+    /// `alignment_bits` is the bitwise or of their offsets and sizes.
+    Spans {
+        tile_bytes: usize,
+        alignment_bits: u64,
+    },
+}
+
+impl Table {
+    pub fn of<'a>(copy: &Located<'a>) -> Option<&'a Self> {
+        copy.table?.downcast_ref()
     }
-    let (mut table, mut words) = (Table { load, ..Table::default() }, Vec::new());
-    match &checked.shape {
-        shape if shape.is_empty() => {}
-        Shape::Blocks(blocks) if blocks.has_narrow_indices() => {
+
+    pub fn is_unchecked(&self) -> bool {
+        matches!(self.entries, Entries::UserPairs { .. })
+    }
+
+    /// Puts the entries of a copy on the device, if the kernel can take them.
+    pub(super) fn prepare(
+        copy: &Located<'_>,
+        size: CopySize,
+        device: &Device,
+        limits: &Limits,
+    ) -> Result<Option<Prepared>> {
+        let thread_blocks @ 1.. = limits.width(copy.placement(), size.bytes) else {
+            return Ok(None);
+        };
+        let mut words = Vec::new();
+        let (len, entries) = if let Some(blocks) = as_pairs(&copy.checked.shape) {
             make_room(&mut words, blocks.pairs.len())?;
             words.extend(blocks.pairs.iter().map(pack_pair));
-            table.entries = words.len() as u32;
-        }
-        _ => {
-            table.span_bytes = tile_bytes(load, thread_blocks);
-            let most = load.rows.saturating_add(load.bytes / table.span_bytes);
-            let count = buffers[0].max(buffers[1]) as u64;
-            if check_limit("spans", most).is_err() || count > 1 << u16::BITS {
+            (words.len(), Entries::Pairs)
+        } else {
+            let CopyLaunch { tile_bytes, tiles: most, .. } =
+                CopyLaunch::general(size, thread_blocks);
+            if check_limit("spans", most).is_err()
+                || copy.addresses.iter().any(|all| all.len() > 1 << u16::BITS)
+            {
                 return Ok(None);
             }
             make_room(&mut words, 3 * most)?;
-            let starts = Vec::from_iter((0..count).map(|index| index * BUFFER_SPACING));
-            let copy =
-                Located { checked, addresses: Addresses::new(&starts, &starts), keeps_order: &[] };
-            for (_, Span { src, dst, bytes }) in tiles(copy.rows(), table.span_bytes) {
-                let [from, to] = [src, dst].map(|it| it / BUFFER_SPACING);
-                let [src, dst] = [src, dst].map(|it| it % BUFFER_SPACING);
-                // This is a `JobSpan`, on a machine that is little-endian like the GPU.
-                words.extend([src, dst, bytes as u64 | from << 32 | to << 48]);
-                table.alignment_bits |= src | dst | bytes as u64;
-                table.entries += 1;
+            // With no addresses, spans are offsets in their buffers.
+            let (offsets, mut alignment_bits) = (Located { addresses: [&[]; 2], ..*copy }, 0);
+            for piece in offsets.pieces() {
+                let [from, to] = piece.buffers.map(|index| index as u64);
+                let rows = (0..positions(piece.axes)).map(|row| (piece.entry, piece.row(row)));
+                for (_, tile) in tiles(rows, tile_bytes) {
+                    // This is a `JobSpan`, on a machine that is little-endian like the GPU.
+                    words.extend([tile.src, tile.dst, tile.bytes as u64 | from << 32 | to << 48]);
+                    alignment_bits |= tile.src | tile.dst | tile.bytes as u64;
+                }
             }
+            (words.len() / 3, Entries::Spans { tile_bytes, alignment_bits })
+        };
+        let memory = device.upload(&words)?;
+        let table = Self { address: memory.address_of(0), len: len as u32, entries, size };
+        Ok(Some(Prepared { memory, table: AssertUnwindSafe(Box::new(table)) }))
+    }
+
+    /// What the entries count from.
+    pub(super) fn bases<'a>(&self, copy: &Located<'a>) -> Bases<'a> {
+        match as_pairs(&copy.checked.shape) {
+            Some(blocks) => Bases::of_blocks(blocks, copy),
+            None => Bases { addresses: copy.addresses, offsets: [0; 2] },
         }
     }
-    let memory = device.upload(&words)?;
-    Ok(Some((Table { address: memory.address_of(0), ..table }, memory)))
-}
 
-/// The size of a tile, for a copy that has a table.
-pub(super) fn tile_bytes_of(copy: &Located<'_>, thread_blocks: u32) -> usize {
-    match copy.addresses.table.expect("routing found a table") {
-        Table { span_bytes: 0, load, .. } => tile_bytes(*load, thread_blocks),
-        table => table.span_bytes,
+    /// Points a new job at this table, and returns whether these bases fit in the job.
+    pub(super) fn fill(&self, job: &mut Job, copy: &Located<'_>, bases: Bases<'_>) -> bool {
+        (job.entries_at, job.entries) = (self.address, self.len);
+        if let Some(blocks) = as_pairs(&copy.checked.shape) {
+            job.set_blocks(blocks, bases.addresses[0].len());
+        }
+        match self.entries {
+            Entries::Pairs => {}
+            Entries::UserPairs { count_at, rejected_at } => {
+                (job.count_at, job.rejected_at, job.is_unchecked) = (count_at, rejected_at, 1);
+            }
+            Entries::Spans { alignment_bits, .. } => job.note_alignment(alignment_bits),
+        }
+        job.set_bases(bases)
     }
-}
-
-/// Points a new job at the copy's table, and returns the bases if they did not fit in it.
-pub(super) fn fill<'a>(job: &mut Job, copy: &Located<'a>) -> Option<Bases<'a>> {
-    let (table, mut offsets) = (copy.addresses.table.expect("routing found a table"), [0; 2]);
-    if let (Shape::Blocks(blocks), 0) = (&copy.checked.shape, table.span_bytes) {
-        job.set_blocks(blocks);
-        offsets = blocks.offsets;
-    }
-    (job.entries_at, job.entries) = (table.address, table.entries);
-    [job.count_at, job.rejected_at] = table.unchecked.unwrap_or_default();
-    job.is_unchecked = table.unchecked.is_some().into();
-    job.note_alignment(table.alignment_bits);
-    let bases = Bases { addresses: copy.addresses, offsets };
-    (!job.set_bases(bases)).then_some(bases)
 }

@@ -62,11 +62,8 @@ impl<R: Tracked, W: TrackedMut> Access for Buffers<'_, R, W> {
     }
 
     fn each_tracker(&self, visit: &mut dyn FnMut(&Tracker)) {
-        self.reads
-            .iter()
-            .map(Tracked::tracker)
-            .chain(self.writes.iter().map(Tracked::tracker))
-            .for_each(visit)
+        self.reads.iter().map(Tracked::tracker).for_each(&mut *visit);
+        self.writes.iter().map(Tracked::tracker).for_each(visit);
     }
 
     #[inline(always)]
@@ -101,32 +98,35 @@ impl<R: Tracked, W: TrackedMut> Access for Buffers<'_, R, W> {
 }
 
 /// The memory of a copy, and other memory that its launch uses.
-pub(crate) struct Both<'a, Other>(pub &'a mut dyn Access, pub Other);
+pub(crate) struct Both<'a, 'b> {
+    pub own: &'a mut dyn Access,
+    pub other: &'b mut dyn Access,
+}
 
-impl<Other: Access> Access for Both<'_, Other> {
+impl Access for Both<'_, '_> {
     fn require_driver(&self, driver: &Driver) -> Result<()> {
-        self.0.require_driver(driver).and(self.1.require_driver(driver))
+        self.own.require_driver(driver).and(self.other.require_driver(driver))
     }
 
     fn each_tracker(&self, visit: &mut dyn FnMut(&Tracker)) {
-        self.0.each_tracker(visit);
-        self.1.each_tracker(visit);
+        self.own.each_tracker(visit);
+        self.other.each_tracker(visit);
     }
 
     fn claim(&mut self) -> Result<()> {
-        self.0.claim().and_then(|()| self.1.claim())
+        self.own.claim().and_then(|()| self.other.claim())
     }
 
     fn write_may_be_pending(&self, source: usize) -> Result<bool> {
-        self.0.write_may_be_pending(source)
+        self.own.write_may_be_pending(source)
     }
 
     fn order(&mut self, stream: &ActiveStream<'_>) -> Result<Option<SpareEvent>> {
-        Ok(self.0.order(stream)?.or(self.1.order(stream)?))
+        Ok(self.own.order(stream)?.or(self.other.order(stream)?))
     }
 
     fn record(&mut self, fence: Fence) {
-        self.1.record(fence.clone());
-        self.0.record(fence);
+        self.other.record(fence.clone());
+        self.own.record(fence);
     }
 }

@@ -1,8 +1,5 @@
 //! Where one host registration may end and the next begin. None of the driver's copies may cross that.
 
-use std::iter;
-use std::ops::Range;
-
 /// Seams may lie at each multiple of a power of two. The lesser of two values covers both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seams {
@@ -22,13 +19,5 @@ impl Seams {
     pub fn room_at(self, address: u64) -> usize {
         let spacing = 1_u64.checked_shl(self.log2_spacing.into());
         spacing.map_or(usize::MAX, |spacing| (spacing - address % spacing) as usize)
-    }
-
-    pub fn split(self, mut range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        iter::from_fn(move || {
-            let start = range.start;
-            range.start = range.end.min(start.saturating_add(self.room_at(start) as u64));
-            (start < range.end).then_some(start..range.start)
-        })
     }
 }

@@ -4,12 +4,14 @@
 
 use std::slice;
 
-use crate::copy::check::{Checked, Placement, Shape, Strided, check_fits};
-use crate::copy::exec::{Addresses, ArrayHandle};
-use crate::copy::submit::submit;
+use crate::copy::Placement;
+use crate::copy::check::{Checked, Shape, Strided, check_fits};
+use crate::copy::exec::ArrayHandle;
+use crate::copy::side::{Bases, CopySide, Place};
+use crate::copy::sides::Sides;
 use crate::driver::Handle;
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Buffers, Tracked, TrackedMut, Tracker};
+use crate::stream::{Access, Tracked, TrackedMut, Tracker};
 use crate::{
     Array, ArrayElement, Buffer, CopyAttributes, Device, Error, Feature, Layout, Queue, Result,
     Route, Side,
@@ -69,10 +71,11 @@ impl<T: ArrayElement> Array<T> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let to = self.operand(Side::Destination, origin, from.shape())?;
-        let from = Operand::in_buffer(source, Side::Source, from, queue)?;
-        // SAFETY: each operand is of the memory that comes with it.
-        unsafe { copy::<T>((from, source.tracker()), (to, self.tracker_mut()), queue, attributes) }
+        let to = self.check_box(Side::Destination, origin, from.shape())?;
+        check_fits(Side::Source, 0, &from, source.len())?;
+        let sides = Sides::new(CopySide::reading(source, queue.target().device()), self.writing());
+        // SAFETY: both layouts were found to fit.
+        unsafe { copy::<T>(sides, &from, &to, queue, attributes) }
     }
 
     /// Copies the box at `origin` that has the shape of `to`, to the elements that `to` picks in
@@ -100,12 +103,12 @@ impl<T: ArrayElement> Array<T> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let from = self.operand(Side::Source, origin, to.shape())?;
-        let to = Operand::in_buffer(destination, Side::Destination, to, queue)?;
-        // SAFETY: each operand is of the memory that comes with it.
-        unsafe {
-            copy::<T>((from, self.tracker()), (to, destination.tracker_mut()), queue, attributes)
-        }
+        let from = self.check_box(Side::Source, origin, to.shape())?;
+        check_fits(Side::Destination, 0, &to, destination.len())?;
+        let sides =
+            Sides::new(self.reading(), CopySide::writing(destination, queue.target().device()));
+        // SAFETY: both layouts were found to fit.
+        unsafe { copy::<T>(sides, &from, &to, queue, attributes) }
     }
 
     /// Copies the box of `shape` at the origin `from` here, to the origin `to` in another array.
@@ -133,16 +136,41 @@ impl<T: ArrayElement> Array<T> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let from = self.operand(Side::Source, from, shape)?;
-        let to = destination.operand(Side::Destination, to, shape)?;
-        // SAFETY: each operand is of the memory that comes with it.
+        let from = self.check_box(Side::Source, from, shape)?;
+        let to = destination.check_box(Side::Destination, to, shape)?;
+        // SAFETY: both layouts were found to fit.
         unsafe {
-            copy::<T>((from, self.tracker()), (to, destination.tracker_mut()), queue, attributes)
+            copy::<T>(
+                Sides::new(self.reading(), destination.writing()),
+                &from,
+                &to,
+                queue,
+                attributes,
+            )
         }
     }
 
-    /// Checks that a box lies in the array.
-    fn operand(&self, side: Side, origin: &[usize], shape: &[usize]) -> Result<Operand> {
+    fn place(&self) -> Place<'static> {
+        let array = ArrayHandle {
+            handle: Handle(self.handle.0),
+            extent: self.extent,
+            element_bytes: size_of::<T>(),
+        };
+        Place::new(Placement::Array, Bases::Array(array))
+    }
+
+    fn reading(&self) -> CopySide<'_, &[Tracker]> {
+        // SAFETY: this is the array's own record.
+        unsafe { CopySide::new::<T>(self.place(), slice::from_ref(self.tracker())) }
+    }
+
+    fn writing(&mut self) -> CopySide<'_, &mut [Tracker]> {
+        // SAFETY: this is the array's own record.
+        unsafe { CopySide::new::<T>(self.place(), slice::from_mut(self.tracker_mut())) }
+    }
+
+    /// Checks that a box lies in the array, and gives its layout there.
+    fn check_box(&self, side: Side, origin: &[usize], shape: &[usize]) -> Result<Layout> {
         let expected = self.shape().len();
         for (what, found) in [("coordinates", origin.len()), ("dimensions", shape.len())] {
             if found != expected {
@@ -159,50 +187,27 @@ impl<T: ArrayElement> Array<T> {
                 len,
             }))?;
         }
-        let (handle, extent) = (Handle(self.handle.0), self.extent);
-        let array = Some(ArrayHandle { handle, extent, element_bytes: size_of::<T>() });
-        Ok(Operand { layout, placement: Placement::Array, address: 0, array })
-    }
-}
-
-/// One side of a copy with an array, which has been found to fit.
-struct Operand {
-    layout: Layout,
-    placement: Placement,
-    address: u64,
-    array: Option<ArrayHandle>,
-}
-
-impl Operand {
-    fn in_buffer<T: ArrayElement>(
-        buffer: &Buffer<T, impl Storage>,
-        side: Side,
-        layout: Layout,
-        queue: &impl Queue,
-    ) -> Result<Self> {
-        check_fits(side, 0, &layout, buffer.len())?;
-        let placement = Placement::of(buffer, queue.target().stream.device());
-        Ok(Self { layout, placement, address: buffer.address_of(0), array: None })
+        Ok(layout)
     }
 }
 
 /// # Safety
 ///
-/// Each tracker must look after the memory of its operand, and the layouts must have one shape.
+/// Each layout must fit in its side, and they must have one shape.
 unsafe fn copy<T>(
-    (from, source): (Operand, &Tracker),
-    (to, destination): (Operand, &mut Tracker),
+    mut sides: Sides<'_, impl Access>,
+    from: &Layout,
+    to: &Layout,
     queue: &impl Queue,
     attributes: CopyAttributes,
 ) -> Result<Route> {
-    let shape = Shape::Strided(Strided::with_array(&from.layout, &to.layout, size_of::<T>())?);
-    let placement = [from.placement, to.placement];
-    let checked = Checked::new(shape, placement, Feature::Copy3dWithAttributes, attributes);
-    let arrays = [from.array.as_ref(), to.array.as_ref()];
-    let (sources, destinations) = ([from.address], [to.address]);
-    let addresses = Addresses { arrays, ..Addresses::new(&sources, &destinations) };
-    let buffers =
-        &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
+    let shape = Shape::Strided(Strided::with_array(from, to, size_of::<T>())?);
     // SAFETY: the caller's contract.
-    unsafe { submit(&checked, addresses, Some(buffers), queue.target()) }
+    unsafe {
+        sides.submit(
+            &Checked::new(shape, Feature::Copy3dWithAttributes, attributes),
+            None,
+            queue.target(),
+        )
+    }
 }

@@ -6,12 +6,15 @@ use std::{fmt, mem};
 
 use bytemuck::Pod;
 
-use crate::copy::check::{Checked, Entry, List, Place, Shape, check_limit, merge_adjacent};
+use crate::copy::check::{
+    Checked, Entry, Interval, List, Position, Shape, check_limit, merge_adjacent,
+};
 use crate::copy::queue::Target;
-use crate::copy::with_buffers::{placement_of, submit_among};
+use crate::copy::side::CopySide;
+use crate::copy::sides::Sides;
 use crate::scratch::{Scratch, make_room};
 use crate::storage::{Storage, StorageMut};
-use crate::stream::Buffers;
+use crate::stream::Access;
 use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
 
 /// A list of copies between many buffers, each with attributes of its own, sent in one driver call.
@@ -38,11 +41,18 @@ use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
 #[derive(Default)]
 pub struct Batch {
     entries: Vec<Entry>,
-    /// Runs of entries with equal attributes, each with the index just past it.
-    runs: Vec<(CopyAttributes, usize)>,
+    runs: Vec<Run>,
     /// Working memory, kept here because a batch can be larger than a thread keeps.
     list: List,
-    sorted: Scratch<(u64, u64)>,
+    sorted: Scratch<Interval>,
+}
+
+/// Consecutive entries with equal attributes.
+#[derive(Clone, Copy)]
+struct Run {
+    attributes: CopyAttributes,
+    /// The index just past the last.
+    end: usize,
 }
 
 /// One copy of a [`Batch`]. Offsets and the length count elements.
@@ -110,9 +120,11 @@ impl Batch {
         check_limit("entries", count)?;
         make_room(&mut self.entries, 1)?;
         match self.runs.last_mut() {
-            Some((last, end)) if *last == attributes => *end = count,
-            _ => make_room(&mut self.runs, 1).map(|()| self.runs.push((attributes, count)))?,
+            Some(last) if last.attributes == attributes => last.end = count,
+            _ => make_room(&mut self.runs, 1)
+                .map(|()| self.runs.push(Run { attributes, end: count }))?,
         }
+        let [from, to] = [from, to].map(|(buffer, offset)| Position { buffer, offset });
         self.entries.push(Entry { from, to, len });
         Ok(())
     }
@@ -197,8 +209,11 @@ impl Batch {
         destinations: &mut [Buffer<T, impl StorageMut>],
         queue: &impl Queue,
     ) -> Result<Route> {
-        self.check(sources, destinations, false)?;
-        self.send(Buffers { reads: sources, writes: destinations }, queue.target())
+        let (checked, target) = (self.check(sources, destinations, false)?, queue.target());
+        let source = CopySide::reading_all(sources, target.device())?;
+        let sides = Sides::new(source, CopySide::writing_all(destinations, target.device())?);
+        // SAFETY: every entry was found to lie in these buffers.
+        unsafe { self.send(checked, sides, target) }
     }
 
     /// Like [`submit`](Self::submit), where `buffers` are both the sources and the destinations. The
@@ -223,44 +238,36 @@ impl Batch {
         buffers: &mut [Buffer<T, S>],
         queue: &impl Queue,
     ) -> Result<Route> {
-        self.check(buffers, buffers, true)?;
-        self.send(Buffers { reads: &[] as &[Buffer<T, S>], writes: buffers }, queue.target())
+        let (checked, target) = (self.check(buffers, buffers, true)?, queue.target());
+        // SAFETY: every entry was found to lie in these buffers.
+        unsafe { self.send(checked, Sides::within_all(buffers, target.device())?, target) }
     }
 
-    /// The list must have been filled for these buffers.
-    fn send<T: Pod>(
+    /// # Safety
+    ///
+    /// The copy must have been checked for these sides.
+    unsafe fn send(
         &mut self,
-        buffers: Buffers<'_, Buffer<T, impl Storage>, Buffer<T, impl StorageMut>>,
+        checked: Checked<'_>,
+        mut sides: Sides<'_, impl Access>,
         target: Target<'_>,
     ) -> Result<Route> {
-        let (shape, placement) =
-            (Shape::List(mem::take(&mut self.list)), placement_of(&buffers, target));
-        let checked = Checked::new(shape, placement, Feature::CopyBatch, CopyAttributes::new());
-        // SAFETY: every entry was found to lie in its buffers.
-        let route = unsafe { submit_among(&checked, buffers, None, target) };
+        // SAFETY: the caller's contract.
+        let route = unsafe { sides.submit(&checked, None, target) };
+        // The list's memory serves the next call.
         if let Shape::List(list) = checked.shape {
             self.list = list;
         }
         route
     }
 
-    /// The checked entries, for a plan to keep.
-    pub(super) fn take_list<T: Pod>(
+    /// The result takes the batch's working memory.
+    pub(super) fn check<T: Pod>(
         &mut self,
         sources: &[Buffer<T, impl Storage>],
         destinations: &[Buffer<T, impl Storage>],
         within: bool,
-    ) -> Result<List> {
-        self.check(sources, destinations, within).map(|()| mem::take(&mut self.list))
-    }
-
-    /// Fills the list.
-    fn check<T: Pod>(
-        &mut self,
-        sources: &[Buffer<T, impl Storage>],
-        destinations: &[Buffer<T, impl Storage>],
-        within: bool,
-    ) -> Result<()> {
+    ) -> Result<Checked<'static>> {
         let Self { entries, runs, list, sorted } = self;
         let (count, limit) = (sources.len().max(destinations.len()), u32::MAX as usize);
         if count > limit {
@@ -271,23 +278,26 @@ impl Batch {
             check_bounds(destinations, Side::Destination, index, entry.to, entry.len)
         };
         let may_merge = |entry: &Entry| {
-            sources.get(entry.from.0).is_some_and(Buffer::is_one_allocation)
-                && destinations.get(entry.to.0).is_some_and(Buffer::is_one_allocation)
+            sources.get(entry.from.buffer).is_some_and(Buffer::is_one_allocation)
+                && destinations.get(entry.to.buffer).is_some_and(Buffer::is_one_allocation)
         };
         let in_bytes = |Entry { from, to, len }| {
             let size = size_of::<T>();
-            Entry { from: (from.0, from.1 * size), to: (to.0, to.1 * size), len: len * size }
+            let [from, to] =
+                [from, to].map(|at: Position| Position { offset: at.offset * size, ..at });
+            Entry { from, to, len: len * size }
         };
 
         list.reset(entries.len())?;
         let mut start = 0;
-        for &(attributes, end) in runs.iter() {
+        for &Run { attributes, end } in runs.iter() {
             list.set_attributes(attributes)?;
             let indices = mem::replace(&mut start, end)..end;
-            for (mut indices, merged) in merge_adjacent(indices, |it| entries[it], may_merge) {
+            for (mut indices, merged) in merge_adjacent(indices, |index| entries[index], may_merge)
+            {
                 if let Err(error) = check_bounds(indices.start, &merged) {
                     return indices
-                        .try_for_each(|it| check_bounds(it, &entries[it]))
+                        .try_for_each(|index| check_bounds(index, &entries[index]))
                         .and(Err(error));
                 }
                 list.push(indices.start, in_bytes(merged));
@@ -295,12 +305,14 @@ impl Batch {
         }
 
         let (mut starts, mut end) = (Scratch::with_room(destinations.len())?, 0);
-        starts.extend(destinations.iter().map(|it| {
-            end += it.byte_len() as u64;
-            end - it.byte_len() as u64
+        starts.extend(destinations.iter().map(|buffer| {
+            end += buffer.byte_len() as u64;
+            end - buffer.byte_len() as u64
         }));
         // Two lists cannot alias: one is borrowed shared, the other exclusively.
-        list.check_overlap(&starts, within, entries.iter().copied().map(in_bytes), sorted)
+        list.check_overlap(&starts, within, entries.iter().copied().map(in_bytes), sorted)?;
+        list.finish()?;
+        Ok(Checked::new(Shape::List(mem::take(list)), Feature::CopyBatch, CopyAttributes::new()))
     }
 }
 
@@ -309,7 +321,7 @@ fn check_bounds<T: Pod>(
     buffers: &[Buffer<T, impl Storage>],
     side: Side,
     entry: usize,
-    (buffer, offset): Place,
+    Position { buffer, offset }: Position,
     len: usize,
 ) -> Result<()> {
     let Some(found) = buffers.get(buffer) else {
@@ -317,6 +329,13 @@ fn check_bounds<T: Pod>(
     };
     let (end, len) = (offset.saturating_add(len), found.len());
     if end > len { Err(Error::OutOfRange { side, entry, end, len }) } else { Ok(()) }
+}
+
+/// The clone has the entries, and none of the working memory.
+impl Clone for Batch {
+    fn clone(&self) -> Self {
+        Self { entries: self.entries.clone(), runs: self.runs.clone(), ..Self::default() }
+    }
 }
 
 impl fmt::Debug for Batch {

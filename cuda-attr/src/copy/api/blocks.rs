@@ -1,30 +1,10 @@
 //! Blocks of one size, between two buffers or within one.
 
-#![allow(unsafe_code)]
-
 use bytemuck::Pod;
 
-use crate::copy::check::{Blocks, Shape};
-use crate::copy::with_buffers::submit_between;
-use crate::memory::byte_len;
+use crate::copy::sides::{Pattern, Sides};
 use crate::storage::{Storage, StorageMut};
-use crate::{Buffer, CopyAttributes, Feature, Queue, Result, Route, View};
-
-fn copy_blocks<T: Pod>(
-    source: Option<View<'_, T>>,
-    destination: &mut Buffer<T, impl StorageMut>,
-    block_len: usize,
-    pairs: &[(usize, usize)],
-    queue: &impl Queue,
-    attributes: CopyAttributes,
-) -> Result<Route> {
-    let lens = [source.map_or(destination.len(), |it| it.len()), destination.len()];
-    let counts = lens.map(|len| len / block_len.max(1));
-    let blocks = Blocks::check(byte_len::<T>(block_len)?, pairs, counts, source.is_none())?;
-    let copy = (Shape::Blocks(blocks), Feature::CopyBatch);
-    // SAFETY: every block was found to lie in its buffer.
-    unsafe { submit_between(source, destination, copy, queue.target(), attributes) }
-}
+use crate::{Buffer, CopyAttributes, Feature, Queue, Result, Route};
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Copies blocks of `block_len` elements in one driver call. Each pair is the index of a block
@@ -59,7 +39,13 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        copy_blocks(Some(self.as_view()), destination, block_len, pairs, queue, attributes)
+        let (pattern, target) = (Pattern::Blocks { block_len, pairs }, queue.target());
+        Sides::between(self, destination, target).copy(
+            pattern,
+            Feature::CopyBatch,
+            attributes,
+            target,
+        )
     }
 }
 
@@ -87,6 +73,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        copy_blocks(None, self, block_len, pairs, queue, attributes)
+        let (pattern, target) = (Pattern::Blocks { block_len, pairs }, queue.target());
+        Sides::within(self, target).copy(pattern, Feature::CopyBatch, attributes, target)
     }
 }

@@ -9,19 +9,17 @@ use std::panic::{self, AssertUnwindSafe};
 
 use bytemuck::Pod;
 
-use crate::copy::check::{
-    BUFFER_SPACING, Checked, Picked, Placement, Shape, Strided, check_fits, check_limit,
-};
-use crate::copy::exec::{Addresses, Files};
-use crate::copy::queue::Target;
-use crate::copy::submit::submit;
+use crate::copy::check::{Checked, Picked, Shape, Strided, check_fits, check_limit};
+use crate::copy::side::CopySide;
+use crate::copy::sides::Sides;
+use crate::copy::staging::Files;
 use crate::scratch::make_room;
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Access, Buffers, Tracker};
+use crate::stream::Tracker;
 use crate::{Buffer, CopyAttributes, Error, Feature, Layout, Queue, Result, Route, Side};
 
-/// The most files, and the most buffers, that one call can tell apart.
-const MAX_INDEX: usize = (u64::MAX / BUFFER_SPACING) as usize;
+/// No entry may reach further into a file, so that no sum of offsets overflows.
+const MAX_FILE_BYTES: u64 = 1 << 48;
 
 /// Ranges of files, each paired with a range of a buffer, to read or write in one pipelined call.
 ///
@@ -53,7 +51,9 @@ pub struct FileBatch {
 
 #[derive(Clone, Debug)]
 struct Entry {
-    file: (usize, u64),
+    file: usize,
+    /// The byte of the file that its layout counts from.
+    offset: u64,
     in_file: Layout,
     buffer: usize,
     in_buffer: Layout,
@@ -119,15 +119,40 @@ impl FileBatch {
     /// As for [`push`](Self::push).
     pub fn push_strided(
         &mut self,
-        file: (usize, u64),
+        (file, offset): (usize, u64),
         (buffer, start): (usize, usize),
         layout: Layout,
     ) -> Result<()> {
         check_limit("entries", self.entries.len() + 1)?;
         let in_buffer = Layout::contiguous(layout.shape())?.starting_at(start)?;
         make_room(&mut self.entries, 1)?;
-        self.entries.push(Entry { file, in_file: layout, buffer, in_buffer });
+        self.entries.push(Entry { file, offset, in_file: layout, buffer, in_buffer });
         Ok(())
+    }
+
+    /// Removes every entry, and keeps the memory.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// let mut batch = FileBatch::new();
+    /// batch.push((0, 0), (0, 0), 16)?;
+    /// assert_eq!(batch.len(), 1);
+    /// batch.clear();
+    /// assert!(batch.is_empty());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     /// Reads each entry from its file into its buffer. It blocks until the files have been read, and the
@@ -166,10 +191,13 @@ impl FileBatch {
         queue: &impl Queue,
         progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<Route> {
-        let (checked, addresses) = self.check(Side::Source, files, buffers, queue.target())?;
-        let access = &mut Buffers { reads: &[] as &[Tracker], writes: buffers };
-        // SAFETY: the copy was checked for these files and buffers.
-        unsafe { send(&checked, &addresses, files, access, queue.target(), progress) }
+        let (checked, target) = (self.check(Side::Source, files, buffers)?, queue.target());
+        with_progress(files, progress, |files| {
+            let source = CopySide::<&[Tracker]>::files::<T>(files);
+            let mut sides = Sides::new(source, CopySide::writing_all(buffers, target.device())?);
+            // SAFETY: the copy was checked for these files and buffers.
+            unsafe { sides.submit(&checked, None, target) }
+        })
     }
 
     /// Writes each entry from its buffer to its file, which grows if it must. It blocks until the stream
@@ -202,27 +230,26 @@ impl FileBatch {
         queue: &impl Queue,
         progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<Route> {
-        let (checked, addresses) = self.check(Side::Destination, files, buffers, queue.target())?;
-        let access = &mut Buffers { reads: buffers, writes: &mut [] as &mut [Tracker] };
-        // SAFETY: the copy was checked for these files and buffers.
-        unsafe { send(&checked, &addresses, files, access, queue.target(), progress) }
+        let (checked, target) = (self.check(Side::Destination, files, buffers)?, queue.target());
+        with_progress(files, progress, |files| {
+            let destination = CopySide::<&mut [Tracker]>::files::<T>(files);
+            let mut sides =
+                Sides::new(CopySide::reading_all(buffers, target.device())?, destination);
+            // SAFETY: the copy was checked for these files and buffers.
+            unsafe { sides.submit(&checked, None, target) }
+        })
     }
 
-    /// The files are on this side. It also returns the addresses of the sources and the destinations.
+    /// The files are on this side.
     fn check<T: Pod>(
         &self,
         side: Side,
         files: &[&File],
         buffers: &[Buffer<T, impl Storage>],
-        target: Target<'_>,
-    ) -> Result<(Checked<'static>, [Vec<u64>; 2])> {
-        let (count, limit) = (files.len().max(buffers.len()), MAX_INDEX);
-        if count > limit {
-            return Err(Error::TooLarge { what: "files or buffers", count, limit });
-        }
+    ) -> Result<Checked<'static>> {
         let other_side = if side == Side::Source { Side::Destination } else { Side::Source };
         let mut rooms = vec![None; files.len()];
-        for (entry, Entry { file: (file, offset), in_file, buffer, in_buffer }) in
+        for (entry, Entry { file, offset, in_file, buffer, in_buffer }) in
             self.entries.iter().enumerate()
         {
             let (file, buffer) = (*file, *buffer);
@@ -239,18 +266,12 @@ impl FileBatch {
                 Error::NoSuchBuffer { side: other_side, entry, buffer, buffers: buffers.len() };
             check_fits(other_side, entry, in_buffer, buffers.get(buffer).ok_or(no_buffer)?.len())?;
         }
-        let entries = self.entries.iter().map(|it| {
-            let in_file = Picked { buffer: it.file.0, start: it.file.1, layout: it.in_file };
-            side.pair(in_file, Picked { buffer: it.buffer, start: 0, layout: it.in_buffer })
+        let entries = self.entries.iter().map(|entry| {
+            let in_file = Picked { buffer: entry.file, start: entry.offset, layout: entry.in_file };
+            side.pair(in_file, Picked { buffer: entry.buffer, start: 0, layout: entry.in_buffer })
         });
         let shape = Shape::Strided(Strided::check_overlap(entries, size_of::<T>(), false)?);
-        let placement =
-            side.pair(Placement::File, Placement::of_all(buffers, target.stream.device()));
-        let addresses = side.pair(
-            (0..files.len() as u64).map(|index| index * BUFFER_SPACING).collect(),
-            buffers.iter().map(|it| it.address_of(0)).collect(),
-        );
-        Ok((Checked::new(shape, placement, Feature::Baseline, CopyAttributes::new()), addresses))
+        Ok(Checked::new(shape, Feature::Baseline, CopyAttributes::new()))
     }
 }
 
@@ -260,11 +281,11 @@ fn room_in(file: &File, side: Side, entry: usize, offset: u64) -> Result<u64> {
         return if appends(file) {
             Err(Error::AppendingFile { entry })
         } else {
-            Ok(BUFFER_SPACING)
+            Ok(MAX_FILE_BYTES)
         };
     }
-    let metadata = file.metadata().map_err(|it| Error::file(entry, offset, &it))?;
-    Ok(if metadata.is_file() { metadata.len().min(BUFFER_SPACING) } else { BUFFER_SPACING })
+    let metadata = file.metadata().map_err(|cause| Error::file(entry, offset, cause))?;
+    Ok(if metadata.is_file() { metadata.len().min(MAX_FILE_BYTES) } else { MAX_FILE_BYTES })
 }
 
 #[cfg(target_os = "linux")]
@@ -279,30 +300,21 @@ fn appends(_: &File) -> bool {
     false
 }
 
-/// # Safety
-///
-/// As for [`submit`].
-unsafe fn send(
-    checked: &Checked<'_>,
-    [sources, destinations]: &[Vec<u64>; 2],
+/// Runs `copy` on the files. A panic in `progress` stops it, and resumes once the buffers know of the work
+/// that was enqueued.
+fn with_progress(
     files: &[&File],
-    access: &mut dyn Access,
-    target: Target<'_>,
     progress: impl FnMut(u64) -> ControlFlow<()>,
+    copy: impl FnOnce(&Files<'_>) -> Result<Route>,
 ) -> Result<Route> {
-    // A panic must wait until the buffers know of the work that was enqueued.
     let (progress, panicked) = (RefCell::new(progress), RefCell::new(None));
     let progress = &|bytes| {
-        panic::catch_unwind(AssertUnwindSafe(|| progress.borrow_mut()(bytes))).unwrap_or_else(
-            |it| {
-                panicked.replace(Some(it));
-                ControlFlow::Break(())
-            },
-        )
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| progress.borrow_mut()(bytes)));
+        outcome.unwrap_or_else(|payload| {
+            panicked.replace(Some(payload));
+            ControlFlow::Break(())
+        })
     };
-    let files = Files { files, progress };
-    let addresses = Addresses { files: Some(&files), ..Addresses::new(sources, destinations) };
-    // SAFETY: the caller's contract.
-    let result = unsafe { submit(checked, addresses, Some(access), target) };
-    panicked.take().map_or(result, |it| panic::resume_unwind(it))
+    let result = copy(&Files { files, progress });
+    panicked.take().map_or(result, |payload| panic::resume_unwind(payload))
 }

@@ -2,18 +2,16 @@
 
 #![allow(unsafe_code)]
 
-use std::slice;
-
 use bytemuck::Pod;
 
-use crate::copy::check::{Checked, Placement, Shape};
-use crate::copy::exec::Addresses;
+use crate::copy::Placement;
+use crate::copy::exec::Span;
 use crate::copy::queue::Sealed;
-use crate::copy::submit::submit;
+use crate::copy::sides::{Pattern, Sides};
 use crate::driver::call;
 use crate::storage::StorageMut;
-use crate::stream::{Buffers, NOTHING};
-use crate::{Buffer, CopyAttributes, Feature, MemoryKind, Result, Stream};
+use crate::stream::Tracked;
+use crate::{Buffer, CopyAttributes, Feature, Layout, MemoryKind, Result, Stream};
 
 /// This much of a pattern is uploaded, and then doubled in place.
 const SEED_BYTES: usize = 64 << 10;
@@ -42,36 +40,38 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         let (pattern, address, bytes) =
             (bytemuck::bytes_of(&value), self.address_of(0), self.byte_len());
         let (placement, driver) = (Placement::of(self, stream.device()), stream.device().driver());
-        let is_uniform = pattern.iter().all(|&it| it == pattern[0]);
+        let is_uniform = pattern.iter().all(|&byte| byte == pattern[0]);
         match self.kind() {
             _ if bytes == 0 => return stream.enqueue(&[], &mut [self.as_bytes_mut()], drop),
             _ if is_uniform && matches!(placement, Placement::Device | Placement::Pinned) => {
-                // SAFETY: the buffer is this long, the device reaches it, and `enqueue` looks after it.
-                let set = |raw| unsafe {
-                    call!(driver, cuMemsetD8Async(address, pattern[0], bytes, raw))
+                let mut runs = Span::new([address; 2], bytes).split_at([self.tracker().seams; 2]);
+                let set = |raw| {
+                    // SAFETY: each run lies in the buffer, the device reaches it, and `enqueue` looks after it.
+                    runs.try_for_each(|run| unsafe {
+                        call!(driver, cuMemsetD8Async(run.dst, pattern[0], run.bytes, raw))
+                    })
                 };
                 return stream.enqueue(&[], &mut [self.as_bytes_mut()], set)?;
             }
             MemoryKind::Pageable | MemoryKind::Pinned => {
                 // This orders the fill after the stream's earlier work.
                 stream.enqueue(&[], &mut [self.as_bytes_mut()], drop)?;
-                return self.host_slice_mut().map(|it| it.fill(value));
+                return self.host_slice_mut().map(|elements| elements.fill(value));
             }
             _ => {}
         }
         let seed = vec![value; SEED_BYTES.div_ceil(pattern.len()).min(self.len())];
         self.view_mut(..seed.len())?.copy_from_slice(&seed, stream)?;
-        let mut done = size_of_val(&*seed);
-        while done < bytes {
-            let shape = Shape::Span(done.min(bytes - done));
-            let checked =
-                Checked::new(shape, [placement; 2], Feature::Baseline, CopyAttributes::new());
-            let buffers = &mut Buffers { reads: NOTHING, writes: slice::from_mut(self) };
-            let (from, to) = ([address], [address + done as u64]);
-            // SAFETY: both spans lie in the buffer, one after the other.
-            unsafe {
-                submit(&checked, Addresses::new(&from, &to), Some(buffers), stream.target())
-            }?;
+        let (mut done, target) = (seed.len(), stream.target());
+        while let len @ 1.. = done.min(self.len().saturating_sub(done)) {
+            let first = Layout::contiguous(&[len])?;
+            let pattern = Pattern::Layouts(&[(first, first.starting_at(done)?)]);
+            Sides::within(self, target).copy(
+                pattern,
+                Feature::Baseline,
+                CopyAttributes::new(),
+                target,
+            )?;
             done *= 2;
         }
         Ok(())

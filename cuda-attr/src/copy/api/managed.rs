@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use crate::copy::attributes::raw_location;
 use crate::copy::check::check_limit;
-use crate::copy::exec::{DriverCalls, input};
+use crate::copy::exec::{Executor, input};
 use crate::copy::queue::Sealed;
 use crate::copy::route::driver_method;
 use crate::copy::submit::capabilities;
@@ -178,8 +178,9 @@ impl Ranges {
     /// `access` must cover the buffers that the list was made from.
     fn submit(&self, on: &Stream, access: &mut dyn Access, action: Action) -> Result<Route> {
         let span = trace::copy(|| self.entries);
-        let result = self.send(on, access, action).map(|it| it.of_bytes(self.sizes.iter().sum()));
-        span.record(result.as_ref().map(|it| (it.bytes(), it)));
+        let result =
+            self.send(on, access, action).map(|route| route.of_bytes(self.sizes.iter().sum()));
+        span.record(result.as_ref().map(|route| (route.bytes(), route)));
         result
     }
 
@@ -191,12 +192,12 @@ impl Ranges {
         } else {
             Feature::PrefetchBatch
         };
-        let (device, found) = (on.device(), capabilities(active, on.target(), true)?);
+        let (device, found) = (on.device(), capabilities(active, on.target())?);
         let mut method = driver_method(feature, found.policy, found.driver, found.stream)?;
         if method == Method::Batch {
             let may_fall_back = found.policy != Policy::Native && feature.has_fallback();
             match (0..found.device_count)
-                .try_for_each(|it| device.require_concurrent_managed_access(it))
+                .try_for_each(|ordinal| device.require_concurrent_managed_access(ordinal))
             {
                 Err(Error::Unsupported { .. }) if may_fall_back => method = Method::Plain,
                 result => result?,
@@ -251,8 +252,8 @@ impl Ranges {
                 }
             }
         };
-        let calls = DriverCalls { stream: active, method, batch_limit: on.batch_limit() };
+        let calls = Executor::new(active, on);
         let ranges = self.indices.iter().copied().zip(0..);
-        track(active, access, || calls.in_calls(ranges, self.entries, send, |_, _| []))
+        track(active, access, || calls.in_calls(method, ranges, self.entries, send, |_, _| []))
     }
 }

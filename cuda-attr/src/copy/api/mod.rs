@@ -6,8 +6,6 @@ mod block_pool;
 mod blocks;
 mod files;
 mod fill;
-#[cfg(feature = "mover")]
-mod indexed;
 mod managed;
 mod plan;
 mod pooled;
@@ -17,6 +15,4 @@ mod strided;
 
 pub use batch::{Batch, BatchEntry};
 pub use files::FileBatch;
-#[cfg(feature = "mover")]
-pub use indexed::DevicePairs;
 pub use plan::{BlockPoolPlan, Plan};

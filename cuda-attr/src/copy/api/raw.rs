@@ -32,10 +32,12 @@
 
 #![allow(unsafe_code)]
 
-use crate::copy::check::{Checked, Entry, Extent, List, Placement, Shape, Strided, check_limit};
-use crate::copy::exec::Addresses;
-use crate::copy::submit::submit;
+use crate::copy::Placement;
+use crate::copy::check::{Checked, Entry, List, Position, Shape, check_limit};
+use crate::copy::side::{Bases, ByCaller, CopySide, Place};
+use crate::copy::sides::{Pattern, Sides};
 use crate::scratch::Scratch;
+use crate::stream::Access;
 use crate::sys::CUdeviceptr;
 use crate::{
     AccessOrder, CopyAttributes, Error, Feature, Layout, MemoryKind, Queue, Result, Route, Side,
@@ -78,23 +80,28 @@ impl Direction {
         Self(Some([from, to]))
     }
 
-    fn describe(
+    /// # Safety
+    ///
+    /// What is copied between the sides must keep [the module's](self#safety) contract.
+    unsafe fn sides(
         self,
-        shape: Shape<'_>,
-        feature: Feature,
-        attributes: CopyAttributes,
-    ) -> Checked<'_> {
-        let is_short_lived = |it: &CopyAttributes| it.order == AccessOrder::DuringApiCall;
-        let short_lived_source = match &shape {
-            Shape::List(list) => list.attributes.iter().any(is_short_lived),
-            _ => is_short_lived(&attributes),
-        };
-        let placement = match self.0 {
+        bases: [Bases<'static>; 2],
+        element_bytes: usize,
+        attributes: &[CopyAttributes],
+    ) -> Sides<'static, impl Access + use<>> {
+        let is_short_lived =
+            attributes.iter().any(|given| given.order == AccessOrder::DuringApiCall);
+        let [from, to] = match self.0 {
             Some(kinds) => kinds.map(Placement::of_kind),
-            None if short_lived_source => [Placement::PartlyPageable; 2],
+            None if is_short_lived => [Placement::PartlyPageable; 2],
             None => [Placement::Other; 2],
         };
-        Checked { shape, placement, feature, attributes, short_lived_source }
+        let ([source, destination], side) =
+            (bases, |place| CopySide { place, element_bytes, order: ByCaller });
+        Sides::new(
+            side(Place { is_short_lived, ..Place::new(from, source) }),
+            side(Place::new(to, destination)),
+        )
     }
 }
 
@@ -134,9 +141,10 @@ pub unsafe fn copy(
     if source.abs_diff(destination) < bytes as u64 {
         return Err(Error::Overlap { side: Side::Source, entry: 0, writer: 0 });
     }
-    let checked = direction.describe(Shape::Span(bytes), Feature::CopyWithAttributes, attributes);
+    let bases = [source, destination].map(|address| Bases::One { address, len: bytes });
     // SAFETY: the caller's contract.
-    unsafe { submit(&checked, Addresses::new(&[source], &[destination]), None, queue.target()) }
+    let sides = unsafe { direction.sides(bases, 1, &[attributes]) };
+    sides.copy(Pattern::Whole, Feature::CopyWithAttributes, attributes, queue.target())
 }
 
 /// Copies `sizes[i]` bytes from `sources[i]` to `destinations[i]`, in one driver call. It needs
@@ -188,7 +196,8 @@ pub unsafe fn copy_batch(
     check_limit("entries", expected)?;
 
     let entry = |index: usize| {
-        let [from, to] = [sources, destinations].map(|it| (0, it[index] as usize));
+        let [from, to] = [sources, destinations]
+            .map(|addresses| Position { buffer: 0, offset: addresses[index] as usize });
         Entry { from, to, len: sizes[index] }
     };
     let mut list = List::default();
@@ -200,9 +209,12 @@ pub unsafe fn copy_batch(
         list.push(index, entry(index));
     }
     list.check_overlap(&[0], true, (0..expected).map(entry), &mut Scratch::default())?;
-    let checked = direction.describe(Shape::List(list), Feature::CopyBatch, CopyAttributes::new());
-    // SAFETY: the caller's contract.
-    unsafe { submit(&checked, Addresses::ABSOLUTE, None, queue.target()) }
+    // SAFETY: the caller's contract, which covers every entry.
+    unsafe {
+        let mut sides = direction.sides([0; 2].map(Bases::Absolute), 1, &list.attributes);
+        let checked = Checked::new(Shape::List(list), Feature::CopyBatch, CopyAttributes::new());
+        sides.submit(&checked, None, queue.target())
+    }
 }
 
 /// Copies each pair of layouts, which count elements of `element_bytes` from `source` and from
@@ -247,14 +259,11 @@ pub unsafe fn copy_strided(
     if let Some(entry) = pairs.iter().position(|(from, _)| !from.is_empty()) {
         check_addresses(entry, source, destination, element_bytes)?;
     }
-    let extents = [source, destination].map(|start| {
-        let room = (u64::MAX - start).min(isize::MAX as u64) as usize;
-        Extent { start, len: room / element_bytes }
-    });
-    let shape = Shape::Strided(Strided::check(pairs, extents, element_bytes, true)?);
-    let checked = direction.describe(shape, Feature::Copy3dBatch, attributes);
     // SAFETY: the caller's contract.
-    unsafe { submit(&checked, Addresses::ABSOLUTE, None, queue.target()) }
+    let sides = unsafe {
+        direction.sides([source, destination].map(Bases::Absolute), element_bytes, &[attributes])
+    };
+    sides.copy(Pattern::Layouts(pairs), Feature::Copy3dBatch, attributes, queue.target())
 }
 
 #[inline]

@@ -3,26 +3,18 @@
 #![allow(unsafe_code)]
 
 use std::mem::ManuallyDrop;
-use std::slice;
 
 use bytemuck::Pod;
 
-use crate::copy::check::{Checked, Placement, Shape};
-use crate::copy::exec::Addresses;
-use crate::copy::queue::{Queue, Target};
-use crate::copy::submit::{submit, submit_span};
+use crate::copy::check::{Checked, Shape};
+use crate::copy::queue::Queue;
+use crate::copy::side::CopySide;
+use crate::copy::sides::{Pattern, Sides, check_lengths};
+use crate::copy::submit::submit_span;
 use crate::memory::lend_briefly;
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Buffers, NOTHING, Tracked, TrackedMut, Tracker};
+use crate::stream::{Seams, Tracked, TrackedMut};
 use crate::{Buffer, CopyAttributes, Error, Feature, MemoryKind, Result, Route};
-
-#[inline]
-fn check_lengths(source_len: usize, destination_len: usize) -> Result<()> {
-    if source_len != destination_len {
-        return Err(Error::LengthMismatch { source_len, destination_len });
-    }
-    Ok(())
-}
 
 #[inline]
 fn copy<T: Pod>(
@@ -32,37 +24,26 @@ fn copy<T: Pod>(
     feature: Feature,
     attributes: CopyAttributes,
 ) -> Result<Route> {
+    let target = queue.target();
+    if target.accelerator.is_some()
+        || source.tracker().seams.min(destination.tracker().seams) != Seams::NONE
+    {
+        return Sides::between(source, destination, target).copy(
+            Pattern::Whole,
+            feature,
+            attributes,
+            target,
+        );
+    }
     check_lengths(source.len(), destination.len())?;
-    let source = (source.address_of(0), source.byte_len(), source.tracker());
-    let destination = (destination.address_of(0), destination.tracker_mut());
-    // SAFETY: these are exactly the two buffers.
-    unsafe { copy_span(source, destination, queue.target(), feature, attributes) }
-}
-
-/// # Safety
-///
-/// Each tracker must look after this many bytes at its address.
-#[inline(always)]
-unsafe fn copy_span(
-    (src, bytes, source): (u64, usize, &Tracker),
-    (dst, destination): (u64, &mut Tracker),
-    target: Target<'_>,
-    feature: Feature,
-    attributes: CopyAttributes,
-) -> Result<Route> {
-    let device = target.stream.device();
-    let placement = [Placement::of(source, device), Placement::of(destination, device)];
     // A span has nothing to drop.
     let checked =
-        &ManuallyDrop::new(Checked::new(Shape::Span(bytes), placement, feature, attributes));
-    if target.mover.is_none() {
-        // SAFETY: the caller's contract.
-        return unsafe { submit_span(checked, [src, dst], (source, destination), target.stream) };
+        ManuallyDrop::new(Checked::new(Shape::Span(source.byte_len()), feature, attributes));
+    let addresses = [source.address_of(0), destination.address_of(0)];
+    // SAFETY: these are exactly the two buffers.
+    unsafe {
+        submit_span(&checked, addresses, source.tracker(), destination.tracker_mut(), target.stream)
     }
-    let buffers =
-        &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
-    // SAFETY: the caller's contract.
-    unsafe { submit(checked, Addresses::new(&[src], &[dst]), Some(buffers), target) }
 }
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
@@ -134,9 +115,11 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [scope](crate::Stream::scope) does.
     #[doc(alias = "cuMemcpyDtoH")]
     pub fn copy_to_slice(&self, destination: &mut [T], queue: &impl Queue) -> Result<Route> {
-        let (device, len) = (queue.target().stream.device(), destination.len());
+        let (device, len) = (queue.target().device(), destination.len());
         // SAFETY: the slice is this long, and the copy only writes it.
-        unsafe { lend_briefly(device, destination.as_mut_ptr(), len, |it| self.copy_to(it, queue)) }
+        unsafe {
+            lend_briefly(device, destination.as_mut_ptr(), len, |lent| self.copy_to(lent, queue))
+        }
     }
 
     /// Copies this buffer to a new `Vec`, and waits for that.
@@ -154,14 +137,14 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [`Error::OutOfMemory`]. If the wait fails, this ends as a [scope](crate::Stream::scope)
     /// does.
     pub fn to_vec(&self, queue: &impl Queue) -> Result<Vec<T>> {
-        let (device, len, mut vec) = (queue.target().stream.device(), self.len(), Vec::new());
+        let (device, len, mut vec) = (queue.target().device(), self.len(), Vec::new());
         vec.try_reserve_exact(len).map_err(|_| Error::OutOfMemory {
             bytes: self.byte_len(),
             kind: MemoryKind::Pageable,
         })?;
         // SAFETY: there is room for `len` elements, and a copy that succeeds has written them all.
         unsafe {
-            lend_briefly(device, vec.as_mut_ptr(), len, |it| self.copy_to(it, queue))?;
+            lend_briefly(device, vec.as_mut_ptr(), len, |lent| self.copy_to(lent, queue))?;
             vec.set_len(len);
         }
         Ok(vec)
@@ -274,14 +257,8 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         feature: Feature,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        check_lengths(source.len(), self.len())?;
-        let (target, src, dst) =
-            (queue.target(), source.as_ptr().expose_provenance(), self.address_of(0));
-        let placement = [Placement::Pageable, Placement::of(self, target.stream.device())];
-        let checked = Checked::new(Shape::Span(self.byte_len()), placement, feature, attributes);
-        let checked = Checked { short_lived_source: true, ..checked };
-        let buffers = &mut Buffers { reads: NOTHING, writes: slice::from_mut(self) };
-        // SAFETY: these are exactly the slice and this buffer.
-        unsafe { submit(&checked, Addresses::new(&[src as u64], &[dst]), Some(buffers), target) }
+        let target = queue.target();
+        let sides = Sides::new(CopySide::slice(source), CopySide::writing(self, target.device()));
+        sides.copy(Pattern::Whole, feature, attributes, target)
     }
 }

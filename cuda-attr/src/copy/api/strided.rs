@@ -1,13 +1,10 @@
 //! Strided copies between buffers.
 
-#![allow(unsafe_code)]
-
 use bytemuck::Pod;
 
-use crate::copy::check::{Extent, Shape, Strided};
-use crate::copy::with_buffers::submit_between;
+use crate::copy::sides::{Pattern, Sides};
 use crate::storage::{Storage, StorageMut};
-use crate::{Buffer, CopyAttributes, Feature, Layout, Queue, Result, Route, View};
+use crate::{Buffer, CopyAttributes, Feature, Layout, Queue, Result, Route};
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Copies the elements that `from` picks here to those that `to` picks in `destination`. The
@@ -48,13 +45,12 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        copy(
-            Some(self.as_view()),
-            destination,
-            &[(from, to)],
-            queue,
+        let (pattern, target) = (Pattern::Layouts(&[(from, to)]), queue.target());
+        Sides::between(self, destination, target).copy(
+            pattern,
             Feature::Copy3dWithAttributes,
             attributes,
+            target,
         )
     }
 
@@ -84,7 +80,13 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        copy(Some(self.as_view()), destination, pairs, queue, Feature::Copy3dBatch, attributes)
+        let (pattern, target) = (Pattern::Layouts(pairs), queue.target());
+        Sides::between(self, destination, target).copy(
+            pattern,
+            Feature::Copy3dBatch,
+            attributes,
+            target,
+        )
     }
 }
 
@@ -113,22 +115,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        copy(None, self, &[(from, to)], queue, Feature::Copy3dWithAttributes, attributes)
+        let (pattern, target) = (Pattern::Layouts(&[(from, to)]), queue.target());
+        Sides::within(self, target).copy(pattern, Feature::Copy3dWithAttributes, attributes, target)
     }
-}
-
-fn copy<T: Pod>(
-    source: Option<View<'_, T>>,
-    destination: &mut Buffer<T, impl StorageMut>,
-    pairs: &[(Layout, Layout)],
-    queue: &impl Queue,
-    feature: Feature,
-    attributes: CopyAttributes,
-) -> Result<Route> {
-    let lens = [source.map_or(destination.len(), |it| it.len()), destination.len()];
-    let extents = lens.map(|len| Extent { start: 0, len });
-    let strided = Strided::check(pairs, extents, size_of::<T>(), source.is_none())?;
-    let copy = (Shape::Strided(strided), feature);
-    // SAFETY: every layout was found to lie in its buffer.
-    unsafe { submit_between(source, destination, copy, queue.target(), attributes) }
 }

@@ -1,56 +1,123 @@
 //! Blocks of one size, named by index.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 
-use super::overlap::check_disjoint;
-use super::{Axes, check_limit, positions};
-use crate::scratch::Scratch;
-use crate::{Error, Result, Side};
+use super::footprint::check_written;
+use super::pairs::check_pairs;
+use super::strided::{axes_of, check_shapes};
+use super::{Axes, Axis, positions};
+use crate::scratch::make_room;
+use crate::{Error, Layout, Result};
+
+/// Where the blocks of one side lie: in a buffer, or in the layers of a pool. It counts elements.
+#[derive(Clone, Copy)]
+pub(crate) struct BlockGrid<'a> {
+    pub count: usize,
+    pub len: usize,
+    pub stride: usize,
+    pub layers: usize,
+    /// The distance between layers, if there are several and they lie in one buffer.
+    pub layer_stride: Option<usize>,
+    /// What a copy takes of each block in each layer, if not all. It has been found to fit.
+    pub part: Option<&'a Layout>,
+}
+
+impl BlockGrid<'_> {
+    /// As many blocks of `len` elements as fit in a buffer, side by side.
+    pub fn packed(buffer_len: usize, len: usize) -> Self {
+        Self {
+            count: buffer_len / len.max(1),
+            len,
+            stride: len,
+            layers: 1,
+            layer_stride: None,
+            part: None,
+        }
+    }
+
+    fn copied_len(&self) -> usize {
+        let product = |part: &Layout| part.shape().iter().copied().fold(1, usize::saturating_mul);
+        self.part.map_or(self.len, product)
+    }
+}
 
 /// Blocks of one size, between two buffers or pools, or within one.
 ///
 /// A block is a contiguous row, repeated along some axes and in each layer. Layer `i` goes from the
-/// copy's source `i` to its destination `i`.
+/// source's base `i` to the destination's. Layers that are evenly spaced on both sides are an axis instead,
+/// which the driver's 3D calls can take.
 pub(crate) struct Blocks<'a> {
-    /// The size of a row.
-    pub bytes: usize,
+    pub row_bytes: usize,
     /// The index of a source block, and of a destination block.
     pub pairs: Cow<'a, [(usize, usize)]>,
-    /// How many blocks the source has, and the destination.
-    pub counts: [usize; 2],
     /// The distance between blocks on each side, and the offset of the first row in a block.
     pub strides: [usize; 2],
     pub offsets: [u64; 2],
     pub axes: Axes,
     pub layers: usize,
+    /// How many blocks the source has, and the destination.
+    #[cfg(feature = "mover")]
+    pub counts: [usize; 2],
 }
 
 impl<'a> Blocks<'a> {
-    /// Checks that each block exists, and that none is written twice, or `within` one buffer both
-    /// read and written.
+    /// Checks that the sides' blocks are alike, that each one named exists, and that none is written twice,
+    /// or `within` one buffer or pool both read and written.
     pub fn check(
-        bytes: usize,
+        grids: [BlockGrid<'_>; 2],
+        element_bytes: usize,
         pairs: &'a [(usize, usize)],
-        counts: [usize; 2],
         within: bool,
     ) -> Result<Self> {
-        if bytes > 0 {
-            check_limit("entries", pairs.len())?;
-            if !Bitset::accepts(pairs, counts, within) {
-                check_by_sorting(pairs, counts, within)?;
-            }
+        let [source, destination] = grids;
+        require_alike("layers", grids.map(|grid| grid.layers))?;
+        let parts = parts(grids, element_bytes)?;
+        let counts = grids.map(|grid| grid.count);
+        if source.len > 0 {
+            check_pairs(pairs, counts, within)?;
         }
-        let (strides, offsets, axes) = ([bytes; 2], [0; 2], Axes::default());
-        Ok(Self { bytes, pairs: Cow::Borrowed(pairs), counts, strides, offsets, axes, layers: 1 })
+        let mut blocks = Self {
+            row_bytes: 0,
+            pairs: Cow::Borrowed(pairs),
+            strides: grids.map(|grid| grid.stride * element_bytes),
+            offsets: [0; 2],
+            axes: Axes::default(),
+            layers: source.layers.max(1),
+            #[cfg(feature = "mover")]
+            counts,
+        };
+        if source.layers == 0 || source.copied_len() == 0 {
+            return Ok(blocks);
+        }
+        let layers = source.layer_stride.zip(destination.layer_stride).map(|(from, to)| {
+            let strides = [from, to].map(|stride| (stride * element_bytes) as isize);
+            Axis { len: std::mem::replace(&mut blocks.layers, 1), strides }
+        });
+        (blocks.row_bytes, blocks.axes) = match (&parts, layers) {
+            (None, None) => (source.len * element_bytes, Axes::default()),
+            (None, Some(layers)) => Axes::simplified(
+                [layers].into_iter(),
+                source.len * element_bytes,
+                &mut blocks.offsets,
+            ),
+            (Some([from, to]), _) => {
+                blocks.offsets = [from, to].map(|part| (part.first() * element_bytes) as u64);
+                let axes = layers.into_iter().chain(axes_of(from, to, element_bytes));
+                Axes::simplified(axes, element_bytes, &mut blocks.offsets)
+            }
+        };
+        Ok(blocks)
     }
 
     pub fn rows_per_block(&self) -> usize {
         positions(&self.axes).saturating_mul(self.layers)
     }
 
-    pub fn into_owned(self) -> Blocks<'static> {
-        Blocks { pairs: Cow::Owned(self.pairs.into_owned()), ..self }
+    pub fn to_stored(&self) -> Result<Blocks<'static>> {
+        let mut pairs = Vec::new();
+        make_room(&mut pairs, self.pairs.len())?;
+        pairs.extend_from_slice(&self.pairs);
+        Ok(Blocks { pairs: Cow::Owned(pairs), ..*self })
     }
 
     /// Of the first row of a pair of blocks.
@@ -59,162 +126,28 @@ impl<'a> Blocks<'a> {
         let [src, dst] = self.offsets;
         [src + (from * self.strides[0]) as u64, dst + (to * self.strides[1]) as u64]
     }
-
-    #[cfg_attr(not(feature = "mover"), expect(dead_code))]
-    pub fn has_narrow_indices(&self) -> bool {
-        self.counts.iter().all(|&it| u32::try_from(it).is_ok())
-    }
 }
 
-/// The slow pass, which names the first fault.
-fn check_by_sorting(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> Result<()> {
-    for (entry, &(from, to)) in pairs.iter().enumerate() {
-        for (side, block, blocks) in
-            [(Side::Source, from, counts[0]), (Side::Destination, to, counts[1])]
-        {
-            if block >= blocks {
-                return Err(Error::BlockOutOfRange { side, entry, block, blocks });
-            }
-        }
+fn require_alike(what: &'static str, [source, destination]: [usize; 2]) -> Result<()> {
+    if source == destination {
+        return Ok(());
     }
-    let interval = |block: usize| (block as u64, block as u64 + 1);
-    let reads = if within { pairs } else { &[] }.iter().map(|it| interval(it.0)).enumerate();
-    let writes = pairs.iter().map(|it| interval(it.1)).enumerate();
-    check_disjoint(reads, writes, &mut Scratch::with_room(pairs.len())?)
+    Err(Error::UnlikePools { what, in_source: source, in_destination: destination })
 }
 
-/// A thread keeps a bitset of up to this size. A larger one may have this much for each entry.
-const KEPT_BYTES: usize = 2 << 20;
-const BYTES_PER_ENTRY: usize = 128;
-/// With at most this many blocks for each pair, it is quicker to count marks than to test them.
-const DENSE_BLOCKS: usize = 16;
-
-/// The quick pass: a mark for each destination block. It is all zeros between uses, so a check costs
-/// nothing for the blocks that it does not name.
-#[derive(Default)]
-struct Bitset(Vec<u8>);
-
-impl Bitset {
-    /// False means only that the slow pass must decide.
-    fn accepts(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> bool {
-        thread_local!(static KEPT: Cell<Bitset> = Cell::default());
-
-        if !Self::is_worthwhile(pairs.len(), counts[1]) {
-            return false;
-        }
-        let mut bitset = KEPT.try_with(Cell::take).unwrap_or_default();
-        let valid = bitset.is_valid(pairs, counts[0], counts[1], within);
-        if bitset.0.len() <= KEPT_BYTES {
-            // This fails only while the thread is exiting.
-            let _ = KEPT.try_with(|kept| kept.set(bitset));
-        }
-        valid
+/// The elements that each side takes of a block, unless both take all. A whole block has the shape of the
+/// other side's part.
+fn parts(grids: [BlockGrid<'_>; 2], element_bytes: usize) -> Result<Option<[Layout; 2]>> {
+    match grids.map(|grid| grid.part) {
+        [Some(from), Some(to)] => check_shapes(0, from, to)?,
+        _ => require_alike("elements in a block", grids.map(|grid| grid.copied_len()))?,
     }
-
-    fn is_worthwhile(entries: usize, blocks: usize) -> bool {
-        blocks.div_ceil(8) <= KEPT_BYTES.max(entries * BYTES_PER_ENTRY)
+    let Some(chosen) = grids[0].part.or(grids[1].part) else { return Ok(None) };
+    let whole = || Layout::contiguous(chosen.shape());
+    let [from, to] = grids.map(|grid| grid.part.map_or_else(whole, |part| Ok(*part)));
+    let (from, to) = (from?, to?);
+    if !to.is_empty() && grids[1].layers > 0 {
+        check_written(&to, element_bytes)?;
     }
-
-    fn is_valid(
-        &mut self,
-        pairs: &[(usize, usize)],
-        sources: usize,
-        blocks: usize,
-        within: bool,
-    ) -> bool {
-        let is_dense = blocks <= DENSE_BLOCKS * pairs.len();
-        let bytes = if is_dense { blocks } else { blocks.div_ceil(8) };
-        if self.0.try_reserve_exact(bytes.saturating_sub(self.0.len())).is_err() {
-            return false;
-        }
-        self.0.resize(bytes.max(self.0.len()), 0);
-        match is_dense {
-            true => is_valid_by_counting(&mut self.0[..bytes], pairs, sources, within),
-            false => is_valid_by_testing(&mut self.0[..bytes], pairs, [sources, blocks], within),
-        }
-    }
-}
-
-/// Gives each block a whole byte, so that marking one is a store that waits for nothing.
-fn is_valid_by_counting(
-    written: &mut [u8],
-    pairs: &[(usize, usize)],
-    sources: usize,
-    within: bool,
-) -> bool {
-    let mut highest = 0;
-    for &(from, to) in pairs {
-        highest = highest.max(from);
-        if let Some(mark) = written.get_mut(to) {
-            *mark = 1;
-        }
-    }
-    // A sum of 128 marks fits in a byte, which lets it be vectorised.
-    let marks = written.chunks(128).map(|it| usize::from(it.iter().sum::<u8>()));
-    let valid = highest < sources
-        && marks.sum::<usize>() == pairs.len()
-        && !(within && pairs.iter().any(|it| written[it.0] != 0));
-    written.fill(0);
-    valid
-}
-
-fn is_valid_by_testing(
-    written: &mut [u8],
-    pairs: &[(usize, usize)],
-    counts: [usize; 2],
-    within: bool,
-) -> bool {
-    let (bit, mut marked) = (|block: usize| 1 << (block % 8), 0);
-    for &(from, to) in pairs {
-        if from >= counts[0] || to >= counts[1] || written[to / 8] & bit(to) != 0 {
-            break;
-        }
-        written[to / 8] |= bit(to);
-        marked += 1;
-    }
-    let is_written = |&(from, _): &(usize, usize)| written[from / 8] & bit(from) != 0;
-    let valid = marked == pairs.len() && !(within && pairs.iter().any(is_written));
-    match written.len() / 64 <= marked {
-        true => written.fill(0),
-        false => pairs[..marked].iter().for_each(|&(_, to)| written[to / 8] = 0),
-    }
-    valid
-}
-
-// The slow pass gives the right answer even if the quick one refuses everything, so only a test
-// from inside can tell that the quick one works.
-#[cfg(test)]
-mod tests {
-    use super::{Bitset, Blocks};
-
-    #[test]
-    fn the_bitset_agrees_with_brute_force_and_is_left_clear() {
-        let mut bitset = Bitset::default();
-        for blocks in [20, 70, 5000] {
-            let indices = [0, 1, 8, 9, blocks - 1, blocks];
-            let all = indices.iter().flat_map(|&from| indices.map(|to| (from, to)));
-            for (a, b) in all.clone().flat_map(|a| all.clone().map(move |b| (a, b))) {
-                let valid = [a.0, a.1, b.0, b.1].iter().all(|&it| it < blocks) && a.1 != b.1;
-                let apart = [a.0, b.0].iter().all(|it| ![a.1, b.1].contains(it));
-                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, false), valid);
-                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, true), valid && apart);
-                assert!(bitset.0.iter().all(|&word| word == 0));
-            }
-        }
-    }
-
-    #[test]
-    fn the_bitset_takes_2_mib_or_128_bytes_an_entry() {
-        for (entries, bytes) in [(1, 2 << 20), (1 << 20, 128 << 20)] {
-            assert!(Bitset::is_worthwhile(entries, bytes * 8));
-            assert!(!Bitset::is_worthwhile(entries, bytes * 8 + 1));
-        }
-    }
-
-    #[test]
-    fn the_kernel_takes_indices_of_32_bits() {
-        let is_narrow =
-            |blocks| Blocks::check(1, &[], [1, blocks], false).unwrap().has_narrow_indices();
-        assert!(is_narrow(u32::MAX as usize) && !is_narrow(1 << 32));
-    }
+    Ok(Some([from, to]))
 }

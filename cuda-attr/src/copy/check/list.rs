@@ -7,14 +7,18 @@ use super::overlap::{Interval, find_clash};
 use crate::scratch::Scratch;
 use crate::{CopyAttributes, Result};
 
-/// A buffer's index, and an offset in it.
-pub(crate) type Place = (usize, usize);
+/// Where an entry starts on one side.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub buffer: usize,
+    pub offset: usize,
+}
 
 /// One contiguous copy as the caller gave it, in any unit.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
-    pub from: Place,
-    pub to: Place,
+    pub from: Position,
+    pub to: Position,
     pub len: usize,
 }
 
@@ -33,7 +37,10 @@ pub(crate) fn merge_adjacent(
         let may_merge = may_merge(&run);
         while may_merge && !rest.is_empty() {
             let next = entry(rest.start);
-            let end = |(buffer, offset): Place| (buffer, offset.saturating_add(run.len));
+            let end = |start: Position| Position {
+                offset: start.offset.saturating_add(run.len),
+                ..start
+            };
             if end(run.from) != next.from || end(run.to) != next.to {
                 break;
             }
@@ -63,6 +70,12 @@ pub(crate) struct List {
     pub attributes: Scratch<CopyAttributes>,
     /// How many entries the caller gave.
     pub entries: usize,
+    // The rest sums the items up, so that submitting a stored list need not visit them.
+    pub bytes: usize,
+    /// The highest ordinal that a location hint names.
+    pub hinted_device: Option<usize>,
+    /// For each source, whether some item may read it ahead of the stream. Missing sources are not.
+    pub is_read_early: Scratch<bool>,
 }
 
 impl List {
@@ -70,7 +83,8 @@ impl List {
     pub fn reset(&mut self, entries: usize) -> Result<()> {
         self.items.clear();
         self.attributes.clear();
-        self.entries = entries;
+        self.is_read_early.clear();
+        (self.entries, self.bytes, self.hinted_device) = (entries, 0, None);
         self.items.make_room(entries)
     }
 
@@ -80,6 +94,7 @@ impl List {
         if self.attributes.last() != Some(&attributes) {
             self.attributes.make_room(1)?;
             self.attributes.push(attributes);
+            self.hinted_device = self.hinted_device.max(attributes.hinted_device());
         }
         Ok(())
     }
@@ -88,14 +103,44 @@ impl List {
     #[inline(always)]
     pub fn push(&mut self, index: usize, Entry { from, to, len }: Entry) {
         if len > 0 {
+            // Only a list that fails its check for overlap can wrap around.
+            self.bytes = self.bytes.wrapping_add(len);
             self.items.push(Item {
-                offsets: [from.1 as u64, to.1 as u64],
+                offsets: [from.offset as u64, to.offset as u64],
                 bytes: len,
-                buffers: [from.0 as u32, to.0 as u32],
+                buffers: [from.buffer as u32, to.buffer as u32],
                 entry: index as u32,
                 attributes: self.attributes.len() as u32 - 1,
             });
         }
+    }
+
+    /// Notes which sources may be read early, once every item has been added.
+    pub fn finish(&mut self) -> Result<()> {
+        if self.attributes.iter().any(|attributes| attributes.reads_early()) {
+            for item in self
+                .items
+                .iter()
+                .filter(|item| self.attributes[item.attributes as usize].reads_early())
+            {
+                let source = item.buffers[0] as usize;
+                if let missing @ 1.. = (source + 1).saturating_sub(self.is_read_early.len()) {
+                    self.is_read_early.make_room(missing)?;
+                    self.is_read_early.resize(source + 1, false);
+                }
+                self.is_read_early[source] = true;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn to_stored(&self) -> Result<Self> {
+        Ok(Self {
+            items: self.items.exact_copy()?,
+            attributes: self.attributes.exact_copy()?,
+            is_read_early: self.is_read_early.exact_copy()?,
+            ..*self
+        })
     }
 
     /// Checks that no item writes what another writes, or `within` one set of buffers what any reads.
@@ -109,19 +154,19 @@ impl List {
         entries: impl Iterator<Item = Entry> + Clone,
         sorted: &mut Scratch<Interval>,
     ) -> Result<()> {
-        let interval = |buffer: usize, offset: u64, bytes: usize| {
-            (starts[buffer] + offset, starts[buffer] + offset + bytes as u64)
-        };
-        let side = |side: usize| {
-            move |it: &Item| interval(it.buffers[side] as usize, it.offsets[side], it.bytes)
+        let on_side = |side: usize| {
+            move |item: &Item| {
+                Interval::new(starts[item.buffers[side] as usize] + item.offsets[side], item.bytes)
+            }
         };
         sorted.clear();
         sorted.make_room(self.items.len())?;
-        sorted.extend(self.items.iter().map(side(1)));
+        sorted.extend(self.items.iter().map(on_side(1)));
         let reads = if within { &self.items[..] } else { &[] };
-        let Some(clash) = find_clash(sorted, reads.iter().map(side(0))) else { return Ok(()) };
-        let reads = entries.clone().map(|it| interval(it.from.0, it.from.1 as u64, it.len));
-        let writes = entries.map(|it| interval(it.to.0, it.to.1 as u64, it.len));
+        let Some(clash) = find_clash(sorted, reads.iter().map(on_side(0))) else { return Ok(()) };
+        let interval = |at: Position, len| Interval::new(starts[at.buffer] + at.offset as u64, len);
+        let reads = entries.clone().map(|entry| interval(entry.from, entry.len));
+        let writes = entries.map(|entry| interval(entry.to, entry.len));
         Err(clash.name(reads.enumerate(), writes.enumerate()))
     }
 }

@@ -6,13 +6,12 @@ mod checked;
 mod footprint;
 mod list;
 mod overlap;
-mod placement;
+mod pairs;
 mod strided;
 
 pub(crate) use axes::{Axes, Axis, positions};
-pub(crate) use blocks::Blocks;
+pub(crate) use blocks::{BlockGrid, Blocks};
 pub(crate) use checked::{Checked, Shape};
-pub(crate) use list::{Entry, List, Place, merge_adjacent};
-pub(crate) use overlap::check_limit;
-pub(crate) use placement::Placement;
-pub(crate) use strided::{BUFFER_SPACING, Extent, Picked, Region, Strided, check_fits};
+pub(crate) use list::{Entry, List, Position, merge_adjacent};
+pub(crate) use overlap::{Interval, check_limit};
+pub(crate) use strided::{Extent, Picked, Strided, check_fits};

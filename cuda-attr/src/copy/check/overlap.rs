@@ -11,8 +11,19 @@ pub(crate) fn check_limit(what: &'static str, count: usize) -> Result<()> {
     if count > LIMIT { Err(Error::TooLarge { what, count, limit: LIMIT }) } else { Ok(()) }
 }
 
-/// A range of positions: its start and its end.
-pub(super) type Interval = (u64, u64);
+/// A range of positions.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Interval {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Interval {
+    #[inline]
+    pub fn new(start: u64, len: usize) -> Self {
+        Self { start, end: start + len as u64 }
+    }
+}
 
 /// Checks that no two of `writes` overlap, and that none overlaps one of `reads`. Each comes with
 /// the index of its entry, and none is empty. `sorted` must be empty, and have room for the writes.
@@ -37,16 +48,16 @@ pub(super) fn find_clash(
     writes: &mut [Interval],
     mut reads: impl Iterator<Item = Interval>,
 ) -> Option<Clash> {
-    writes.sort_unstable_by_key(|&(start, _)| start);
-    if let Some(pair) = writes.windows(2).find(|pair| pair[1].0 < pair[0].1) {
-        return Some(Clash { side: Side::Destination, position: pair[1].0 });
+    writes.sort_unstable_by_key(|write| write.start);
+    if let Some(pair) = writes.windows(2).find(|pair| pair[1].start < pair[0].end) {
+        return Some(Clash { side: Side::Destination, position: pair[1].start });
     }
-    let (lowest, highest) = (writes.first()?.0, writes.last()?.1);
-    reads.find_map(|(start, end)| {
+    let (lowest, highest) = (writes.first()?.start, writes.last()?.end);
+    reads.find_map(|Interval { start, end }| {
         if end <= lowest || start >= highest {
             return None;
         }
-        let (next_start, _) = writes[writes.partition_point(|write| write.1 <= start)];
+        let next_start = writes[writes.partition_point(|write| write.end <= start)].start;
         (next_start < end).then_some(Clash { side: Side::Source, position: start.max(next_start) })
     })
 }
@@ -59,7 +70,7 @@ impl Clash {
         mut reads: impl Iterator<Item = (usize, Interval)>,
         mut writes: impl Iterator<Item = (usize, Interval)>,
     ) -> Error {
-        let covers = |(entry, (start, end)): (usize, Interval)| {
+        let covers = |(entry, Interval { start, end }): (usize, Interval)| {
             (start..end).contains(&self.position).then_some(entry)
         };
         let first = writes.find_map(covers).expect("some entry writes the position");

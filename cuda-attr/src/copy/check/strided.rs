@@ -1,11 +1,12 @@
 //! Strided copies, between buffers or with an array.
 
-use super::footprint::{Footprint, check_footprints};
+use super::footprint::{Footprint, check_footprints, check_written};
 use super::{Axes, Axis, check_limit};
 use crate::scratch::Scratch;
 use crate::{Error, Layout, Result, Side};
 
 /// A contiguous row, repeated along some axes.
+#[derive(Clone, Copy)]
 pub(crate) struct Region {
     /// The caller's entry that this is.
     pub entry: usize,
@@ -41,9 +42,6 @@ pub(crate) struct Picked {
     pub layout: Layout,
 }
 
-/// Where there are several buffers on a side, each counts as this far from the last.
-pub(crate) const BUFFER_SPACING: u64 = 1 << 48;
-
 impl Strided {
     /// Checks shapes, bounds and overlap. Only `within` one buffer can a source overlap a destination.
     pub fn check(
@@ -54,10 +52,7 @@ impl Strided {
     ) -> Result<Self> {
         check_limit("entries", pairs.len())?;
         for (entry, (from, to)) in pairs.iter().enumerate() {
-            if from.shape() != to.shape() {
-                let (source_shape, destination_shape) = (from.shape().into(), to.shape().into());
-                return Err(Error::ShapeMismatch { entry, source_shape, destination_shape });
-            }
+            check_shapes(entry, from, to)?;
             check_fits(Side::Source, entry, from, source.len)?;
             check_fits(Side::Destination, entry, to, destination.len)?;
         }
@@ -77,10 +72,7 @@ impl Strided {
         let entries = entries.enumerate().filter(|(_, [from, _])| !from.layout.is_empty());
         let mut footprints = Scratch::with_room(count * if within { 2 } else { 1 })?;
         for (entry, [from, to]) in entries.clone() {
-            let of = |side, it: Picked| {
-                let base = it.buffer as u64 * BUFFER_SPACING + it.start;
-                Footprint::new(side, entry, base, &it.layout, element_bytes)
-            };
+            let of = |side, picked| Footprint::new(side, entry, &picked, element_bytes);
             footprints.extend(within.then(|| of(Side::Source, from)));
             footprints.push(of(Side::Destination, to));
         }
@@ -91,7 +83,7 @@ impl Strided {
         regions.extend(entries.map(|(entry, sides)| {
             let [from, to] = &sides;
             let mut offsets =
-                [from, to].map(|it| it.start + (it.layout.first() * element_bytes) as u64);
+                [from, to].map(|side| side.start + (side.layout.first() * element_bytes) as u64);
             let axes = axes_of(&from.layout, &to.layout, element_bytes);
             let (row_bytes, axes) = Axes::simplified(axes, element_bytes, &mut offsets);
             Region { entry, buffers: [from.buffer, to.buffer], offsets, row_bytes, axes }
@@ -104,7 +96,7 @@ impl Strided {
     pub fn with_array(from: &Layout, to: &Layout, element_bytes: usize) -> Result<Self> {
         let mut regions = Scratch::with_room(1)?;
         if !from.is_empty() {
-            check_footprints(&mut [Footprint::new(Side::Destination, 0, 0, to, element_bytes)])?;
+            check_written(to, element_bytes)?;
             let mut given = axes_of(from, to, element_bytes).rev();
             let [mut x, y, z] =
                 [(); 3].map(|()| given.next().unwrap_or(Axis { len: 1, strides: [0; 2] }));
@@ -113,7 +105,7 @@ impl Strided {
             regions.push(Region {
                 entry: 0,
                 buffers: [0; 2],
-                offsets: [from, to].map(|it| (it.first() * element_bytes) as u64),
+                offsets: [from, to].map(|layout| (layout.first() * element_bytes) as u64),
                 row_bytes: row_len * element_bytes,
                 axes: Axes::from_iter([x, y, z]),
             });
@@ -123,18 +115,26 @@ impl Strided {
 }
 
 /// Outermost first.
-fn axes_of(
+pub(super) fn axes_of(
     from: &Layout,
     to: &Layout,
     element_bytes: usize,
 ) -> impl DoubleEndedIterator<Item = Axis> {
     from.shape().iter().enumerate().map(move |(axis, &len)| Axis {
         len,
-        strides: [from, to].map(|it| it.step_bytes(axis, element_bytes)),
+        strides: [from, to].map(|layout| layout.step_bytes(axis, element_bytes)),
     })
 }
 
 pub(crate) fn check_fits(side: Side, entry: usize, layout: &Layout, len: usize) -> Result<()> {
     let end = layout.end();
     if end > len { Err(Error::OutOfRange { side, entry, end, len }) } else { Ok(()) }
+}
+
+pub(super) fn check_shapes(entry: usize, from: &Layout, to: &Layout) -> Result<()> {
+    if from.shape() == to.shape() {
+        return Ok(());
+    }
+    let (source_shape, destination_shape) = (from.shape().into(), to.shape().into());
+    Err(Error::ShapeMismatch { entry, source_shape, destination_shape })
 }

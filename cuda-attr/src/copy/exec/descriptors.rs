@@ -1,11 +1,24 @@
 //! A box, in the two forms that the driver takes.
 
-use super::ArrayHandle;
 use crate::copy::route::{BoxCopy, BoxSide};
+use crate::driver::Handle;
 use crate::sys::{
-    CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUextent3D, CUmemcpy3DOperand, CUmemcpy3DOperandType,
-    CUmemcpyAttributes, CUmemorytype, CUoffset3D,
+    CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUarray_st, CUextent3D, CUmemcpy3DOperand,
+    CUmemcpy3DOperandType, CUmemcpyAttributes, CUmemorytype, CUoffset3D,
 };
+
+/// A CUDA array. Offsets into it count as if it were packed.
+pub(crate) struct ArrayHandle {
+    pub handle: Handle<CUarray_st>,
+    /// Depth, height and width.
+    pub extent: [usize; 3],
+    pub element_bytes: usize,
+}
+
+/// With an array on either side, lengths count its elements.
+pub(super) fn unit_bytes(arrays: [Option<&ArrayHandle>; 2]) -> usize {
+    arrays[0].or(arrays[1]).map_or(1, |array| array.element_bytes)
+}
 
 impl ArrayHandle {
     fn origin(&self, side: BoxSide) -> CUoffset3D {
@@ -19,8 +32,7 @@ pub(super) fn batch_operation(
     arrays: [Option<&ArrayHandle>; 2],
     attributes: CUmemcpyAttributes,
 ) -> CUDA_MEMCPY3D_BATCH_OP {
-    // With an array on either side, lengths count its elements.
-    let unit = arrays[0].or(arrays[1]).map_or(1, |array| array.element_bytes);
+    let unit = unit_bytes(arrays);
     let [src, dst] =
         [(0, attributes.srcLocHint), (1, attributes.dstLocHint)].map(|(index, hint)| {
             let (mut raw, side) = (CUmemcpy3DOperand::default(), copy.sides[index]);

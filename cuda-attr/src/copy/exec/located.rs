@@ -1,13 +1,16 @@
-//! A checked copy together with the addresses of its buffers.
+//! A checked copy together with its sides.
 
-use super::Files;
+use std::any::Any;
+
+use super::ArrayHandle;
+use crate::copy::Placement;
 use crate::copy::check::{Axis, Checked, Shape, positions};
-use crate::copy::route::Table;
-use crate::driver::Handle;
-use crate::sys::CUarray_st;
+use crate::copy::side::{Bases, Place};
+use crate::copy::staging::Files;
+use crate::stream::Seams;
 use crate::{AccessOrder, CopyAttributes};
 
-/// One contiguous copy between two addresses.
+/// One contiguous copy. Each end is an address, or an offset in a file or an array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
     pub src: u64,
@@ -16,49 +19,44 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    #[inline(always)]
+    pub fn new([src, dst]: [u64; 2], bytes: usize) -> Self {
+        Self { src, dst, bytes }
+    }
+
+    #[inline(always)]
+    pub fn starts(self) -> [u64; 2] {
+        [self.src, self.dst]
+    }
+
     /// The part that starts `offset` bytes in, and is at most `bytes` long.
     #[inline]
     pub fn part(self, offset: usize, bytes: usize) -> Self {
-        let (src, dst) = (self.src + offset as u64, self.dst + offset as u64);
-        Self { src, dst, bytes: bytes.min(self.bytes - offset) }
+        Self::new(self.starts().map(|start| start + offset as u64), bytes.min(self.bytes - offset))
     }
-}
 
-/// A CUDA array. Offsets into it count as if it were packed.
-pub(crate) struct ArrayHandle {
-    pub handle: Handle<CUarray_st>,
-    /// Depth, height and width.
-    pub extent: [usize; 3],
-    pub element_bytes: usize,
-}
-
-/// Where the buffers of a copy start.
-#[derive(Clone, Copy)]
-pub(crate) struct Addresses<'a> {
-    pub sources: &'a [u64],
-    pub destinations: &'a [u64],
-    /// The array on each side, if there is one. Its address is 0.
-    pub arrays: [Option<&'a ArrayHandle>; 2],
-    pub table: Option<&'a Table>,
-    pub files: Option<&'a Files<'a>>,
-}
-
-impl<'a> Addresses<'a> {
-    /// For a copy whose offsets are addresses.
-    pub const ABSOLUTE: Self = Self::new(&[0], &[0]);
-
-    #[inline(always)]
-    pub const fn new(sources: &'a [u64], destinations: &'a [u64]) -> Self {
-        Self { sources, destinations, arrays: [None; 2], table: None, files: None }
+    /// Cuts the span so that no part crosses a seam of either side.
+    pub fn split_at(mut self, seams: [Seams; 2]) -> impl Iterator<Item = Self> + Clone {
+        std::iter::from_fn(move || {
+            let first = self.part(0, seams[0].room_at(self.src).min(seams[1].room_at(self.dst)));
+            self = self.part(first.bytes, usize::MAX);
+            (first.bytes > 0).then_some(first)
+        })
     }
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Located<'a> {
     pub checked: &'a Checked<'a>,
-    pub addresses: Addresses<'a>,
+    pub places: &'a [Place<'a>; 2],
+    /// Those of each place.
+    pub addresses: [&'a [u64]; 2],
+    /// Whether this crate keeps the memory alive and ordered. If not, the caller does.
+    pub is_tracked: bool,
     /// For each source, whether it must keep stream order. Missing sources need not.
     pub keeps_order: &'a [bool],
+    /// The accelerator's description of the entries, if they are on the device.
+    pub table: Option<&'a dyn Any>,
 }
 
 /// A contiguous row, repeated along some axes. Every shape is a sequence of these.
@@ -66,6 +64,8 @@ pub(crate) struct Located<'a> {
 pub(crate) struct Piece<'a> {
     /// The first of the caller's entries behind it.
     pub entry: usize,
+    /// The index of its buffer, layer or file on each side.
+    pub buffers: [usize; 2],
     pub first_row: Span,
     pub axes: &'a [Axis],
 }
@@ -73,13 +73,59 @@ pub(crate) struct Piece<'a> {
 impl Piece<'_> {
     #[inline]
     pub fn row(&self, index: usize) -> Span {
-        let Span { src, dst, bytes } = self.first_row;
-        let [src, dst] = Axis::locate(self.axes, [src, dst], index);
-        Span { src, dst, bytes }
+        Span::new(Axis::locate(self.axes, self.first_row.starts(), index), self.first_row.bytes)
     }
 }
 
 impl<'a> Located<'a> {
+    #[inline(always)]
+    pub fn new(checked: &'a Checked<'a>, places: &'a [Place<'a>; 2], is_tracked: bool) -> Self {
+        let addresses = [places[0].addresses(), places[1].addresses()];
+        Self { checked, places, addresses, is_tracked, keeps_order: &[], table: None }
+    }
+
+    #[inline(always)]
+    pub fn placement(&self) -> [Placement; 2] {
+        [self.places[0].placement, self.places[1].placement]
+    }
+
+    #[inline(always)]
+    pub fn seams(&self) -> [Seams; 2] {
+        [self.places[0].seams, self.places[1].seams]
+    }
+
+    #[inline(always)]
+    pub fn has_seams(&self) -> bool {
+        self.seams() != [Seams::NONE; 2]
+    }
+
+    pub fn arrays(&self) -> [Option<&'a ArrayHandle>; 2] {
+        self.places
+            .each_ref()
+            .map(|place| if let Bases::Array(array) = &place.bases { Some(array) } else { None })
+    }
+
+    pub fn files(&self) -> Option<&'a Files<'a>> {
+        self.places.iter().find_map(|place| {
+            if let Bases::Files(files) = place.bases { Some(files) } else { None }
+        })
+    }
+
+    /// Whether the source is one pageable span that may be gone on return, which is then staged.
+    #[inline(always)]
+    pub fn is_from_slice(&self) -> bool {
+        let Place { is_short_lived, placement, .. } = self.places[0];
+        is_short_lived
+            && placement == Placement::Pageable
+            && matches!(self.checked.shape, Shape::Span(_))
+    }
+
+    /// Whether the source may be gone on return, and is not staged.
+    #[inline(always)]
+    pub fn must_be_waited_for(&self) -> bool {
+        self.places[0].is_short_lived && !self.is_from_slice()
+    }
+
     /// The attributes that the driver may be given for this source.
     #[inline(always)]
     pub fn permitted(&self, attributes: CopyAttributes, source: usize) -> CopyAttributes {
@@ -91,41 +137,40 @@ impl<'a> Located<'a> {
 
     #[inline(always)]
     pub fn span(&self, buffers: [usize; 2], offsets: [u64; 2], bytes: usize) -> Span {
-        let Addresses { sources, destinations, .. } = self.addresses;
-        Span {
-            src: sources[buffers[0]] + offsets[0],
-            dst: destinations[buffers[1]] + offsets[1],
-            bytes,
-        }
+        let start =
+            |side: usize| self.addresses[side].get(buffers[side]).unwrap_or(&0) + offsets[side];
+        Span { src: start(0), dst: start(1), bytes }
     }
 
     #[inline(always)]
     pub fn piece(&self, index: usize) -> Option<Piece<'a>> {
-        let flat = |entry, first_row| Piece { entry, first_row, axes: &[] };
+        let piece = |entry, buffers, offsets, bytes, axes| {
+            Some(Piece { entry, buffers, first_row: self.span(buffers, offsets, bytes), axes })
+        };
         match &self.checked.shape {
-            &Shape::Span(bytes) => (index == 0).then(|| flat(0, self.span([0; 2], [0; 2], bytes))),
-            Shape::List(list) => list.items.get(index).map(|it| {
-                flat(
-                    it.entry as usize,
-                    self.span(it.buffers.map(|it| it as usize), it.offsets, it.bytes),
+            Shape::Span(bytes) => piece(0, [0; 2], [0; 2], *bytes, &[]).filter(|_| index == 0),
+            Shape::List(list) => {
+                let item = list.items.get(index)?;
+                piece(
+                    item.entry as usize,
+                    item.buffers.map(|index| index as usize),
+                    item.offsets,
+                    item.bytes,
+                    &[],
                 )
-            }),
+            }
             Shape::Blocks(blocks) => {
                 let (entry, layer) = match blocks.layers {
                     1 => (index, 0),
                     layers => (index / layers, index % layers),
                 };
-                blocks.pairs.get(entry).map(|&pair| Piece {
-                    entry,
-                    first_row: self.span([layer; 2], blocks.offsets_of(pair), blocks.bytes),
-                    axes: &blocks.axes,
-                })
+                let offsets = blocks.offsets_of(*blocks.pairs.get(entry)?);
+                piece(entry, [layer; 2], offsets, blocks.row_bytes, &blocks.axes)
             }
-            Shape::Strided(strided) => strided.regions.get(index).map(|it| Piece {
-                entry: it.entry,
-                first_row: self.span(it.buffers, it.offsets, it.row_bytes),
-                axes: &it.axes,
-            }),
+            Shape::Strided(strided) => {
+                let region = strided.regions.get(index)?;
+                piece(region.entry, region.buffers, region.offsets, region.row_bytes, &region.axes)
+            }
         }
     }
 

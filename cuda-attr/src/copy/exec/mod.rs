@@ -1,23 +1,13 @@
-//! The executors, which carry out the steps that routing chose. None of them chooses again.
+//! Carrying out the steps that routing chose. Nothing here chooses again.
 
-mod accelerator;
-mod chunk;
+mod calls;
 mod descriptors;
 mod driver;
-mod files;
-mod host;
 mod located;
-mod run;
-mod send;
-mod staging;
-mod task;
-mod transfer;
-pub(crate) mod uncached;
+mod steps;
 
-pub(crate) use accelerator::Accelerator;
-pub(crate) use driver::{DriverCalls, input};
-pub(crate) use files::Files;
-pub(crate) use located::{Addresses, ArrayHandle, Located, Piece, Span};
-pub(crate) use run::run;
-pub(crate) use task::{Board, Task, TaskRunner};
-pub(crate) use transfer::Executors;
+pub(crate) use calls::input;
+pub(crate) use descriptors::ArrayHandle;
+pub(crate) use driver::DriverCalls;
+pub(crate) use located::{Located, Piece, Span};
+pub(crate) use steps::{Executor, Steps};

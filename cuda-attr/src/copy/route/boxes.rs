@@ -1,6 +1,10 @@
 //! The fewest 3D operations of the driver that cover a strided region.
 
-use crate::copy::check::{Axes, Axis, Placement, positions};
+use std::iter;
+
+use crate::copy::Placement;
+use crate::copy::check::{Axes, Axis, positions};
+use crate::stream::Seams;
 
 /// The most rows that one box may span. The driver numbers rows in 32 bits, and beyond that moves
 /// the wrong bytes without an error.
@@ -23,6 +27,48 @@ pub(crate) struct BoxSide {
     pub rows_per_layer: usize,
 }
 
+impl BoxCopy {
+    /// The distance on one side from the first byte to the end of the last.
+    pub fn reach(&self, side: usize) -> usize {
+        let BoxSide { pitch, rows_per_layer, .. } = self.sides[side];
+        ((self.depth - 1) * rows_per_layer + self.height - 1) * pitch + self.row_bytes
+    }
+
+    /// Cuts the box until no part crosses a seam. A row is cut only at a multiple of `unit` bytes.
+    pub fn split_at(self, seams: [Seams; 2], unit: usize) -> impl Iterator<Item = Self> + Clone {
+        let (mut next, mut rest) = (Some(self), Vec::new());
+        iter::from_fn(move || {
+            let mut first = next.take().or_else(|| rest.pop())?;
+            while let Some(second) = first.split_off(seams, unit) {
+                rest.push(second);
+            }
+            Some(first)
+        })
+    }
+
+    /// Takes off the second half of a box that crosses a seam, or the rest of its one row.
+    fn split_off(&mut self, seams: [Seams; 2], unit: usize) -> Option<Self> {
+        let room = |side: usize| seams[side].room_at(self.sides[side].start);
+        let room = (0..2).filter(|&side| room(side) < self.reach(side)).map(room).min()?;
+        let mut second = *self;
+        let skipped = if self.depth > 1 {
+            self.depth /= 2;
+            second.depth -= self.depth;
+            self.sides.map(|side| self.depth * side.rows_per_layer * side.pitch)
+        } else if self.height > 1 {
+            self.height /= 2;
+            second.height -= self.height;
+            self.sides.map(|side| self.height * side.pitch)
+        } else {
+            self.row_bytes = room.is_multiple_of(unit).then_some(room)?;
+            second.row_bytes -= room;
+            [room; 2]
+        };
+        second.sides.iter_mut().zip(skipped).for_each(|(side, bytes)| side.start += bytes as u64);
+        Some(second)
+    }
+}
+
 /// Which axes of a region go into each box, and which are stepped through.
 #[derive(Clone, Copy)]
 pub(crate) struct BoxPlan {
@@ -32,8 +78,12 @@ pub(crate) struct BoxPlan {
     outer: Axes,
 }
 
-/// An axis that goes into the box, with its index unless it is made up.
-type Pick = (Option<usize>, Axis);
+/// An axis that goes into the box. One of length 1 need not be among the region's.
+#[derive(Clone, Copy)]
+struct Pick {
+    index: Option<usize>,
+    axis: Axis,
+}
 
 impl BoxPlan {
     pub fn new(
@@ -42,39 +92,48 @@ impl BoxPlan {
         placement: [Placement; 2],
         max_pitch: usize,
     ) -> Self {
-        let single = |stride: usize| (None, Axis { len: 1, strides: [stride as isize; 2] });
-        let is_array = placement.map(|it| it == Placement::Array);
-        let is_pitch = |(_, rows): &Pick| {
+        let single = |stride: usize| Pick {
+            index: None,
+            axis: Axis { len: 1, strides: [stride as isize; 2] },
+        };
+        let is_array = placement.map(|placement| placement == Placement::Array);
+        let is_pitch = |rows: Axis| {
             let pitches = row_bytes as isize..=max_pitch as isize;
             (0..2).all(|side| is_array[side] || pitches.contains(&rows.strides[side]))
         };
-        let pick = |index: usize| (Some(index), axes[index]);
-        let mut best = (single(row_bytes), single(0));
+        let size = |[rows, layers]: [Pick; 2]| {
+            rows.axis.len.min(MAX_ROWS) * layers.axis.len.min(max_depth(rows.axis, layers.axis))
+        };
+        let pick = |index: usize| Pick { index: Some(index), axis: axes[index] };
+        let mut best = [single(row_bytes), single(0)];
         let mut consider = |rows: Pick, layers: Pick| {
-            let size = |(rows, layers): (Pick, Pick)| {
-                rows.1.len.min(MAX_ROWS) * layers.1.len.min(max_depth(rows.1, layers.1))
-            };
-            let stacks = || layers.0.is_none() || can_stack(rows.1, layers.1);
-            if is_pitch(&rows) && stacks() && size((rows, layers)) > size(best) {
-                best = (rows, layers);
+            let stacks = || layers.index.is_none() || can_stack(rows.axis, layers.axis);
+            if is_pitch(rows.axis) && stacks() && size([rows, layers]) > size(best) {
+                best = [rows, layers];
             }
         };
         if is_array.contains(&true) {
             // An array's rows run along y and its layers along z. A layer may be a single row.
             consider(pick(1), single(0));
             consider(pick(1), pick(2));
-            consider((None, Axis { len: 1, ..axes[2] }), pick(2));
+            consider(Pick { index: None, axis: Axis { len: 1, ..axes[2] } }, pick(2));
         } else {
             for rows in 0..axes.len() {
                 consider(pick(rows), single(0));
                 (0..axes.len())
-                    .filter(|&it| it != rows)
-                    .for_each(|it| consider(pick(rows), pick(it)));
+                    .filter(|&layers| layers != rows)
+                    .for_each(|layers| consider(pick(rows), pick(layers)));
             }
         }
-        let ((row_index, rows), (layer_index, layers)) = best;
-        let outer = (0..axes.len()).filter(|&it| ![row_index, layer_index].contains(&Some(it)));
-        Self { row_bytes, rows, layers, outer: outer.map(|index| axes[index]).collect() }
+        let [rows, layers] = best;
+        let outer =
+            (0..axes.len()).filter(|&index| ![rows.index, layers.index].contains(&Some(index)));
+        Self {
+            row_bytes,
+            rows: rows.axis,
+            layers: layers.axis,
+            outer: outer.map(|index| axes[index]).collect(),
+        }
     }
 
     /// How many boxes there are, or `usize::MAX` if that is fewer.

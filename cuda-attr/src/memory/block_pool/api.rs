@@ -1,13 +1,13 @@
 //! The pool itself, and the user's own work on it.
 
+use std::fmt;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
-use std::{fmt, iter};
 
 use bytemuck::Pod;
 
 use super::ledger::Ledger;
-use super::{Claim, Geometry, Uses};
+use super::{BlockSet, Claim, Geometry, Uses};
 use crate::memory::MAX_DIMENSIONS;
 use crate::memory::range::resolve;
 use crate::scratch::make_room;
@@ -223,22 +223,23 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
                 return Err(Error::BlockOutOfRange { side, entry, block, blocks });
             }
         }
-        let [reads, writes] = [reads, writes].map(|it| self.uses(it.iter().copied()));
+        let [reads, writes] = [reads, writes].map(|blocks| self.uses(BlockSet::Listed(blocks)));
         stream.enqueue_on(&mut Claim::new(reads, writes), launch)
     }
 
     /// The blocks must exist.
-    pub(crate) fn uses<I>(&self, blocks: I) -> Uses<'_, I> {
+    pub(crate) fn uses<'a>(&'a self, blocks: BlockSet<'a>) -> Uses<'a> {
         let Shared { buffers, ledger, foreign, .. } = &*self.shared;
-        let driver = buffers[0].tracker().device.driver();
-        Uses { driver, buffers, ledger, foreign: *foreign, blocks, is_whole: false }
+        Uses {
+            driver: buffers[0].tracker().device.driver(),
+            buffers,
+            ledger,
+            foreign: *foreign,
+            blocks,
+        }
     }
 
-    pub(super) fn use_of(&self, block: usize) -> Result<Uses<'_, iter::Once<usize>>> {
-        self.check_block(block).map(|()| self.uses(iter::once(block)))
-    }
-
-    fn check_block(&self, block: usize) -> Result<()> {
+    pub(super) fn check_block(&self, block: usize) -> Result<()> {
         let blocks = self.block_count();
         if block < blocks { Ok(()) } else { Err(Error::NoSuchBlock { block, blocks }) }
     }
@@ -251,7 +252,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         };
         let buffer =
             &self.shared.buffers[(self.layers.start + layer) / self.shared.geometry.layers];
-        Ok((address + (block * self.block_stride_bytes()) as u64, buffer))
+        Ok((address + (block * self.block_stride() * size_of::<T>()) as u64, buffer))
     }
 
     pub(crate) fn buffers(&self) -> &[Buffer<T, S>] {
@@ -262,14 +263,14 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         &self.shared.addresses[self.layers.clone()]
     }
 
-    pub(crate) fn chosen_part(&self) -> Option<Layout> {
-        self.part
+    pub(crate) fn chosen_part(&self) -> Option<&Layout> {
+        self.part.as_ref()
     }
 
-    pub(crate) fn block_stride_bytes(&self) -> usize {
+    pub(crate) fn block_stride(&self) -> usize {
         // With one block, the stride can be anything.
         let Geometry { blocks, block_len, block_stride, .. } = self.shared.geometry;
-        size_of::<T>() * if blocks > 1 { block_stride } else { block_len }
+        if blocks > 1 { block_stride } else { block_len }
     }
 
     /// The elements between layers, if there are several and they lie in one buffer.

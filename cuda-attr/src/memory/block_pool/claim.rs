@@ -9,16 +9,49 @@ use crate::stream::{Access, Tracked, Tracker};
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::{Driver, Error, Result};
 
-/// Blocks of one pool, all of which exist.
-pub(crate) struct Uses<'a, I> {
+/// Which blocks of a pool a call uses. All of them exist.
+#[derive(Clone, Copy)]
+pub(crate) enum BlockSet<'a> {
+    Listed(&'a [usize]),
+    SourcesOf(&'a [(usize, usize)]),
+    DestinationsOf(&'a [(usize, usize)]),
+    /// The host cannot know which.
+    #[cfg(feature = "mover")]
+    All,
+}
+
+impl<'a> BlockSet<'a> {
+    /// What a copy of these pairs reads, and what it writes.
+    pub fn of_pairs(pairs: &'a [(usize, usize)]) -> [Self; 2] {
+        [Self::SourcesOf(pairs), Self::DestinationsOf(pairs)]
+    }
+
+    /// The blocks, unless it is all of them.
+    fn iter(self) -> Option<impl ExactSizeIterator<Item = usize> + Clone + 'a> {
+        let len = match self {
+            Self::Listed(blocks) => blocks.len(),
+            Self::SourcesOf(pairs) | Self::DestinationsOf(pairs) => pairs.len(),
+            #[cfg(feature = "mover")]
+            Self::All => return None,
+        };
+        Some((0..len).map(move |index| match self {
+            Self::Listed(blocks) => blocks[index],
+            Self::SourcesOf(pairs) => pairs[index].0,
+            Self::DestinationsOf(pairs) => pairs[index].1,
+            #[cfg(feature = "mover")]
+            Self::All => unreachable!(),
+        }))
+    }
+}
+
+/// One call's use of one pool.
+pub(crate) struct Uses<'a> {
     pub(super) driver: &'a Driver,
     pub(super) buffers: &'a dyn Trackers,
     pub(super) ledger: &'a Mutex<Ledger>,
     /// Whether others may queue writes that the ledger does not see.
     pub(super) foreign: bool,
-    pub(super) blocks: I,
-    /// Whether every block is used, whatever `blocks` says.
-    pub(crate) is_whole: bool,
+    pub(super) blocks: BlockSet<'a>,
 }
 
 pub(super) trait Trackers {
@@ -33,16 +66,16 @@ impl<B: Tracked> Trackers for Vec<B> {
 
 /// Reads and writes that are claimed, then ordered and recorded. However the call ends, the ledgers
 /// are left with fences that cover whatever they covered before.
-pub(crate) struct Claim<'a, R, W> {
-    reads: Uses<'a, R>,
-    writes: Uses<'a, W>,
+pub(crate) struct Claim<'a> {
+    reads: Uses<'a>,
+    writes: Uses<'a>,
     /// What the reads must come after, and the writes.
     after: [Work; 2],
     flight: Option<Arc<Flight>>,
 }
 
-impl<'a, R, W> Claim<'a, R, W> {
-    pub fn new(reads: Uses<'a, R>, writes: Uses<'a, W>) -> Self {
+impl<'a> Claim<'a> {
+    pub fn new(reads: Uses<'a>, writes: Uses<'a>) -> Self {
         Self { reads, writes, after: Default::default(), flight: None }
     }
 
@@ -60,42 +93,45 @@ impl<'a, R, W> Claim<'a, R, W> {
     }
 }
 
-impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
+impl Uses<'_> {
     /// The work that these uses must come after.
     fn conflicts(&self, ledger: &mut Ledger, writing: bool) -> Result<Work> {
-        let guarded = match self.is_whole {
-            true => ledger.first_guarded(writing),
-            false => self.blocks.clone().find(|&it| ledger.is_guarded(it, writing)),
+        let guarded = match self.blocks.iter() {
+            None => ledger.first_guarded(writing),
+            Some(mut blocks) => blocks.find(|&block| ledger.is_guarded(block, writing)),
         };
         if let Some(block) = guarded {
             return Err(Error::BlockInUse { block, by: "the host, until its guard is dropped" });
         }
         let mut work = Work::default();
-        match self.is_whole {
-            true => ledger.all_conflicts(writing, &mut work),
-            false => ledger.conflicts(self.blocks.clone(), writing, &mut work),
+        match self.blocks.iter() {
+            None => ledger.all_conflicts(writing, &mut work),
+            Some(blocks) => ledger.conflicts(blocks, writing, &mut work),
         }
-        if work.flights.iter().any(|it| it.is_on_this_thread()) {
+        if work.is_on_this_thread() {
             let is_ours = |&block: &usize| {
                 let mut work = Work::default();
                 ledger.conflicts([block].into_iter(), writing, &mut work);
-                work.flights.iter().any(|it| it.is_on_this_thread())
+                work.is_on_this_thread()
             };
-            let all = 0..if self.is_whole { ledger.block_count() } else { 0 };
-            let block = self.blocks.clone().chain(all).find(is_ours).unwrap_or(0);
-            return Err(Error::BlockInUse { block, by: "the `enqueue` that this call is inside" });
+            let block = match self.blocks.iter() {
+                None => (0..ledger.block_count()).find(is_ours),
+                Some(mut blocks) => blocks.find(is_ours),
+            };
+            let by = "the `enqueue` that this call is inside";
+            return Err(Error::BlockInUse { block: block.unwrap_or(0), by });
         }
         Ok(work)
     }
 
     fn enter(&self, ledger: &mut Ledger, writing: bool, flight: &Arc<Flight>) {
-        let blocks = if self.is_whole { ledger.block_count() } else { self.blocks.size_hint().0 };
-        *if writing { &mut ledger.stats.blocks_written } else { &mut ledger.stats.blocks_read } +=
-            blocks as u64;
-        match (self.is_whole, writing) {
-            (true, _) => ledger.add_whole(writing, flight),
-            (false, true) => ledger.add_writes(self.blocks.clone(), flight),
-            (false, false) => ledger.add_reads(self.blocks.clone(), flight),
+        let count = self.blocks.iter().map_or(ledger.block_count(), |blocks| blocks.len());
+        let stats = &mut ledger.stats;
+        *if writing { &mut stats.blocks_written } else { &mut stats.blocks_read } += count as u64;
+        match self.blocks.iter() {
+            None => ledger.add_whole(writing, flight),
+            Some(blocks) if writing => ledger.add_writes(blocks, flight),
+            Some(blocks) => ledger.add_reads(blocks, flight),
         }
     }
 
@@ -106,7 +142,11 @@ impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
             let mut ledger = lock(self.ledger);
             let work = self.conflicts(&mut ledger, writing)?;
             if work.flights.is_empty() && (may_wait || work.fences.is_empty()) {
-                self.blocks.clone().for_each(|block| ledger.add_guard(block, writing));
+                self.blocks
+                    .iter()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|block| ledger.add_guard(block, writing));
                 return Ok(Some(work.fences));
             }
             drop(ledger);
@@ -119,11 +159,7 @@ impl<I: Iterator<Item = usize> + Clone> Uses<'_, I> {
     }
 }
 
-impl<R, W> Access for Claim<'_, R, W>
-where
-    R: Iterator<Item = usize> + Clone,
-    W: Iterator<Item = usize> + Clone,
-{
+impl Access for Claim<'_> {
     fn require_driver(&self, driver: &Driver) -> Result<()> {
         driver.require_same(self.reads.driver).and(driver.require_same(self.writes.driver))
     }
@@ -174,7 +210,7 @@ where
     }
 }
 
-impl<R, W> Drop for Claim<'_, R, W> {
+impl Drop for Claim<'_> {
     fn drop(&mut self) {
         // Nothing was enqueued, but the claim has replaced the record of the earlier work.
         if let Some(flight) = &self.flight {

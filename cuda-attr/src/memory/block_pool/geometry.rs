@@ -11,6 +11,9 @@ use crate::{Error, Result};
 /// # use cuda_attr::Geometry;
 /// assert_eq!(Geometry::layer_major(4, 10, 256), Geometry::strided(4, 10, 256, [2560, 256]));
 /// assert_eq!(Geometry::block_major(4, 10, 256), Geometry::strided(4, 10, 256, [256, 1024]));
+/// let geometry = Geometry::block_major(4, 10, 256);
+/// assert_eq!((geometry.layer_count(), geometry.block_count(), geometry.block_len()), (4, 10, 256));
+/// assert_eq!((geometry.layer_stride(), geometry.block_stride()), (256, 1024));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Geometry {
@@ -65,6 +68,31 @@ impl Geometry {
         [layer_stride, block_stride]: [usize; 2],
     ) -> Self {
         Self { layers, blocks, block_len, layer_stride, block_stride }
+    }
+
+    /// The layers in one buffer.
+    pub const fn layer_count(self) -> usize {
+        self.layers
+    }
+
+    /// The number of blocks.
+    pub const fn block_count(self) -> usize {
+        self.blocks
+    }
+
+    /// The elements of one block in one layer.
+    pub const fn block_len(self) -> usize {
+        self.block_len
+    }
+
+    /// The elements from the start of one layer to the next.
+    pub const fn layer_stride(self) -> usize {
+        self.layer_stride
+    }
+
+    /// The elements from the start of one block to the next.
+    pub const fn block_stride(self) -> usize {
+        self.block_stride
     }
 
     /// Checks that the blocks are disjoint, and lie in buffers of these lengths.

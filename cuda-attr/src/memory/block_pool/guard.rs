@@ -7,7 +7,7 @@ use std::{fmt, slice};
 
 use bytemuck::Pod;
 
-use super::BlockPool;
+use super::{BlockPool, BlockSet};
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
@@ -135,7 +135,9 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
         writing: bool,
         may_wait: bool,
     ) -> Result<Option<BlockRef<'_, T, S>>> {
-        let Some(fences) = self.use_of(block)?.guard(writing, may_wait)? else { return Ok(None) };
+        self.check_block(block)?;
+        let uses = self.uses(BlockSet::Listed(slice::from_ref(&block)));
+        let Some(fences) = uses.guard(writing, may_wait)? else { return Ok(None) };
         let guard = BlockRef { pool: self, block };
         fences.iter().try_for_each(|it| it.wait("the work on a block")).map(|()| Some(guard))
     }

@@ -66,6 +66,10 @@ impl Work {
         }
     }
 
+    pub fn is_on_this_thread(&self) -> bool {
+        self.flights.iter().any(|flight| flight.is_on_this_thread())
+    }
+
     /// Lets go of what is known to have finished, and returns whether that was all.
     fn prune(&mut self) -> bool {
         let flights = std::mem::take(&mut self.flights);

@@ -9,7 +9,7 @@ mod ledger;
 mod stats;
 
 pub use api::BlockPool;
-pub(crate) use claim::{Claim, Uses};
+pub(crate) use claim::{BlockSet, Claim, Uses};
 pub use geometry::Geometry;
 pub use guard::{BlockMut, BlockRef};
 pub use stats::BlockPoolStats;

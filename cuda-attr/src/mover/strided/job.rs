@@ -1,10 +1,11 @@
-//! What one launch of a strided kernel is told. The types are those of `kernel.cu`.
+//! Filling in what one launch of a strided kernel is told.
 
-use super::tile::{MAX_AXES, SECTOR, Tile, WORD};
+use super::tile::{MAX_AXES, SECTOR, Tile};
 use crate::copy::check::{Axes, Axis, positions};
 use crate::copy::exec::Piece;
+use crate::mover::abi::{Divisor, MAX_PERIOD, Step, StridedJob, TiledAxis, Walk};
+use crate::mover::job::WORD;
 
-const MAX_PERIOD: usize = 512;
 /// For each byte of a unit, the words of one run that a warp stores side by side. More suit the link
 /// and the memory, and fewer the banks of shared memory.
 const GROUP_WORDS: usize = 8;
@@ -20,112 +21,29 @@ pub(crate) enum Kind {
     Tiles,
 }
 
-/// Division by multiplying, which is exact while the dividend times `len` is at most 2^31.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Divisor {
-    len: u32,
-    reciprocal: u32,
-}
-
 impl Divisor {
     fn of(len: usize) -> Self {
         Self { len: len as u32, reciprocal: (1_u32 << 31).div_ceil(len.max(1) as u32) }
     }
 }
 
-/// An axis of the whole copy.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct JobAxis {
-    strides: [i64; 2],
-    /// Where its last tile starts.
-    last_start: u64,
-    extent: u32,
-    tiles: u32,
-}
-
-/// Axes within a tile, innermost first, each with two strides.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Walk {
-    count: u32,
-    positions: u32,
-    steps: [Step; MAX_AXES],
-}
-
-/// An index is divided by the length of each axis in turn, and each quotient is multiplied by a carry.
-/// That takes no remainders.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Step {
-    /// What to add when the inner axis wraps around: this axis's strides, less all of that one.
-    carries: [i64; 2],
-    /// 2^32 over the inner axis's length.
-    reciprocal: u32,
-}
-
 impl Walk {
-    /// Takes the length and the strides of each axis.
-    fn of(axes: impl Iterator<Item = (usize, [isize; 2])>) -> Self {
-        let (mut walk, mut inner) = (Self { positions: 1, ..Self::default() }, (2, [0_isize; 2]));
-        for (len, strides) in axes.filter(|it| it.0 > 1) {
-            let carry =
-                |side: usize| strides[side].wrapping_sub(inner.1[side].wrapping_mul(inner.0));
-            let reciprocal = (1_u64 << 32).div_ceil(inner.0 as u64) as u32;
-            walk.steps[walk.count as usize] =
-                Step { carries: [0, 1].map(|it| carry(it) as i64), reciprocal };
-            (walk.count, walk.positions) = (walk.count + 1, walk.positions * len as u32);
-            inner = (len as isize, strides);
+    fn of(axes: impl Iterator<Item = Axis>) -> Self {
+        let mut walk = Self { positions: 1, ..Self::default() };
+        let mut inner = Axis { len: 2, strides: [0; 2] };
+        for axis in axes.filter(|axis| axis.len > 1) {
+            let whole = inner.strides.map(|stride| stride.wrapping_mul(inner.len as isize));
+            let carries = [0, 1].map(|side| axis.strides[side].wrapping_sub(whole[side]) as u64);
+            let reciprocal = (1_u64 << 32).div_ceil(inner.len as u64) as u32;
+            walk.steps[walk.count as usize] = Step { carries, reciprocal };
+            (walk.count, walk.positions) = (walk.count + 1, walk.positions * axis.len as u32);
+            inner = axis;
         }
         walk
     }
 }
 
-/// A run is a contiguous range of one side of a tile. The kernel of rows uses no field about runs.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-pub(crate) struct Job {
-    /// The addresses of the first element.
-    first: [u64; 2],
-    /// The aligned words that lie wholly between the source's lowest byte and its highest.
-    first_word: u64,
-    whole_bytes: u64,
-    /// How far a tile's lowest source byte lies before its first.
-    corner: u64,
-    pub tiles: u32,
-    axis_count: u32,
-    /// The size of what is moved whole: a power of two that divides every address and stride.
-    unit: u32,
-    /// How far a tile's first element lies after its lowest, in shared memory.
-    origin: u32,
-    /// The length of a run of the source, and of the destination.
-    load_bytes: u32,
-    store_units: u32,
-    /// The distance in shared memory between periods.
-    period_stride: u32,
-    /// Into how many groups of words a run of the destination is cut; 0 if it is too short for words.
-    store_groups: u32,
-    /// The most words that a run of the source touches.
-    load_words: Divisor,
-    group_words: Divisor,
-    /// The runs of the destination.
-    runs: Divisor,
-    /// The threads for each run that store what is not in a whole word.
-    loose_units: Divisor,
-    /// The units of a run of the destination, not counting its outermost axis.
-    period: Divisor,
-    axes: [JobAxis; MAX_AXES],
-    /// From run to run of the source: there, and in shared memory.
-    loads: Walk,
-    /// From run to run of the destination: there, and in shared memory. For the kernel of rows, from unit
-    /// to unit: in the destination, and in the source.
-    stores: Walk,
-    /// Within a run of the destination: there, and in shared memory.
-    units: Walk,
-}
-
-impl Job {
+impl StridedJob {
     /// The piece must have fewer than 2^40 bytes, so that its tiles can be counted in 32 bits.
     pub fn new(piece: &Piece<'_>, thread_blocks: u32) -> (Kind, Self) {
         let mut first = [piece.first_row.src, piece.first_row.dst];
@@ -155,8 +73,8 @@ impl Job {
         let (axis_count, unit) = (axes.len() as u32, unit as u32);
         let mut job = Self { first, tiles: 1, axis_count, unit, ..Self::default() };
         for ((raw, axis), extent) in job.axes.iter_mut().zip(axes).zip(tile.extents) {
-            *raw = JobAxis {
-                strides: axis.strides.map(|it| it as i64),
+            *raw = TiledAxis {
+                strides: axis.strides.map(|stride| stride as u64),
                 last_start: (axis.len - extent) as u64,
                 extent: extent as u32,
                 tiles: axis.len.div_ceil(extent) as u32,
@@ -165,8 +83,11 @@ impl Job {
         }
         match kind {
             Kind::Rows => {
-                let strides = axes.iter().map(|it| [it.strides[1], it.strides[0]]);
-                job.stores = Walk::of(tile.extents.into_iter().zip(strides));
+                let in_tile = |(axis, len): (&Axis, _)| Axis {
+                    len,
+                    strides: [axis.strides[1], axis.strides[0]],
+                };
+                job.stores = Walk::of(axes.iter().zip(tile.extents).map(in_tile));
             }
             Kind::Tiles => {
                 let shared_strides = job.set_loads(&tile);
@@ -174,17 +95,6 @@ impl Job {
             }
         }
         (kind, job)
-    }
-
-    /// The addresses of the first row, its size, and the axes along which it repeats.
-    #[cfg(feature = "sim")]
-    pub fn layout(&self) -> ([u64; 2], usize, Axes) {
-        let mut axes = self.axes[..self.axis_count as usize].iter().map(|it| Axis {
-            len: (it.last_start + u64::from(it.extent)) as usize,
-            strides: it.strides.map(|it| it as isize),
-        });
-        let row_units = axes.next().map_or(1, |row| row.len);
-        (self.first, row_units * self.unit as usize, axes.collect())
     }
 
     /// Returns the stride of each axis in shared memory.
@@ -205,10 +115,11 @@ impl Job {
             }
             bits |= if staged.is_outer[index] { pitch } else { 0 };
         }
-        let outer = tile.source_order().filter(|&it| staged.is_outer[it]);
-        let pitches =
-            |it: usize| [tile.axes[it].pitch(0), staged.pitches[it]].map(|it| it as isize);
-        self.loads = Walk::of(outer.map(|it| (tile.extents[it], pitches(it))));
+        let outer = tile.source_order().filter(|&index| staged.is_outer[index]);
+        self.loads = Walk::of(outer.map(|index| Axis {
+            len: tile.extents[index],
+            strides: [tile.axes[index].pitch(0) as isize, staged.pitches[index] as isize],
+        }));
         self.first_word = source[0].next_multiple_of(WORD as u64);
         self.whole_bytes = (source[1] & !(WORD as u64 - 1)).saturating_sub(self.first_word);
         let is_aligned = (bits | (self.first[0] - self.corner) as usize).is_multiple_of(WORD);
@@ -224,7 +135,7 @@ impl Job {
         let mut bits = tile.spacing_bits(1) | self.first[1] as usize;
         for index in (0..tile.axes.len()).filter(|&it| tile.extents[it] > 1) {
             let pitch = tile.axes[index].pitch(1);
-            if pitch == units * tile.unit && units <= MAX_PERIOD {
+            if pitch == units * tile.unit && units <= MAX_PERIOD as usize {
                 self.period_stride = shared[index] as u32;
                 (period, units) = (units, units * tile.extents[index]);
             } else {
@@ -238,7 +149,10 @@ impl Job {
             // Runs that one warp stores should be neighbours in shared memory.
             outer[..count].sort_unstable_by_key(|&it| shared[it].unsigned_abs());
         }
-        let step = |it: usize| (tile.extents[it], [tile.axes[it].strides[1], shared[it]]);
+        let step = |index: usize| Axis {
+            len: tile.extents[index],
+            strides: [tile.axes[index].strides[1], shared[index]],
+        };
         self.stores = Walk::of(outer[..count].iter().copied().map(step));
         self.units =
             Walk::of((0..tile.axes.len()).filter(|it| !outer[..count].contains(it)).map(step));

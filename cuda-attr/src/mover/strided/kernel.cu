@@ -7,40 +7,7 @@
 #include "../prelude.cuh"
 
 #define UNROLL 4
-// A layout's eight, and the row.
-#define MAX_AXES 9
-#define TILE_BYTES 36864
-#define MAX_PERIOD 512
 #define NOWHERE 0xffffffff
-
-// job.rs has the same layouts, and describes each field.
-typedef struct {
-    u32 len, reciprocal;
-} Divisor;
-
-typedef struct {
-    u64 src_stride, dst_stride, last_start;
-    u32 extent, tiles;
-} Axis;
-
-typedef struct {
-    u64 carry, other_carry;
-    u32 reciprocal;
-} Step;
-
-typedef struct {
-    u32 count, positions;
-    Step steps[MAX_AXES];
-} Walk;
-
-typedef struct {
-    u64 src, dst, first_word, whole_bytes, corner;
-    u32 tiles, axis_count, unit, origin;
-    u32 load_bytes, store_units, period_stride, store_groups;
-    Divisor load_words, group_words, runs, loose_units, period;
-    Axis axes[MAX_AXES];
-    Walk loads, stores, units;
-} Job;
 
 typedef struct {
     u64 first, second;
@@ -52,15 +19,15 @@ FUNCTION u32 divide(u32 index, Divisor by) { return (u64)(index * 2) * by.recipr
 // goes on for ever.
 FUNCTION void locate_all(const Walk *walk, u32 *indices, Offsets *at, u32 count) {
     UNROLLED for (u32 k = 0; k < count; k++) {
-        at[k].first = indices[k] * walk->steps[0].carry;
-        at[k].second = indices[k] * walk->steps[0].other_carry;
+        at[k].first = indices[k] * walk->steps[0].carries[0];
+        at[k].second = indices[k] * walk->steps[0].carries[1];
     }
     NOT_UNROLLED for (u32 number = 1; number < walk->count; number++) {
         Step step = walk->steps[number];
         UNROLLED for (u32 k = 0; k < count; k++) {
             indices[k] = (u64)indices[k] * step.reciprocal >> 32;
-            at[k].first += indices[k] * step.carry;
-            at[k].second += indices[k] * step.other_carry;
+            at[k].first += indices[k] * step.carries[0];
+            at[k].second += indices[k] * step.carries[1];
         }
     }
 }
@@ -72,15 +39,15 @@ FUNCTION Offsets locate(const Walk *walk, u32 index) {
 }
 
 // The addresses of a tile's first element.
-FUNCTION Offsets find_tile(const Job *job, u32 index) {
-    Offsets at = {job->src, job->dst};
+FUNCTION Offsets find_tile(const StridedJob *job, u32 index) {
+    Offsets at = {job->first[0], job->first[1]};
     NOT_UNROLLED for (u32 axis = 0; index != 0 && axis < job->axis_count; axis++) {
         u32 tiles = job->axes[axis].tiles;
         if (tiles == 1) continue;
         u64 start = (u64)(index % tiles) * job->axes[axis].extent;
         if (start > job->axes[axis].last_start) start = job->axes[axis].last_start;
-        at.first += start * job->axes[axis].src_stride;
-        at.second += start * job->axes[axis].dst_stride;
+        at.first += start * job->axes[axis].strides[0];
+        at.second += start * job->axes[axis].strides[1];
         index /= tiles;
     }
     return at;
@@ -102,7 +69,7 @@ FUNCTION Offsets find_tile(const Job *job, u32 index) {
 
 // Each thread moves units straight across, in the destination's order. This is for wide units, and for
 // layouts whose accesses no order would gather.
-KERNEL(4) void cuda_attr_strided_rows(const Job job) {
+KERNEL(4) void cuda_attr_strided_rows(const StridedJob job) {
     for (u32 index = blockIdx.x, count = job.stores.positions; index < job.tiles; index += gridDim.x) {
         Offsets tile = find_tile(&job, index);
         FOR_EACH_THREAD(thread) {
@@ -122,7 +89,7 @@ FUNCTION u32 swizzle(u32 offset, u32 unit) { return offset ^ (offset / (WORD / u
 // Loads the aligned words that hold each run of the source. A byte's place in `staged` agrees with its
 // address modulo a word. No load leaves the range from the source's first byte to its last, so a word
 // across either end is loaded byte by byte.
-FUNCTION void load_tile(const Job *job, u64 corner, u8 *staged, u32 thread, u32 unit) {
+FUNCTION void load_tile(const StridedJob *job, u64 corner, u8 *staged, u32 thread, u32 unit) {
     u32 count = job->loads.positions * job->load_words.len;
     for (u32 first = thread; first < count; first += THREADS * UNROLL) {
         uint4 words[UNROLL] = {{0}};
@@ -177,7 +144,7 @@ FUNCTION void read_adjoining(const u8 *staged, u32 start, u32 is_backwards, u32 
 
 // Stores the aligned words of each run of the destination. `places` says where each unit of a period
 // lies in `staged`. A warp takes a few words of several runs, which spreads it over the banks.
-FUNCTION void store_words(const Job *job, u64 dst, u32 origin, const u8 *staged, const u32 *places,
+FUNCTION void store_words(const StridedJob *job, u64 dst, u32 origin, const u8 *staged, const u32 *places,
                           u32 thread, u32 unit) {
     u32 per_word = WORD / unit, count = job->group_words.len * job->runs.len * job->store_groups;
     for (u32 index = thread; index < count; index += THREADS) {
@@ -203,7 +170,7 @@ FUNCTION void store_words(const Job *job, u64 dst, u32 origin, const u8 *staged,
 }
 
 // Stores the units before and after the aligned words of each run, or all of a short run.
-FUNCTION void store_loose_units(const Job *job, u64 dst, u32 origin, const u8 *staged,
+FUNCTION void store_loose_units(const StridedJob *job, u64 dst, u32 origin, const u8 *staged,
                                 const u32 *places, u32 thread, u32 unit) {
     u32 per_word = WORD / unit, units = job->store_units;
     for (u32 index = thread; index < job->loose_units.len * job->runs.len; index += THREADS) {
@@ -225,7 +192,7 @@ FUNCTION void store_loose_units(const Job *job, u64 dst, u32 origin, const u8 *s
     }
 }
 
-FUNCTION void copy_tiles(const Job *job, u8 *staged, u32 *places, u32 unit) {
+FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 unit) {
     FOR_EACH_THREAD(thread) {
         // A word may start at the end of a period.
         for (u32 k = thread; k < job->period.len + WORD; k += THREADS)
@@ -247,9 +214,9 @@ FUNCTION void copy_tiles(const Job *job, u8 *staged, u32 *places, u32 unit) {
 
 // Each tile is read in the source's order and written in the destination's, through shared memory, so
 // that both sides move whole words whatever the layout and the alignment.
-KERNEL(5) void cuda_attr_strided_tiles(const Job job) {
+KERNEL(5) void cuda_attr_strided_tiles(const StridedJob job) {
     // `read_adjoining` looks a little past what it needs.
-    SHARED uint4 staged[(TILE_BYTES + 128) / WORD];
+    SHARED uint4 staged[(SHARED_TILE_BYTES + 128) / WORD];
     SHARED u32 places[MAX_PERIOD + WORD];
     // Each branch is compiled for its constant.
     if (job.unit == 4) copy_tiles(&job, (u8 *)staged, places, 4);

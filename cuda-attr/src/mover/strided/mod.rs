@@ -4,5 +4,3 @@
 mod job;
 #[forbid(unsafe_code)]
 mod tile;
-
-pub(super) use job::{Job, Kind};

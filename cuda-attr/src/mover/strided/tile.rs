@@ -1,12 +1,10 @@
 //! Choosing the box that one thread block moves at a time, and its place in shared memory.
 
 use crate::copy::check::Axis;
-use crate::memory::MAX_DIMENSIONS;
+use crate::mover::abi::{SHARED_TILE_BYTES, STRIDED_AXES};
+use crate::mover::job::WORD;
 
-pub(super) const MAX_AXES: usize = MAX_DIMENSIONS + 1;
-pub(super) const WORD: usize = 16;
-/// `TILE_BYTES` in `kernel.cu`.
-const SHARED_BYTES: usize = 36 << 10;
+pub(super) const MAX_AXES: usize = STRIDED_AXES as usize;
 /// Memory is fetched in sectors of this size, so a gap within one costs nothing to load.
 pub(super) const SECTOR: usize = 32;
 
@@ -32,6 +30,12 @@ pub(super) struct Staged {
     bytes: usize,
 }
 
+/// How many units a tile covers in some order before it first stops short, and on which axis.
+struct RunEnd {
+    units: usize,
+    axis: usize,
+}
+
 impl<'a> Tile<'a> {
     /// A tile of at most `bytes` that is about as long in the source's order as in the destination's, so
     /// that it uses whole sectors on both sides. If it `is_staged`, it fits in shared memory too.
@@ -44,8 +48,10 @@ impl<'a> Tile<'a> {
         let (mut steps, mut count, mut units, most) = ([(0, 0); 32], 0, 1, bytes / unit);
         loop {
             let index = match (tile.end_of(0..axes.len()), tile.end_of(tile.source_order())) {
-                (Some(destination), Some(source)) if source.0 < destination.0 => source.1,
-                (Some(destination), _) => destination.1,
+                (Some(destination), Some(source)) if source.units < destination.units => {
+                    source.axis
+                }
+                (Some(destination), _) => destination.axis,
                 (None, _) => break,
             };
             let (len, extent) = (axes[index].len, tile.extents[index]);
@@ -59,14 +65,15 @@ impl<'a> Tile<'a> {
             tile.extents[index] = larger;
             units = tile.units();
         }
-        let fits = |it: &Self| !is_staged || it.staged().bytes <= SHARED_BYTES;
+        let fits = |it: &Self| !is_staged || it.staged().bytes <= SHARED_TILE_BYTES as usize;
         loop {
             let evened = (0..axes.len()).fold(tile, Self::evened);
             if fits(&evened) {
                 return evened;
             }
             count -= 1;
-            tile.extents[steps[count].0] = steps[count].1;
+            let (index, extent) = steps[count];
+            tile.extents[index] = extent;
         }
     }
 
@@ -79,12 +86,11 @@ impl<'a> Tile<'a> {
         self.by_source[..self.axes.len()].iter().copied().filter(|&it| self.axes[it].pitch(0) > 0)
     }
 
-    /// How many units the tile covers in this order before it first stops short, and on which axis.
-    fn end_of(&self, mut order: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
+    fn end_of(&self, mut order: impl Iterator<Item = usize>) -> Option<RunEnd> {
         let mut units = 1;
         order.find_map(|index| {
             units *= self.extents[index];
-            (self.extents[index] < self.axes[index].len).then_some((units, index))
+            (self.extents[index] < self.axes[index].len).then_some(RunEnd { units, axis: index })
         })
     }
 

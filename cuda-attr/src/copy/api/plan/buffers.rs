@@ -6,13 +6,14 @@ use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
-use super::stored::{SIDES, Stored};
-use crate::copy::check::{Blocks, Checked, Extent, Placement, Shape, Strided};
+use super::stored::Stored;
+use crate::copy::check::Checked;
 use crate::copy::queue::Target;
-use crate::copy::with_buffers::{placement_of, submit_among};
-use crate::memory::byte_len;
+use crate::copy::side::{CopySide, Place};
+use crate::copy::sides::{Pattern, Sides};
+use crate::error::BEING_A_SOURCE;
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Buffers, Tracked};
+use crate::stream::{Access, Tracked};
 use crate::{
     Batch, Buffer, CopyAttributes, Error, Feature, Layout, MemoryKind, Queue, Result, Route, Side,
 };
@@ -41,14 +42,21 @@ use crate::{
 /// ```
 pub struct Plan {
     stored: Stored,
-    /// The size in bytes and the kind of each source, and of each destination.
-    buffers: [Vec<(usize, MemoryKind)>; 2],
+    /// The sources, and the destinations.
+    buffers: [Vec<Planned>; 2],
     /// Whether no entry reads what one writes, even if both sides are the same buffers.
     is_within: bool,
 }
 
-fn describe<T: Pod>(buffer: &Buffer<T, impl Storage>) -> (usize, MemoryKind) {
-    (buffer.byte_len(), buffer.kind())
+/// What a buffer must be like.
+#[derive(PartialEq)]
+struct Planned {
+    bytes: usize,
+    kind: MemoryKind,
+}
+
+fn describe<T: Pod>(buffer: &Buffer<T, impl Storage>) -> Planned {
+    Planned { bytes: buffer.byte_len(), kind: buffer.kind() }
 }
 
 fn are_same<T: Pod>(these: &[Buffer<T, impl Storage>], those: &[Buffer<T, impl Storage>]) -> bool {
@@ -84,12 +92,15 @@ impl Plan {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Self> {
-        let counts = [source.len(), destination.len()].map(|len| len / block_len.max(1));
-        let check = |within| {
-            Blocks::check(byte_len::<T>(block_len)?, pairs, counts, within).map(Shape::Blocks)
-        };
-        let (sources, destinations) = (slice::from_ref(source), slice::from_ref(destination));
-        Self::new(sources, destinations, check, (Feature::CopyBatch, attributes), queue.target())
+        let pattern = Pattern::Blocks { block_len, pairs };
+        Self::of_pattern(
+            source,
+            destination,
+            pattern,
+            Feature::CopyBatch,
+            attributes,
+            queue.target(),
+        )
     }
 
     /// Plans [`Buffer::copy_strided_batch_to`].
@@ -117,11 +128,15 @@ impl Plan {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Self> {
-        let extents = [source.len(), destination.len()].map(|len| Extent { start: 0, len });
-        let check =
-            |within| Strided::check(pairs, extents, size_of::<T>(), within).map(Shape::Strided);
-        let (sources, destinations) = (slice::from_ref(source), slice::from_ref(destination));
-        Self::new(sources, destinations, check, (Feature::Copy3dBatch, attributes), queue.target())
+        let pattern = Pattern::Layouts(pairs);
+        Self::of_pattern(
+            source,
+            destination,
+            pattern,
+            Feature::Copy3dBatch,
+            attributes,
+            queue.target(),
+        )
     }
 
     /// Plans [`Batch::submit`], with the entries that the batch has now.
@@ -147,28 +162,44 @@ impl Plan {
         destinations: &[Buffer<T, impl Storage>],
         queue: &impl Queue,
     ) -> Result<Self> {
-        let check = |within| batch.take_list(sources, destinations, within).map(Shape::List);
+        Self::new(sources, destinations, queue.target(), |_, within| {
+            batch.check(sources, destinations, within)
+        })
+    }
+
+    fn of_pattern<T: Pod>(
+        source: &Buffer<T, impl Storage>,
+        destination: &Buffer<T, impl Storage>,
+        pattern: Pattern<'_>,
+        feature: Feature,
+        attributes: CopyAttributes,
+        target: Target<'_>,
+    ) -> Result<Self> {
         Self::new(
-            sources,
-            destinations,
-            check,
-            (Feature::CopyBatch, CopyAttributes::new()),
-            queue.target(),
+            slice::from_ref(source),
+            slice::from_ref(destination),
+            target,
+            |places, within| {
+                Ok(Checked::new(
+                    pattern.check(places, size_of::<T>(), within)?,
+                    feature,
+                    attributes,
+                ))
+            },
         )
     }
 
+    /// `check` is told whether the sources are the destinations.
     fn new<'a, T: Pod>(
         sources: &[Buffer<T, impl Storage>],
         destinations: &[Buffer<T, impl Storage>],
-        check: impl FnOnce(bool) -> Result<Shape<'a>>,
-        (feature, attributes): (Feature, CopyAttributes),
         target: Target<'_>,
+        check: impl FnOnce(&[Place<'_>; 2], bool) -> Result<Checked<'a>>,
     ) -> Result<Self> {
-        let (is_within, device) = (are_same(sources, destinations), target.stream.device());
-        let placement =
-            [Placement::of_all(sources, device), Placement::of_all(destinations, device)];
-        let checked = Checked::new(check(is_within)?, placement, feature, attributes);
-        let stored = Stored::new(checked, [sources.len(), destinations.len()], target)?;
+        let (is_within, device) = (are_same(sources, destinations), target.device());
+        let places =
+            [Place::of_buffers(sources, device)?, Place::of_buffers(destinations, device)?];
+        let stored = Stored::new(&check(&places, is_within)?, &places, target)?;
         let buffers =
             [sources.iter().map(describe).collect(), destinations.iter().map(describe).collect()];
         Ok(Self { stored, buffers, is_within })
@@ -197,8 +228,17 @@ impl Plan {
         destinations: &mut [Buffer<T, impl StorageMut>],
         queue: &impl Queue,
     ) -> Result<Route> {
-        self.check(0, sources)?;
-        self.send(Buffers { reads: sources, writes: destinations }, queue.target())
+        self.check(Side::Source, sources)?;
+        self.check(Side::Destination, destinations)?;
+        let target = queue.target();
+        let source = CopySide::reading_all(sources, target.device())?;
+        // SAFETY: these buffers are like the planned ones.
+        unsafe {
+            self.send(
+                Sides::new(source, CopySide::writing_all(destinations, target.device())?),
+                target,
+            )
+        }
     }
 
     /// Enqueues a copy that was planned within one set of buffers.
@@ -226,14 +266,16 @@ impl Plan {
             return Err(Error::UnlikePlan {
                 side: Side::Destination,
                 buffer: 0,
-                what: "being a source too",
+                what: BEING_A_SOURCE,
             });
         }
-        self.send(Buffers { reads: &[] as &[Buffer<T, S>], writes: buffers }, queue.target())
+        self.check(Side::Destination, buffers)?;
+        // SAFETY: these buffers are like the planned ones, which were both sides too.
+        unsafe { self.send(Sides::within_all(buffers, queue.target().device())?, queue.target()) }
     }
 
-    fn check<T: Pod>(&self, side: usize, buffers: &[Buffer<T, impl Storage>]) -> Result<()> {
-        let (planned, side) = (&self.buffers[side], SIDES[side]);
+    fn check<T: Pod>(&self, side: Side, buffers: &[Buffer<T, impl Storage>]) -> Result<()> {
+        let planned = &self.buffers[side as usize];
         if planned.len() != buffers.len() {
             return Err(Error::CountMismatch {
                 what: "buffers",
@@ -245,27 +287,21 @@ impl Plan {
             planned.iter().zip(buffers.iter().map(describe)).enumerate()
         {
             if *planned != found {
-                let what = if planned.0 == found.0 { "its kind" } else { "its length" };
+                let what = if planned.bytes == found.bytes { "its kind" } else { "its length" };
                 return Err(Error::UnlikePlan { side, buffer, what });
             }
         }
         Ok(())
     }
 
-    /// The sources must have been checked.
-    fn send<T: Pod>(
-        &self,
-        buffers: Buffers<'_, Buffer<T, impl Storage>, Buffer<T, impl StorageMut>>,
-        target: Target<'_>,
-    ) -> Result<Route> {
-        self.check(1, buffers.writes)?;
-        let mut placement = placement_of(&buffers, target);
-        if self.buffers[0].is_empty() {
-            placement[0] = self.stored.checked.placement[0];
-        }
-        self.stored.with_table(placement, target, |table| {
-            // SAFETY: the copy was checked for buffers just like these.
-            unsafe { submit_among(&self.stored.checked, buffers, table, target) }
+    /// # Safety
+    ///
+    /// The buffers of the sides must be like the planned ones.
+    unsafe fn send(&self, mut sides: Sides<'_, impl Access>, target: Target<'_>) -> Result<Route> {
+        self.stored.check_places(&sides.places)?;
+        // SAFETY: the copy was checked for buffers just like these.
+        self.stored.with_entries(target, |entries| unsafe {
+            sides.submit(&self.stored.checked, entries, target)
         })
     }
 }

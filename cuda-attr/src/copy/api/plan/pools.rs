@@ -8,7 +8,7 @@ use bytemuck::Pod;
 
 use super::stored::Stored;
 use crate::copy::check::{Blocks, Shape};
-use crate::copy::with_buffers::submit_tabled;
+use crate::memory::BlockSet;
 use crate::storage::OwnedStorage;
 use crate::{BlockPool, CopyAttributes, Queue, Result, Transfer};
 #[cfg(doc)]
@@ -60,9 +60,12 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<BlockPoolPlan<T, S, D>> {
-        let checked =
-            self.check_copy(destination, pairs, queue.target().stream.device(), attributes)?;
-        let stored = Stored::new(checked, [self.layer_count(); 2], queue.target())?;
+        let (checked, target) = (self.check_copy(destination, pairs, attributes)?, queue.target());
+        let stored = Stored::new(
+            &checked,
+            &self.sides(destination, BlockSet::of_pairs(pairs), target).places,
+            target,
+        )?;
         Ok(BlockPoolPlan { stored, source: self.clone(), destination: destination.clone() })
     }
 }
@@ -87,21 +90,12 @@ impl<T: Pod, S: OwnedStorage, D: OwnedStorage> BlockPoolPlan<T, S, D> {
     pub fn submit(&self, queue: &impl Queue) -> Result<Transfer> {
         let (Self { stored, source, destination }, target) = (self, queue.target());
         let Shape::Blocks(Blocks { pairs, .. }) = &stored.checked.shape else { unreachable!() };
-        let mut claim = source.claim_pairs(destination, pairs);
-        let device = target.stream.device();
-        let route = stored.with_table(source.placement(destination, device), target, |table| {
-            // SAFETY: the copy was checked for these pools, and the claim covers its blocks.
-            unsafe {
-                submit_tabled(
-                    &stored.checked,
-                    source.addresses(destination),
-                    &mut claim,
-                    table,
-                    target,
-                )
-            }
-        })?;
-        Ok(Transfer::new(route, claim.fence(), device))
+        let sides = source.sides(destination, BlockSet::of_pairs(pairs), target);
+        stored.check_places(&sides.places)?;
+        // SAFETY: the copy was checked for these pools and pairs.
+        stored.with_entries(target, |entries| unsafe {
+            sides.transfer(&stored.checked, entries, target)
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{hint, mem, process};
 
-use crate::copy::exec::{Board, Task, TaskRunner};
+use super::task::{Board, Task};
 use crate::sync::{Condvar, Mutex, MutexGuard, lock};
 use crate::{Error, Result};
 
@@ -19,7 +19,7 @@ const PAUSES: usize = 16;
 /// Room for the tasks of a few copies, so that a warm one does not allocate.
 const QUEUED_TASKS: usize = 128;
 
-pub(super) struct Workers {
+pub(in crate::mover) struct Workers {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     /// The threads do not exist in a child of `fork`.
@@ -51,9 +51,9 @@ impl Workers {
                 .name("cuda-attr-mover".to_owned())
                 .spawn(move || shared.work());
             let what = "a mover's worker thread";
-            workers
-                .threads
-                .push(thread.map_err(|it| Error::CannotStart { what, reason: it.to_string() })?);
+            workers.threads.push(
+                thread.map_err(|cause| Error::CannotStart { what, reason: cause.to_string() })?,
+            );
         }
         Ok(workers)
     }
@@ -61,14 +61,20 @@ impl Workers {
     pub fn exist(&self) -> bool {
         !self.threads.is_empty() && self.process == process::id()
     }
-}
 
-impl TaskRunner for Workers {
-    fn rouse(&self) {
+    pub(super) fn count(&self) -> usize {
+        self.threads.len()
+    }
+
+    /// Wakes the workers, since tasks are about to come.
+    pub(super) fn rouse(&self) {
         self.shared.rouse(self.shared.lock());
     }
 
-    unsafe fn push(&self, task: Task<'_>) {
+    /// # Safety
+    ///
+    /// As for [`Task::run`]. All that the task borrows must live until its board shows it done.
+    pub(super) unsafe fn push(&self, task: Task<'_>) {
         // SAFETY: the caller keeps the borrows alive for as long as a worker has them.
         let task = unsafe { mem::transmute::<Task<'_>, Task<'static>>(task) };
         let mut queue = self.shared.lock();
@@ -77,13 +83,14 @@ impl TaskRunner for Workers {
         self.shared.rouse(queue);
     }
 
-    fn help(&self, board: &Board) -> bool {
+    /// Runs a share of one of this board's tasks here, and returns false if none is waiting.
+    pub(super) fn help(&self, board: &Board) -> bool {
         if !self.shared.has_tasks.load(Ordering::Relaxed) {
             return false;
         }
         let queue = self.shared.lock();
-        let index = queue.tasks.iter().position(|it| it.is_on(board));
-        index.is_some_and(|index| self.shared.run_piece(queue, index))
+        let index = queue.tasks.iter().position(|task| task.is_on(board));
+        index.is_some_and(|index| self.shared.run_share(queue, index))
     }
 }
 
@@ -101,16 +108,16 @@ impl Shared {
         }
     }
 
-    /// Runs the next piece of the task with this index, and returns whether there was one.
-    fn run_piece(&self, mut queue: MutexGuard<'_, TaskQueue>, index: usize) -> bool {
+    /// Runs the next share of the task with this index, and returns whether there was one.
+    fn run_share(&self, mut queue: MutexGuard<'_, TaskQueue>, index: usize) -> bool {
         let Some(task) = queue.tasks.get_mut(index) else { return false };
-        let piece = task.split_off_piece().or_else(|| queue.tasks.remove(index));
+        let share = task.split_off_share().or_else(|| queue.tasks.remove(index));
         if queue.tasks.is_empty() {
             self.has_tasks.store(false, Ordering::Relaxed);
         }
         drop(queue);
         // SAFETY: the caller of `push` vouches for the task.
-        piece.map(|it| unsafe { it.run() }).is_some()
+        share.map(|share| unsafe { share.run() }).is_some()
     }
 
     fn work(&self) {
@@ -123,12 +130,12 @@ impl Shared {
                 queue.has_sleepers = true;
                 drop(self.roused.wait(queue));
             } else {
-                self.run_piece(queue, 0);
+                self.run_share(queue, 0);
             }
             let mut idle_since = Instant::now();
             while idle_since.elapsed() < SPIN {
                 let queue = self.has_tasks.load(Ordering::Relaxed).then(|| self.queue.try_lock());
-                match queue.and_then(Result::ok).is_some_and(|it| self.run_piece(it, 0)) {
+                match queue.and_then(Result::ok).is_some_and(|queue| self.run_share(queue, 0)) {
                     true => idle_since = Instant::now(),
                     // Trying the lock again at once would take its cache line from the thread that has it.
                     false => (0..PAUSES).for_each(|_| hint::spin_loop()),

@@ -49,7 +49,7 @@ impl Placement {
             (Self::Device, Self::Pinned) | (Self::Pinned, Self::Device) => Self::Pinned,
             _ => Self::Other,
         };
-        buffers.iter().map(|it| Self::of(it, device)).reduce(mix).unwrap_or(Self::Other)
+        buffers.iter().map(|buffer| Self::of(buffer, device)).reduce(mix).unwrap_or(Self::Other)
     }
 
     #[inline(always)]
@@ -65,7 +65,12 @@ mod tests {
     use crate::{Driver, MemoryKind, Result, sim};
 
     #[test]
-    fn only_memory_that_the_device_reaches_is_placed_for_a_kernel() -> Result<()> {
+    fn only_memory_that_the_device_reaches_is_placed_for_a_kernel() {
+        // In unit tests, a device's locks work only inside the model checker.
+        shuttle::check_random(|| check_placements().unwrap(), 1);
+    }
+
+    fn check_placements() -> Result<()> {
         let driver = Driver::simulated(sim::Config::default().devices(2))?;
         let (here, there) = (driver.device(0)?, driver.device(1)?);
         let tracker = |device, kind, foreign, in_other_context| {
@@ -81,11 +86,13 @@ mod tests {
             (tracker(&there, MemoryKind::Pinned, true, false), Other),
             (tracker(&here, MemoryKind::Pageable, false, false), Pageable),
         ];
-        table.iter().for_each(|(it, expected)| assert_eq!(Placement::of(it, &here), *expected));
+        table
+            .iter()
+            .for_each(|(tracker, expected)| assert_eq!(Placement::of(tracker, &here), *expected));
         let mixtures =
             [([0, 0], Device), ([0, 3], Pinned), ([0, 1], Other), ([3, 5], PartlyPageable)];
         for (indices, expected) in mixtures {
-            assert_eq!(Placement::of_all(&indices.map(|it| &table[it].0), &here), expected);
+            assert_eq!(Placement::of_all(&indices.map(|index| &table[index].0), &here), expected);
         }
         Ok(())
     }

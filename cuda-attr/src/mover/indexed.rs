@@ -6,13 +6,16 @@ use std::{iter, slice};
 
 use bytemuck::Pod;
 
-use crate::copy::check::{Blocks, Checked, Placement, Shape, check_limit};
+use super::table::{Entries, Table};
+use crate::copy::Placement;
+use crate::copy::check::{Checked, Shape, check_limit};
 use crate::copy::queue::Target;
-use crate::copy::route::{Load, Table};
-use crate::copy::with_buffers::{TableUse, placement_of, submit_among, submit_tabled};
-use crate::memory::{Claim, byte_len};
+use crate::copy::route::CopySize;
+use crate::copy::sides::{Pattern, Sides};
+use crate::copy::submit::DeviceEntries;
+use crate::memory::BlockSet;
 use crate::storage::{OwnedStorage, Storage, StorageMut};
-use crate::stream::{Buffers, Tracked, TrackedMut};
+use crate::stream::{Access, Buffers, Tracked};
 use crate::{
     BlockPool, Buffer, CopyAttributes, Error, Feature, MemoryKind, Queue, Result, Route, Transfer,
     View, ViewMut,
@@ -110,12 +113,12 @@ impl<'a> DevicePairs<'a> {
     }
 
     /// Checks the buffers, and runs `submit` with their table. `checked` is of blocks, with no pairs.
-    fn with_table(
+    fn with_entries<R>(
         mut self,
         checked: &Checked<'_>,
         target: Target<'_>,
-        submit: impl FnOnce(Option<TableUse<'_>>) -> Result<Route>,
-    ) -> Result<Route> {
+        submit: impl FnOnce(Option<DeviceEntries<'_>>) -> Result<R>,
+    ) -> Result<R> {
         let Shape::Blocks(blocks) = &checked.shape else { unreachable!() };
         let (count, limit) = (blocks.counts[0].max(blocks.counts[1]), u32::MAX as usize);
         if count > limit {
@@ -131,13 +134,13 @@ impl<'a> DevicePairs<'a> {
             });
         }
         let words = [self.count, self.rejected.as_ref().map(Buffer::as_view)];
-        if let Some(found) = words.iter().flatten().map(Buffer::len).find(|&it| it != 1) {
+        if let Some(found) = words.iter().flatten().map(Buffer::len).find(|&len| len != 1) {
             return Err(Error::CountMismatch { what: "elements in a counter", expected: 1, found });
         }
         let trackers =
             iter::once(self.pairs.tracker()).chain(words.iter().flatten().map(Tracked::tracker));
         for (entry, tracker) in trackers.enumerate() {
-            match (tracker.kind, Placement::of(tracker, target.stream.device())) {
+            match (tracker.kind, Placement::of(tracker, target.device())) {
                 (_, Placement::Device) => {}
                 (MemoryKind::Device, _) => {
                     return Err(Error::WrongContext { what: "index buffer" });
@@ -152,46 +155,40 @@ impl<'a> DevicePairs<'a> {
             }
         }
 
-        let unchecked = Some(words.map(|it| it.map_or(0, |it| it.address_of(0))));
+        let [count_at, rejected_at] = words.map(|word| word.map_or(0, |word| word.address_of(0)));
         let rows = entries.saturating_mul(blocks.rows_per_block());
         // This bounds the kernel's loops too, even where a block is larger than its buffer.
-        let (bytes, limit) = (rows.saturating_mul(blocks.bytes), MAX_BYTES);
+        let (bytes, limit) = (rows.saturating_mul(blocks.row_bytes), MAX_BYTES);
         if bytes > limit {
             return Err(Error::TooLarge { what: "bytes", count: bytes, limit });
         }
-        let load = Load { operations: rows, rows, bytes };
+        if target.accelerator.is_none() {
+            return Err(Error::NeedsKernel { why: "it was given a stream and not a mover" });
+        }
+        let (len, size) = (entries as u32, CopySize::of_spans(rows, bytes));
         let table =
-            &Table { address, entries: entries as u32, load, unchecked, ..Table::default() };
+            &Table { address, len, entries: Entries::UserPairs { count_at, rejected_at }, size };
         let reads = &[
             self.pairs.tracker(),
             self.count.as_ref().map_or(self.pairs.tracker(), Tracked::tracker),
         ];
-        submit(Some(TableUse {
-            table,
-            reads,
-            writes: self.rejected.as_mut().map(TrackedMut::tracker_mut),
-        }))
+        let writes = self.rejected.as_mut().map_or(&mut [][..], slice::from_mut);
+        submit(Some(DeviceEntries { table, access: &mut Buffers { reads, writes } }))
     }
-}
 
-fn copy_indexed<T: Pod>(
-    source: Option<View<'_, T>>,
-    destination: &mut Buffer<T, impl StorageMut>,
-    block_len: usize,
-    pairs: DevicePairs<'_>,
-    target: Target<'_>,
-) -> Result<Route> {
-    let lens = [source.map_or(destination.len(), |it| it.len()), destination.len()];
-    let blocks =
-        Blocks::check(byte_len::<T>(block_len)?, &[], lens.map(|it| it / block_len.max(1)), false)?;
-    let buffers = Buffers { reads: source.as_slice(), writes: slice::from_mut(destination) };
-    let placement = placement_of(&buffers, target);
-    let checked =
-        Checked::new(Shape::Blocks(blocks), placement, Feature::Baseline, CopyAttributes::new());
-    // SAFETY: the kernel keeps to the blocks that the buffers have.
-    pairs.with_table(&checked, target, |table| unsafe {
-        submit_among(&checked, buffers, table, target)
-    })
+    fn copy(
+        self,
+        mut sides: Sides<'_, impl Access>,
+        block_len: usize,
+        target: Target<'_>,
+    ) -> Result<Route> {
+        let shape = sides.check(Pattern::Blocks { block_len, pairs: &[] })?;
+        let checked = Checked::new(shape, Feature::Baseline, CopyAttributes::new());
+        // SAFETY: the kernel keeps to the blocks that the sides have.
+        self.with_entries(&checked, target, |entries| unsafe {
+            sides.submit(&checked, entries, target)
+        })
+    }
 }
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
@@ -224,7 +221,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         pairs: DevicePairs<'_>,
         queue: &impl Queue,
     ) -> Result<Route> {
-        copy_indexed(Some(self.as_view()), destination, block_len, pairs, queue.target())
+        pairs.copy(Sides::between(self, destination, queue.target()), block_len, queue.target())
     }
 }
 
@@ -253,7 +250,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         pairs: DevicePairs<'_>,
         queue: &impl Queue,
     ) -> Result<Route> {
-        copy_indexed(None, self, block_len, pairs, queue.target())
+        pairs.copy(Sides::within(self, queue.target()), block_len, queue.target())
     }
 }
 
@@ -287,17 +284,12 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         pairs: DevicePairs<'_>,
         queue: &impl Queue,
     ) -> Result<Transfer> {
-        let (target, device) = (queue.target(), queue.target().stream.device());
-        let checked = self.check_copy(destination, &[], device, CopyAttributes::new())?;
-        let [mut reads, mut writes] = [self.uses(iter::empty()), destination.uses(iter::empty())];
-        (reads.is_whole, writes.is_whole) = (true, true);
-        let mut claim = Claim::new(reads, writes);
-        let route = pairs.with_table(&checked, target, |table| {
-            // SAFETY: the kernel keeps to the blocks that the pools have, and the claim covers them.
-            unsafe {
-                submit_tabled(&checked, self.addresses(destination), &mut claim, table, target)
-            }
-        })?;
-        Ok(Transfer::new(route, claim.fence(), device))
+        let (checked, target) =
+            (self.check_copy(destination, &[], CopyAttributes::new())?, queue.target());
+        let sides = self.sides(destination, [BlockSet::All; 2], target);
+        // SAFETY: the kernel keeps to the blocks that the pools have, and the sides cover them all.
+        pairs.with_entries(&checked, target, |entries| unsafe {
+            sides.transfer(&checked, entries, target)
+        })
     }
 }

@@ -1,12 +1,17 @@
 //! The routing table. No driver is involved.
 
-use super::*;
-use crate::copy::check::Placement::{
-    self, Array, Device, File, Other, Pageable, PartlyPageable, Pinned,
+use crate::copy::Placement::{self, Array, Device, File, Other, Pageable, PartlyPageable, Pinned};
+use crate::copy::check::{
+    Axes, Axis, BlockGrid, Blocks, Checked, Entry, Extent, List, Position, Shape, Strided,
 };
-use crate::copy::check::{Axes, Axis, Blocks, Checked, Entry, Extent, List, Shape, Strided};
+use crate::copy::exec::Located;
+use crate::copy::route::{Capabilities, CopySize, StreamState, admit, choose};
+use crate::copy::side::{Bases, Place};
+use crate::copy::staging::Staging;
+use crate::mover::route::{self, Limits, Way};
+use crate::mover::table::{Entries, Table};
 use crate::support::Support;
-use crate::{CopyAttributes, Error, Feature, Layout, Location, Policy, Version};
+use crate::{CopyAttributes, Error, Feature, Layout, Location, Policy, Result, Version};
 
 /// What a user asks for. A count comes before a size in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -105,10 +110,14 @@ fn packing(from: Layout) -> Shape<'static> {
     Shape::Strided(Strided::check(&[pair], [everything; 2], 1, false).unwrap())
 }
 
+fn blocks(count: usize, len: usize, pairs: &[(usize, usize)]) -> Blocks<'_> {
+    Blocks::check([BlockGrid { count, ..BlockGrid::packed(0, len) }; 2], 1, pairs, false).unwrap()
+}
+
 /// Gives `answer` the copy, and all else that routing knows.
 fn pose<R>(
     (setting, ask, placement): (Setting, Ask, [Placement; 2]),
-    answer: impl FnOnce(&Checked<'_>, &Capabilities<'_>) -> R,
+    answer: impl FnOnce(&Located<'_>, &Capabilities<'_>) -> R,
 ) -> R {
     let (mut attributes, mut list) = (CopyAttributes::new(), List::default());
     let pairs;
@@ -119,14 +128,14 @@ fn pose<R>(
         }
         Ask::BlockPairs(count, bytes) => {
             pairs = Vec::from_iter((0..count).map(|block| (0, block)));
-            (
-                Shape::Blocks(Blocks::check(bytes, &pairs, [count; 2], false).unwrap()),
-                Feature::CopyBatch,
-            )
+            (Shape::Blocks(blocks(count, bytes, &pairs)), Feature::CopyBatch)
         }
         Ask::Entries(count, len) => {
             list.set_attributes(attributes).unwrap();
-            (0..count).for_each(|it| list.push(it, Entry { from: (0, 0), to: (it, 0), len }));
+            let start = |buffer| Position { buffer, offset: 0 };
+            (0..count).for_each(|index| {
+                list.push(index, Entry { from: start(0), to: start(index), len })
+            });
             (Shape::List(list), Feature::CopyBatch)
         }
         Ask::Boxes(count, rows) => (boxes(count, rows), Feature::Copy3dWithAttributes),
@@ -143,7 +152,7 @@ fn pose<R>(
         Ask::PoolPairs(count, layers, rows) => {
             pairs = Vec::from_iter((0..count).map(|block| (0, block)));
             let axes = Axes::from_iter([Axis { len: rows, strides: [16, 16] }]);
-            let blocks = Blocks::check(8, &pairs, [count; 2], false).unwrap();
+            let blocks = blocks(count, 8, &pairs);
             (Shape::Blocks(Blocks { axes, layers, ..blocks }), Feature::CopyBatch)
         }
         Ask::EntryHintsAtDevice(ordinal) => {
@@ -155,10 +164,17 @@ fn pose<R>(
             (Shape::Span(8), Feature::CopyWithAttributes)
         }
     };
-    let short_lived_source = matches!(ask, Ask::ShortLived(_));
-    let copy = Checked { shape, placement, feature, attributes, short_lived_source };
+    let (checked, bases) = (Checked::new(shape, feature, attributes), [0; 4096]);
+    let mut places = placement.map(|placement| Place::new(placement, Bases::Layers(&bases)));
+    places[0].is_short_lived = matches!(ask, Ask::ShortLived(_));
+    let copy = Located::new(&checked, &places, setting.tracked);
 
-    let Setting { version: (major, minor), policy, stream, tracked, mover, .. } = setting;
+    let Setting { version: (major, minor), policy, stream, may_enter_graph, .. } = setting;
+    let policy = if setting.mover.is_some() && policy == Policy::Native {
+        Policy::Compatible
+    } else {
+        policy
+    };
     let (version, old_batch) = (Version::new(major, minor), major < 13);
     let driver = &Support {
         version,
@@ -166,7 +182,30 @@ fn pose<R>(
         old_batch,
         old_3d_batch: old_batch,
     };
-    let mover = mover.map(|thread_blocks| MoverLimits {
+    let (max_pitch, slot_bytes) = (1 << 30, 2 * MIB);
+    let table = setting.table.map(|is_unchecked| {
+        let entries = if is_unchecked {
+            Entries::UserPairs { count_at: 0, rejected_at: 0 }
+        } else {
+            Entries::Pairs
+        };
+        Table { address: 0, len: 0, entries, size: CopySize::of(&copy, max_pitch) }
+    });
+    let on = Capabilities {
+        driver,
+        device_count: 1,
+        max_pitch,
+        slot_bytes,
+        policy,
+        stream,
+        may_enter_graph,
+    };
+    answer(&Located { table: table.as_ref().map(|table| table as _), ..copy }, &on)
+}
+
+fn mover_way(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -> Result<Option<Way>> {
+    let Some(thread_blocks) = setting.mover else { return Ok(None) };
+    let limits = Limits {
         thread_blocks,
         strided_thread_blocks: 10 * thread_blocks,
         link_thread_blocks: thread_blocks.min(16),
@@ -177,50 +216,50 @@ fn pose<R>(
         staging_min_bytes: MIB,
         slot_bytes: 2 * MIB,
         workers: setting.workers,
-    });
-    let (mover, max_pitch, slot_bytes) = (mover.as_ref(), 1 << 30, 2 * MIB);
-    let load = Load::of(&copy, max_pitch);
-    let table =
-        setting.table.map(|it| Table { load, unchecked: it.then_some([0; 2]), ..Table::default() });
-    let on = Capabilities {
-        driver,
-        device_count: 1,
-        max_pitch,
-        slot_bytes,
-        policy,
-        stream,
-        tracked,
-        mover,
-        table: table.as_ref(),
-        may_enter_graph: setting.may_enter_graph,
     };
-    answer(&copy, &on)
+    route::choose(copy, CopySize::of(copy, on.max_pitch), on, &limits)
+}
+
+fn describe_steps(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -> Result<String> {
+    let staging = |by, Staging { side, chunk_bytes, bypasses_cache, .. }| {
+        format!(
+            ", {side} by {by} in {} KiB{}",
+            chunk_bytes >> 10,
+            if bypasses_cache { " uncached" } else { "" }
+        )
+    };
+    let note = |what, value| if value > 0 { format!(", {what} {value}") } else { String::new() };
+    admit(copy, on)?;
+    let steps = match mover_way(setting, copy, on)? {
+        None => {
+            let steps = choose(copy, on)?;
+            format!("{:?}", steps.call.method)
+                + &steps.staging.map_or(String::new(), |how| staging("caller", how))
+        }
+        Some(Way::Kernel { launch, .. }) if copy.table.is_some() => {
+            format!("Table {}", launch.thread_blocks)
+        }
+        Some(Way::Kernel { launch, .. }) => format!("Kernel {}", launch.thread_blocks),
+        Some(Way::Strided { thread_blocks }) => format!("Strided {thread_blocks}"),
+        Some(Way::Staged(staged)) => {
+            let by_kernel = staged.launch.map(|launch| format!("Kernel {}", launch.thread_blocks));
+            by_kernel.unwrap_or(format!("{:?}", staged.method))
+                + &staging("mover", staged.staging)
+                + &note("shares of", staged.share_bytes >> 10)
+                + &note("boxes by", staged.box_thread_blocks as usize)
+                + &note("gaps of", staged.max_gap)
+        }
+    };
+    Ok(steps + if copy.must_be_waited_for() { ", waits" } else { "" })
 }
 
 fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
-    let steps = match pose((setting, ask, placement), choose) {
+    match pose((setting, ask, placement), |copy, on| describe_steps(setting, copy, on)) {
         Ok(steps) => steps,
-        Err(Error::DriverTooOld { required, .. }) => return format!("needs {required}"),
-        Err(Error::NeedsKernel { why }) if setting.table.is_some() => return why.to_owned(),
-        Err(error) => return format!("{error:?}").split(' ').next().unwrap().to_owned(),
-    };
-    let transfer = match steps.transfer {
-        Transfer::Table { thread_blocks } => format!("Table {thread_blocks}"),
-        Transfer::Driver(method) => format!("{method:?}"),
-        Transfer::Strided { thread_blocks } => format!("Strided {thread_blocks}"),
-        Transfer::Kernel { thread_blocks, .. } => format!("Kernel {thread_blocks}"),
-    };
-    let staging = steps.staging.map_or(String::new(), |it| {
-        let by = if it.by_mover { "mover" } else { "ring" };
-        let cache = if it.bypasses_cache { " uncached" } else { "" };
-        let note =
-            |what, value| if value > 0 { format!(", {what} {value}") } else { String::new() };
-        format!(", {} by {by} in {} KiB{cache}", it.side, it.chunk_bytes >> 10)
-            + &note("pieces of", it.piece_bytes >> 10)
-            + &note("slabs by", it.slab_thread_blocks as usize)
-            + &note("gaps of", it.max_gap)
-    });
-    transfer + &staging + if steps.waits { ", waits" } else { "" }
+        Err(Error::DriverTooOld { required, .. }) => format!("needs {required}"),
+        Err(Error::NeedsKernel { why }) if setting.table.is_some() => why.to_owned(),
+        Err(error) => format!("{error:?}").split(' ').next().unwrap().to_owned(),
+    }
 }
 
 const MIB: usize = 1 << 20;
@@ -265,9 +304,9 @@ fn each_copy_takes_its_route() {
         (NATIVE.on(12, 0), BlockPairs(9, 8), TO_HEAP, "Plain"),
         (NATIVE, Entries(9, 8), [PartlyPageable, Device], "Plain"),
         (NATIVE.legacy(), Boxes(1, 4), FROM_HEAP, "Plain"),
-        (NATIVE, ShortLived(8), FROM_HEAP, "WithAttributes, source by ring in 256 KiB"),
+        (NATIVE, ShortLived(8), FROM_HEAP, "WithAttributes, source by caller in 256 KiB"),
         (NATIVE.on(13, 0), ShortLived(8), FROM_HEAP, "needs 13.2"),
-        (NATIVE, ShortLived(8), [Pageable; 2], "Plain, source by ring in 256 KiB"),
+        (NATIVE, ShortLived(8), [Pageable; 2], "Plain, source by caller in 256 KiB"),
         (NATIVE.raw(), ShortLived(8), UP, "WithAttributes, waits"),
         (NATIVE.raw(), ShortLived(8), [PartlyPageable; 2], "Plain, waits"),
         // The state of the stream.
@@ -332,36 +371,35 @@ fn each_copy_takes_its_route() {
         (MOVER.planned(), BlockPairs(1, 8), WITHIN, "Batch"),
         (IN_GRAPH.planned(), BlockPairs(1, 8), UP, "Table 16"),
         (MOVER.indexed(), BlockPairs(1, 8), WITHIN, "Table 100"),
-        (NATIVE.indexed(), BlockPairs(1, 8), WITHIN, "it was given a stream and not a mover"),
         (NO_KERNEL.indexed(), BlockPairs(1, 8), WITHIN, "the kernel did not load, or is turned off"),
         // Files.
-        (NATIVE.on(12, 0), Rows(1, 8), [File, Device], "Plain, source by ring in 256 KiB"),
-        (NATIVE, Rows(4, MIB), [Pinned, File], "Plain, destination by ring in 512 KiB"),
+        (NATIVE.on(12, 0), Rows(1, 8), [File, Device], "Plain, source by caller in 256 KiB"),
+        (NATIVE, Rows(4, MIB), [Pinned, File], "Plain, destination by caller in 512 KiB"),
         (MOVER, Rows(1, 8), [File, Other], "Plain, source by mover in 256 KiB, gaps of 4096"),
-        (MOVER, Rows(64, MIB), [Device, File], "Batch, destination by mover in 2048 KiB uncached, pieces of 1024"),
-        (MOVER, Rows(513, 8), [File, Device], "Kernel 16, source by mover in 256 KiB, slabs by 16, gaps of 4096"),
+        (MOVER, Rows(64, MIB), [Device, File], "Batch, destination by mover in 2048 KiB uncached, shares of 1024"),
+        (MOVER, Rows(513, 8), [File, Device], "Kernel 16, source by mover in 256 KiB, boxes by 16, gaps of 4096"),
         (MOVER, Rows(513, 8), [File, Pinned], "Plain, source by mover in 256 KiB, gaps of 4096"),
         // A mover's staging.
-        (MOVER, Rows(MIB, 1), FROM_HEAP, "Kernel 16, source by mover in 256 KiB uncached, pieces of 64, slabs by 16"),
+        (MOVER, Rows(MIB, 1), FROM_HEAP, "Kernel 16, source by mover in 256 KiB uncached, shares of 64, boxes by 16"),
         (MOVER, Rows(MIB - 1, 1), FROM_HEAP, "Plain"),
         (MOVER, Boxes(8, 64), FROM_HEAP, "Kernel 16, source by mover in 256 KiB"),
-        (MOVER, Rows(1024, 4096), TO_HEAP, "Kernel 16, destination by mover in 512 KiB, pieces of 128"),
-        (MOVER, Boxes(8, 1024), TO_HEAP, "Kernel 16, destination by mover in 256 KiB, slabs by 16"),
-        (MOVER, Boxes((1 << 24) + 1, 2), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, pieces of 256, slabs by 16"),
+        (MOVER, Rows(1024, 4096), TO_HEAP, "Kernel 16, destination by mover in 512 KiB, shares of 128"),
+        (MOVER, Boxes(8, 1024), TO_HEAP, "Kernel 16, destination by mover in 256 KiB, boxes by 16"),
+        (MOVER, Boxes((1 << 24) + 1, 2), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, shares of 256, boxes by 16"),
         (UNSTRIDED, Boxes(8, 1024), TO_HEAP, "Plain"),
         (UNSTRIDED, Boxes((1 << 24) + 1, 2), TO_HEAP, "TooLarge"),
-        (FEW_WORKERS, Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, slabs by 16, gaps of 3"),
-        (FEW_WORKERS.raw(), Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, slabs by 16"),
-        (MOVER, ShortLived(MIB), FROM_HEAP, "Batch, source by mover in 256 KiB uncached, pieces of 64"),
-        (MOVER, ShortLived(MIB - 1), FROM_HEAP, "WithAttributes, source by ring in 256 KiB uncached"),
-        (MOVER, CopyTo(8 * MIB), TO_HEAP, "Batch, destination by mover in 1024 KiB, pieces of 256"),
-        (MOVER, CopyTo(32 * MIB), TO_HEAP, "Batch, destination by mover in 2048 KiB uncached, pieces of 256"),
-        (MOVER, BlockPairs(8192, 4096), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, pieces of 256"),
+        (FEW_WORKERS, Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, boxes by 16, gaps of 3"),
+        (FEW_WORKERS.raw(), Boxes(8, 1024), FROM_HEAP, "Kernel 16, source by mover in 256 KiB, boxes by 16"),
+        (MOVER, ShortLived(MIB), FROM_HEAP, "Batch, source by mover in 256 KiB uncached, shares of 64"),
+        (MOVER, ShortLived(MIB - 1), FROM_HEAP, "WithAttributes, source by caller in 256 KiB uncached"),
+        (MOVER, CopyTo(8 * MIB), TO_HEAP, "Batch, destination by mover in 1024 KiB, shares of 256"),
+        (MOVER, CopyTo(32 * MIB), TO_HEAP, "Batch, destination by mover in 2048 KiB uncached, shares of 256"),
+        (MOVER, BlockPairs(8192, 4096), TO_HEAP, "Kernel 16, destination by mover in 2048 KiB uncached, shares of 256"),
         (MOVER, BlockPairs(8, 8), FROM_HEAP, "Kernel 16, source by mover in 256 KiB"),
         (MOVER, BlockPairs(7, 8), FROM_HEAP, "Plain"),
         (MOVER, BlockPairs(8, MIB), [Pageable, Pinned], "Plain"),
         (NO_KERNEL, BlockPairs(8, 8), FROM_HEAP, "Plain"),
-        (NO_KERNEL, BlockPairs(256, 4096), FROM_HEAP, "Batch, source by mover in 256 KiB uncached, pieces of 64"),
+        (NO_KERNEL, BlockPairs(256, 4096), FROM_HEAP, "Batch, source by mover in 256 KiB uncached, shares of 64"),
         (NO_KERNEL, Boxes(1, MIB), FROM_HEAP, "Plain"),
     ];
     for (setting, ask, placement, expected) in table {
@@ -377,13 +415,11 @@ fn each_copy_takes_its_route() {
 fn the_axes_of_an_array_are_never_reordered() {
     let from = Layout::new(&[16, 16], &[1, 16], 0).unwrap();
     let strided = Strided::with_array(&from, &Layout::contiguous(&[16, 16]).unwrap(), 1).unwrap();
-    let copy = Checked::new(
-        Shape::Strided(strided),
-        [Device, Array],
-        Feature::Copy3dBatch,
-        CopyAttributes::new(),
-    );
-    assert_eq!(Load::of(&copy, 1 << 30), Load { operations: 16, rows: 256, bytes: 256 });
+    let checked =
+        Checked::new(Shape::Strided(strided), Feature::Copy3dBatch, CopyAttributes::new());
+    let places = [Device, Array].map(|placement| Place::new(placement, Bases::Absolute(0)));
+    let size = CopySize::of(&Located::new(&checked, &places, true), 1 << 30);
+    assert_eq!(size, CopySize { operations: 16, rows: 256, bytes: 256 });
 }
 
 #[test]
@@ -401,7 +437,8 @@ fn a_weaker_call_than_was_asked_for_has_a_reason() {
     ];
     for (setting, ask, placement, expected) in table {
         let why = pose((setting, ask, placement), |copy, on| {
-            weakened(copy, on, &choose(copy, on).unwrap())
+            let is_left_to_core = mover_way(setting, copy, on).unwrap().is_none();
+            choose(copy, on).unwrap().fallback_reason.filter(|_| is_left_to_core)
         });
         assert_eq!(Vec::from_iter(why.unwrap_or("").split(' ').take(2)).join(" "), expected);
     }
@@ -413,11 +450,12 @@ fn a_pools_rows_take_the_3d_batch_only_if_that_makes_them_fewer() {
         let steps = pose((NATIVE.on(12, 4), Ask::PoolPairs(1, 1, rows), UP), choose);
         assert!(matches!(steps, Err(Error::DriverTooOld { feature, .. }) if feature == needed));
     }
-    let load = pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, on| Load::of(copy, on.max_pitch));
-    assert_eq!(load, Load { operations: 15, rows: 105, bytes: 840 });
+    let size =
+        pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, on| CopySize::of(copy, on.max_pitch));
+    assert_eq!(size, CopySize { operations: 15, rows: 105, bytes: 840 });
     // Rows that are too far apart for a box each take an operation.
-    let load = pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, _| Load::of(copy, 15));
-    assert_eq!(load.operations, 105);
+    let size = pose((NATIVE, Ask::PoolPairs(3, 5, 7), UP), |copy, _| CopySize::of(copy, 15));
+    assert_eq!(size.operations, 105);
 }
 
 #[test]
@@ -430,9 +468,9 @@ fn each_shape_knows_its_bytes_and_entries() {
         (Rows(5, 7), 35, 1),
     ];
     for (ask, bytes, entries) in table {
-        let found = pose((NATIVE, ask, UP), |it, _| {
-            (it.shape.bytes(), it.shape.entries(), it.shape.is_empty())
+        let found = pose((NATIVE, ask, UP), |copy, on| {
+            (CopySize::of(copy, on.max_pitch).bytes, copy.checked.shape.entries())
         });
-        assert_eq!(found, (bytes, entries, bytes == 0));
+        assert_eq!(found, (bytes, entries));
     }
 }

@@ -10,10 +10,9 @@ use std::os::unix::fs::FileExt;
 #[cfg(windows)]
 use std::os::windows::fs::FileExt;
 
-use crate::copy::check::BUFFER_SPACING;
+use super::Part;
 use crate::{Error, Result, Side};
 
-/// The address of a byte in a file is its offset, plus the file's index times [`BUFFER_SPACING`].
 pub(crate) struct Files<'a> {
     pub files: &'a [&'a File],
     /// Takes the bytes that are done. It is for the calling thread alone, and does not unwind.
@@ -21,7 +20,7 @@ pub(crate) struct Files<'a> {
 }
 
 impl Files<'_> {
-    /// Fills `staged` from this address if the files are the source, and otherwise writes it there.
+    /// Fills `staged` from this offset of the part's file if the files are the source, and otherwise writes it there.
     ///
     /// # Safety
     ///
@@ -29,13 +28,13 @@ impl Files<'_> {
     pub(super) unsafe fn transfer(
         &self,
         side: Side,
-        entry: usize,
-        address: u64,
+        part: &Part,
+        offset: u64,
         staged: *mut [u8],
     ) -> Result<()> {
-        let file = self.files[(address / BUFFER_SPACING) as usize];
+        let file = self.files[part.buffer];
         // SAFETY: the caller's contract. The compiler sees no byte of a slot as uninitialised.
-        let (staged, offset) = (unsafe { &mut *staged }, address % BUFFER_SPACING);
+        let staged = unsafe { &mut *staged };
         let result = match side {
             #[cfg(unix)]
             Side::Source => in_full(staged, offset, ENDS, |rest, at| file.read_at(rest, at)),
@@ -48,7 +47,7 @@ impl Files<'_> {
                 in_full(staged, offset, FULL, |rest, at| file.seek_write(rest, at))
             }
         };
-        result.map_err(|(offset, cause)| Error::file(entry, offset, &cause))
+        result.map_err(|(offset, cause)| Error::file(part.entry, offset, cause))
     }
 }
 
@@ -88,6 +87,6 @@ mod tests {
             answers.next().unwrap()
         });
         assert_eq!(calls, [(100, 8), (100, 8), (102, 6), (102, 6), (105, 3), (105, 3)]);
-        assert_eq!(result.map_err(|(offset, it)| (offset, it.kind())), Err((105, ENDS)));
+        assert_eq!(result.map_err(|(offset, cause)| (offset, cause.kind())), Err((105, ENDS)));
     }
 }

@@ -1,0 +1,274 @@
+//! The driver's copy calls.
+
+#![allow(unsafe_code)]
+
+use super::descriptors::{batch_operation, plain_descriptor};
+use super::{ArrayHandle, Executor, Span};
+use crate::copy::route::BoxCopy;
+use crate::driver::call;
+use crate::memory::describe;
+use crate::scratch::Scratch;
+use crate::sys::{CUmemcpyAttributes, CUresult};
+use crate::{CopyAttributes, Error, Method, Result, Route, Side};
+
+/// The most boxes that are made at a time, which bounds the memory of a strided copy.
+const BOXES_PER_CALL: usize = 1 << 16;
+
+/// The addresses that one side of an entry touches.
+pub(crate) struct Touched {
+    side: Side,
+    entry: usize,
+    start: u64,
+    bytes: usize,
+}
+
+/// The arrays of one batch. Each of `attributes` holds from its index in `starts` on.
+struct BatchArrays<'a> {
+    dsts: &'a [u64],
+    srcs: &'a [u64],
+    sizes: &'a [usize],
+    attributes: &'a [CUmemcpyAttributes],
+    starts: &'a [usize],
+}
+
+/// The `unsafe` functions have the contract of [`Steps::run`](super::Steps::run), for what they are given.
+impl Executor<'_> {
+    #[inline(always)]
+    pub(super) unsafe fn single(
+        &self,
+        method: Method,
+        span: Span,
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        // SAFETY: the caller's contract.
+        match unsafe { self.one_span(method, span, attributes) } {
+            Ok(()) => Ok(Route::new(method, 1)),
+            Err(error) => Err({ *self }.explain(error, &mut touched_by(0, span).into_iter())),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn one_span(
+        &self,
+        method: Method,
+        span: Span,
+        attributes: CopyAttributes,
+    ) -> Result<()> {
+        let (driver, stream, Span { src, dst, bytes }) =
+            (self.stream.driver(), self.stream.raw(), span);
+        // SAFETY: the caller vouches for the span.
+        unsafe {
+            match method {
+                Method::Plain => call!(driver, cuMemcpyAsync(dst, src, bytes, stream)),
+                Method::WithAttributes => {
+                    call!(
+                        driver,
+                        cuMemcpyWithAttributesAsync(
+                            dst,
+                            src,
+                            bytes,
+                            &mut attributes.to_raw(),
+                            stream
+                        )
+                    )
+                }
+                _ => {
+                    let (dsts, srcs, sizes, attributes) =
+                        (&[dst], &[src], &[bytes], &[attributes.to_raw()]);
+                    { *self }
+                        .batch(method, BatchArrays { dsts, srcs, sizes, attributes, starts: &[0] })
+                }
+            }
+        }
+    }
+
+    /// There are about `count` items.
+    pub(super) unsafe fn spans(
+        &self,
+        method: Method,
+        items: impl Iterator<Item = (usize, (Span, CopyAttributes))> + Clone,
+        count: usize,
+        entries: usize,
+    ) -> Result<Route> {
+        let touched = |entry, (span, _)| touched_by(entry, span);
+        if matches!(method, Method::Plain | Method::WithAttributes)
+            || count == 1 && items.clone().nth(1).is_none()
+        {
+            let send = |items: &mut dyn Iterator<Item = (Span, CopyAttributes)>| {
+                let (span, attributes) = items.next().expect("a call has an item");
+                // SAFETY: the caller vouches for the span.
+                unsafe { self.one_span(method, span, attributes) }
+            };
+            return Self { batch_limit: 1, ..*self }
+                .in_calls(method, items, entries, send, touched);
+        }
+        let send = |items: &mut dyn Iterator<Item = (Span, CopyAttributes)>| {
+            let room = count.min(self.batch_limit);
+            let (mut dsts, mut srcs) = (Scratch::with_room(room)?, Scratch::with_room(room)?);
+            let (mut sizes, mut starts) = (Scratch::with_room(room)?, Scratch::default());
+            let (mut runs, mut current) = (Scratch::default(), None);
+            for (span, attributes) in items {
+                if current.replace(attributes) != Some(attributes) {
+                    runs.make_room(1).and(starts.make_room(1))?;
+                    runs.push(attributes.to_raw());
+                    starts.push(sizes.len());
+                }
+                dsts.push(span.dst);
+                srcs.push(span.src);
+                sizes.push(span.bytes);
+            }
+            let arrays = BatchArrays {
+                dsts: &dsts,
+                srcs: &srcs,
+                sizes: &sizes,
+                attributes: &runs,
+                starts: &starts,
+            };
+            // SAFETY: the caller vouches for the spans.
+            unsafe { self.batch(method, arrays) }
+        };
+        self.in_calls(method, items, entries, send, touched)
+    }
+
+    unsafe fn batch(&self, method: Method, arrays: BatchArrays<'_>) -> Result<()> {
+        let (driver, stream) = (self.stream.driver(), self.stream.raw());
+        let (count, runs) = (arrays.sizes.len(), arrays.starts.len());
+        let (dsts, srcs, sizes) = (input(arrays.dsts), input(arrays.srcs), input(arrays.sizes));
+        let (attributes, starts) = (input(arrays.attributes), input(arrays.starts));
+        // SAFETY: the arrays are as long as their counts, and the caller vouches for the spans.
+        unsafe {
+            match method {
+                Method::OldBatch => call!(
+                    driver,
+                    cuMemcpyBatchAsync(
+                        dsts, srcs, sizes, count, attributes, starts, runs, &mut 0, stream
+                    )
+                ),
+                _ => call!(
+                    driver,
+                    cuMemcpyBatchAsync_v2(
+                        dsts, srcs, sizes, count, attributes, starts, runs, stream
+                    )
+                ),
+            }
+        }
+    }
+
+    pub(super) unsafe fn boxes(
+        &self,
+        method: Method,
+        boxes: impl Iterator<Item = (usize, BoxCopy)> + Clone,
+        entries: usize,
+        arrays: [Option<&ArrayHandle>; 2],
+        attributes: CopyAttributes,
+    ) -> Result<Route> {
+        let (driver, stream) = (self.stream.driver(), self.stream.raw());
+        let (mut operations, attributes) = (Scratch::default(), attributes.to_raw());
+        let send = |boxes: &mut dyn Iterator<Item = BoxCopy>| {
+            operations.clear();
+            for copy in boxes {
+                if method == Method::Plain {
+                    // SAFETY: the caller vouches for the box.
+                    return unsafe { self.plain_box(&copy, arrays) };
+                }
+                operations.make_room(1)?;
+                operations.push(batch_operation(&copy, arrays, attributes));
+            }
+            let (count, first) = (operations.len(), operations.as_mut_ptr());
+            // SAFETY: there are `count` operations, and the caller vouches for the boxes.
+            unsafe {
+                match method {
+                    Method::WithAttributes => {
+                        call!(driver, cuMemcpy3DWithAttributesAsync(first, 0, stream))
+                    }
+                    Method::OldBatch => {
+                        call!(driver, cuMemcpy3DBatchAsync(count, first, &mut 0, 0, stream))
+                    }
+                    _ => call!(driver, cuMemcpy3DBatchAsync_v2(count, first, 0, stream)),
+                }
+            }
+        };
+        let touched = |entry, copy: BoxCopy| {
+            let linear = [Side::Source, Side::Destination]
+                .into_iter()
+                .filter(|&side| arrays[side as usize].is_none());
+            linear.map(move |side| Touched {
+                side,
+                entry,
+                start: copy.sides[side as usize].start,
+                bytes: copy.reach(side as usize),
+            })
+        };
+        let bounded = Self { batch_limit: self.batch_limit.min(BOXES_PER_CALL), ..*self };
+        let route = bounded.in_calls(method, boxes, entries, send, touched);
+        if operations.capacity() >= BOXES_PER_CALL {
+            operations.discard();
+        }
+        route
+    }
+
+    unsafe fn plain_box(&self, copy: &BoxCopy, arrays: [Option<&ArrayHandle>; 2]) -> Result<()> {
+        let (driver, stream, [from, to]) = (self.stream.driver(), self.stream.raw(), copy.sides);
+        // SAFETY: the caller vouches for the box.
+        unsafe {
+            // One row may be wider than the largest pitch that the 3D call takes.
+            if (copy.height, copy.depth) == (1, 1) && matches!(arrays, [None, None]) {
+                return call!(driver, cuMemcpyAsync(to.start, from.start, copy.row_bytes, stream));
+            }
+            call!(driver, cuMemcpy3DAsync_v2(&plain_descriptor(copy, arrays), stream))
+        }
+    }
+
+    /// Sends the items in as many calls as the method and the limit make necessary. Each comes with
+    /// the first of the caller's `entries` behind it.
+    pub fn in_calls<T, R: IntoIterator<Item = Touched>>(
+        &self,
+        method: Method,
+        items: impl Iterator<Item = (usize, T)> + Clone,
+        entries: usize,
+        mut send: impl FnMut(&mut dyn Iterator<Item = T>) -> Result<()>,
+        touched: impl Fn(usize, T) -> R,
+    ) -> Result<Route> {
+        let step = if method == Method::Plain { 1 } else { self.batch_limit };
+        let (mut rest, mut calls) = (items.clone().peekable(), 0);
+        while let Some(&(entry, _)) = rest.peek() {
+            if let Err(error) = send(&mut rest.by_ref().take(step).map(|(_, item)| item)) {
+                let failed = items.skip(calls * step).take(step);
+                let error =
+                    self.explain(error, &mut failed.flat_map(|(entry, item)| touched(entry, item)));
+                return Err(error.after(calls > 0, entry, entries));
+            }
+            calls += 1;
+        }
+        Ok(Route::new(method, calls))
+    }
+
+    /// The driver does not say which value was invalid. If a range leaves its allocation, name it.
+    #[cold]
+    fn explain(&self, error: Error, mut ranges: &mut dyn Iterator<Item = Touched>) -> Error {
+        let crossing = |Touched { side, entry, start, bytes }| {
+            let available = describe(self.stream.device, start, bytes).ok()?.available?;
+            (bytes > available).then_some(Error::CrossesAllocations { side, entry, available })
+        };
+        match error.code() {
+            Some(CUresult::CUDA_ERROR_INVALID_VALUE) => {
+                Iterator::find_map(&mut ranges, crossing).unwrap_or(error)
+            }
+            _ => error,
+        }
+    }
+}
+
+fn touched_by(entry: usize, Span { src, dst, bytes }: Span) -> [Touched; 2] {
+    [(Side::Source, src), (Side::Destination, dst)].map(|(side, start)| Touched {
+        side,
+        entry,
+        start,
+        bytes,
+    })
+}
+
+/// The header declares its input arrays without `const`.
+pub(crate) fn input<T>(array: &[T]) -> *mut T {
+    array.as_ptr().cast_mut()
+}

@@ -1,0 +1,126 @@
+// What the host tells the kernels. `cargo xtask regen-ptx` makes abi.rs from this.
+//
+// Where there are two of something, the first is the source's and the second the destination's.
+
+#define THREADS 256
+#define WORD 16
+// With these, a Job fills the 4 KiB that every driver allows for parameters.
+#define CARRIED_WORDS 475
+// A layout's eight, and the row.
+#define STRIDED_AXES 9
+#define SHARED_TILE_BYTES 36864
+#define MAX_PERIOD 512
+
+typedef struct {
+    u64 len, strides[2];
+} RowAxis;
+
+// A launch of the copy kernel.
+typedef struct {
+    // JobSpans, or pairs of 32-bit block indices. If it is 0, pairs are carried after the bases.
+    u64 entries_at;
+    // The address of each source, then of each destination. If it is 0, they are carried.
+    u64 bases_at;
+    // If it is not 0, a u32 that may lower the number of entries.
+    u64 count_at;
+    // If it is not 0, a u32 that counts the pairs with a block out of range.
+    u64 rejected_at;
+    // It is 0 if the entries are spans.
+    u64 row_bytes;
+    u64 block_strides[2], tiles_per_entry;
+    u32 entries;
+    // The pairs are there this many times. Reads of one line of host memory take turns, so thread
+    // blocks that share a pair read different copies of it.
+    u32 repeats;
+    u32 blocks[2], sources, carried_bases;
+    // A tile has at most WORD << word_shift bytes.
+    u32 word_shift;
+    // Whether any address or size is not a multiple of a word.
+    u32 ragged;
+    u32 axis_count;
+    // Whether the pairs are the user's, so that the kernel must check them.
+    u32 is_unchecked;
+    RowAxis axes[STRIDED_AXES - 1];
+    // Small tables ride in the launch itself, which saves a trip over the link.
+    u64 carried[CARRIED_WORDS];
+} Job;
+
+// At most one tile, whose offsets count from two of the job's bases.
+typedef struct {
+    u64 offsets[2];
+    u32 bytes;
+    u16 bases[2];
+} JobSpan;
+
+// A launch of the kernel for small blocks.
+typedef struct {
+    u64 pairs_at, bases[2], strides[2];
+    u32 pairs, bytes;
+} SmallBlocks;
+
+// Division by multiplying, which is exact while the dividend times `len` is at most 2^31.
+typedef struct {
+    u32 len, reciprocal;
+} Divisor;
+
+// An axis of a whole strided copy.
+typedef struct {
+    u64 strides[2];
+    // Where its last tile starts.
+    u64 last_start;
+    u32 extent, tiles;
+} TiledAxis;
+
+// An index is divided by the length of each axis in turn, and each quotient is multiplied by a carry.
+// That takes no remainders.
+typedef struct {
+    // What to add when the inner axis wraps around: this axis's strides, less all of that one.
+    u64 carries[2];
+    // 2^32 over the inner axis's length.
+    u32 reciprocal;
+} Step;
+
+// Axes within a tile, innermost first, each with two strides.
+typedef struct {
+    u32 count, positions;
+    Step steps[STRIDED_AXES];
+} Walk;
+
+// A launch of a strided kernel. A run is a contiguous range of one side of a tile. The kernel of rows
+// uses no field about runs.
+typedef struct {
+    // The addresses of the first element.
+    u64 first[2];
+    // The aligned words that lie wholly between the source's lowest byte and its highest.
+    u64 first_word, whole_bytes;
+    // How far a tile's lowest source byte lies before its first.
+    u64 corner;
+    u32 tiles, axis_count;
+    // The size of what is moved whole: a power of two that divides every address and stride.
+    u32 unit;
+    // How far a tile's first element lies after its lowest, in shared memory.
+    u32 origin;
+    // The length of a run of the source, and of the destination.
+    u32 load_bytes, store_units;
+    // The distance in shared memory between periods.
+    u32 period_stride;
+    // Into how many groups of words a run of the destination is cut; 0 if it is too short for words.
+    u32 store_groups;
+    // The most words that a run of the source touches.
+    Divisor load_words;
+    Divisor group_words;
+    // The runs of the destination.
+    Divisor runs;
+    // The threads for each run that store what is not in a whole word.
+    Divisor loose_units;
+    // The units of a run of the destination, not counting its outermost axis.
+    Divisor period;
+    TiledAxis axes[STRIDED_AXES];
+    // From run to run of the source: there, and in shared memory.
+    Walk loads;
+    // From run to run of the destination: there, and in shared memory. For the kernel of rows, from unit
+    // to unit: in the destination, and in the source.
+    Walk stores;
+    // Within a run of the destination: there, and in shared memory.
+    Walk units;
+} StridedJob;

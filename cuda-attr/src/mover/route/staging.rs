@@ -1,0 +1,100 @@
+//! Whether a mover stages a copy, and in what sizes.
+
+use super::kernels::{is_kernel_faster, is_scattered, suits_strided_kernels};
+use super::{CopyLaunch, Limits};
+use crate::copy::Placement::{Device, File, Pageable, Pinned};
+use crate::copy::check::Shape;
+use crate::copy::exec::Located;
+use crate::copy::route::{Capabilities, CopySize, driver_method};
+use crate::copy::staging::Staging;
+use crate::mover::job::WORD;
+use crate::mover::packed_box::has_many_short_rows;
+use crate::{Feature, Method, Result, Side};
+
+/// Below this, waking the workers costs more than it saves.
+const MIN_SHARED_BYTES: usize = 512 << 10;
+/// Threads take their shares one at a time, about a microsecond apart.
+const SHARES_PER_COPY: usize = 32;
+const MIN_SHARE_BYTES: usize = 64 << 10;
+/// In memory, and in a file, where each is a system call.
+const MAX_SHARE_BYTES: [usize; 2] = [256 << 10, 1 << 20];
+/// Copying this many bytes costs about as much as starting another run: in memory, and in a file.
+const GAP_BYTES: [usize; 2] = [3, 4096];
+/// This many workers pack runs faster than the link could carry their gaps.
+const PACKING_WORKERS: usize = 4;
+
+/// A pageable side, or a file, goes through the mover's pinned memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Staged {
+    pub staging: Staging,
+    /// What one thread copies at a time; 0 if the calling thread does it all.
+    pub share_bytes: usize,
+    /// What moves a chunk of rows between its slot and the other side: the kernel, or else the driver.
+    pub launch: Option<CopyLaunch>,
+    pub method: Method,
+    /// For the strided kernel that takes each packed box; 0 if every layout goes row by row.
+    pub box_thread_blocks: u32,
+    /// A packed box takes gaps of up to this size along, for the kernel to skip.
+    pub max_gap: usize,
+}
+
+impl Staged {
+    /// Staging, if the copy needs it or is faster for it.
+    pub(super) fn of(
+        copy: &Located<'_>,
+        size: CopySize,
+        on: &Capabilities<'_>,
+        limits: &Limits,
+    ) -> Result<Option<Self>> {
+        let placement = copy.placement();
+        let side = match placement {
+            [Pageable, Device] | [File, _] => Side::Source,
+            [Device, Pageable] | [_, File] => Side::Destination,
+            _ => return Ok(None),
+        };
+        let (is_file, other_side) = (placement.contains(&File), placement[1 - side as usize]);
+        let has_boxes = matches!(&copy.checked.shape, Shape::Strided(strided)
+            if strided.regions.iter().any(|region| has_many_short_rows(region.row_bytes, &region.axes)))
+            && suits_strided_kernels(limits, copy, size)
+            && other_side == Device;
+        let is_large = size.bytes >= limits.staging_min_bytes;
+        // Staging hands the rows on one by one, which only a kernel does faster than a box.
+        let is_faster = match limits.link_thread_blocks {
+            0 => is_large && size.rows == size.operations,
+            _ if has_boxes => is_large || size.operations >= limits.kernel_min_entries,
+            _ => is_large || is_scattered(limits, size),
+        };
+        if !is_faster && !is_file {
+            return Ok(None);
+        }
+
+        let staging = Staging::new(side, size.bytes, limits.slot_bytes);
+        let bytes = staging.chunk_bytes.min(size.bytes);
+        let chunk =
+            CopySize::of_spans(bytes.div_ceil(size.bytes / size.rows).min(size.rows), bytes);
+        let launch = is_kernel_faster(limits, [Pinned, other_side], chunk)
+            .then(|| CopyLaunch::general(chunk, limits.width([Pinned, other_side], bytes)));
+        let method = match other_side {
+            Device => driver_method(Feature::CopyBatch, on.policy, on.driver, on.stream)?,
+            _ => Method::Plain,
+        };
+        let is_shared = size.bytes >= MIN_SHARED_BYTES.min(2 * limits.slot_bytes);
+        let share_bytes = (size.bytes / SHARES_PER_COPY)
+            .next_power_of_two()
+            .clamp(MIN_SHARE_BYTES, MAX_SHARE_BYTES[usize::from(is_file)])
+            .min(limits.slot_bytes / 2);
+        // Only a source can take its gaps along, and a raw copy's may be another thread's to write.
+        let may_read_gaps = side == Side::Source
+            && copy.is_tracked
+            && (is_file || limits.workers < PACKING_WORKERS);
+        Ok(Some(Self {
+            // The kernel is fastest when both sides agree modulo a word.
+            staging: Staging { alignment: if launch.is_some() { WORD } else { 1 }, ..staging },
+            share_bytes: if is_shared { share_bytes } else { 0 },
+            launch,
+            method,
+            box_thread_blocks: if has_boxes { limits.brief_thread_blocks } else { 0 },
+            max_gap: if may_read_gaps { GAP_BYTES[usize::from(is_file)] } else { 0 },
+        }))
+    }
+}

@@ -1,0 +1,147 @@
+//! How a mover plugs into a copy: it routes it, and carries out the way that it chose.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::abi::Job;
+use super::launch::NO_DESCRIPTORS;
+use super::route::{Limits, Way, choose, prefers_strided_kernels};
+use super::table::Table;
+use super::{Mover, graph, staging};
+use crate::copy::accelerator::{Accelerator, Prepared, Submit};
+use crate::copy::exec::{DriverCalls, Executor, Located, Steps};
+use crate::copy::route::{Capabilities, CopySize, fallback_reason};
+use crate::device::ActiveStream;
+use crate::stream::{Keeper, Tracked};
+use crate::{Method, Result, Route};
+
+impl Accelerator for Mover {
+    fn route(
+        &self,
+        copy: &Located<'_>,
+        on: &Capabilities<'_>,
+        submit: &mut Submit<'_>,
+    ) -> Result<Route> {
+        let size =
+            Table::of(copy).map_or_else(|| CopySize::of(copy, on.max_pitch), |table| table.size);
+        let mut way = choose(copy, size, on, &self.limits)?;
+        if way.is_some_and(|way| way.needs_strided_kernels()) && !self.load_strided_kernels() {
+            self.count_fallback("the strided kernels did not load");
+            way = choose(copy, size, on, &Limits { has_strided_kernels: false, ..self.limits })?;
+        }
+        let fallback_reason = match way {
+            Some(Way::Staged(staged)) if staged.launch.is_none() => {
+                fallback_reason(copy.checked.feature, staged.method, on)
+            }
+            _ => None,
+        };
+        let steps =
+            way.map(|way| MoverSteps { mover: self, way, bytes: size.bytes, fallback_reason });
+        submit(steps.as_ref().map(|steps| steps as _))
+            .inspect(|route| self.counters.count_copy(route))
+    }
+
+    fn prepare(&self, copy: &Located<'_>) -> Result<Option<Prepared>> {
+        let size = CopySize::of(copy, self.device.max_pitch());
+        if prefers_strided_kernels(&self.limits, copy, size) && self.load_strided_kernels() {
+            return Ok(None);
+        }
+        Table::prepare(copy, size, &self.device, &self.limits)
+    }
+}
+
+struct MoverSteps<'a> {
+    mover: &'a Mover,
+    way: Way,
+    bytes: usize,
+    fallback_reason: Option<&'static str>,
+}
+
+impl Steps for MoverSteps<'_> {
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn fallback_reason(&self) -> Option<&'static str> {
+        self.fallback_reason
+    }
+
+    unsafe fn run(
+        &self,
+        copy: &Located<'_>,
+        on: Executor<'_>,
+        graph_owners: Option<Vec<Arc<Keeper>>>,
+    ) -> Result<Route> {
+        let mover = self.mover;
+        // SAFETY: the caller's contract.
+        unsafe {
+            if let Some(owners) = graph_owners {
+                return self.enter_graph(copy, on.stream, owners);
+            }
+            match &self.way {
+                Way::Kernel { launch, fallback } => {
+                    match mover.launches(on.stream).copy(launch, copy)? {
+                        Some(route) => Ok(route),
+                        // No part of a copy overlaps another, so repeating some does no harm.
+                        None => {
+                            mover.count_fallback(NO_DESCRIPTORS);
+                            let call = fallback.expect("the user's pairs need no descriptors");
+                            DriverCalls::new(on, call.method, copy).send(copy, call.takes_boxes)
+                        }
+                    }
+                }
+                Way::Strided { thread_blocks } => mover.launches(on.stream).strided(
+                    copy.pieces(),
+                    *thread_blocks,
+                    copy.checked.shape.entries(),
+                ),
+                Way::Staged(staged) => staging::stage(mover, staged, copy, on),
+            }
+        }
+    }
+}
+
+impl MoverSteps<'_> {
+    /// Adds kernel nodes to the graph, which takes no fence, and makes it an owner of the memory.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Steps::run`].
+    unsafe fn enter_graph(
+        &self,
+        copy: &Located<'_>,
+        stream: &ActiveStream<'_>,
+        mut owners: Vec<Arc<Keeper>>,
+    ) -> Result<Route> {
+        let kernel = self.mover.launches(stream).kernel;
+        let nodes = match (&self.way, Table::of(copy)) {
+            (Way::Kernel { launch, .. }, Some(table)) => {
+                let (job, bases) = (&mut Job::of_spans(launch.tile_bytes), table.bases(copy));
+                if !table.fill(job, copy, bases) {
+                    // The mover's own memory is reused long before the graph has run for the last time.
+                    let bases = self.mover.device.upload(&Vec::from_iter(bases.words()))?;
+                    job.bases_at = bases.address_of(0);
+                    owners.push(bases.tracker().share());
+                }
+                graph::keep_alive(stream, owners)?;
+                // SAFETY: the graph keeps the bases and the kernel alive, and the caller vouches for the rest.
+                unsafe { kernel.launch(stream, launch, job) }.map(|()| 1)?
+            }
+            (Way::Strided { thread_blocks }, _) => {
+                graph::keep_alive(stream, owners)?;
+                // SAFETY: as above.
+                unsafe {
+                    kernel.launch_strided(
+                        stream,
+                        copy.pieces(),
+                        *thread_blocks,
+                        copy.checked.shape.entries(),
+                    )
+                }?
+            }
+            _ => unreachable!("routing lets nothing else into a graph"),
+        };
+        Ok(Route::new(Method::Kernel, nodes))
+    }
+}
