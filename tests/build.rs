@@ -1,7 +1,16 @@
 //! Compiles the C parts of the tests.
 
-use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+#[path = "../cuda-attr-sys/src/symbols.rs"]
+mod symbols;
+
+macro_rules! c_symbols {
+    ($($since:literal $name:ident $([$hidden:ident])? ($($argument:tt)*);)*) => {
+        concat!($("SYMBOL(", stringify!($name), ")\n"),*)
+    };
+}
 
 /// Name, version, and the results of `cuInit` and `cuDriverGetVersion`.
 const DRIVERS: [(&str, u32, u32, u32); 8] = [
@@ -26,19 +35,29 @@ fn main() {
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     for (name, version, init, get_version) in DRIVERS {
-        let mut compiler = cc::Build::new().warnings(false).get_compiler().to_command();
-        compiler.args([
+        let options = [
             format!("-DVERSION={version}"),
             format!("-DINIT={init}"),
             format!("-DGET_VERSION={get_version}"),
-        ]);
-        // GCC's sanitizer runtime cannot be loaded into a program that has Rust's.
-        compiler
-            .args(["-fno-sanitize=all", "-shared", "c/driver.c", "-o"])
-            .arg(out_dir.join(format!("libcuda-{name}.so")));
-        assert!(
-            compiler.status().expect("a C compiler runs").success(),
-            "c/driver.c did not compile"
-        );
+        ];
+        link("c/driver.c", &options, &out_dir.join(format!("libcuda-{name}.so")));
     }
+    fs::write(out_dir.join("symbols.inc"), symbols::with_symbols!(c_symbols))
+        .expect("OUT_DIR is writable");
+    // cudarc asks for the first name, and this crate for the second.
+    for name in ["libcuda.so", "libcuda.so.1"] {
+        let options = [
+            format!("-I{}", out_dir.display()),
+            format!("-Wl,-soname,{name}"),
+            "-std=c11".to_owned(),
+        ];
+        link("c/forwarding.c", &options, &out_dir.join(format!("forwarding-{name}")));
+    }
+}
+
+fn link(source: &str, options: &[String], library: &Path) {
+    let mut compiler = cc::Build::new().warnings(false).get_compiler().to_command();
+    // GCC's sanitizer runtime cannot be loaded into a program that has Rust's.
+    compiler.args(options).args(["-fno-sanitize=all", "-shared", source, "-o"]).arg(library);
+    assert!(compiler.status().expect("a C compiler runs").success(), "{source} did not compile");
 }

@@ -44,7 +44,9 @@ impl Functions {
             .map_err(|error| LoadError(error.source().unwrap_or(&error).to_string()))?;
         // SAFETY: the caller vouches for the signatures, and the library stays loaded.
         let functions = unsafe {
-            Self::load_with(|name| library.get::<*const c_void>(name).map_or(ptr::null(), |it| *it))
+            Self::load_with(|name| {
+                library.get::<*const c_void>(name).map_or(ptr::null(), |symbol| *symbol)
+            })
         };
         mem::forget(library);
         Ok(functions)

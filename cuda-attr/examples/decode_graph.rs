@@ -21,7 +21,8 @@ fn contents(block: usize, layer: usize) -> u32 {
 
 fn main() -> Result<(), Box<dyn Error>> {
     // cudarc panics where there is no driver, so this comes first.
-    let device = Driver::load().and_then(|it| it.device(0)).map_err(|it| it.to_string())?;
+    let device =
+        Driver::load().and_then(|opened| opened.device(0)).map_err(|opened| opened.to_string())?;
     let theirs = CudaContext::new(0)?.new_stream()?;
     let stream = Stream::try_from(&theirs)?;
     let mover = Mover::new(&device, MoverConfig::new())?;
@@ -37,9 +38,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         host.write_block(block)?
             .layers_mut()
             .enumerate()
-            .for_each(|(layer, it)| it.fill(contents(block, layer)));
+            .for_each(|(layer, values)| values.fill(contents(block, layer)));
     }
-    let all = Vec::from_iter((0..BLOCKS).map(|it| (it, it)));
+    let all = Vec::from_iter((0..BLOCKS).map(|block| (block, block)));
     host.copy_to(&cache, &all, &queue, CopyAttributes::new())?;
 
     let (mut pairs, mut count) = (device.alloc::<[u32; 2]>(MAX_PAIRS)?, device.alloc::<u32>(1)?);
@@ -72,7 +73,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             found
                 .layers()
                 .enumerate()
-                .all(|(layer, it)| it == [contents(origin, layer); BLOCK_LEN])
+                .all(|(layer, values)| values == [contents(origin, layer); BLOCK_LEN])
         );
     }
     times.sort();

@@ -30,13 +30,17 @@ async fn main() -> Result<()> {
     let host = BlockPool::new(vec![arena], Geometry::block_major(LAYERS, BLOCKS, BLOCK_LEN))?;
     for block in 0..BLOCKS {
         let mut guard = host.write_block(block)?;
-        guard.layers_mut().enumerate().for_each(|(layer, it)| it.fill(contents(block, layer)));
+        guard
+            .layers_mut()
+            .enumerate()
+            .for_each(|(layer, values)| values.fill(contents(block, layer)));
     }
 
     let mut blocks = Vec::from_iter(0..BLOCKS);
     fastrand::Rng::with_seed(1).shuffle(&mut blocks);
     let (first, second) = blocks.split_at(BLOCKS / 2);
-    let [first, second] = [first, second].map(|it| Vec::from_iter(it.iter().map(|&it| (it, it))));
+    let [first, second] =
+        [first, second].map(|part| Vec::from_iter(part.iter().map(|&part| (part, part))));
     let mover = Mover::new(&device, MoverConfig::new())?;
     let (restoring, evicting) = (device.new_stream()?, device.new_stream()?);
 
@@ -67,7 +71,10 @@ async fn main() -> Result<()> {
     for block in 0..BLOCKS {
         let guard = host.read_block(block)?;
         assert!(
-            guard.layers().enumerate().all(|(layer, it)| it == [contents(block, layer); BLOCK_LEN])
+            guard
+                .layers()
+                .enumerate()
+                .all(|(layer, values)| values == [contents(block, layer); BLOCK_LEN])
         );
     }
     println!("{} blocks of 16 KiB each way; the bytes are right", BLOCKS / 2 * LAYERS);

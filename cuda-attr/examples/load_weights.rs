@@ -57,8 +57,10 @@ fn load(device: &Device, path: &Path) -> Result<HashMap<String, DeviceBuffer<u8>
     let (mut arena, queue) = (device.alloc::<u8>(arena_bytes)?, mover.on(&stream)?);
 
     let mut batch = FileBatch::new();
-    places.iter().try_for_each(|it| batch.push((0, it.offset), (0, it.start), it.bytes))?;
-    let total: usize = places.iter().map(|it| it.bytes).sum();
+    places
+        .iter()
+        .try_for_each(|place| batch.push((0, place.offset), (0, place.start), place.bytes))?;
+    let total: usize = places.iter().map(|place| place.bytes).sum();
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}")?;
     let (bar, start) = (ProgressBar::new(total as u64).with_style(style), Instant::now());
     batch.read(&[file], slice::from_mut(&mut arena), &queue, |done| {

@@ -78,14 +78,14 @@ fn chain(compute: &Arc<CudaStream>, kernel: &CudaFunction) -> Result {
     gpu.copy_to(&host, &reversed, &mover.on(&transfer)?, NONE)?;
     for (block, expected) in values.chunks(BLOCK).enumerate() {
         let found = host.read_block(block)?;
-        assert!(found.layer(0)?.iter().copied().eq(expected.iter().map(|it| 4 * it)));
+        assert!(found.layer(0)?.iter().copied().eq(expected.iter().map(|value| 4 * value)));
     }
     Ok(())
 }
 
 fn main() -> Result {
     // cudarc panics where there is no driver, so this comes first.
-    Driver::load().and_then(|it| it.device_count()).map_err(|it| it.to_string())?;
+    Driver::load().and_then(|loaded| loaded.device_count()).map_err(|loaded| loaded.to_string())?;
     let context = CudaContext::new(0)?;
     let kernel = context.load_module(Ptx::from_src(DOUBLE))?.load_function("double")?;
     let run =

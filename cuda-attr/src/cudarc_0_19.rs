@@ -182,7 +182,12 @@ pub fn lend<'scope, 'env, T: Pod>(
     view: CudaView<'env, T>,
 ) -> Result<View<'scope, T>> {
     let (home, len) = (view.stream(), view.len());
-    let (tracker, address) = take_over_loan::<T>(scope, home, len, || view.device_ptr(home).0)?;
+    let (tracker, address) = take_over_loan::<T>(scope, home, len, || {
+        let (address, recorder) = view.device_ptr(home);
+        // The scope waits for our reads. Recording one would make cudarc forget its own last.
+        take_event(recorder);
+        address
+    })?;
     // SAFETY: the slice is borrowed for longer than the scope, so nothing writes it after this point.
     Ok(unsafe { scope.lend_raw(tracker, address, len) }.into_view())
 }
@@ -252,7 +257,7 @@ pub fn with_view<T: Pod, R>(
 /// ```no_run
 /// # use cuda_attr::*;
 /// # let theirs = cudarc::driver::CudaContext::new(0)?.new_stream()?;
-/// let mut ours = DeviceBuffer::try_from(theirs.clone_htod(&[1_u32, 2])?).map_err(|it| it.error)?;
+/// let mut ours = DeviceBuffer::try_from(theirs.clone_htod(&[1_u32, 2])?).map_err(|refused| refused.error)?;
 /// cudarc_0_19::with_view_mut(&mut ours, &theirs, |mut view| theirs.memset_zeros(&mut view))??;
 /// assert_eq!(ours.to_vec(&Stream::try_from(&theirs)?)?, [0, 0]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())

@@ -26,7 +26,7 @@ impl Driver {
         let what = "a simulated driver";
         let simulator = Simulator::new(config);
         Self::from_simulator(
-            simulator.map_err(|it| Error::CannotStart { what, reason: it.to_string() })?,
+            simulator.map_err(|cause| Error::CannotStart { what, reason: cause.to_string() })?,
         )
     }
 }

@@ -12,7 +12,7 @@ fn command(arguments: &[&str]) -> Command {
 
 fn run(arguments: &[&str]) -> (Option<i32>, String, String) {
     let Output { status, stdout, stderr } = command(arguments).output().unwrap();
-    let [stdout, stderr] = [stdout, stderr].map(|it| String::from_utf8(it).unwrap());
+    let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     if !arguments.contains(&"--json") {
         assert!(
             stdout.lines().chain(stderr.lines()).all(|line| line.chars().count() <= 100),

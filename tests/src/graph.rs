@@ -36,6 +36,11 @@ impl Graph {
         result.map(|()| graph)
     }
 
+    /// The caller must destroy the executable.
+    pub fn into_raw(mut self) -> CUgraphExec {
+        std::mem::replace(&mut self.executable, ptr::null_mut())
+    }
+
     /// # Safety
     ///
     /// The contract of `MoverQueue::capturable`.
@@ -50,6 +55,9 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
+        if self.executable.is_null() {
+            return;
+        }
         let device = self.stream.device();
         // SAFETY: the executable is ours.
         with_context(device, || unsafe {

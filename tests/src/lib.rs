@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use cuda_attr::Driver;
 
 mod counting;
+pub mod cudarc_model;
 mod gate;
 pub mod graph;
 pub mod kernels;
@@ -19,10 +20,12 @@ pub mod pool_model;
 pub mod random;
 mod rig;
 mod stand_ins;
+mod system;
 
 pub use gate::Gate;
 pub use rig::{Rig, Way, both_kernels, each_rig, on_gpu, one_rig, simulated};
 pub use stand_ins::with_kernels;
+pub use system::on_system_driver;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

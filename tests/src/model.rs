@@ -8,8 +8,8 @@ use std::{mem, thread};
 
 use cuda_attr::storage::{OnDevice, Pinned};
 use cuda_attr::{
-    Batch, Event, FileBatch, Layout, Location, MemoryPool, Plan, Policy, Queue, Result, Stream,
-    View, ViewMut,
+    Batch, BlockPool, Event, FileBatch, Geometry, Layout, Location, MemoryPool, Plan, Policy,
+    Queue, Result, Stream, View, ViewMut,
 };
 use fastrand::Rng;
 
@@ -175,7 +175,8 @@ impl Program<'_> {
         // Later steps work on the first buffers and streams.
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
-        match self.random.u8(..52) {
+        match self.random.u8(..54) {
+            52..54 => self.short_lived_pool(),
             50..52 => self.through_a_file(),
             45..47 => self.split(),
             47..49 => self.fill(),
@@ -193,7 +194,7 @@ impl Program<'_> {
             30 => self.kernel(),
             31 => self.fan_out(),
             32 => thread::scope(|scope| scope.spawn(|| self.step()).join())
-                .unwrap_or_else(|it| panic::resume_unwind(it)),
+                .unwrap_or_else(|error| panic::resume_unwind(error)),
             33..35 => self.event(),
             35 => self.prefetch(),
             36..38 => {
@@ -284,6 +285,29 @@ impl Program<'_> {
         let at = self.random.usize(..=expected.len()) / 4 * 4;
         let rest = Modelled { memory: memory.split_off(at)?, expected: expected.split_off(at) };
         self.buffers.push(rest);
+        Ok(())
+    }
+
+    /// Drops a pool of new and used buffers, from any device, with their work still queued.
+    fn short_lived_pool(&mut self) -> Result<()> {
+        let (driver, mut buffers) = (&self.rig.driver, Vec::new());
+        for _ in 0..self.random.usize(1..4) {
+            let device = driver.device(self.random.usize(..driver.device_count()?))?;
+            let mut buffer = device.alloc::<u8>(64)?;
+            if self.random.bool() {
+                buffer.copy_from_slice(&[1; 64], &self.streams[0])?;
+            }
+            buffers.push(buffer);
+        }
+        let pool = BlockPool::new(buffers, Geometry::layer_major(1, 2, 32))?;
+        if self.random.bool() {
+            pool.layers(..1)?.copy_to(
+                &pool.layers(..1)?,
+                &[(0, 1)],
+                &self.streams[0],
+                random::attributes(&mut self.random),
+            )?;
+        }
         Ok(())
     }
 
@@ -501,10 +525,11 @@ impl Program<'_> {
     }
 
     fn prefetch(&mut self) -> Result<()> {
-        let managed = self.buffers.iter().filter(|it| matches!(it.memory, Memory::Managed(_)));
+        let managed =
+            self.buffers.iter().filter(|buffer| matches!(buffer.memory, Memory::Managed(_)));
         let places = [Location::Host, Location::Device(0)];
         let ranges: Vec<_> =
-            managed.map(|it| (it.memory.view(), pick(&mut self.random, &places))).collect();
+            managed.map(|buffer| (buffer.memory.view(), pick(&mut self.random, &places))).collect();
         self.streams[0].prefetch(&ranges).map(drop)
     }
 }

@@ -59,8 +59,8 @@ struct Locked<'a> {
 impl Locked<'_> {
     /// Whether the call went through. It must have, unless a guard stood in its way.
     fn agrees<R>(&self, result: Result<R>) -> bool {
-        let is_refused = self.reads.iter().any(|it| it.1.refuses(false))
-            || self.writes.iter().any(|it| it.1.refuses(true));
+        let is_refused = self.reads.iter().any(|read| read.1.refuses(false))
+            || self.writes.iter().any(|written| written.1.refuses(true));
         match result {
             Err(error) => {
                 assert!(is_refused && matches!(error, Error::BlockInUse { .. }), "{error}")
@@ -113,27 +113,27 @@ impl Program<'_> {
         let mut guards = Vec::new();
         for _ in 0..STEPS {
             match random.u8(..12) {
-                0..6 => {
-                    with_queue(self.rig, random, &self.streams, |random, it| self.copy(random, it))?
-                }
+                0..6 => with_queue(self.rig, random, &self.streams, |random, queue| {
+                    self.copy(random, queue)
+                })?,
                 6 => self.kernel(random)?,
                 7..10 => guards.extend(self.borrow(random)),
-                _ => guards.pop().into_iter().for_each(|it| self.release(it)),
+                _ => guards.pop().into_iter().for_each(|guard| self.release(guard)),
             }
             if random.bool() {
-                guards.pop().into_iter().for_each(|it| self.release(it));
+                guards.pop().into_iter().for_each(|guard| self.release(guard));
             }
         }
         match random.u8(..8) {
             0 => guards.into_iter().for_each(mem::forget),
-            _ => guards.into_iter().for_each(|it| self.release(it)),
+            _ => guards.into_iter().for_each(|guard| self.release(guard)),
         }
         Ok(())
     }
 
     fn lock(&self, reads: &[(usize, usize)], writes: &[(usize, usize)]) -> Locked<'_> {
         let mut locked = Locked::default();
-        for place @ (pool, block) in (0..2 * BLOCKS).map(|it| (it / BLOCKS, it % BLOCKS)) {
+        for place @ (pool, block) in (0..2 * BLOCKS).map(|index| (index / BLOCKS, index % BLOCKS)) {
             if writes.contains(&place) {
                 locked.writes.push((place, self.expected[pool][block].write().unwrap()));
             } else if reads.contains(&place) {
@@ -151,7 +151,7 @@ impl Program<'_> {
         random.shuffle(&mut blocks);
         let (written, others) = blocks.split_at(random.usize(..4));
         let sources = if from == to { others } else { &blocks };
-        let pairs = Vec::from_iter(written.iter().map(|&it| (pick(random, sources), it)));
+        let pairs = Vec::from_iter(written.iter().map(|&block| (pick(random, sources), block)));
         let count = if random.bool() { layers } else { random.usize(..=layers) };
         let firsts = [(); 2].map(|()| random.usize(..=layers - count));
         let parts = match random.u8(..3) {
@@ -169,16 +169,16 @@ impl Program<'_> {
         let is_indexed = form == 0 && (from, to) != (HOST, HOST);
         let mut indices = self.rig.device.alloc(if is_indexed { pairs.len() + 1 } else { 0 })?;
         let mut locked = if is_indexed {
-            let good = pairs.iter().map(|it| [it.0 as u32, it.1 as u32]);
+            let good = pairs.iter().map(|pair| [pair.0 as u32, pair.1 as u32]);
             indices.copy_from_slice(
                 &Vec::from_iter(good.chain([[0, BLOCKS as u32]])),
                 &self.streams[0],
             )?;
-            let all = |pool| Vec::from_iter((0..BLOCKS).map(|it| (pool, it)));
+            let all = |pool| Vec::from_iter((0..BLOCKS).map(|index| (pool, index)));
             self.lock(&all(from), &all(to))
         } else {
-            let reads = Vec::from_iter(pairs.iter().map(|it| (from, it.0)));
-            self.lock(&reads, &Vec::from_iter(pairs.iter().map(|it| (to, it.1))))
+            let reads = Vec::from_iter(pairs.iter().map(|pair| (from, pair.0)));
+            self.lock(&reads, &Vec::from_iter(pairs.iter().map(|pair| (to, pair.1))))
         };
         macro_rules! copy {
             ($from:ident, $to:ident) => {{
@@ -206,10 +206,14 @@ impl Program<'_> {
         };
         if locked.agrees(result) {
             for (source, destination) in pairs {
-                let read = locked.reads.iter().map(|it| (it.0, &it.1.bytes));
-                let mut all = read.chain(locked.writes.iter().map(|it| (it.0, &it.1.bytes)));
-                let source = all.find(|it| it.0 == (from, source)).unwrap().1.clone();
-                let target = locked.writes.iter_mut().find(|it| it.0 == (to, destination)).unwrap();
+                let read = locked.reads.iter().map(|held| (held.0, &held.1.bytes));
+                let mut all = read.chain(locked.writes.iter().map(|held| (held.0, &held.1.bytes)));
+                let source = all.find(|held| held.0 == (from, source)).unwrap().1.clone();
+                let target = locked
+                    .writes
+                    .iter_mut()
+                    .find(|written| written.0 == (to, destination))
+                    .unwrap();
                 for layer in 0..count {
                     let [src, dst] = firsts.map(|first| (first + layer) * len);
                     let (source, target) = (&source[src..], &mut target.1.bytes[dst..]);
@@ -245,10 +249,10 @@ impl Program<'_> {
         let (block, writing) = (random.usize(..BLOCKS), random.bool());
         let mut expected = self.expected[HOST][block].write().unwrap();
         let guard = match (writing, random.bool()) {
-            (false, false) => self.host.read_block(block).map(|it| Some(Guard::Reading(it))),
-            (false, true) => self.host.try_read_block(block).map(|it| it.map(Guard::Reading)),
-            (true, false) => self.host.write_block(block).map(|it| Some(Guard::Writing(it))),
-            (true, true) => self.host.try_write_block(block).map(|it| it.map(Guard::Writing)),
+            (false, false) => self.host.read_block(block).map(|guard| Some(Guard::Reading(guard))),
+            (false, true) => self.host.try_read_block(block).map(|guard| guard.map(Guard::Reading)),
+            (true, false) => self.host.write_block(block).map(|guard| Some(Guard::Writing(guard))),
+            (true, true) => self.host.try_write_block(block).map(|guard| guard.map(Guard::Writing)),
         };
         assert_eq!(guard.is_err(), expected.refuses(writing));
         let mut guard = guard.ok()??;
@@ -275,12 +279,13 @@ impl Program<'_> {
         let (layers, len) = (self.gpu.layer_count(), self.gpu.block_len());
         let all = vec![self.rig.device.alloc_pinned(layers * BLOCKS * len)?];
         let all = BlockPool::new(all, Geometry::block_major(layers, BLOCKS, len))?;
-        let pairs = Vec::from_iter((0..BLOCKS).map(|it| (it, it)));
+        let pairs = Vec::from_iter((0..BLOCKS).map(|index| (index, index)));
         self.gpu.copy_to(&all, &pairs, &self.streams[0], random::attributes(random))?;
         for (pool, expected) in
             [&all, &self.host].iter().zip(&self.expected).take(random.usize(1..3))
         {
-            for (block, expected) in expected.iter().map(|it| it.read().unwrap()).enumerate() {
+            for (block, expected) in expected.iter().map(|block| block.read().unwrap()).enumerate()
+            {
                 if !expected.has_writer {
                     let found = Guard::Reading(pool.read_block(block)?).bytes();
                     assert!(found == expected.bytes, "block {block} ends with the wrong bytes");

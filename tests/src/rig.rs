@@ -41,7 +41,7 @@ fn gpu() -> Driver {
         unsafe { Driver::from_functions(table) }?.device(0)
     };
     DEVICE
-        .get_or_init(|| open().unwrap_or_else(|it| panic!("a GPU was asked for: {it}")))
+        .get_or_init(|| open().unwrap_or_else(|error| panic!("a GPU was asked for: {error}")))
         .driver()
         .clone()
 }

@@ -93,7 +93,7 @@ fn warm_slices_through_a_mover_allocate_nothing() -> Result<()> {
         Ok::<_, Error>(ALLOCATIONS.get() == before)
     };
     let rounds = (0..60).map(|_| is_quiet()).collect::<Result<Vec<_>>>()?;
-    assert!(rounds.iter().filter(|it| **it).count() >= 50, "{rounds:?}");
+    assert!(rounds.iter().filter(|round| **round).count() >= 50, "{rounds:?}");
     Ok(())
 }
 
@@ -147,7 +147,8 @@ fn the_most_boxes_that_a_copy_may_have_take_a_few_megabytes() -> Result<()> {
 
 fn tiles(count: usize) -> Vec<(Layout, Layout)> {
     Vec::from_iter(
-        (0..count).map(|tile| Layout::new(&[2], &[2], 4 * tile).map(|it| (it, it)).unwrap()),
+        (0..count)
+            .map(|tile| Layout::new(&[2], &[2], 4 * tile).map(|layout| (layout, layout)).unwrap()),
     )
 }
 
@@ -171,7 +172,7 @@ fn a_large_allocation_that_fails_is_an_error() -> Result<()> {
     let (stream, source, mut gpu) =
         (device.new_stream()?, device.alloc::<u8>(1 << 20)?, device.alloc(1 << 20)?);
     let (tiles, pairs, mut batch) =
-        (tiles(COUNT), Vec::from_iter((0..COUNT).map(|it| (0, it))), Batch::new());
+        (tiles(COUNT), Vec::from_iter((0..COUNT).map(|index| (0, index))), Batch::new());
     pairs.iter().try_for_each(|&(_, to)| batch.push((0, 0), (0, to), 1, none))?;
     let (repeated, row) = (Layout::new(&[COUNT], &[0], 0)?, Layout::contiguous(&[COUNT])?);
     LARGEST.set(1 << 20);
@@ -186,5 +187,23 @@ fn a_large_allocation_that_fails_is_an_error() -> Result<()> {
     for result in results {
         assert_error!(result, Error::OutOfMemory { kind: MemoryKind::Pageable, .. });
     }
+    Ok(())
+}
+
+#[test]
+fn a_plan_keeps_no_more_memory_than_its_own_entries_need() -> Result<()> {
+    let device = c_driver("13.2")?.device(0)?;
+    let (stream, source, destination) =
+        (device.new_stream()?, device.alloc::<u8>(8192)?, device.alloc::<u8>(8192)?);
+    let byte = |offset| Layout::new(&[1], &[1], offset).map(|layout| (layout, layout));
+    let pairs = (0..8192).map(byte).collect::<Result<Vec<_>>>()?;
+    let plan =
+        |pairs: &[_]| Plan::strided(&source, &destination, pairs, &stream, CopyAttributes::new());
+    // Each of these leaves large working memory with the thread.
+    let overlapping = [&pairs[..], &pairs[..1]].concat();
+    assert_error!(plan(&overlapping), Error::Overlap { .. });
+    let (before, plans) =
+        (LIVE_BYTES.get(), [(); 3].map(|()| (plan(&pairs[..1]), plan(&overlapping).is_err())));
+    assert!(LIVE_BYTES.get() - before < 16 << 10 && plans.iter().all(|(small, _)| small.is_ok()));
     Ok(())
 }

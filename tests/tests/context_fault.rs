@@ -17,7 +17,7 @@ fn a_fault_wakes_the_waiter_ends_the_scope_and_fails_the_drops() -> Result<()> {
     let (stream, gpu) = (rig.stream()?, rig.device.alloc::<u8>(1 << 20)?);
     let (mut host, mut slice) = (rig.device.alloc_pinned(1 << 20)?, vec![1; 1 << 20]);
     let is_fault = |result: Result<()>| {
-        result.is_err_and(|it| it.code().is_some_and(CUresult::is_context_fault))
+        result.is_err_and(|error| error.code().is_some_and(CUresult::is_context_fault))
     };
 
     rig.kernels.stall(&stream, STALL);
@@ -50,7 +50,7 @@ fn a_fault_wakes_the_waiter_ends_the_scope_and_fails_the_drops() -> Result<()> {
     );
     thread::sleep(STALL / 2);
     assert!(std::hint::black_box(&slice).iter().all(|&byte| byte == 2));
-    assert!(rig.driver.simulator().is_none_or(|it| it.problems().is_empty()));
+    assert!(rig.driver.simulator().is_none_or(|simulator| simulator.problems().is_empty()));
 
     rig.driver.take_drop_errors();
     drop(gpu);

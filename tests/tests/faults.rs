@@ -5,12 +5,14 @@ use std::ops::ControlFlow::Continue;
 use std::process::Command;
 use std::time::Duration;
 
+use cuda_attr::cudarc_0_19::{lend, lend_mut, with_view_mut};
 use cuda_attr::raw::Direction;
 use cuda_attr::sim::{AtomicMasks, Config, Fault};
 use cuda_attr::sys::CUresult;
 use cuda_attr::*;
 use cuda_attr_tests::graph::Graph;
-use cuda_attr_tests::{pattern, with_kernels};
+use cuda_attr_tests::{on_system_driver, pattern, with_kernels};
+use cudarc::driver::CudaContext;
 
 type Scenario = fn(&Device) -> Result<()>;
 
@@ -68,12 +70,12 @@ fn fail_every_call(scenario: Scenario) {
                 let (errors, driver) = attempt(&config, scenario, Some(fault.clone()));
                 let simulator = driver.simulator().unwrap();
                 assert!(
-                    !errors.is_empty() && errors.iter().all(|it| it.code().is_some()),
+                    !errors.is_empty() && errors.iter().all(|error| error.code().is_some()),
                     "{fault:?}: {errors:?}"
                 );
                 assert_eq!(simulator.problems(), [], "{fault:?}: {errors:?}");
                 let could_not_release =
-                    RELEASES.iter().any(|it| errors[0].to_string().starts_with(it));
+                    RELEASES.iter().any(|release| errors[0].to_string().starts_with(release));
                 if !lasts && !could_not_release {
                     assert_eq!(simulator.live_resources(), [""; 0], "{fault:?}: {errors:?}");
                 }
@@ -140,7 +142,8 @@ fn scopes_and_short_lived_sources() {
                 )
             }
         });
-        let checked = [input, output].into_iter().try_for_each(|it| device.register(it).map(drop));
+        let checked =
+            [input, output].into_iter().try_for_each(|vec| device.register(vec).map(drop));
         raw.map(drop).and(checked.map_err(Error::from))
     });
 }
@@ -178,8 +181,8 @@ fn layouts_and_files() {
         let (mut first, mut second) = ([device.alloc::<u8>(10_000)?], [device.alloc(10_000)?]);
         let (columns, file, mut batch) =
             (rows.permute(&[1, 0])?, tempfile::tempfile().unwrap(), FileBatch::new());
-        stream.scope(|it| {
-            it.lend(&bytes)?.copy_strided_to(&mut first[0], columns, rows, &queue, ANY)
+        stream.scope(|scope| {
+            scope.lend(&bytes)?.copy_strided_to(&mut first[0], columns, rows, &queue, ANY)
         })?;
         batch.push((0, 0), (0, 0), 10_000)?;
         batch.write(&[&file], &first, &queue, |_| Continue(()))?;
@@ -228,7 +231,7 @@ fn block_pools() {
         let within = gpu.copy_to(&gpu, &[(0, 1), (3, 2)], &second, ANY);
         let own = gpu.enqueue(&first, &[0], &[1], drop);
         let down = gpu.copy_to(&host, &PAIRS, &second, ANY);
-        let read = host.write_block(1).and_then(|it| Ok(it.layer(1)?[0]));
+        let read = host.write_block(1).and_then(|guard| Ok(guard.layer(1)?[0]));
         up.and(within).and(own).and(down)?.wait()?;
         assert_eq!(read?, 1);
         host.try_read_block(2)?;
@@ -303,6 +306,61 @@ fn entering_a_graph() {
     }
 }
 
+/// cudarc keeps some errors to itself and panics on others, so this checks only that nothing races.
+#[test]
+fn slices_and_views_of_cudarc() {
+    let attempt = |fault: Option<Fault>| {
+        on_system_driver(Config::default(), |simulator| {
+            let (simulator, theirs) =
+                (simulator?, CudaContext::new(0).unwrap().new_stream().unwrap());
+            let [mut lent, moved] =
+                [1, 2].map(|seed| theirs.clone_htod(&pattern(seed, 8)).unwrap());
+            let stream = Device::try_from(theirs.context()).unwrap().new_stream().unwrap();
+            let (before, is_faulty) = (simulator.calls(""), fault.is_some());
+            simulator.set_fault(fault);
+            let scenario = || {
+                DeviceBuffer::try_from(moved).map_err(Error::from).and_then(|mut buffer| {
+                    stream.scope(|scope| {
+                        buffer.copy_to(&mut lend_mut(&scope, lent.as_view_mut())?, &stream)
+                    })?;
+                    let _ = with_view_mut(&mut buffer, &theirs, |mut view| {
+                        theirs.memset_zeros(&mut view)
+                    })?;
+                    stream.scope(|scope| {
+                        lend(&scope, lent.as_view())?.copy_to(&mut buffer, &stream)
+                    })?;
+                    buffer.to_vec(&stream)
+                })
+            };
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(scenario))
+                .ok()
+                .and_then(Result::ok);
+            assert!(outcome.map_or(is_faulty, |found| found == pattern(2, 8)));
+            simulator.set_fault(None);
+            stream.device().driver().take_drop_errors();
+            Some(simulator.calls("") - before)
+        })
+    };
+    for call in 0..attempt(None).unwrap_or(0) {
+        attempt(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).after(call)));
+    }
+}
+
+#[test]
+fn an_error_that_may_be_synchronous_does_not_end_a_scope_early() -> Result<()> {
+    let driver = Driver::simulated(Config::default())?;
+    let (simulator, device) = (driver.simulator().unwrap(), driver.device(0)?);
+    let (stream, gpu, mut found) = (device.new_stream()?, device.alloc::<u8>(4)?, [1; 4]);
+    let ended = stream.scope(|scope| {
+        gpu.copy_to(&mut scope.lend_mut(&mut found)?, &stream)?;
+        simulator.set_fault(Some(Fault::new(CUresult(911)).on("cuEventSynchronize")));
+        Ok(())
+    });
+    assert_eq!((ended.unwrap_err().code(), found), (Some(CUresult(911)), [0; 4]));
+    assert_eq!(simulator.calls("cuCtxSynchronize"), 1);
+    Ok(())
+}
+
 #[test]
 fn events_peers_and_queries() {
     fail_every_call(|device| {
@@ -352,7 +410,7 @@ fn memory_whose_work_cannot_be_proved_finished_is_leaked_with_its_context() -> R
         driver
             .take_drop_errors()
             .iter()
-            .any(|it| matches!(it, Error::Driver { call: "cuEventSynchronize", .. }))
+            .any(|error| matches!(error, Error::Driver { call: "cuEventSynchronize", .. }))
     );
     assert_eq!(driver.take_drop_errors(), []);
     Ok(())

@@ -3,13 +3,13 @@
 use std::{env, thread};
 
 use cuda_attr::sim::{Config, Timing};
-use cuda_attr_tests::{Rig, model, on_gpu, pool_model};
+use cuda_attr_tests::{Rig, cudarc_model, model, on_gpu, on_system_driver, pool_model};
 
 /// A rig keeps what its programs forget, so it is replaced now and then.
 const PROGRAMS_A_RIG: u64 = 25_000;
 
 fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |it| it.parse().expect("a number"))
+    env::var(name).map_or(default, |text| text.parse().expect("a number"))
 }
 
 /// The seed picks the driver, so that it is enough to reproduce a failure.
@@ -18,6 +18,7 @@ fn config(seed: u64) -> Config {
     let timing = [Timing::Late, Timing::Early, Timing::Shuffled(seed)][seed as usize % 3];
     let awkward = seed % 12 >= 6;
     Config::new(major, minor)
+        .devices(1 + seed as usize % 2)
         .timing(timing)
         .late_pageable_reads(awkward)
         .distinct_registered_addresses(awkward)
@@ -31,6 +32,17 @@ fn random_programs_agree_with_a_sequential_reference() {
 #[test]
 fn random_programs_over_shared_pools_agree_with_a_sequential_reference() {
     run_all(pool_model::run);
+}
+
+#[test]
+fn random_programs_with_cudarc_agree_with_a_sequential_reference() {
+    let first = setting("CUDA_ATTR_SEED", 0);
+    // On a GPU this keeps the context open between programs.
+    let _rig = on_gpu().then(Rig::gpu);
+    for seed in first..first + setting("CUDA_ATTR_PROGRAMS", 1200) / 4 {
+        let timing = [Timing::Late, Timing::Shuffled(seed)][seed as usize % 2];
+        on_system_driver(Config::default().timing(timing), |_| cudarc_model::run(seed)).unwrap();
+    }
 }
 
 fn run_all(run: fn(&Rig, u64)) {

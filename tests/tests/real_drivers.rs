@@ -88,7 +88,7 @@ fn header_has_a_typedef_of_each_rows_first_version_and_signature() {
     let mut source = format!("#include {typedefs:?}\nint main(void) {{}}\n");
     for row in Functions::SYMBOLS {
         let typedef = format!("PFN_{}_v{}", row.name.trim_end_matches("_v2"), row.since);
-        let ours = match HIDDEN.iter().find(|it| it.0 == row.name) {
+        let ours = match HIDDEN.iter().find(|hidden| hidden.0 == row.name) {
             Some((_, parameters)) => format!("CUresult (*)({parameters})"),
             None => format!("__typeof__(&{})", row.name),
         };

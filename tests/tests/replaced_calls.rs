@@ -1,12 +1,13 @@
 //! Cases that replace one of the simulator's calls, to see its arguments or to act in its midst.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::c_void;
 use std::rc::Rc;
 
 use cuda_attr::sim::{Config, Fault, Simulator};
 use cuda_attr::sys::{CUdevice, CUevent, CUresult, CUstream, Functions};
 use cuda_attr::*;
-use cuda_attr_tests::{assert_error, with_kernels};
+use cuda_attr_tests::{assert_error, pattern, with_kernels};
 
 fn with_replaced(
     config: Config,
@@ -36,7 +37,7 @@ fn of_two_reads_on_one_stream_the_later_is_kept_whichever_reports_last() -> Resu
         code
     }
 
-    let replace = |it: &mut Functions| RECORD.set(it.cuEventRecord.replace(record));
+    let replace = |table: &mut Functions| RECORD.set(table.cuEventRecord.replace(record));
     with_replaced(Config::default(), replace, |device, _| {
         let (stream, mut source) = (device.new_stream()?, device.alloc_pinned::<u8>(1)?);
         source.as_mut_slice()?[0] = 1;
@@ -95,12 +96,12 @@ fn memory_is_leaked_if_any_one_of_its_readers_is_in_doubt() -> Result<()> {
 fn the_oldest_prefetch_is_a_last_resort_and_names_the_device_or_the_host() -> Result<()> {
     thread_local!(static TARGETS: RefCell<Vec<CUdevice>> = RefCell::default());
     extern "C" fn prefetch(_: u64, _: usize, target: CUdevice, _: CUstream) -> CUresult {
-        TARGETS.with_borrow_mut(|it| it.push(target));
+        TARGETS.with_borrow_mut(|targets| targets.push(target));
         CUresult::CUDA_SUCCESS
     }
 
     for (minor, expected) in [(0, &[1, -1, -1][..]), (2, &[])] {
-        let replace = |it: &mut Functions| it.cuMemPrefetchAsync = Some(prefetch);
+        let replace = |table: &mut Functions| table.cuMemPrefetchAsync = Some(prefetch);
         with_replaced(Config::new(12, minor).devices(2), replace, |device, _| {
             let memory = device.alloc_managed::<u8>(1)?;
             let places = [Location::Device(1), Location::Host, Location::HostNuma(1)];
@@ -163,9 +164,9 @@ mod virtual_memory {
     fn with_borrow(
         case: impl FnOnce(&Device, &dyn Fn(u64, usize) -> Result<DeviceBuffer<u8>>) -> Result<()>,
     ) -> Result<()> {
-        let replace = |it: &mut Functions| {
-            DESCRIBE.set(it.cuPointerGetAttributes.replace(describe));
-            it.cuMemGetAddressRange_v2 = Some(mapping);
+        let replace = |table: &mut Functions| {
+            DESCRIBE.set(table.cuPointerGetAttributes.replace(describe));
+            table.cuMemGetAddressRange_v2 = Some(mapping);
         };
         with_replaced(with_kernels(Config::default()), replace, |device, _| {
             let owner = device.alloc::<u8>(1000)?;
@@ -220,7 +221,8 @@ fn a_vec_is_not_unregistered_again_after_a_call_that_failed_but_worked() -> Resu
         CUresult::CUDA_ERROR_UNKNOWN
     }
 
-    let replace = |it: &mut Functions| UNREGISTER.set(it.cuMemHostUnregister.replace(unregister));
+    let replace =
+        |table: &mut Functions| UNREGISTER.set(table.cuMemHostUnregister.replace(unregister));
     with_replaced(Config::default(), replace, |device, simulator| {
         let failed = device.register(vec![7_u8; 9])?.into_vec().unwrap_err();
         assert_eq!(failed.value.into_vec()?, [7; 9]);
@@ -238,7 +240,7 @@ fn a_slice_arrives_without_any_pinned_memory() -> Result<()> {
     let config = with_kernels(Config::default().late_pageable_reads(true));
     with_replaced(
         config,
-        |it| it.cuMemHostAlloc = Some(fail),
+        |table| table.cuMemHostAlloc = Some(fail),
         |device, _| {
             let mover = Mover::new(device, MoverConfig::new().staging_min_bytes(1))?;
             let (stream, mut gpu) = (device.new_stream()?, device.alloc::<u8>(1)?);
@@ -251,6 +253,72 @@ fn a_slice_arrives_without_any_pinned_memory() -> Result<()> {
                 std::hint::black_box(&mut byte).fill(0);
                 assert_eq!(gpu.to_vec(&queue)?, [value]);
             }
+            Ok(())
+        },
+    )
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn copies_and_fills_cross_the_seams_of_memory_that_is_registered_in_pieces() -> Result<()> {
+    type Register = unsafe extern "C" fn(*mut c_void, usize, u32) -> CUresult;
+    thread_local!(static REGISTER: Cell<Option<Register>> = const { Cell::new(None) });
+    unsafe extern "C" fn register(start: *mut c_void, bytes: usize, flags: u32) -> CUresult {
+        match bytes > 2 << 20 {
+            true => CUresult::CUDA_ERROR_OUT_OF_MEMORY,
+            // SAFETY: these are the caller's own arguments.
+            false => unsafe { REGISTER.get().unwrap()(start, bytes, flags) },
+        }
+    }
+
+    let replace =
+        |table: &mut Functions| REGISTER.set(table.cuMemHostRegister_v2.replace(register));
+    with_replaced(with_kernels(Config::default()), replace, |device, _| {
+        const LEN: usize = 1500 * 3001;
+        let (bytes, none, rows) =
+            (pattern(1, LEN), CopyAttributes::new(), Layout::contiguous(&[1500, 3001])?);
+        let (mut host, mut gpu) = (device.alloc_pinned_large::<u8>(LEN, None)?, device.alloc(LEN)?);
+        let (native, mover) = (device.new_stream()?, Mover::new(device, MoverConfig::new())?);
+        let (plain, pairs) = (
+            device.new_stream()?.with_policy(Policy::Plain),
+            Vec::from_iter((0..1500).map(|row| (row, row))),
+        );
+        for queue in [&native as &dyn Queue, &plain, &mover.on(&native)?] {
+            host.as_mut_slice()?.copy_from_slice(&bytes);
+            host.copy_to_with(&mut gpu, &queue, none)?;
+            host.fill(0, &native)?;
+            gpu.copy_blocks_to(&mut host, 3001, &pairs, &queue, none)?;
+            assert!(host.as_slice()? == bytes);
+            host.fill(0, &native)?;
+            for columns in [rows.slice(1, ..2000)?, rows.slice(1, 2000..)?] {
+                gpu.copy_strided_to(&mut host, columns, columns, &queue, none)?;
+            }
+            assert!(host.as_slice()? == bytes);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_pool_tells_the_driver_its_limit() -> Result<()> {
+    extern "C" fn create(
+        _: *mut sys::CUmemoryPool,
+        properties: *const sys::CUmemPoolProps,
+    ) -> CUresult {
+        // SAFETY: in `cuda.h`, `maxSize` is the word at byte 24.
+        MAX_SIZE.set(unsafe { properties.cast::<usize>().add(3).read() });
+        CUresult::CUDA_ERROR_UNKNOWN
+    }
+    thread_local!(static MAX_SIZE: Cell<usize> = const { Cell::new(0) });
+
+    with_replaced(
+        Config::default(),
+        |table| table.cuMemPoolCreate = Some(create),
+        |device, _| {
+            let refused = device
+                .new_device_pool(64 << 20)
+                .and_then(|pool| pool.alloc::<u8>(1, &device.new_stream()?));
+            assert!(refused.is_err() && (64 << 20..=256 << 20).contains(&MAX_SIZE.get()));
             Ok(())
         },
     )

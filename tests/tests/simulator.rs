@@ -22,7 +22,7 @@ fn problems(
     misuse(
         &device,
         &[device.new_stream()?, device.new_stream()?],
-        buffers.each_ref().map(|it| it.address()),
+        buffers.each_ref().map(|buffer| buffer.address()),
     )?;
     device.synchronize()?;
     Ok(device.driver().simulator().unwrap().problems())

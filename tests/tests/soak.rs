@@ -32,7 +32,7 @@ fn stays_flat(
         growth[0] >> 10,
         growth[1] >> 10
     );
-    assert!(growth.iter().all(|&it| it < SLACK));
+    assert!(growth.iter().all(|&grown| grown < SLACK));
     Ok(())
 }
 
@@ -77,7 +77,7 @@ fn ten_million_copies_from_four_threads() {
                 [(); 4]
                     .map(|()| scope.spawn(|| copies(count / 4)))
                     .into_iter()
-                    .try_for_each(|it| it.join().unwrap())
+                    .try_for_each(|thread| thread.join().unwrap())
             })
         })
     });

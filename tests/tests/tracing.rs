@@ -14,11 +14,15 @@ use tracing::subscriber::Interest;
 use tracing::{Metadata, Subscriber};
 
 /// Keeps a line for each span and event.
-struct Lines(Arc<Mutex<Vec<String>>>);
+struct Lines {
+    lines: Arc<Mutex<Vec<String>>>,
+    /// The start of the names that it listens to.
+    filter: &'static str,
+}
 
 impl Lines {
     fn write(&self, line: u64, record: impl FnOnce(&mut dyn tracing::field::Visit)) {
-        let line = &mut self.0.lock().unwrap()[line as usize - 1];
+        let line = &mut self.lines.lock().unwrap()[line as usize - 1];
         record(&mut |field: &Field, value: &dyn Debug| {
             if field.name() != "message" {
                 write!(line, " {field}={value:?}").unwrap();
@@ -27,7 +31,7 @@ impl Lines {
     }
 
     fn start(&self, metadata: &Metadata<'_>) -> u64 {
-        let mut lines = self.0.lock().unwrap();
+        let mut lines = self.lines.lock().unwrap();
         lines.push(metadata.name().to_owned());
         lines.len() as u64
     }
@@ -35,21 +39,21 @@ impl Lines {
 
 impl Subscriber for Lines {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.target() == "cuda_attr"
+        metadata.target() == "cuda_attr" && metadata.name().starts_with(self.filter)
     }
 
     fn new_span(&self, span: &Attributes<'_>) -> Id {
         let line = self.start(span.metadata());
-        self.write(line, |it| span.record(it));
+        self.write(line, |visitor| span.record(visitor));
         Id::from_u64(line)
     }
 
     fn record(&self, span: &Id, values: &Record<'_>) {
-        self.write(span.into_u64(), |it| values.record(it));
+        self.write(span.into_u64(), |visitor| values.record(visitor));
     }
 
     fn event(&self, event: &tracing::Event<'_>) {
-        self.write(self.start(event.metadata()), |it| event.record(it));
+        self.write(self.start(event.metadata()), |visitor| event.record(visitor));
     }
 
     fn record_follows_from(&self, _: &Id, _: &Id) {}
@@ -57,12 +61,12 @@ impl Subscriber for Lines {
     fn exit(&self, _: &Id) {}
 }
 
-/// Panics in one call: the one that finds the count at 0.
+/// Panics in the call that finds the count at 0, and in the next, which may come while that unwinds.
 struct Broken(Arc<AtomicIsize>);
 
 impl Broken {
     fn count(&self) -> bool {
-        if self.0.fetch_sub(1, Ordering::Relaxed) == 0 {
+        if (-1..=0).contains(&self.0.fetch_sub(1, Ordering::Relaxed)) {
             panic::resume_unwind(Box::new("the subscriber is broken"));
         }
         true
@@ -109,8 +113,12 @@ impl Subscriber for Broken {
 static TURN: Mutex<()> = Mutex::new(());
 
 fn traced<R>(body: impl FnOnce() -> R) -> Vec<String> {
+    filtered("", body)
+}
+
+fn filtered<R>(filter: &'static str, body: impl FnOnce() -> R) -> Vec<String> {
     let lines = Arc::default();
-    tracing::subscriber::with_default(Lines(Arc::clone(&lines)), body);
+    tracing::subscriber::with_default(Lines { lines: Arc::clone(&lines), filter }, body);
     lines.lock().unwrap().clone()
 }
 
@@ -125,7 +133,7 @@ fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
 
     let lines = traced(|| gpu.copy_blocks_to(&mut host, 2, &[(0, 1), (2, 0)], &stream, none));
     assert_eq!(lines, ["copy entries=2 bytes=8 route=batch"]);
-    assert_eq!(traced(|| host.as_slice()), [r#"wait what="a write to a buffer""#]);
+    assert_eq!(filtered("wait", || host.as_slice()), [r#"wait what="a write to a buffer""#]);
     gpu.copy_to(&mut host, &stream)?;
     assert_eq!(traced(|| stream.synchronize()), [r#"wait what="a stream""#]);
     assert_eq!(traced(|| host.as_slice()), [""; 0]);
@@ -139,7 +147,9 @@ fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
     let lines = traced(|| gpu.copy_blocks_to(&mut host, 8, &[(0, 0)], &stream, early));
     assert!(lines[0].ends_with("kept stream order") && lines[1].contains("may be pending"));
     let lines = traced(|| {
-        stream.scope(|it| it.lend(&[1; 8])?.copy_blocks_to(&mut gpu, 8, &[(0, 0)], &stream, none))
+        stream.scope(|scope| {
+            scope.lend(&[1; 8])?.copy_blocks_to(&mut gpu, 8, &[(0, 0)], &stream, none)
+        })
     });
     assert!(lines[1].contains("pageable") && lines[2].contains("borrowed memory"), "{lines:?}");
     for (major, policy, falls_back) in [
@@ -152,7 +162,7 @@ fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
             (device.alloc_managed::<u8>(8)?, device.new_stream()?.with_policy(policy));
         let lines = traced(|| stream.prefetch(&[(table.view(..)?, Location::Host)]));
         assert_eq!(
-            lines.iter().any(|it| it.contains("batched prefetches")),
+            lines.iter().any(|line| line.contains("batched prefetches")),
             falls_back,
             "{lines:?}"
         );

@@ -36,7 +36,7 @@ pub fn pack(sh: &Shell) -> Result<()> {
     sh.copy_file("xtask/gpu-run.sh", bundle.join("run.sh"))?;
 
     let bytes: u64 =
-        sh.read_dir(bundle)?.iter().filter_map(|it| Some(it.metadata().ok()?.len())).sum();
+        sh.read_dir(bundle)?.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     ensure!(bytes < LIMIT, "the bundle is {bytes} bytes, over its limit of 50 MiB");
     println!("{} is {} MiB. On the GPU machine: bash run.sh", bundle.display(), bytes >> 20);
     Ok(())
@@ -74,9 +74,9 @@ fn packed_driver(sh: &Shell) -> Result<PathBuf> {
         let names = sh
             .read_dir(&folder)?
             .into_iter()
-            .filter_map(|it| it.file_name()?.to_str().map(str::to_owned));
-        let names = names.filter(|it| {
-            it.starts_with("libcuda.so") || it.starts_with("libnvidia-ptxjitcompiler.so")
+            .filter_map(|path| path.file_name()?.to_str().map(str::to_owned));
+        let names = names.filter(|name| {
+            name.starts_with("libcuda.so") || name.starts_with("libnvidia-ptxjitcompiler.so")
         });
         let partial = archive.with_extension("partial");
         cmd!(sh, "tar -C {folder} -cJf {partial} {names...}").env("XZ_OPT", "-1 -T0").run()?;

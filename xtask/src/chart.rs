@@ -66,7 +66,8 @@ fn panel(report: &Report, (direction, title): (&str, &str), left: f64) -> String
         let point = |step: usize| {
             let bytes = 64_usize << (2 * step);
             let case = format!("sweep-{direction}-{BLOCKS}x{bytes}");
-            let row = report.rows.iter().find(|it| it.case == case && it.contender == contender)?;
+            let row =
+                report.rows.iter().find(|row| row.case == case && row.contender == contender)?;
             Some((x(step), y(((BLOCKS * bytes) as f64 / row.median_us / 1000.0).log10())))
         };
         svg += &line((0..SIZES.len()).filter_map(point), style);
@@ -89,7 +90,7 @@ pub fn draw(sh: &Shell, check: bool) -> Result<()> {
     svg.extend(
         (0..)
             .zip(DIRECTIONS)
-            .map(|(index, it)| panel(&report, it, 60.0 + 310.0 * f64::from(index))),
+            .map(|(index, chart)| panel(&report, chart, 60.0 + 310.0 * f64::from(index))),
     );
     for (index, (_, label, style)) in (0..).zip(CONTENDERS) {
         let left = 140.0 + 185.0 * f64::from(index);

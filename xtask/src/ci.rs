@@ -85,7 +85,7 @@ fn build_script(sh: &Shell) -> Result<()> {
 /// The simulator's memory is on the heap, so this sees a stray copy too. Some tests leak on purpose.
 fn address_sanitizer(sh: &Shell) -> Result<()> {
     let tests = ["conformance", "context_fault", "faults", "loader", "model"]
-        .map(|it| format!("--test={it}"));
+        .map(|name| format!("--test={name}"));
     let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
     cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --target {target} --target-dir target/asan {tests...}")
         .env("RUSTC_BOOTSTRAP", "1")

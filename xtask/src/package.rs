@@ -13,7 +13,7 @@ pub fn check(sh: &Shell) -> Result<()> {
         cmd!(sh, "cargo tree -p cuda-attr --no-default-features -e normal,build --prefix none")
             .read()?;
     let names: std::collections::BTreeSet<_> =
-        tree.lines().skip(1).filter_map(|it| it.split(' ').next()).collect();
+        tree.lines().skip(1).filter_map(|line| line.split(' ').next()).collect();
     println!("{} dependencies without default features: {names:?}", names.len());
     ensure!(names.len() <= MAX_DEPENDENCIES, "there are more than {MAX_DEPENDENCIES}");
 

@@ -130,7 +130,8 @@ impl Fault {
             return None;
         }
         self.struck = true;
-        let is_work = ["cuMemcpy", "cuMemset", "cuLaunch"].iter().any(|it| call.starts_with(it));
+        let is_work =
+            ["cuMemcpy", "cuMemset", "cuLaunch"].iter().any(|prefix| call.starts_with(prefix));
         let ends_all_work = self.code.is_context_fault();
         let enqueues = self.after_enqueuing && is_work && !ends_all_work;
         Some(Strike { code: self.code, enqueues, ends_all_work })

@@ -126,9 +126,9 @@ impl Memory {
         self.used -= allocation.bytes;
         self.held.push(start);
         self.quarantine
-            .extend(self.held.extract_if(.., |it| !in_use(self.allocations[it].range())));
+            .extend(self.held.extract_if(.., |start| !in_use(self.allocations[start].range())));
         while self.quarantine.len() > QUARANTINE.0
-            || self.quarantine.iter().map(|it| self.allocations[it].bytes).sum::<usize>()
+            || self.quarantine.iter().map(|start| self.allocations[start].bytes).sum::<usize>()
                 > QUARANTINE.1
         {
             let oldest = self.quarantine.pop_front().expect("the quarantine is over its limit");
@@ -138,12 +138,12 @@ impl Memory {
 
     /// The live allocation that holds `address`.
     pub fn find(&self, address: u64) -> Option<&Allocation> {
-        self.find_any(address).filter(|it| !it.released)
+        self.find_any(address).filter(|found| !found.released)
     }
 
     /// Whether `address` is in memory that was released, and is still in quarantine.
     pub fn is_released(&self, address: u64) -> bool {
-        self.find_any(address).is_some_and(|it| it.released)
+        self.find_any(address).is_some_and(|found| found.released)
     }
 
     fn find_any(&self, address: u64) -> Option<&Allocation> {
@@ -173,6 +173,6 @@ impl Memory {
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Allocation> {
-        self.allocations.values().filter(|it| !it.released)
+        self.allocations.values().filter(|allocation| !allocation.released)
     }
 }

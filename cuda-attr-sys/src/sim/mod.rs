@@ -215,7 +215,7 @@ pub struct LoggedCopy {
 /// ```
 /// # use cuda_attr::{sim::*, *};
 /// let mut alive = Vec::new();
-/// let error = (0..).find_map(|_| Simulator::new(Config::default()).map(|it| alive.push(it)).err());
+/// let error = (0..).find_map(|_| Simulator::new(Config::default()).map(|simulator| alive.push(simulator)).err());
 /// assert!(error.unwrap().to_string().contains("drop one first"));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -121,8 +121,11 @@ impl Schedule {
 
     /// Covers all that has been enqueued on `stream`, and all that it waits for.
     pub fn clock(&self, stream: usize) -> Clock {
-        let mut clock = self.queues.get(&stream).map(|it| it.clock.clone()).unwrap_or_default();
-        clock.retain(|stream, count| self.queues.get(stream).is_some_and(|it| it.retired < *count));
+        let mut clock =
+            self.queues.get(&stream).map(|queue| queue.clock.clone()).unwrap_or_default();
+        clock.retain(|stream, count| {
+            self.queues.get(stream).is_some_and(|queue| queue.retired < *count)
+        });
         clock
     }
 
@@ -173,16 +176,23 @@ impl Schedule {
     pub fn user_of(&self, range: Range<u64>, ordered: &Clock) -> Option<&'static str> {
         let range = Ranges(vec![range]);
         let mut pending = self.queues.iter().flat_map(|(stream, queue)| {
-            queue.pending.range(ordered.get(stream).map_or(0, |it| it - queue.retired) as usize..)
+            queue
+                .pending
+                .range(ordered.get(stream).map_or(0, |count| count - queue.retired) as usize..)
         });
         pending.find(|(work, _)| work.touches(&range)).map(|(work, _)| work.call)
     }
 
     /// When to look again, if some kernel that `counts` is still held up.
     pub fn held_until(&self, counts: impl Fn(&Work, &Clock) -> bool) -> Option<Instant> {
-        let waiting =
-            self.queues.values().flat_map(|it| it.pending.range((it.run - it.retired) as usize..));
-        waiting.filter(|(work, after)| counts(work, after)).filter_map(|it| it.0.held_until()).min()
+        let waiting = self
+            .queues
+            .values()
+            .flat_map(|queue| queue.pending.range((queue.run - queue.retired) as usize..));
+        waiting
+            .filter(|(work, after)| counts(work, after))
+            .filter_map(|pending| pending.0.held_until())
+            .min()
     }
 
     /// Runs what the timing asks for between two calls.
@@ -204,7 +214,7 @@ impl Schedule {
     pub fn finish(&mut self, goal: &Clock) -> Result<(), Instant> {
         while self.run_one(goal)? {}
         for (stream, &count) in goal {
-            if let Some(queue) = self.queues.get_mut(stream).filter(|it| it.retired < count) {
+            if let Some(queue) = self.queues.get_mut(stream).filter(|queue| queue.retired < count) {
                 queue.pending.drain(..(count - queue.retired) as usize);
                 queue.retired = count;
             }
@@ -215,7 +225,7 @@ impl Schedule {
     pub fn has_run(&self, clock: &Clock) -> bool {
         clock
             .iter()
-            .all(|(stream, &count)| self.queues.get(stream).is_none_or(|it| it.run >= count))
+            .all(|(stream, &count)| self.queues.get(stream).is_none_or(|queue| queue.run >= count))
     }
 
     /// Runs one piece of the work that `goal` covers, and returns false if none is left.
@@ -223,12 +233,13 @@ impl Schedule {
         let mut ready = Vec::new();
         let mut resume: Option<Instant> = None;
         for (&stream, &count) in goal {
-            let queue = self.queues.get(&stream).filter(|it| it.run < count);
+            let queue = self.queues.get(&stream).filter(|queue| queue.run < count);
             let Some((work, after)) = queue.and_then(Queue::next_to_run) else { continue };
             if !self.has_run(after) {
                 continue;
             }
-            let is_in_the_way = |it: &Work, after: &Clock| it.fills_device && self.has_run(after);
+            let is_in_the_way =
+                |other: &Work, after: &Clock| other.fills_device && self.has_run(after);
             let crowded_out =
                 || self.held_until(is_in_the_way).filter(|_| work.needs_multiprocessor);
             match work.held_until().or_else(|| self.is_ever_full.then(crowded_out)?) {
@@ -256,7 +267,8 @@ impl Schedule {
 
     pub fn end_all_work(&mut self, fault: CUresult) -> Option<Problem> {
         self.ended_by = Some(fault);
-        let mut pending = std::mem::take(&mut self.queues).into_values().flat_map(|it| it.pending);
+        let mut pending =
+            std::mem::take(&mut self.queues).into_values().flat_map(|queue| queue.pending);
         let (work, _) = pending.find(|(work, _)| work.outlives_a_fault)?;
         let problem =
             format!("{} may touch pageable memory after the fault has been reported", work.call);

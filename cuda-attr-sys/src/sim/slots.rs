@@ -62,17 +62,17 @@ fn enter(slot: usize, name: &'static str, call: &mut dyn FnMut(&mut State) -> An
     if STALLS_EVERY_THREAD.contains(&name) || STALLS_ITS_THREAD.contains(&name) {
         let others = usize::from(STALLS_EVERY_THREAD.contains(&name));
         state.stalls += others;
-        state = sleep_while(&shared, state, |it| it.schedule.held_until(|_, _| true));
+        state = sleep_while(&shared, state, |state| state.schedule.held_until(|_, _| true));
         state.stalls -= others;
     } else {
-        state = sleep_while(&shared, state, |it| {
-            (it.stalls > 0).then(|| it.schedule.held_until(|_, _| true))?
+        state = sleep_while(&shared, state, |state| {
+            (state.stalls > 0).then(|| state.schedule.held_until(|_, _| true))?
         });
     }
     let answer = state.dispatch(name, call);
     if let Some(goal) = state.blocks_until.take() {
         let streams = std::mem::take(&mut state.waited_streams);
-        state = sleep_while(&shared, state, |it| it.schedule.finish(&goal).err());
+        state = sleep_while(&shared, state, |state| state.schedule.finish(&goal).err());
         if let Some(fault) = state.schedule.ended_by {
             return fault;
         }

@@ -221,14 +221,15 @@ impl State {
     }
 
     pub fn device(&self, device: CUdevice) -> Answer<usize> {
-        let ordinal = usize::try_from(device).ok().filter(|&it| it < self.config.devices);
+        let ordinal = usize::try_from(device).ok().filter(|&ordinal| ordinal < self.config.devices);
         ordinal.ok_or(CUresult::CUDA_ERROR_INVALID_DEVICE)
     }
 
     /// The device whose context is current on this thread.
     pub fn current(&mut self) -> Answer<usize> {
         let stack = self.stacks.get(&thread::current().id());
-        let &device = stack.and_then(|it| it.last()).ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
+        let &device =
+            stack.and_then(|stack| stack.last()).ok_or(CUresult::CUDA_ERROR_INVALID_CONTEXT)?;
         if self.contexts[device].references == 0 {
             return Err(self.invalid_handle("context"));
         }
@@ -318,10 +319,14 @@ impl State {
 
     pub fn live_resources(&self) -> Vec<String> {
         let count = |count: usize, kind: &str| vec![kind.to_owned(); count];
-        let memory = self.memory.live().map(|it| format!("{} bytes ({:?})", it.bytes, it.kind));
+        let memory =
+            self.memory.live().map(|found| format!("{} bytes ({:?})", found.bytes, found.kind));
         [
             memory.collect(),
-            count(self.contexts.iter().map(|it| it.references).sum(), "context reference"),
+            count(
+                self.contexts.iter().map(|context| context.references).sum(),
+                "context reference",
+            ),
             count(self.streams.len() - self.default_streams.len(), "stream"),
             count(self.events.len(), "event"),
             count(self.graphs.len(), "graph"),

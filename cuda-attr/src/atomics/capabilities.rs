@@ -101,7 +101,7 @@ pub struct AtomicTable(Vec<(AtomicOperation, AtomicCapabilities)>);
 impl AtomicTable {
     /// The capabilities for `operation`, or `None` if it was not asked about.
     pub fn get(&self, operation: AtomicOperation) -> Option<AtomicCapabilities> {
-        self.iter().find_map(|(it, capabilities)| (it == operation).then_some(capabilities))
+        self.iter().find_map(|(listed, capabilities)| (listed == operation).then_some(capabilities))
     }
 
     /// The rows, in the order in which they were asked for.

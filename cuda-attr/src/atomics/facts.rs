@@ -103,15 +103,16 @@ impl Driver {
     /// Those of [`device_count`](Self::device_count), or [`Error::Driver`](crate::Error::Driver).
     pub fn atomic_facts(&self) -> Result<AtomicFacts> {
         let count = self.device_count()?;
-        let handles =
-            (0..count).map(|it| self.device_handle(it, count)).collect::<Result<Vec<_>>>()?;
+        let handles = (0..count)
+            .map(|ordinal| self.device_handle(ordinal, count))
+            .collect::<Result<Vec<_>>>()?;
         let devices = handles.iter().map(|&device| self.device_facts(device, &handles));
         Ok(AtomicFacts { devices: devices.collect::<Result<_>>()? })
     }
 
     fn device_facts(&self, device: CUdevice, all: &[CUdevice]) -> Result<DeviceFacts> {
-        let number = |attribute| self.device_attribute(device, attribute).map(|it| it as u32);
-        let flag = |attribute| number(attribute).map(|it| it != 0);
+        let number = |attribute| self.device_attribute(device, attribute).map(|value| value as u32);
+        let flag = |attribute| number(attribute).map(|value| value != 0);
         let link = |peer: Option<CUdevice>| {
             let ask = |peer, attribute| self.peer_attribute((device, peer), attribute);
             if let Some(peer) = peer

@@ -165,7 +165,7 @@ impl AtomicFacts {
         }
         let count = self.devices.len();
         let owner = if let Residence::Device(owner) = residence { Some(owner) } else { None };
-        if let Some(&ordinal) = devices.iter().chain(&owner).find(|&&it| it >= count) {
+        if let Some(&ordinal) = devices.iter().chain(&owner).find(|&&ordinal| ordinal >= count) {
             return Err(Error::NoSuchDevice { ordinal, count });
         }
         let alone = devices.iter().all(|&device| Some(device) == owner);
@@ -179,7 +179,7 @@ impl AtomicFacts {
         let weakest =
             weakest.ok_or(Error::TooSmall { what: "the number of devices", found: 0, min: 1 })?;
         let needs_cas_loop =
-            weakest.strategy.is_safe_on_gpu() && plans.clone().any(|it| it.needs_cas_loop);
+            weakest.strategy.is_safe_on_gpu() && plans.clone().any(|plan| plan.needs_cas_loop);
         Ok(AtomicPlan { needs_cas_loop, ..weakest })
     }
 }
@@ -237,9 +237,9 @@ impl Question<'_> {
             Link::Unknown => None,
             Link::Unreachable => Some(false),
             Link::Native => Some(true),
-            Link::Table(table) => {
-                table.get(operation).map(|it| it.contains(self.operand.link_needs(operation)))
-            }
+            Link::Table(table) => table
+                .get(operation)
+                .map(|capabilities| capabilities.contains(self.operand.link_needs(operation))),
         };
         match (is_native(self.operation), is_native(AtomicOperation::CompareAndSwap)) {
             _ if *link == Link::Unreachable => self.no("the device cannot reach that memory"),

@@ -172,7 +172,8 @@ impl Driver {
             count: operations.len(),
             limit,
         })?;
-        let raw: Vec<CUatomicOperation> = operations.iter().map(|it| it.to_raw()).collect();
+        let raw: Vec<CUatomicOperation> =
+            operations.iter().map(|operation| operation.to_raw()).collect();
         let mut masks = vec![0; raw.len()];
         let (out, raw) = (masks.as_mut_ptr(), raw.as_ptr());
         // SAFETY: both arrays hold `count` values.

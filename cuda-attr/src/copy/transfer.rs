@@ -74,7 +74,7 @@ impl Transfer {
     ///
     /// [`Error::Driver`](crate::Error::Driver), if some work faulted.
     pub fn wait(&self) -> Result<()> {
-        self.fence.as_ref().map_or(Ok(()), |it| it.wait("a transfer"))
+        self.fence.as_ref().map_or(Ok(()), |fence| fence.wait("a transfer"))
     }
 }
 

@@ -143,12 +143,15 @@ impl Device {
     ) -> Result<Self> {
         let key = context.raw().addr();
         let known = Vec::from_iter(
-            ignore_poison(OPEN.lock()).iter().filter(|it| it.0 == key).map(|it| it.1.clone()),
+            ignore_poison(OPEN.lock())
+                .iter()
+                .filter(|(context, _)| *context == key)
+                .map(|(_, inner)| inner.clone()),
         );
         // A handle that retains its context cannot rest on one that only borrows it.
-        let serves = |it: &Arc<Inner>| {
-            it.context.driver == context.driver
-                && (context.is_borrowed() || !it.context.is_borrowed())
+        let serves = |inner: &Arc<Inner>| {
+            inner.context.driver == context.driver
+                && (context.is_borrowed() || !inner.context.is_borrowed())
         };
         if let Some(inner) = known.iter().filter_map(Weak::upgrade).find(serves) {
             return Ok(Self(inner));
@@ -180,7 +183,7 @@ impl Device {
             max_pitch,
         });
         let mut open = ignore_poison(OPEN.lock());
-        open.retain(|it| it.1.strong_count() > 0);
+        open.retain(|(_, inner)| inner.strong_count() > 0);
         open.push((key, Arc::downgrade(&inner)));
         Ok(Self(inner))
     }

@@ -162,7 +162,7 @@ impl FailedWait {
         what: &'static str,
     ) -> Result<(), Self> {
         let failures = fences.into_iter().filter_map(|fence| fence.finish(what).err());
-        failures.max_by_key(|it| it.outcome).map_or(Ok(()), Err)
+        failures.max_by_key(|failed| failed.outcome).map_or(Ok(()), Err)
     }
 
     /// Whether the work may still be running.

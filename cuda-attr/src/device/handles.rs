@@ -119,7 +119,7 @@ impl Drop for RawStream {
             // SAFETY: the stream is ours. The driver lets its queued work finish.
             self.context.release(|driver| unsafe { call!(driver, cuStreamDestroy_v2(self.raw())) });
         }
-        self.owner.take().into_iter().for_each(|it| self.context.drop_inside(it));
+        self.owner.take().into_iter().for_each(|owner| self.context.drop_inside(owner));
     }
 }
 

@@ -25,7 +25,10 @@ impl Modules {
 
     pub fn function(&self, ptx: &'static CStr, name: &CStr) -> Result<Handle<CUfunc_st>> {
         let (driver, _entered) = (&self.context.driver, self.context.enter_relaxed()?);
-        let known = lock(&self.loaded).iter().find(|it| ptr::eq(it.0, ptx)).map(|it| it.1.0);
+        let known = lock(&self.loaded)
+            .iter()
+            .find(|(source, _)| ptr::eq(*source, ptx))
+            .map(|(_, module)| module.0);
         let (mut module, mut function) = (known.unwrap_or(ptr::null_mut()), ptr::null_mut());
         // Two threads may both get here and load it, which is better than one waiting for the other.
         if known.is_none() {

@@ -80,7 +80,11 @@ impl State {
     }
 
     fn held_by(&self, counts: impl Fn(StreamId) -> bool) -> usize {
-        self.segments.iter().filter(|it| counts(it.stream)).map(|it| it.bytes).sum()
+        self.segments
+            .iter()
+            .filter(|segment| counts(segment.stream))
+            .map(|segment| segment.bytes)
+            .sum()
     }
 }
 
@@ -108,8 +112,11 @@ impl StagingPool {
                 return Ok(Some(lease));
             }
             let state = lock(&self.state);
-            let ours = state.segments.iter().find(|it| it.stream == stream.id && !it.is_leased);
-            let oldest = ours.and_then(|it| it.last_use.clone());
+            let ours = state
+                .segments
+                .iter()
+                .find(|segment| segment.stream == stream.id && !segment.is_leased);
+            let oldest = ours.and_then(|segment| segment.last_use.clone());
             drop(state);
             match oldest {
                 Some(fence) => fence.wait("pinned memory that this stream is using")?,
@@ -127,8 +134,8 @@ impl StagingPool {
         bytes: usize,
     ) -> Result<Option<Lease<'_>>> {
         let mut state = lock(&self.state);
-        if state.held_by(|it| it == stream.id) + bytes <= self.slot_bytes / 8
-            && !state.segments.iter().any(|it| it.has_room(stream.id, bytes))
+        if state.held_by(|holder| holder == stream.id) + bytes <= self.slot_bytes / 8
+            && !state.segments.iter().any(|segment| segment.has_room(stream.id, bytes))
             && let Some(segment) = self.cut(&mut state, stream.id, bytes)
         {
             return Ok(Some(self.lend(&mut state, segment, bytes)));
@@ -150,13 +157,17 @@ impl StagingPool {
     ) -> Result<Option<Lease<'_>>> {
         assert!((1..=self.slot_bytes).contains(&bytes));
         let mut state = lock(&self.state);
-        if let Some(index) = state.segments.iter().rposition(|it| it.has_room(stream, bytes)) {
+        if let Some(index) =
+            state.segments.iter().rposition(|segment| segment.has_room(stream, bytes))
+        {
             let segment = state.segments.remove(index);
             return Ok(Some(self.lend(&mut state, segment, bytes)));
         }
         let is_allowed = |state: &State| {
-            let (ours, total) =
-                (state.held_by(|it| it == stream) + bytes, self.max_slabs * self.slot_bytes);
+            let (ours, total) = (
+                state.held_by(|holder| holder == stream) + bytes,
+                self.max_slabs * self.slot_bytes,
+            );
             let leaves_reserve = state.held_by(|_| true) + bytes <= total - total / 4;
             ignores_quota || ours <= self.slot_bytes || ours <= self.quota && leaves_reserve
         };
@@ -180,7 +191,7 @@ impl StagingPool {
         let mut state = lock(&self.state);
         state.coming -= 1;
         state.slabs.extend(slab?.map(|address| Slab { address, taken: 0 }));
-        Ok(self.cut(&mut state, stream, bytes).map(|it| self.lend(&mut state, it, bytes)))
+        Ok(self.cut(&mut state, stream, bytes).map(|segment| self.lend(&mut state, segment, bytes)))
     }
 
     /// Frees idle segments whose work has finished: any, or those of one stream. A stream finishes its
@@ -232,10 +243,11 @@ impl StagingPool {
         let unit = (self.slot_bytes / u128::BITS as usize).max(ALIGNMENT);
         let count = bytes.div_ceil(unit);
         let run = u128::MAX >> (u128::BITS as usize - count);
-        let mut slabs = state.slabs.iter_mut().enumerate().filter(|(_, it)| it.taken != u128::MAX);
+        let mut slabs =
+            state.slabs.iter_mut().enumerate().filter(|(_, slab)| slab.taken != u128::MAX);
         slabs.find_map(|(index, slab)| {
-            let first =
-                (0..=self.slot_bytes / unit - count).find(|it| slab.taken & run << it == 0)?;
+            let first = (0..=self.slot_bytes / unit - count)
+                .find(|start| slab.taken & run << start == 0)?;
             slab.taken |= run << first;
             Some(Segment {
                 address: slab.address + (first * unit) as u64,
@@ -262,11 +274,12 @@ impl StagingPool {
     pub fn free(&mut self) -> bool {
         let State { slabs, segments, .. } = mem::take(&mut *lock(&self.state));
         let finished = FailedWait::finish_all(
-            segments.iter().flat_map(|it| &it.last_use),
+            segments.iter().flat_map(|segment| &segment.last_use),
             "the work on pinned memory that is released",
         );
         let is_in_doubt = finished.as_ref().is_err_and(FailedWait::is_in_doubt);
-        let finished = finished.map_or_else(|it| it.report(&self.releases.context), |()| true);
+        let finished =
+            finished.map_or_else(|failed| failed.report(&self.releases.context), |()| true);
         for Slab { address, .. } in slabs.into_iter().filter(|_| finished) {
             let slab =
                 Resource::Memory { kind: MemoryKind::Pinned, address, bytes: self.slot_bytes };
@@ -318,14 +331,14 @@ impl Lease<'_> {
 
     /// Waits for the work that was enqueued with this lease.
     pub fn wait(&self) -> Result<()> {
-        self.last_use.as_ref().map_or(Ok(()), |it| it.wait("a chunk of a download"))
+        self.last_use.as_ref().map_or(Ok(()), |fence| fence.wait("a chunk of a download"))
     }
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
         let mut state = lock(&self.pool.state);
-        let segment = state.segments.iter_mut().rfind(|it| it.address == self.segment);
+        let segment = state.segments.iter_mut().rfind(|segment| segment.address == self.segment);
         let segment = segment.expect("a leased segment is never reclaimed");
         segment.is_leased = false;
         if self.last_use.is_some() {

@@ -151,7 +151,7 @@ impl Watcher {
 
     fn sleep_on_events(self: &Arc<Self>) {
         loop {
-            let is_idle = |it: &mut State| !it.unwatched().any(|(_, entry)| entry.may_sleep);
+            let is_idle = |state: &mut State| !state.unwatched().any(|(_, entry)| entry.may_sleep);
             let waited = self.for_sleepers.wait_timeout_while(lock(&self.state), LINGER, is_idle);
             let mut state = ignore_poison(waited).0;
             state.idle_sleepers -= 1;
@@ -174,21 +174,22 @@ impl Watcher {
         let mut pause = Duration::ZERO;
         loop {
             let waited = self.for_poller.wait_timeout(lock(&self.state), pause);
-            let is_idle = |it: &mut State| it.unwatched().next().is_none();
+            let is_idle = |state: &mut State| state.unwatched().next().is_none();
             let state = ignore_poison(waited).0;
             let waited = self.for_poller.wait_timeout_while(state, LINGER, is_idle);
             let mut state = ignore_poison(waited).0;
             let Some(newest) = state.unwatched().map(|(_, entry)| entry.since).max() else {
                 return state.has_poller = false;
             };
-            let tasks =
-                Vec::from_iter(state.unwatched().map(|(key, it)| (key, Arc::clone(&it.task))));
+            let tasks = Vec::from_iter(
+                state.unwatched().map(|(key, entry)| (key, Arc::clone(&entry.task))),
+            );
             drop(state);
             pause = pause_after(newest.elapsed());
             for (key, task) in tasks {
                 // The lock keeps the future's drop from returning during the query.
                 let polled = lock(&task).event.as_ref().map(|event| event.is_complete());
-                if let Some(result) = polled.filter(|it| *it != Ok(false)) {
+                if let Some(result) = polled.filter(|polled| *polled != Ok(false)) {
                     self.resolve(key, &task, result.map(drop));
                     pause = Duration::ZERO;
                 }

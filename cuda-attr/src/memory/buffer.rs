@@ -104,7 +104,7 @@ pub type RegisteredBuffer<T> = Buffer<T, Registered>;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// let (gpu, host) = (device.alloc::<u8>(4)?, device.alloc_pinned::<u8>(4)?);
 /// let mixed: [View<'_, u8>; 2] = [gpu.view(..)?, host.view(2..)?];
-/// assert_eq!(mixed.map(|it| it.kind()), [MemoryKind::Device, MemoryKind::Pinned]);
+/// assert_eq!(mixed.map(|view| view.kind()), [MemoryKind::Device, MemoryKind::Pinned]);
 /// # Ok::<(), Error>(())
 /// ```
 pub type View<'a, T> = Buffer<T, Shared<'a>>;

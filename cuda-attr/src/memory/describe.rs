@@ -25,7 +25,8 @@ pub(crate) struct Described {
 pub(crate) fn describe(device: &Device, address: u64, wanted: usize) -> Result<Described> {
     let _entered = device.context().enter()?;
     let mut first = describe_one(device, address)?;
-    while let Some(available) = first.available.filter(|&it| first.is_virtual && it < wanted) {
+    while let Some(available) = first.available.filter(|&bytes| first.is_virtual && bytes < wanted)
+    {
         let next = describe_one(device, address + available as u64)?;
         let continues = next.is_virtual && next.kind == first.kind;
         let Some(more) = next.available.filter(|_| continues) else { break };
@@ -50,7 +51,8 @@ fn describe_one(device: &Device, address: u64) -> Result<Described> {
         (Attribute::CU_POINTER_ATTRIBUTE_CONTEXT, (&raw mut context).cast()),
         (Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, (&raw mut pool).cast()),
     ];
-    let (mut attributes, mut values) = (questions.map(|it| it.0), questions.map(|it| it.1));
+    let (mut attributes, mut values) =
+        (questions.map(|question| question.0), questions.map(|question| question.1));
     let (driver, attributes, values) =
         (device.driver(), attributes.as_mut_ptr(), values.as_mut_ptr());
     // SAFETY: each of the eight values has room for its attribute.

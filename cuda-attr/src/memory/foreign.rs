@@ -49,7 +49,9 @@ fn borrow<T>(
     if kind == MemoryKind::Device && usize::try_from(found.ordinal) != Ok(device.ordinal()) {
         return Err(Error::WrongContext { what: "memory" });
     }
-    if let Some(available) = found.available.map(|it| it / size_of::<T>()).filter(|&it| it < len) {
+    if let Some(available) =
+        found.available.map(|room| room / size_of::<T>()).filter(|&room| room < len)
+    {
         return Err(Error::InvalidRange { start: 0, end: len, len: available });
     }
     if found.device_address == 0 {

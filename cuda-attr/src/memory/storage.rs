@@ -188,7 +188,7 @@ macro_rules! storage {
 
 macro_rules! host_storage {
     ($($type:ty),*) => {$(
-        storage!(mut $type, |it| it.0.tracker);
+        storage!(mut $type, |storage| storage.0.tracker);
 
         impl HostStorage for $type {}
 
@@ -208,8 +208,8 @@ macro_rules! owned_storage {
     )*};
 }
 
-storage!(Shared<'_>, |it| *it.0);
-storage!(mut Exclusive<'_>, |it| *it.0);
-storage!(mut OnDevice, |it| it.0.tracker);
+storage!(Shared<'_>, |storage| *storage.0);
+storage!(mut Exclusive<'_>, |storage| *storage.0);
+storage!(mut OnDevice, |storage| storage.0.tracker);
 host_storage!(Pinned, Managed, Registered);
 owned_storage!(OnDevice, Pinned, Managed, Registered);

@@ -59,8 +59,8 @@ impl PackedBox {
         let (mut first, row_bytes, axes) =
             (piece.first_row.starts(), piece.first_row.bytes, piece.axes);
         let side = packing.side as usize;
-        let mut all = Axes::from_iter(axes.iter().map(|it| it.forwards(side, &mut first)));
-        all.sort_unstable_by_key(|it| it.strides[side]);
+        let mut all = Axes::from_iter(axes.iter().map(|axis| axis.forwards(side, &mut first)));
+        all.sort_unstable_by_key(|axis| axis.strides[side]);
 
         let (axes, slot_axes, bytes) = (Axes::default(), Axes::default(), row_bytes);
         let mut packed = Self {
@@ -78,7 +78,7 @@ impl PackedBox {
                 packed.run_axes == number && axis.pitch(side) <= packed.bytes + packing.max_gap;
             let pitch = if joins { axis.pitch(side) } else { packed.bytes };
             let room = (packing.slot_bytes - packed.bytes).checked_div(pitch);
-            let most = room.map_or(axis.len, |it| it + 1);
+            let most = room.map_or(axis.len, |more| more + 1);
             let is_cut = most < axis.len;
             if is_cut {
                 let (cuts, outer) = (axis.len.div_ceil(most), &all[number + 1..]);
@@ -125,9 +125,9 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let (first, row_bytes) = ([1 << 20; 2], random.usize(1..5));
-            let axes = Axes::from_iter((0..3).map(|it| Axis {
+            let axes = Axes::from_iter((0..3).map(|place| Axis {
                 len: random.usize(1..7),
-                strides: [random.isize(-30..30), 8 << (3 * it)],
+                strides: [random.isize(-30..30), 8 << (3 * place)],
             }));
             let (slot_bytes, max_gap, mut found) =
                 (random.usize(4..200), random.usize(..4), Vec::new());
@@ -145,7 +145,7 @@ mod tests {
                     break;
                 }
             }
-            found.sort_unstable_by_key(|it| it[1]);
+            found.sort_unstable_by_key(|row| row[1]);
             assert!(found.into_iter().eq(rows(&axes, first)));
         }
     }

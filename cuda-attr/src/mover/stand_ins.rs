@@ -14,7 +14,7 @@ const DECLARED_ROWS: usize = 4096;
 /// A kernel that the configuration has already comes first, and stays.
 pub(crate) fn with_kernels(config: Config) -> Config {
     let stand_ins: [fn(&Launch) -> KernelRun; 4] = [general, small_blocks, layout, layout];
-    let names = NAMES.iter().chain(&STRIDED_NAMES).map(|it| it.to_string_lossy());
+    let names = NAMES.iter().chain(&STRIDED_NAMES).map(|name| name.to_string_lossy());
     names.zip(stand_ins).fold(config, |config, (name, run)| config.kernel(&name, run))
 }
 
@@ -38,8 +38,10 @@ unsafe fn copy(Span { src, dst, bytes }: Span) {
 fn copying(spans: Vec<Span>) -> KernelRun {
     let declared = spans.clone();
     // SAFETY: each span is declared below.
-    let run = KernelRun::new(move || spans.iter().for_each(|&it| unsafe { copy(it) }));
-    declared.into_iter().fold(run, |run, it| run.reads(it.src, it.bytes).writes(it.dst, it.bytes))
+    let run = KernelRun::new(move || spans.iter().for_each(|&span| unsafe { copy(span) }));
+    declared
+        .into_iter()
+        .fold(run, |run, span| run.reads(span.src, span.bytes).writes(span.dst, span.bytes))
 }
 
 fn rows(first: [u64; 2], bytes: usize, axes: Axes) -> impl Iterator<Item = Span> {
@@ -158,11 +160,12 @@ fn layout(launch: &Launch) -> KernelRun {
     }
     let [(from, read), (to, written)] = [0, 1].map(|side| {
         let mut lowest = first;
-        let reach = axes.iter().map(|it| it.forwards(side, &mut lowest).pitch(side) * (it.len - 1));
+        let reach =
+            axes.iter().map(|axis| axis.forwards(side, &mut lowest).pitch(side) * (axis.len - 1));
         let reach = reach.sum::<usize>() + bytes;
         (lowest[side], reach)
     });
     // SAFETY: every row lies between the lowest byte of its side and the highest.
-    let run = KernelRun::new(move || rows(first, bytes, axes).for_each(|it| unsafe { copy(it) }));
+    let run = KernelRun::new(move || rows(first, bytes, axes).for_each(|row| unsafe { copy(row) }));
     run.reads(from, read).writes(to, written)
 }

@@ -80,7 +80,7 @@ impl<R: Tracked, W: TrackedMut> Access for Buffers<'_, R, W> {
         for write in &mut *self.writes {
             write.tracker_mut().before_write(stream)?;
         }
-        Ok(self.writes.last_mut().and_then(|it| it.tracker_mut().spare.take()))
+        Ok(self.writes.last_mut().and_then(|written| written.tracker_mut().spare.take()))
     }
 
     #[inline(always)]

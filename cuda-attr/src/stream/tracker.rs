@@ -114,7 +114,7 @@ impl Tracker {
             keeper: self.share().into(),
             zeroing: self.zeroing.clone(),
             writer: self.writer.clone(),
-            readers: lock(&self.readers).clone().into(),
+            readers: Mutex::new(lock(&self.readers).clone()),
             spare: None,
             ..*self
         }
@@ -127,7 +127,7 @@ impl Tracker {
 
     pub(crate) fn is_shared(&self) -> bool {
         self.device.returned().collect();
-        self.keeper.get().is_some_and(|it| Arc::strong_count(it) > 1)
+        self.keeper.get().is_some_and(|keeper| Arc::strong_count(keeper) > 1)
     }
 
     /// Where the host finds the memory that the GPU has at `address`.
@@ -148,7 +148,7 @@ impl Tracker {
     #[inline]
     pub(crate) fn wait_for_zeroing(&self) {
         if let Some(Err(failed)) =
-            self.zeroing.as_ref().map(|it| it.finish("the zeroing of new memory"))
+            self.zeroing.as_ref().map(|fence| fence.finish("the zeroing of new memory"))
         {
             failed.report(self.device.context());
         }
@@ -156,12 +156,12 @@ impl Tracker {
 
     /// After this, the host may read the memory.
     pub(crate) fn wait_for_writer(&self) -> Result<()> {
-        self.writer.as_ref().map_or(Ok(()), |it| it.wait("a write to a buffer"))
+        self.writer.as_ref().map_or(Ok(()), |fence| fence.wait("a write to a buffer"))
     }
 
     /// After this, the host may write the memory.
     pub(crate) fn wait_for_all(&mut self) -> Result<()> {
-        self.fences().try_for_each(|it| it.wait("the work on a buffer"))
+        self.fences().try_for_each(|fence| fence.wait("the work on a buffer"))
     }
 
     /// Like [`wait_for_all`](Self::wait_for_all), for memory that is about to go away.
@@ -243,6 +243,6 @@ impl Tracker {
     pub(super) fn after_write(&mut self, fence: Fence) {
         ignore_poison(self.readers.get_mut()).clear();
         self.spare = self.writer.replace(fence).and_then(Fence::reclaim);
-        self.zeroing.take_if(|it| it.is_known_complete());
+        self.zeroing.take_if(|fence| fence.is_known_complete());
     }
 }

@@ -7,11 +7,11 @@ fn random_boxes_of<T: ArrayElement + PartialEq>(rig: &Rig, full: &[usize]) -> Re
     let (mut random, whole) = (Rng::with_seed(full.len() as u64), Layout::contiguous(full)?);
     let mut source = rig.device.alloc_pinned::<T>(LEN)?;
     // No float is a NaN.
-    let bytes: Vec<_> = pattern(1, LEN * size_of::<T>()).iter().map(|it| it & 0x3f).collect();
+    let bytes: Vec<_> = pattern(1, LEN * size_of::<T>()).iter().map(|byte| byte & 0x3f).collect();
     bytemuck::cast_slice_mut(source.as_mut_slice()?).copy_from_slice(&bytes);
     let part = |origin: &[usize], shape: &[usize]| {
-        (0..full.len()).fold(whole, |it, axis| {
-            it.slice(axis, origin[axis]..origin[axis] + shape[axis]).unwrap()
+        (0..full.len()).fold(whole, |layout, axis| {
+            layout.slice(axis, origin[axis]..origin[axis] + shape[axis]).unwrap()
         })
     };
     rig.each_way(Feature::Copy3dWithAttributes, |way| {

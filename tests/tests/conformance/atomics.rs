@@ -23,7 +23,7 @@ fn each_query_is_gated_by_its_own_version() {
         gate(device.has_native_host_atomics(), 12, 0);
         gate(device.has_only_partial_host_atomics(), 13, 0);
         gate(device.has_stream_atomic_reductions(), 13, 1);
-        gate(device.host_atomic_capabilities(&[]).map(|it| it.iter().count() == 0), 13, 0);
+        gate(device.host_atomic_capabilities(&[]).map(|table| table.iter().count() == 0), 13, 0);
         if let Ok(table) = device.host_atomic_capabilities(AtomicOperation::ALL) {
             assert!(table.iter().map(|row| row.0).eq(AtomicOperation::ALL.iter().copied()));
             let any = table.iter().any(|row| !row.1.is_empty());
@@ -54,7 +54,7 @@ fn a_table_is_one_call_and_keeps_unknown_bits() {
             let (first, second) = (&rig.device, &rig.driver.device(1)?);
             let table = first.host_atomic_capabilities(&[CompareAndSwap, FloatAdd])?;
             assert_eq!(
-                (table.get(FloatAdd).map(|it| it.bits()), table.get(Xor)),
+                (table.get(FloatAdd).map(|mask| mask.bits()), table.get(Xor)),
                 (Some(0x108), None)
             );
             assert_eq!(
@@ -126,8 +126,8 @@ unsafe fn contend(
     };
     wide.store(0, Relaxed);
     let operands = [AtomicOperand::U32, AtomicOperand::U64, AtomicOperand::F32];
-    let increment =
-        2 * operands.iter().position(|&it| it == operand).unwrap() as u32 + u32::from(cas_loop);
+    let increment = 2 * operands.iter().position(|&listed| listed == operand).unwrap() as u32
+        + u32::from(cas_loop);
     let (stream, made) = (rig.stream()?, on_device(rig, &[0; 8])?);
     let (nanoseconds, out) = (Duration::from_millis(150).as_nanos() as u64, made.address());
     let mut arguments =
@@ -141,8 +141,9 @@ unsafe fn contend(
             AtomicOperand::U32 => _ = narrow.fetch_add(1, Relaxed),
             AtomicOperand::U64 => _ = wide.fetch_add(1, Relaxed),
             _ => {
-                _ = narrow
-                    .fetch_update(Relaxed, Relaxed, |it| Some((f32::from_bits(it) + 1.0).to_bits()))
+                _ = narrow.fetch_update(Relaxed, Relaxed, |bits| {
+                    Some((f32::from_bits(bits) + 1.0).to_bits())
+                })
             }
         }
         by_cpu += 1;
@@ -166,7 +167,7 @@ fn no_strategy_that_the_planner_calls_safe_loses_an_update() {
         rig.device.synchronize()?;
         let places = [(Residence::MappedHost, mapped.address()), (Residence::Managed, managed.address()), (Residence::SystemAllocated, &raw mut *heap as u64)];
         for (residence, address) in places.into_iter().take(2 + usize::from(facts.devices[0].pageable_memory_access)) {
-            for (operand, cas_loop) in [AtomicOperand::U32, AtomicOperand::U64, AtomicOperand::F32].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            for (operand, cas_loop) in [AtomicOperand::U32, AtomicOperand::U64, AtomicOperand::F32].into_iter().flat_map(|operand| [(operand, false), (operand, true)]) {
                 let operation = match operand {
                     _ if cas_loop => AtomicOperation::CompareAndSwap,
                     AtomicOperand::F32 => AtomicOperation::FloatAdd,

@@ -47,7 +47,7 @@ fn random_batches_across_mixed_buffers_agree_with_the_reference() {
         let sources: Vec<_> = Kind::ALL
             .iter()
             .zip(&inputs)
-            .map(|(kind, it)| kind.filled(&stream, it).unwrap())
+            .map(|(kind, bytes)| kind.filled(&stream, bytes).unwrap())
             .collect();
         let mut destinations = Kind::ALL.map(|kind| kind.zeroed(&rig.device, 140_000).unwrap());
         let mut expected = [(); 4].map(|()| vec![0; 140_000]);
@@ -73,9 +73,9 @@ fn random_batches_across_mixed_buffers_agree_with_the_reference() {
                             .copy_from_slice(&inputs[source][start..][..len]);
                     }
                 }
-                let reads: Vec<_> = sources[from].iter().map(|it| it.view()).collect();
+                let reads: Vec<_> = sources[from].iter().map(|buffer| buffer.view()).collect();
                 let mut writes: Vec<_> =
-                    destinations[to].iter_mut().map(|it| it.view_mut()).collect();
+                    destinations[to].iter_mut().map(|buffer| buffer.view_mut()).collect();
                 batch.submit(&reads, &mut writes, &way.queue)?;
                 for (destination, expected) in destinations.iter().zip(&expected) {
                     assert!(destination.read(way.stream)? == *expected);
@@ -105,7 +105,8 @@ fn the_overlap_test_agrees_with_brute_force() {
                 let ((x, x_start, x_len), (y, y_start, y_len)) = (entries[a], entries[b]);
                 a != b
                     && x == y
-                    && (x_start..x_start + x_len).any(|it| (y_start..y_start + y_len).contains(&it))
+                    && (x_start..x_start + x_len)
+                        .any(|index| (y_start..y_start + y_len).contains(&index))
             };
             match batch.submit(&sources, &mut destinations, &stream) {
                 Err(Error::Overlap { entry, writer, .. }) => assert!(meet(entry, writer)),
@@ -117,7 +118,8 @@ fn the_overlap_test_agrees_with_brute_force() {
             let pairs: Vec<_> =
                 (0..random.usize(..4)).map(|_| (random.usize(..10), random.usize(..10))).collect();
             let clashes = pairs.iter().enumerate().any(|(index, &(from, to))| {
-                pairs.iter().any(|it| it.1 == from) || pairs[..index].iter().any(|it| it.1 == to)
+                pairs.iter().any(|pair| pair.1 == from)
+                    || pairs[..index].iter().any(|pair| pair.1 == to)
             });
             assert_eq!(
                 destinations[0].copy_blocks_within(4, &pairs, &stream, NONE).is_err(),
@@ -172,7 +174,7 @@ fn a_huge_batch_with_a_cap_keeps_each_entrys_attributes() {
             let flags = simulator
                 .take_copies()
                 .into_iter()
-                .filter_map(|it| Some(it.attributes?.flags == 1));
+                .filter_map(|copy| Some(copy.attributes?.flags == 1));
             assert!(flags.eq((0..ENTRIES).map(|entry| entry / 1000 % 3 == 1)));
             Ok(())
         });
@@ -184,7 +186,7 @@ fn only_entries_adjacent_on_both_sides_of_one_allocation_merge() {
     simulated(Config::default().log_copies(true), |rig, simulator| {
         let (stream, host, mut gpu) =
             (rig.stream()?, pinned(rig, &[1; 64])?, rig.device.alloc::<u8>(64)?);
-        let sizes = || Vec::from_iter(simulator.take_copies().iter().map(|it| it.bytes));
+        let sizes = || Vec::from_iter(simulator.take_copies().iter().map(|copy| copy.bytes));
         let pairs = [(0, 0), (1, 1), (2, 2), (3, 4), (5, 5), (6, 6)];
         host.copy_blocks_to(&mut gpu, 8, &pairs, &stream, NONE)?;
         assert_eq!(sizes(), [24, 8, 16]);

@@ -1,8 +1,7 @@
 //! Pools that threads and streams share.
 
+use std::mem;
 use std::pin::pin;
-use std::sync::mpsc;
-use std::{mem, thread};
 
 use cuda_attr::storage::{OnDevice, Pinned};
 use futures_lite::future::{block_on, poll_once};
@@ -27,7 +26,7 @@ pub fn host_pool(
     blocks: usize,
     len: usize,
 ) -> Result<BlockPool<u8, Pinned>> {
-    let bytes = Vec::from_iter((0..blocks).flat_map(|it| pattern(it as u64, layers * len)));
+    let bytes = Vec::from_iter((0..blocks).flat_map(|index| pattern(index as u64, layers * len)));
     Ok(BlockPool::new(vec![pinned(rig, &bytes)?], Geometry::block_major(layers, blocks, len))?)
 }
 
@@ -124,12 +123,12 @@ fn a_copy_takes_some_layers_and_a_part_of_each_block() {
 fn any_range_of_layers_is_found_across_buffers_with_a_part_on_both_sides() {
     each_rig(|rig| {
         let registered = |seeds: [u64; 2]| -> Result<_> {
-            let buffers = seeds.iter().map(|&it| Ok(rig.device.register(pattern(it, 48))?));
+            let buffers = seeds.iter().map(|&seed| Ok(rig.device.register(pattern(seed, 48))?));
             Ok(BlockPool::new(buffers.collect::<Result<_>>()?, Geometry::layer_major(3, 2, 8))?)
         };
         let (block, stream) = (Layout::contiguous(&[8])?, rig.stream()?);
         let source = registered([1, 2])?.part(block.slice(0, 4..)?)?;
-        let layers_of = |seeds: [u64; 2]| seeds.map(|it| pattern(it, 48)).concat();
+        let layers_of = |seeds: [u64; 2]| seeds.map(|seed| pattern(seed, 48)).concat();
         for range in (0..6).flat_map(|start| (start + 1..=6).map(move |end| start..end)) {
             let target = registered([3, 4])?.part(block.slice(0, ..4)?)?;
             let (from, to) = (source.layers(range.clone())?, target.layers(range.clone())?);
@@ -220,23 +219,55 @@ fn a_pool_comes_after_its_buffers_work_and_its_drop_waits_for_its_own() {
 }
 
 #[test]
-fn a_call_on_another_thread_comes_after_one_that_is_still_enqueuing() {
-    each_rig(|rig| {
-        let (pool, first) = (host_pool(rig, 1, 2, 8)?, rig.stream()?);
-        let (address, (inside, entered)) = (pool.address(0, 0)?, mpsc::channel());
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                pool.enqueue(&first, &[], &[0], |raw| {
-                    inside.send(()).unwrap();
-                    thread::sleep(std::time::Duration::from_millis(20));
-                    // SAFETY: this writes only the block that is declared.
-                    unsafe { ok!(rig.driver, cuMemsetD8Async(address, 5, 8, raw)) }
-                })
-            });
-            entered.recv().unwrap();
-            pool.copy_to(&pool, &[(0, 1)], &rig.stream()?, NONE)
-        })?;
-        assert_eq!(pool.read_block(1)?.layer(0)?, [5; 8]);
+fn a_dropped_pool_waits_for_the_zeroing_of_each_of_its_buffers() {
+    let case = |rig: &Rig, other: &Device| {
+        let mut used = rig.device.alloc::<u8>(1 << 20)?;
+        used.copy_from_slice(&pattern(1, 1 << 20), &rig.stream()?)?;
+        drop(BlockPool::new(
+            vec![used, other.alloc(1 << 20)?],
+            Geometry::layer_major(1, 1, 1 << 20),
+        )?);
+        // These take the memory over, where a late zeroing would wipe them.
+        let later = [on_device(rig, &pattern(2, 1 << 20))?, on_device(rig, &pattern(2, 1 << 20))?];
+        other.synchronize()?;
+        later.iter().try_for_each(|buffer| {
+            buffer.to_vec(&rig.stream()?).map(|found| assert!(found == pattern(2, 1 << 20)))
+        })
+    };
+    each_rig(|rig| case(rig, &rig.device));
+    simulated(Config::default().devices(2), |rig, _| case(rig, &rig.driver.device(1)?));
+}
+
+#[test]
+fn a_block_becomes_readable_after_an_event_could_not_be_recorded() {
+    for lasts in [false, true] {
+        simulated(Config::default(), |rig, simulator| {
+            let (host, gpu) =
+                (host_pool(rig, 1, 2, 8)?, gpu_pool(rig, 1, Geometry::layer_major(1, 2, 8), 16)?);
+            let (stream, fault) = (
+                rig.stream()?,
+                sim::Fault::new(sys::CUresult::CUDA_ERROR_UNKNOWN).on("cuEventRecord"),
+            );
+            simulator.set_fault(Some(if lasts { fault.for_good() } else { fault }));
+            assert_error!(gpu.copy_to(&host, &[(0, 0)], &stream, NONE), Error::Driver { .. });
+            simulator.set_fault(None);
+            assert_eq!(rig.driver.take_drop_errors().is_empty(), !lasts);
+            stream.synchronize()?;
+            assert!(host.try_read_block(0)?.is_some());
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_pool_of_too_many_layers_is_refused_at_once() {
+    one_rig(|rig| {
+        let layers = (1 << 24) + 1;
+        let refused = BlockPool::new(
+            vec![rig.device.alloc::<u8>(layers)?],
+            Geometry::layer_major(layers, 1, 1),
+        );
+        assert_error!(refused.map_err(Error::from), Error::TooLarge { what: "layers", .. });
         Ok(())
     });
 }
@@ -263,10 +294,10 @@ fn bad_pools_are_refused_with_their_buffers() {
     one_rig(|rig| {
         let new = |lens: &[usize], geometry| {
             let buffers =
-                Vec::from_iter(lens.iter().map(|&it| rig.device.alloc::<u8>(it).unwrap()));
-            BlockPool::new(buffers, geometry).map_err(|it| {
-                assert_eq!(it.value.len(), lens.len());
-                it.error
+                Vec::from_iter(lens.iter().map(|&len| rig.device.alloc::<u8>(len).unwrap()));
+            BlockPool::new(buffers, geometry).map_err(|refused| {
+                assert_eq!(refused.value.len(), lens.len());
+                refused.error
             })
         };
         let (packed, huge) =

@@ -104,7 +104,10 @@ fn empty_buffers_and_views_copy_nothing() {
                         Batch::new().submit(&[empty.view()], &mut [none], &way.queue)?,
                     ])
                 })?;
-                assert_eq!(routes.map(|it| (it.method(), it.calls())), [(Method::Nothing, 0); 6]);
+                assert_eq!(
+                    routes.map(|route| (route.method(), route.calls())),
+                    [(Method::Nothing, 0); 6]
+                );
                 assert_eq!(empty.read(way.stream)?, [0_u8; 0]);
             }
             Ok(())

@@ -216,7 +216,9 @@ fn a_capture_refuses_attributed_calls_and_stays_valid() {
             ok!(rig.driver, cuStreamEndCapture(copy.stream, &mut graph));
             ok!(rig.driver, cuGraphDestroy(graph));
             assert!(
-                answers.iter().all(|&it| it == CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED),
+                answers
+                    .iter()
+                    .all(|&answer| answer == CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED),
                 "{answers:?}"
             );
         }
@@ -269,7 +271,7 @@ fn a_copy_may_not_leave_a_registration() {
                 rig.device.register_raw(base, 4096)?,
                 rig.device.register_raw(base.add(4096), 4096)?,
             ];
-            for src in halves.iter().map(|it| it.address() + 4090) {
+            for src in halves.iter().map(|half| half.address() + 4090) {
                 assert_eq!(
                     cu!(rig.driver, cuMemcpyAsync(copy.dst, src, 64, copy.stream)),
                     INVALID_VALUE
@@ -302,7 +304,7 @@ fn overlap_is_accepted_and_only_the_simulator_reports_it() -> Result<()> {
     assert!(
         rig.driver
             .simulator()
-            .is_none_or(|it| matches!(it.problems()[..], [sim::Problem::Race(_)]))
+            .is_none_or(|simulator| matches!(simulator.problems()[..], [sim::Problem::Race(_)]))
     );
     stream.synchronize()
 }
@@ -407,7 +409,7 @@ fn during_api_call_is_broken_above_64_kib() {
                 SUCCESS
             );
             std::hint::black_box(&mut source).fill(2);
-            let intact = gpu.view(..bytes)?.to_vec(stream)?.iter().all(|&it| it == 1);
+            let intact = gpu.view(..bytes)?.to_vec(stream)?.iter().all(|&byte| byte == 1);
             assert!(intact == kept || !rig.holds_work, "{bytes} bytes");
         }
         Ok(())
@@ -446,8 +448,8 @@ fn allocating_or_waiting_ruins_a_capture() {
                 }),
                 (Mode::CU_STREAM_CAPTURE_MODE_RELAXED, &|| {
                     let elsewhere =
-                        std::thread::scope(|it| it.spawn(|| rig.device.synchronize()).join());
-                    elsewhere.unwrap().err().and_then(|it| it.code()).unwrap_or(SUCCESS)
+                        std::thread::scope(|scope| scope.spawn(|| rig.device.synchronize()).join());
+                    elsewhere.unwrap().err().and_then(|error| error.code()).unwrap_or(SUCCESS)
                 }),
             ]
         };

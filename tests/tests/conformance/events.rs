@@ -74,8 +74,10 @@ fn awaiting_wakes_each_task_in_its_turn_without_polling() {
         assert_eq!(woken.recv_timeout(FOR_EVER), Ok(0));
         assert!(poll(&mut futures[1], 1, &sender).is_pending());
         assert_eq!(woken.recv_timeout(FOR_EVER), Ok(1));
-        assert!(futures.iter_mut().all(|it| poll(it, 9, &sender) == Poll::Ready(Ok(()))));
-        assert!(rig.driver.simulator().is_none_or(|it| it.calls("cuEventQuery") == 2));
+        assert!(futures.iter_mut().all(|future| poll(future, 9, &sender) == Poll::Ready(Ok(()))));
+        assert!(
+            rig.driver.simulator().is_none_or(|simulator| simulator.calls("cuEventQuery") == 2)
+        );
         Ok(())
     });
 }
@@ -87,8 +89,8 @@ fn a_cancelled_future_is_harmless_and_a_borrowed_event_can_be_awaited() {
         rig.kernels.stall(&stream, LONG);
         let (owned, doomed) = (stream.record_event()?, stream.record_event()?);
         // SAFETY: each event outlives its future.
-        let [kept, borrowed] =
-            [&owned, &doomed].map(|it| unsafe { Event::borrow_raw(&rig.device, it.as_raw()) });
+        let [kept, borrowed] = [&owned, &doomed]
+            .map(|event| unsafe { Event::borrow_raw(&rig.device, event.as_raw()) });
         for event in [owned.clone(), borrowed] {
             assert!(poll(&mut event.into_future(), 0, &sender).is_pending());
         }

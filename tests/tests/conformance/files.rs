@@ -54,7 +54,7 @@ fn assert_complete_before(entry: usize, found: &[u8], new: &[u8]) {
 #[test]
 fn random_ranges_and_layouts_are_read_and_written_back() {
     let (bytes, mut random) = ([1, 2].map(|seed| pattern(seed, 1 << 20)), Rng::with_seed(1));
-    let files = bytes.each_ref().map(|it| file_of(it));
+    let files = bytes.each_ref().map(|contents| file_of(contents));
     one_rig(|rig| {
         rig.each_way(Feature::Baseline, |way| {
             for kind in [Kind::Device, Kind::Device, Kind::Pinned, Kind::Managed] {
@@ -78,15 +78,17 @@ fn random_ranges_and_layouts_are_read_and_written_back() {
                         (buffer, expected[buffer].len()),
                         layout,
                     )?;
-                    for at in random::positions(&layout).into_iter().map(|it| offset + it) {
+                    for at in
+                        random::positions(&layout).into_iter().map(|position| offset + position)
+                    {
                         expected[buffer].push(bytes[file][at]);
                         written[file][at] = bytes[file][at];
                     }
                     offset += room;
                 }
                 let mut owners =
-                    [0, 1].map(|it| kind.zeroed(&rig.device, expected[it].len()).unwrap());
-                let mut buffers = owners.each_mut().map(|it| it.view_mut());
+                    [0, 1].map(|index| kind.zeroed(&rig.device, expected[index].len()).unwrap());
+                let mut buffers = owners.each_mut().map(|buffer| buffer.view_mut());
                 let mut reports = vec![0];
                 rig.stall(way.stream);
                 batch.read(&files.each_ref(), &mut buffers, &way.queue, |done| {
@@ -178,7 +180,7 @@ fn bad_entries_are_refused_before_anything_is_enqueued() {
                 FileBatch::new().write(&vec![&file; (1 << 16) - 1], &gpu, &stream, go_on).is_ok()
             );
             assert_eq!(
-                FileBatch::new().read(&[], &mut gpu, &stream, go_on).map(|it| it.calls()),
+                FileBatch::new().read(&[], &mut gpu, &stream, go_on).map(|route| route.calls()),
                 Ok(0)
             );
         });
@@ -240,7 +242,10 @@ fn a_strided_range_that_fails_leaves_no_stale_byte() {
                 rig.device.alloc(LEN)?.copy_from_slice(&pattern(2, LEN), &way.queue)?;
                 let result = batch.read(&[&empty], &mut gpu, &way.queue, go_on);
                 assert_error!(result, Error::File { entry: 0, kind: ErrorKind::UnexpectedEof, .. });
-                assert!(gpu[0].to_vec(way.stream)?.iter().all(|&it| it == OLD), "a byte is stale");
+                assert!(
+                    gpu[0].to_vec(way.stream)?.iter().all(|&byte| byte == OLD),
+                    "a byte is stale"
+                );
             }
             Ok(())
         })
@@ -254,7 +259,7 @@ fn a_file_that_shrinks_fails_at_its_new_end() {
         let (stream, new) = (rig.stream()?, pattern(1, ENTRIES * LEN));
         for (mover, end) in rig.movers()[1..]
             .iter()
-            .flat_map(|it| [200_000, 4 * LEN + 77, new.len() - 1].map(|end| (it, end)))
+            .flat_map(|queue| [200_000, 4 * LEN + 77, new.len() - 1].map(|end| (queue, end)))
         {
             let (file, mut gpu) = (file_of(&new), [rig.device.alloc::<u8>(new.len())?]);
             let result = in_order(ENTRIES)?.read(&[&file], &mut gpu, &mover.on(&stream)?, |_| {

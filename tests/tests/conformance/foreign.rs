@@ -166,7 +166,7 @@ fn a_copy_during_capture_is_in_the_graph_or_an_error() {
             (stream.record_event()?, ptr::null_mut(), ptr::null_mut());
         let up = Direction::new(MemoryKind::Pinned, MemoryKind::Device);
         let page = |index: isize| {
-            Layout::new(&[64, 64], &[64, 1], 4096 * index as usize).map(|it| (it, it))
+            Layout::new(&[64, 64], &[64, 1], 4096 * index as usize).map(|layout| (layout, layout))
         };
         rig.device.synchronize()?;
         // SAFETY: the buffers outlive the graph, and are not used while it runs.
@@ -191,14 +191,16 @@ fn a_copy_during_capture_is_in_the_graph_or_an_error() {
                 raw::copy(src, dst, 8, up, &stream, DURING).map(drop),
                 raw::copy_batch(&[src], &[dst], &[8], up, &stream, &[DURING]).map(drop),
             ];
-            refusals.into_iter().for_each(|it| assert_error!(it, Error::Capturing { .. }));
+            refusals
+                .into_iter()
+                .for_each(|refusal| assert_error!(refusal, Error::Capturing { .. }));
             let routes = [
                 raw::copy(src, dst, 4096, up, &stream, ANY)?,
                 raw::copy_batch(&[src + 4096], &[dst + 4096], &[4096], up, &stream, &[NONE])?,
                 raw::copy_batch(&[src + 8192], &[dst + 8192], &[4096], up, &moved, &[NONE])?,
                 raw::copy_strided(src, dst, 1, &[page(3)?, page(4)?], up, &stream, NONE)?,
             ];
-            assert_eq!(routes.map(|it| it.method()), [Method::Plain; 4]);
+            assert_eq!(routes.map(|route| route.method()), [Method::Plain; 4]);
             // Work elsewhere, with its allocations and waits, does not ruin the capture.
             assert_eq!(on_device(rig, &[7])?.to_vec(&rig.stream()?)?, [7]);
             ok!(rig.driver, cuStreamEndCapture(stream.as_raw(), &mut graph));

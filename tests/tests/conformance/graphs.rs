@@ -10,7 +10,7 @@ use crate::prelude::*;
 
 fn capturable<'a>(mover: &'a Mover, stream: &'a Stream) -> Result<MoverQueue<'a>> {
     // SAFETY: each case launches on that stream, and waits for it before any other use.
-    mover.on(stream).map(|it| unsafe { it.capturable() })
+    mover.on(stream).map(|queue| unsafe { queue.capturable() })
 }
 
 #[test]
@@ -120,4 +120,56 @@ fn a_capture_refuses_all_else_and_survives() {
         })
         .map(drop)
     });
+}
+
+#[test]
+fn a_capture_releases_nothing_of_an_earlier_graph() {
+    one_rig(|rig| {
+        let (stream, mut gpu, row) =
+            (rig.stream()?, rig.device.alloc::<u8>(8)?, Layout::contiguous(&[4])?);
+        let queue = capturable(&rig.movers()[0], &stream)?;
+        // Releasing this much pinned memory waits for the whole device.
+        let large = rig.device.alloc_pinned::<u8>(257 << 20)?;
+        let earlier = Graph::capture(&stream, || {
+            large.copy_strided_to(&mut gpu, row, row, &queue, NONE).map(drop)
+        })?;
+        let gate = rig.gate(&rig.stream()?)?;
+        drop((large, earlier));
+        let later = gate.passes("a capture", || {
+            Graph::capture(&stream, || {
+                drop((
+                    rig.device.alloc::<u8>(1)?,
+                    Plan::blocks(&gpu, &gpu, 4, &[(0, 1)], &queue, NONE)?,
+                ));
+                gpu.copy_strided_within(row, Layout::new(&[4], &[1], 4)?, &queue, NONE).map(drop)
+            })
+        });
+        drop((gate, later));
+        rig.device.synchronize()
+    });
+}
+
+#[test]
+fn a_graph_may_hold_the_last_handle_of_its_device() -> Result<()> {
+    let driver = Driver::simulated(Config::default())?;
+    let device = driver.device(0)?;
+    let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+    let (mut gpu, row) = (device.alloc::<u8>(8)?, Layout::contiguous(&[4])?);
+    let graph = Graph::capture(&stream, || {
+        gpu.copy_strided_within(
+            row,
+            Layout::new(&[4], &[1], 4)?,
+            &capturable(&mover, &stream)?,
+            NONE,
+        )
+        .map(drop)
+    })?;
+    let executable = graph.into_raw();
+    drop((gpu, mover, stream, device));
+    // SAFETY: the executable is ours. The simulator refuses any call from the graph's destructor.
+    unsafe { ok!(driver, cuGraphExecDestroy(executable)) };
+    driver.device(0)?.trim();
+    let simulator = driver.simulator().unwrap();
+    assert_eq!((simulator.problems(), simulator.live_resources()), (vec![], vec![]));
+    Ok(())
 }

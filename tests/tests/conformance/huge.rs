@@ -96,8 +96,13 @@ fn boxes_beyond_32_bits_arrive() {
             (&[17, 2], &[G, 2], &[16, 4]),
         ] {
             let (far, near) = (Layout::new(shape, far, 0)?, Layout::new(shape, near, 0)?);
-            let last = |it: Layout| -> usize {
-                it.shape().iter().zip(it.strides()).map(|(len, stride)| (len - 1) * stride).sum()
+            let last = |layout: Layout| -> usize {
+                layout
+                    .shape()
+                    .iter()
+                    .zip(layout.strides())
+                    .map(|(len, stride)| (len - 1) * stride)
+                    .sum()
             };
             for (from, to) in [(far, near), (near, far)] {
                 check_far(rig, &[(0, 0), (last(from), last(to))], |source, destination, queue| {
@@ -148,5 +153,17 @@ fn indices_on_the_device_cannot_name_2_to_the_32_blocks() {
         };
         assert_error!(copy(FOUR_GIB + 1), Error::TooLarge { what: "blocks", .. });
         copy(FOUR_GIB - 1).map(drop)
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_numa_node_that_lacks_the_memory_is_an_error() {
+    one_rig(|rig| {
+        assert_error!(
+            rig.device.alloc_pinned_large::<u8>(1 << 46, Some(0)),
+            Error::NumaNode { node: 0, .. }
+        );
+        Ok(())
     });
 }

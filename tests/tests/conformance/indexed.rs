@@ -35,8 +35,8 @@ fn random_indices_move_the_good_pairs_and_count_the_bad() {
                 &rig.movers()[round % 2].on(&stream)?,
             )?;
             let taken =
-                pairs.iter().take(count as usize).map(|it| (it[0] as usize, it[1] as usize));
-            let (good, bad): (Vec<_>, Vec<_>) = taken.partition(|it| it.0 < 20 && it.1 < 30);
+                pairs.iter().take(count as usize).map(|pair| (pair[0] as usize, pair[1] as usize));
+            let (good, bad): (Vec<_>, Vec<_>) = taken.partition(|pair| pair.0 < 20 && pair.1 < 30);
             random::copy_blocks(&bytes, &mut expected, len, &good);
             assert_eq!(rejected.to_vec(&rig.stream()?)?, [5 + bad.len() as u32]);
             assert!(gpu.to_vec(&stream)? == expected && route.calls() == 1);
@@ -52,7 +52,7 @@ fn two_pairs_with_one_destination_give_bytes_of_either_source() {
             (rig.stream()?, on_device(rig, &[[1; 512], [2; 512], [0; 512]].concat())?);
         let pairs = pending(rig, &[[0, 2], [1, 2]])?;
         gpu.copy_indexed_within(512, DevicePairs::new(&pairs), &rig.movers()[0].on(&stream)?)?;
-        assert!(gpu.to_vec(&stream)?[1024..].iter().all(|it| [1, 2].contains(it)));
+        assert!(gpu.to_vec(&stream)?[1024..].iter().all(|byte| [1, 2].contains(byte)));
         Ok(())
     });
 }

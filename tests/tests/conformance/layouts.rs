@@ -47,7 +47,7 @@ impl Cut {
 
     fn view<'a, T>(&self, all: &'a mut [T]) -> ArrayViewMutD<'a, T> {
         let mut view = ArrayViewMutD::from_shape(&*self.stored, &mut all[self.skipped..]).unwrap();
-        view.slice_each_axis_inplace(|it| self.slices[it.axis.index()]);
+        view.slice_each_axis_inplace(|description| self.slices[description.axis.index()]);
         view.permuted_axes(&*self.order)
     }
 }
@@ -96,10 +96,11 @@ fn copy_every_way<T: Pod>(
             0 => gpu_in.copy_strided_to(&mut gpu_out, from, to, queue, NONE),
             1 => host_in.copy_strided_to(&mut gpu_out, from, to, queue, NONE),
             2 => gpu_in.copy_strided_to(&mut host_out, from, to, queue, NONE),
-            3 => stream
-                .scope(|it| it.lend(source)?.copy_strided_to(&mut gpu_out, from, to, queue, NONE)),
-            _ => stream.scope(|it| {
-                gpu_in.copy_strided_to(&mut it.lend_mut(&mut found)?, from, to, queue, NONE)
+            3 => stream.scope(|scope| {
+                scope.lend(source)?.copy_strided_to(&mut gpu_out, from, to, queue, NONE)
+            }),
+            _ => stream.scope(|scope| {
+                gpu_in.copy_strided_to(&mut scope.lend_mut(&mut found)?, from, to, queue, NONE)
             }),
         }?;
         match way {
@@ -228,9 +229,9 @@ fn one_channel_of_an_image_takes_a_kernel_whatever_the_memory() {
         {
             let bytes = (&source[..], &before[..], &expect(source, before, layouts)[..]);
             let routes = copy_every_way(rig, &rig.movers()[0], bytes, layouts)?;
-            assert_eq!(routes.map(|it| it.method()), [Method::Kernel; 5]);
-            assert_eq!(routes.map(|it| it.is_staged()), [false, false, false, true, true]);
-            assert!(routes.iter().all(|it| it.calls() <= 14), "{routes:?}");
+            assert_eq!(routes.map(|route| route.method()), [Method::Kernel; 5]);
+            assert_eq!(routes.map(|route| route.is_staged()), [false, false, false, true, true]);
+            assert!(routes.iter().all(|route| route.calls() <= 14), "{routes:?}");
         }
         Ok(())
     });

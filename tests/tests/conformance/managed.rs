@@ -109,7 +109,9 @@ fn a_batch_needs_concurrent_access_on_every_device() {
                 stream.prefetch(&[(memory.as_bytes(), Location::Device(1))]),
             ]
         });
-        results.into_iter().for_each(|it| assert_error!(it, Error::Unsupported { ordinal: 1, .. }));
+        results
+            .into_iter()
+            .for_each(|result| assert_error!(result, Error::Unsupported { ordinal: 1, .. }));
         assert_eq!(stream.prefetch(&[(memory.as_bytes(), here)])?.method(), Method::Plain);
         Ok(())
     });
@@ -123,7 +125,7 @@ fn a_prefetch_to_a_missing_numa_node_is_refused() {
         // The oldest call cannot name a node, so it drops that hint.
         let names_nodes = rig.driver.functions().cuMemPrefetchAsync_v2.is_some();
         let expected = names_nodes.then_some(sys::CUresult::CUDA_ERROR_INVALID_VALUE);
-        assert_eq!(refused.err().and_then(|it| it.code()), expected);
+        assert_eq!(refused.err().and_then(|error| error.code()), expected);
         Ok(())
     });
 }

@@ -1,9 +1,13 @@
 //! Memory pools, on the driver's pools and without them.
 
+use std::thread;
+
 use cuda_attr::storage::StorageMut;
-use cuda_attr::sys::CUdevice_attribute as Attribute;
+use cuda_attr::sys::{CUdevice_attribute as Attribute, CUresult};
 
 use crate::prelude::*;
+
+const MIB: usize = 1 << 20;
 
 fn without_pools() -> Config {
     Config::default().attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 0)
@@ -58,7 +62,6 @@ fn pool_buffers_are_zeroed_or_filled_and_ordered_across_streams() {
 
 #[test]
 fn a_pool_keeps_to_its_limit_and_counts() {
-    const MIB: usize = 1 << 20;
     fn case(rig: &Rig, pool: &MemoryPool<impl StorageMut>) -> Result<()> {
         let (busy, idle, mut out) = (rig.stream()?, rig.stream()?, rig.device.alloc(2 * MIB)?);
         let (first, second) = (
@@ -84,7 +87,7 @@ fn a_pool_keeps_to_its_limit_and_counts() {
         rig.device.synchronize()?;
         assert_eq!(pool.alloc::<u8>(4 * MIB, &idle)?.view(..1)?.to_vec(&idle)?, [0]);
         pool.trim()?;
-        assert_eq!(pool.stats().map(|it| (it.in_use, it.reserved))?, (0, 0));
+        assert_eq!(pool.stats().map(|stats| (stats.in_use, stats.reserved))?, (0, 0));
         Ok(())
     }
     each_pool!(4 * MIB, case);
@@ -113,14 +116,110 @@ fn native_asks_for_the_drivers_own_pools() {
 }
 
 #[test]
-fn a_warm_pool_does_not_ask_the_driver_for_memory() {
-    simulated(Config::default(), |rig, simulator| {
-        let (stream, pool) = (rig.stream()?, rig.device.new_device_pool(usize::MAX)?);
-        (0..50).try_for_each(|_| pool.alloc::<u8>(1000, &stream).map(drop))?;
-        assert_eq!(
-            ["cuMemAlloc", "cuMemFree", "cuEventSync"].map(|it| simulator.calls(it)),
-            [1, 0, 0]
-        );
+fn what_a_pool_keeps_idle_goes_to_other_allocations() {
+    simulated(Config::default().memory_bytes(16 * MIB), |rig, _| {
+        let (stream, other, pool) =
+            (rig.stream()?, rig.stream()?, rig.device.new_device_pool(usize::MAX)?);
+        for is_shared in [false, true] {
+            let buffer = pool.alloc::<u8>(10 * MIB, &stream)?;
+            if is_shared {
+                buffer.view(..1)?.to_vec(&other)?;
+            }
+            drop(buffer);
+            rig.device.synchronize()?;
+            rig.device.alloc::<u8>(11 * MIB)?;
+            rig.device.synchronize()?;
+        }
         Ok(())
     });
+}
+
+#[test]
+fn an_allocation_costs_the_same_however_many_buffers_were_dropped() {
+    for config in [Config::default(), without_pools()] {
+        simulated(config, |rig, simulator| {
+            let (pool, gate) = (rig.device.new_device_pool(usize::MAX)?, rig.gate(&rig.stream()?)?);
+            let buffers: Result<Vec<_>> =
+                (0..500).map(|_| pool.alloc::<u8>(1, &gate.stream)).collect();
+            drop(buffers?);
+            let (idle, before) = (rig.stream()?, simulator.calls(""));
+            let _buffer = pool.alloc::<u8>(1, &idle)?;
+            assert!(simulator.calls("") - before < 40);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn threads_whose_live_buffers_stay_under_the_limit_are_never_refused() {
+    fn case(rig: &Rig, pool: &MemoryPool<impl StorageMut + Sync>) -> Result<()> {
+        let churn = |seed| {
+            let (stream, mut random) = (rig.stream()?, Rng::with_seed(seed));
+            (0..40).try_for_each(|_| pool.alloc::<u8>(random.usize(1..=8) << 10, &stream).map(drop))
+        };
+        thread::scope(|scope| {
+            let threads = Vec::from_iter((0..4).map(|seed| scope.spawn(move || churn(seed))));
+            threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+        })
+    }
+    each_pool!(32 << 10, case);
+}
+
+#[test]
+fn a_pool_that_is_dropped_with_work_queued_keeps_no_memory() {
+    simulated(Config::default().memory_bytes(16 * MIB), |rig, _| {
+        let (gate, pool) = (rig.gate(&rig.stream()?)?, rig.device.new_device_pool(usize::MAX)?);
+        gate.passes("dropping a pool", || {
+            pool.alloc::<u8>(10 * MIB, &gate.stream).map(|buffer| drop((buffer, pool)))
+        });
+        drop(gate);
+        rig.device.alloc::<u8>(11 * MIB).map(drop)
+    });
+}
+
+#[test]
+fn peer_access_extends_to_a_pools_memory() {
+    simulated(Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL), |rig, _| {
+        let (peer, stream) = (rig.driver.device(1)?, rig.stream()?);
+        let theirs = peer.new_stream()?;
+        let earlier = peer.new_device_pool(MIB)?.alloc::<u8>(4, &theirs)?;
+        rig.device.enable_peer_access(&peer)?;
+        for mut buffer in [earlier, peer.new_device_pool(MIB)?.alloc::<u8>(4, &theirs)?] {
+            rig.kernels.add_one(&stream, &mut buffer.as_bytes_mut(), || ())?;
+            assert_eq!(buffer.to_vec(&stream)?, 1_u32.to_ne_bytes());
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn without_the_drivers_pools_dropped_buffers_make_way_and_nothing_waits() {
+    simulated(Config::new(12, 8), |rig, simulator| {
+        let (stream, pool) = (rig.stream()?, rig.device.new_pinned_pool(16 * MIB)?);
+        let gate = rig.gate(&rig.stream()?)?;
+        let before = simulator.calls("cuMemHostAlloc");
+        for round in 0..30 {
+            gate.passes("allocating", || pool.alloc::<u8>([10, 12][round % 2] * MIB, &stream));
+        }
+        assert!(simulator.calls("cuMemHostAlloc") - before <= 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_host_pool_that_a_container_refuses_is_stood_in_for() {
+    for call in
+        ["cuMemPoolCreate", "cuMemPoolSetAttribute", "cuMemPoolSetAccess", "cuMemAllocFromPool"]
+    {
+        for code in [CUresult::CUDA_ERROR_NOT_SUPPORTED, CUresult::CUDA_ERROR_INVALID_VALUE] {
+            simulated(Config::default(), |rig, simulator| {
+                simulator.set_fault(Some(sim::Fault::new(code).on(call)));
+                let buffer =
+                    rig.device.new_pinned_pool(MIB)?.alloc_from_slice(b"abc", &rig.stream()?)?;
+                assert_eq!(buffer.as_slice()?, b"abc");
+                simulator.set_fault(None);
+                Ok(())
+            });
+        }
+    }
 }

@@ -153,7 +153,7 @@ fn pinned_memory_stays_within_its_bound() {
         let pinned = simulator
             .live_resources()
             .into_iter()
-            .filter_map(|it| it.strip_suffix(" bytes (Pinned)")?.parse::<usize>().ok());
+            .filter_map(|line| line.strip_suffix(" bytes (Pinned)")?.parse::<usize>().ok());
         assert!((190_000..=300_000).contains(&pinned.sum::<usize>()));
         assert_error!(
             Mover::new(&rig.device, MoverConfig::new().pinned_bytes(65_535)),
@@ -177,8 +177,8 @@ fn routes_follow_the_kind_the_size_the_count_and_the_settings() {
             |config, policy, from: Option<Kind>, to: Option<Kind>, blocks, len| -> Result<String> {
                 let (mover, stream) =
                     (Mover::new(&rig.device, config)?, rig.stream()?.with_policy(policy));
-                let [source, mut destination] =
-                    [from, to].map(|it| it.unwrap_or(Pinned).zeroed(&rig.device, 4096).unwrap());
+                let [source, mut destination] = [from, to]
+                    .map(|kind| kind.unwrap_or(Pinned).zeroed(&rig.device, 4096).unwrap());
                 let mut slice = [0; 4096];
                 stream.scope(|scope| {
                     let source =
@@ -237,7 +237,8 @@ fn boxes_go_to_a_kernel_only_if_they_have_many_rows() {
             (rig.stream()?, rig.device.alloc::<u8>(1 << 16)?, rig.device.alloc(1 << 16)?);
         let queue = rig.movers()[0].on(&stream)?;
         let mut method = |boxes: usize, rows| -> Result<Method> {
-            let column = |index: usize| Layout::new(&[rows], &[16], index).map(|it| (it, it));
+            let column =
+                |index: usize| Layout::new(&[rows], &[16], index).map(|layout| (layout, layout));
             let pairs = (0..boxes).map(column).collect::<Result<Vec<_>>>()?;
             Ok(source.copy_strided_batch_to(&mut destination, &pairs, &queue, NONE)?.method())
         };

@@ -75,7 +75,7 @@ fn every_other_call_passes_a_gate() {
             });
             gate.passes("a kernel", || rig.kernels.add_one(way.stream, &mut gpu, || ()));
             gate.passes("a scope", || {
-                way.stream.scope(|it| it.lend(&bytes)?.copy_to(&mut gpu, queue))
+                way.stream.scope(|scope| scope.lend(&bytes)?.copy_to(&mut gpu, queue))
             });
             gate.passes("a raw copy", || {
                 // SAFETY: both sides are this long, and the call waits for the copy.

@@ -176,7 +176,8 @@ fn a_copy_on_one_stream_is_one_call_and_one_record() {
             || host.copy_to_with(&mut gpu, &stream, ANY).and(gpu.copy_to(&mut other, &stream));
         (0..3).try_for_each(|_| round().map(drop))?;
         let count = || {
-            ["cuMemcpy", "cuEventRecord", "cuEvent", "cuStreamWait"].map(|it| simulator.calls(it))
+            ["cuMemcpy", "cuEventRecord", "cuEvent", "cuStreamWait"]
+                .map(|call| simulator.calls(call))
         };
         let before = count();
         (0..50).try_for_each(|_| round().map(drop))?;
@@ -242,7 +243,7 @@ fn warm_copies_neither_create_nor_destroy_events() {
             Ok(())
         };
         (0..4).try_for_each(|_| round())?;
-        let count = || ["cuEventCreate", "cuEventDestroy"].map(|it| simulator.calls(it));
+        let count = || ["cuEventCreate", "cuEventDestroy"].map(|call| simulator.calls(call));
         let before = count();
         (0..20).try_for_each(|_| round())?;
         assert_eq!(count(), before);

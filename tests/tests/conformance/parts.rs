@@ -114,7 +114,7 @@ fn a_view_of_host_memory_is_a_slice_once_its_work_is_done() {
         stream.scope(|scope| {
             let mut view = scope.lend_mut(&mut lent)?;
             gpu.copy_to(&mut view, &stream)?;
-            view.as_mut_slice().map(|it| it[0] = b'A')
+            view.as_mut_slice().map(|bytes| bytes[0] = b'A')
         })?;
         assert_eq!(&lent, b"Abcd");
         Ok(())
@@ -142,7 +142,7 @@ fn a_fill_sets_exactly_its_elements() {
 fn a_fill_takes_the_calls_that_its_docs_promise() {
     simulated(Config::default(), |rig, simulator| {
         let (stream, len) = (rig.stream()?, 256 << 10);
-        let count = || ["cuMemset", "cuMemcpy"].map(|it| simulator.calls(it));
+        let count = || ["cuMemset", "cuMemcpy"].map(|call| simulator.calls(call));
         // The last is an upload of 64 KiB, and two doublings.
         for (kind, value, expected) in [
             (Kind::Device, 0x0707_u16, [1, 0]),
@@ -152,7 +152,11 @@ fn a_fill_takes_the_calls_that_its_docs_promise() {
         ] {
             let (mut memory, before) = (kind.zeroed(&rig.device, len)?, count());
             memory.view_mut().cast()?.fill(value, &stream)?;
-            assert_eq!([0, 1].map(|it| count()[it] - before[it]), expected, "{kind:?} {value:x}");
+            assert_eq!(
+                [0, 1].map(|index| count()[index] - before[index]),
+                expected,
+                "{kind:?} {value:x}"
+            );
         }
         Ok(())
     });

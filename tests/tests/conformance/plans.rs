@@ -12,9 +12,10 @@ fn each_kind_of_plan_runs_again_on_other_buffers_at_any_alignment() {
             let (mut batch, grid) = (Batch::new(), Layout::contiguous(&[64, 256])?);
             reversed(64)
                 .iter()
-                .try_for_each(|it| batch.push((0, it.0 * 256), (0, it.1 * 256), 256, ANY))?;
-            let rows =
-                reversed(64).into_iter().map(|it| Ok((grid.index(0, it.0)?, grid.index(0, it.1)?)));
+                .try_for_each(|pair| batch.push((0, pair.0 * 256), (0, pair.1 * 256), 256, ANY))?;
+            let rows = reversed(64)
+                .into_iter()
+                .map(|pair| Ok((grid.index(0, pair.0)?, grid.index(0, pair.1)?)));
             let plans = [
                 Plan::blocks(&host[0], &gpu[0], 256, &reversed(64), &way.queue, ANY)?,
                 Plan::batch(&mut batch, &host, &gpu, &way.queue)?,
@@ -26,7 +27,7 @@ fn each_kind_of_plan_runs_again_on_other_buffers_at_any_alignment() {
                     ANY,
                 )?,
             ];
-            for (plan, offset) in plans.iter().flat_map(|it| [(it, 0), (it, 3)]) {
+            for (plan, offset) in plans.iter().flat_map(|plan| [(plan, 0), (plan, 3)]) {
                 let (bytes, range) = (pattern(offset as u64, 16_400), offset..offset + 16_384);
                 let (mut source, mut target) =
                     (rig.device.alloc_pinned(16_400)?, rig.device.alloc(16_400)?);
@@ -56,9 +57,11 @@ fn a_plan_among_many_buffers_is_one_launch_and_outlives_its_mover() {
         for count in [10, 250] {
             let (stream, mut batch) = (rig.stream()?, Batch::new());
             let sources =
-                Vec::from_iter((0..count).map(|it| on_device(rig, &[it as u8; 40]).unwrap()));
+                Vec::from_iter((0..count).map(|index| on_device(rig, &[index as u8; 40]).unwrap()));
             let mut targets = Vec::from_iter((0..count).map(|_| rig.device.alloc(40).unwrap()));
-            reversed(count).iter().try_for_each(|it| batch.push((it.0, 1), (it.1, 0), 39, NONE))?;
+            reversed(count)
+                .iter()
+                .try_for_each(|pair| batch.push((pair.0, 1), (pair.1, 0), 39, NONE))?;
             let mover = Mover::new(&rig.device, MoverConfig::new())?;
             let plan = Plan::batch(&mut batch, &sources, &targets, &mover.on(&stream)?)?;
             drop((mover, batch));
@@ -174,6 +177,38 @@ fn two_views_of_one_buffer_are_not_the_same_buffer() {
             plan.submit_within(&mut [gpu.view_mut(8..)?], &stream),
             Error::UnlikePlan { .. }
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_plan_over_many_tensors_runs_with_no_pinned_memory_for_their_addresses() {
+    simulated(Config::default(), |rig, _| {
+        let (stream, mover) =
+            (rig.stream()?, Mover::new(&rig.device, MoverConfig::new().pinned_bytes(64 << 10))?);
+        let tensors = |seed: u64| {
+            (0..520)
+                .map(|index| on_device(rig, &pattern(seed + index, 32)))
+                .collect::<Result<Vec<_>>>()
+        };
+        let (sources, mut destinations, mut batch) = (tensors(0)?, tensors(1)?, Batch::new());
+        (0..520).try_for_each(|index| batch.push((index, 0), (index, 0), 32, NONE))?;
+        let (queue, geometry) = (mover.on(&stream)?, Geometry::layer_major(1, 2, 16));
+        let (plan, pool) = (
+            Plan::batch(&mut batch, &sources, &destinations, &queue)?,
+            BlockPool::new(tensors(2)?, geometry)?,
+        );
+        let pool_plan = pool.plan_copy_to(&pool, &[(0, 1)], &queue, NONE)?;
+        let (host, mut last) =
+            (crate::block_pools::host_pool(rig, 520, 2, 16)?, rig.device.alloc_pinned(32)?);
+
+        assert_eq!(plan.submit(&sources, &mut destinations, &queue)?.method(), Method::Batch);
+        let route = pool_plan.submit(&queue)?.route();
+        assert_eq!((route.method(), route.calls()), (Method::Kernel, 3));
+        pool.copy_to(&host, &[(1, 1)], &stream, NONE)?;
+        destinations[519].copy_to(&mut last, &stream)?;
+        assert_eq!(last.as_slice()?, pattern(519, 32));
+        assert_eq!(host.read_block(1)?.layer(519)?, pattern(521, 16));
         Ok(())
     });
 }

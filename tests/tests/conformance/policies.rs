@@ -174,7 +174,7 @@ fn attributes_reach_the_driver_and_the_default_sends_no_hint() {
     ];
     simulated(Config::default().devices(2).log_copies(true), |rig, simulator| {
         for (attributes, expected) in table {
-            assert!(each_call(rig, &rig.stream()?, attributes)?.iter().all(|it| it.1.is_ok()));
+            assert!(each_call(rig, &rig.stream()?, attributes)?.iter().all(|call| call.1.is_ok()));
             for (index, copy) in simulator.take_copies().into_iter().enumerate() {
                 let (sent, mut expected) = (copy.attributes.unwrap(), expected);
                 if (index, attributes) == (1, DURING) {

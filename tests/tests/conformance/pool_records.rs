@@ -59,7 +59,8 @@ fn an_early_read_is_allowed_unless_a_write_to_its_blocks_may_be_pending() {
         rig.stall(&stream);
         host.copy_to(&gpu, &[(0, 0)], &stream, NONE)?;
         let keeps_order = |block| {
-            gpu.copy_to(&host, &[(block, 1)], &stream, ANY).map(|it| it.route().kept_stream_order())
+            gpu.copy_to(&host, &[(block, 1)], &stream, ANY)
+                .map(|transfer| transfer.route().kept_stream_order())
         };
         assert_eq!((keeps_order(2)?, keeps_order(0)?), (false, true));
         assert!(holds(&host, 1, 2)?);

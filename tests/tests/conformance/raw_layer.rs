@@ -120,7 +120,7 @@ fn a_raw_batch_makes_no_call_for_each_entry_and_keeps_their_attributes() {
             simulator
                 .take_copies()
                 .iter()
-                .map(|it| it.attributes.unwrap().flags == 1)
+                .map(|copy| copy.attributes.unwrap().flags == 1)
                 .eq((0..1000).map(|i| i % 3 == 0))
         );
         stream.synchronize()

@@ -9,7 +9,7 @@ fn live_bytes(simulator: &Simulator) -> usize {
     simulator
         .live_resources()
         .iter()
-        .filter_map(|it| it.split_once(" bytes")?.0.parse::<usize>().ok())
+        .filter_map(|line| line.split_once(" bytes")?.0.parse::<usize>().ok())
         .sum()
 }
 
@@ -122,6 +122,22 @@ fn a_large_pinned_buffer_has_the_exact_size_and_names_a_missing_node() {
             rig.device.alloc_pinned_large::<u8>(1 << 60, None),
             Error::OutOfMemory { .. }
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn dropping_pinned_buffers_costs_the_same_however_many_were_dropped() {
+    simulated(Config::default(), |rig, simulator| {
+        let (gate, gpu) = (rig.gate(&rig.stream()?)?, rig.device.alloc::<u8>(1)?);
+        let mut buffers =
+            (0..500).map(|_| rig.device.alloc_pinned::<u8>(1)).collect::<Result<Vec<_>>>()?;
+        buffers.iter_mut().try_for_each(|buffer| gpu.copy_to(buffer, &gate.stream).map(drop))?;
+        let before = simulator.calls("");
+        for buffer in buffers {
+            drop((buffer, rig.device.alloc_pinned::<u8>(1)?));
+        }
+        assert!(simulator.calls("") - before < 500 * 12);
         Ok(())
     });
 }

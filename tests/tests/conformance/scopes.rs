@@ -120,7 +120,7 @@ fn no_copy_gives_pageable_memory_to_an_attributed_call() {
                 way.stream.synchronize()?;
             }
             assert_eq!(&slice, b"pageable");
-            assert_eq!(routes.iter().position(|it| it.method() != Method::Plain), None);
+            assert_eq!(routes.iter().position(|route| route.method() != Method::Plain), None);
             Ok(())
         })
     });

@@ -31,7 +31,7 @@ fn random_views_of<T: Pod + PartialEq>(rig: &Rig, seed: u64) -> Result<()> {
                         random::layout(&mut random, &shape, LEN / 3),
                     );
                     let signed = |layout: &Layout| {
-                        Vec::from_iter(layout.strides().iter().map(|&it| it as isize))
+                        Vec::from_iter(layout.strides().iter().map(|&stride| stride as isize))
                     };
                     if shape.len() > 1 && random.u8(..8) == 0 {
                         from = Layout::new(
@@ -120,7 +120,7 @@ fn a_copy_takes_the_fewest_operations() {
         };
         let (cube, four) = (Layout::contiguous(&[10, 10, 10])?, Layout::contiguous(&[3, 9, 5, 8])?);
         let inner = |layout: Layout| {
-            (0..layout.shape().len()).try_fold(layout, |it, axis| it.slice(axis, 1..))
+            (0..layout.shape().len()).try_fold(layout, |inner, axis| inner.slice(axis, 1..))
         };
         assert_eq!(operations(Layout::contiguous(&[2; 8])?, None)?, 1);
         assert_eq!(operations(inner(cube)?, None)?, 1);
@@ -164,7 +164,7 @@ fn the_overlap_test_agrees_with_brute_force() {
             let shapes = [[2, 2, 2], [1, 3, 1], [3, 1, 2], [1, 2, 3]];
             let pairs: Vec<_> = (0..1 + accepted % 3)
                 .map(|i| shapes[(refused + i) % 4])
-                .map(|it| (layout(&it), layout(&it)))
+                .map(|tile| (layout(&tile), layout(&tile)))
                 .collect();
 
             let mut writers = HashMap::<usize, Vec<usize>>::new();
@@ -190,19 +190,20 @@ fn the_overlap_test_agrees_with_brute_force() {
             };
             match &result {
                 Err(Error::Overlap { side: Side::Source, entry, writer, .. }) => {
-                    assert!(read(*entry).any(|it| it.contains(writer)))
+                    assert!(read(*entry).any(|entries| entries.contains(writer)))
                 }
                 Err(Error::Overlap { entry, writer, .. }) => {
-                    let has_both = |it: &Vec<usize>| {
-                        it.iter()
+                    let has_both = |entries: &Vec<usize>| {
+                        entries
+                            .iter()
                             .enumerate()
-                            .any(|(i, a)| a == writer && it[i + 1..].contains(entry))
+                            .any(|(i, a)| a == writer && entries[i + 1..].contains(entry))
                     };
                     assert!(writers.values().any(has_both), "{pairs:?}");
                 }
                 _ => {
                     assert!(
-                        result.is_ok() && writers.values().all(|it| it.len() == 1),
+                        result.is_ok() && writers.values().all(|entries| entries.len() == 1),
                         "{pairs:?}"
                     );
                     assert!(
@@ -223,15 +224,21 @@ fn tiles_of_a_grid_are_told_apart_without_listing_their_rows() {
     simulated(Config::default(), |rig, _| {
         // Listing these rows would be over the limit. The last check is the driver's: no such memory.
         let grid = Layout::contiguous(&[1 << 13, 1 << 14, 64])?;
-        let halves = |it: Layout, axis| {
+        let halves = |layout: Layout, axis| {
             [0, 1].map(|half| {
-                it.slice(axis, half * it.shape()[axis] / 2..(half + 1) * it.shape()[axis] / 2)
+                layout
+                    .slice(
+                        axis,
+                        half * layout.shape()[axis] / 2..(half + 1) * layout.shape()[axis] / 2,
+                    )
                     .unwrap()
             })
         };
-        let tiles =
-            halves(grid, 0).into_iter().flat_map(|it| halves(it, 1)).flat_map(|it| halves(it, 2));
-        let mut pairs: Vec<_> = tiles.map(|it| (it, it)).collect();
+        let tiles = halves(grid, 0)
+            .into_iter()
+            .flat_map(|tile| halves(tile, 1))
+            .flat_map(|tile| halves(tile, 2));
+        let mut pairs: Vec<_> = tiles.map(|tile| (tile, tile)).collect();
         let (stream, small) = (rig.stream()?, rig.device.alloc::<u8>(8)?);
         // SAFETY: the simulator refuses a range that leaves its allocation.
         let copy = |pairs: &[_]| unsafe {
@@ -253,7 +260,8 @@ fn tiles_of_a_grid_are_told_apart_without_listing_their_rows() {
         assert_error!(copy(&pairs), Error::TooLarge { .. });
 
         // Nor are the rows of one layout listed if they barely fit, or clearly do not.
-        let rows = |stride| Layout::new(&[1 << 13; 2], &[stride, 2], 0).map(|it| [(it, it)]);
+        let rows =
+            |stride| Layout::new(&[1 << 13; 2], &[stride, 2], 0).map(|layout| [(layout, layout)]);
         assert_error!(copy(&rows((1 << 14) - 1)?), Error::CrossesAllocations { .. });
         assert_error!(copy(&rows(2)?), Error::Overlap { entry: 0, writer: 0, .. });
         Ok(())
@@ -352,7 +360,7 @@ fn tiles_in_any_arrangement_are_told_apart_without_listing_their_rows() {
             let mut pairs = Vec::new();
             for (rows, columns) in tiles {
                 let tile = grid.slice(0, rows.start * scale..rows.end * scale)?;
-                pairs.push(tile.slice(1, columns.clone()).map(|it| (it, it))?);
+                pairs.push(tile.slice(1, columns.clone()).map(|tile| (tile, tile))?);
             }
             let (src, any) = (small.address(), raw::Direction::UNKNOWN);
             // The last check is the driver's: there is no such memory.

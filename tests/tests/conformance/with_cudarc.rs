@@ -1,4 +1,4 @@
-//! cudarc's streams and slices. It loads the real driver by itself, so these need a GPU.
+//! cudarc's streams and slices. It loads the system's driver by itself.
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -6,6 +6,7 @@ use std::time::Duration;
 use cuda_attr::cudarc_0_19::{lend, lend_mut, with_view, with_view_mut};
 use cuda_attr_tests::graph::Graph;
 use cuda_attr_tests::kernels::Kernels;
+use cuda_attr_tests::on_system_driver;
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
@@ -46,7 +47,7 @@ impl Setting {
 
 fn each_setting(case: impl Fn(&Setting, &CudaSlice<u8>) -> Outcome) {
     type Make = fn(&Arc<CudaContext>) -> Arc<CudaStream>;
-    let ordinary: Make = |it| it.new_stream().unwrap();
+    let ordinary: Make = |context| context.new_stream().unwrap();
     let (default, per_thread): (Make, Make) =
         (CudaContext::default_stream, CudaContext::per_thread_stream);
     let settings = [
@@ -61,26 +62,28 @@ fn each_setting(case: impl Fn(&Setting, &CudaSlice<u8>) -> Outcome) {
         (ordinary, None, false),
     ];
     for (index, (home, work, tracks)) in settings.into_iter().enumerate() {
-        let context = CudaContext::new(0).unwrap();
-        if !tracks {
-            // SAFETY: all of cudarc's work then runs on one stream.
-            unsafe { context.disable_event_tracking() };
-        }
-        let (home, device) = (home(&context), Device::try_from(&context).unwrap());
-        let work = work.map_or_else(|| Arc::clone(&home), |make| make(&context));
-        let bytes = home.clone_htod(&pattern(1, LEN)).unwrap();
-        let setting = Setting {
-            home,
-            work,
-            ours: device.new_stream().unwrap(),
-            kernels: Kernels::load(&device),
-        };
-        context.synchronize().unwrap();
-        // A failure leaves no other trace of its setting.
-        eprint!("{index} ");
-        case(&setting, &bytes).unwrap();
-        context.synchronize().unwrap();
-        assert_eq!(device.driver().take_drop_errors(), []);
+        on_system_driver(Config::default(), |_| {
+            let context = CudaContext::new(0).unwrap();
+            if !tracks {
+                // SAFETY: all of cudarc's work then runs on one stream.
+                unsafe { context.disable_event_tracking() };
+            }
+            let (home, device) = (home(&context), Device::try_from(&context).unwrap());
+            let work = work.map_or_else(|| Arc::clone(&home), |make| make(&context));
+            let bytes = home.clone_htod(&pattern(1, LEN)).unwrap();
+            let setting = Setting {
+                home,
+                work,
+                ours: device.new_stream().unwrap(),
+                kernels: Kernels::load(&device),
+            };
+            context.synchronize().unwrap();
+            // A failure leaves no other trace of its setting.
+            eprint!("{index} ");
+            case(&setting, &bytes).unwrap();
+            context.synchronize().unwrap();
+            assert_eq!(device.driver().take_drop_errors(), []);
+        });
     }
 }
 
@@ -93,12 +96,11 @@ fn on_another_thread<R: Send>(body: impl FnOnce() -> R + Send) -> R {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_lent_or_moved_slice_comes_after_its_queued_write_on_any_thread() {
     each_setting(|setting, bytes| {
         let (ours, slice) = (&setting.ours, setting.being_written(bytes)?);
         let found =
-            on_another_thread(|| ours.scope(|it| lend(&it, slice.slice(1..))?.to_vec(ours)))?;
+            on_another_thread(|| ours.scope(|scope| lend(&scope, slice.slice(1..))?.to_vec(ours)))?;
         assert!(found == pattern(1, LEN)[1..]);
 
         let mut slice = setting.being_written(bytes)?;
@@ -119,12 +121,11 @@ fn a_lent_or_moved_slice_comes_after_its_queued_write_on_any_thread() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn a_moved_slice_is_freed_only_after_our_work_on_its_last_part() {
     each_setting(|setting, bytes| {
         let (ours, mut host) = (&setting.ours, setting.ours.device().alloc_pinned::<u8>(LEN / 2)?);
-        let mut whole =
-            DeviceBuffer::try_from(setting.being_written(bytes)?).map_err(|it| it.error)?;
+        let mut whole = DeviceBuffer::try_from(setting.being_written(bytes)?)
+            .map_err(|refused| refused.error)?;
         let part = whole.split_off(LEN / 2)?;
         setting.stall(ours);
         setting.stall(ours);
@@ -138,7 +139,6 @@ fn a_moved_slice_is_freed_only_after_our_work_on_its_last_part() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn their_work_on_a_view_is_ordered_with_ours_on_any_thread() {
     each_setting(|setting, bytes| {
         let Setting { home, work, ours, .. } = setting;
@@ -166,30 +166,81 @@ fn their_work_on_a_view_is_ordered_with_ours_on_any_thread() {
 }
 
 #[test]
-#[ignore = "needs a GPU"]
 fn what_cannot_be_shared_is_refused_and_nothing_is_lost() -> Outcome {
-    let theirs = CudaContext::new(0)?.new_stream()?;
-    let (stream, slice) = (Stream::try_from(&theirs)?, theirs.clone_htod(&[7_u8; 4])?);
-    let pinned = stream.device().alloc_pinned::<u8>(4)?;
-    assert_error!(with_view(&pinned, &theirs, |_| ()), Error::WrongMemoryKind { .. });
-    let mut back = None;
-    Graph::capture(&stream, || {
-        let refused = DeviceBuffer::try_from(slice).expect_err("its stream is capturing");
-        assert!(matches!(refused.error, Error::Capturing { .. }));
-        back = Some(refused.value);
+    on_system_driver(Config::default(), |_| {
+        let theirs = CudaContext::new(0)?.new_stream()?;
+        let (stream, slice) = (Stream::try_from(&theirs)?, theirs.clone_htod(&[7_u8; 4])?);
+        let pinned = stream.device().alloc_pinned::<u8>(4)?;
+        assert_error!(with_view(&pinned, &theirs, |_| ()), Error::WrongMemoryKind { .. });
+        let mut back = None;
+        Graph::capture(&stream, || {
+            let refused = DeviceBuffer::try_from(slice).expect_err("its stream is capturing");
+            assert!(matches!(refused.error, Error::Capturing { .. }));
+            back = Some(refused.value);
+            Ok(())
+        })?;
+        assert_eq!(theirs.clone_dtoh(&back.unwrap())?, [7; 4]);
         Ok(())
-    })?;
-    assert_eq!(theirs.clone_dtoh(&back.unwrap())?, [7; 4]);
+    })
+}
 
-    // Our handles keep a context of their own alive.
+#[test]
+fn work_on_a_fork_that_is_dropped_inside_a_view_is_still_waited_for() -> Outcome {
+    on_system_driver(Config::default(), |_| {
+        let context = CudaContext::new(0)?;
+        let (home, device) = (context.default_stream(), Device::try_from(&context)?);
+        let (ours, kernels) = (device.new_stream()?, Kernels::load(&device));
+        let (bytes, mut buffer) = (home.clone_htod(&pattern(1, LEN))?, device.alloc::<u8>(LEN)?);
+        home.synchronize()?;
+        with_view_mut(&mut buffer, &home, |mut view| -> Outcome {
+            let fork = home.fork()?;
+            kernels.stall(&Stream::try_from(&fork)?, Duration::from_millis(15));
+            Ok(fork.memcpy_dtod(&bytes, &mut view)?)
+        })??;
+        assert!(buffer.to_vec(&ours)? == pattern(1, LEN));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_capture_does_not_free_the_slice_that_an_earlier_graph_held() -> Outcome {
+    on_system_driver(Config::default(), |_| {
+        let theirs = CudaContext::new(0)?.new_stream()?;
+        let stream = Stream::try_from(&theirs)?;
+        let (device, row) = (stream.device(), Layout::contiguous(&[4])?);
+        let mover = Mover::new(device, MoverConfig::new().preload_strided(true))?;
+        // SAFETY: no graph is launched.
+        let queue = unsafe { mover.on(&stream)?.capturable() };
+        let mut ours = device.alloc::<u8>(8)?;
+        let slice = DeviceBuffer::try_from(theirs.clone_htod(&[7_u8; 4])?)
+            .map_err(|refused| refused.error)?;
+        let earlier = Graph::capture(&stream, || {
+            slice.copy_strided_to(&mut ours, row, row, &queue, NONE).map(drop)
+        })?;
+        drop((slice, earlier));
+        // The capture ends with an error if it is ruined.
+        Graph::capture(&stream, || {
+            drop((device.alloc::<u8>(1)?, Plan::blocks(&ours, &ours, 4, &[(0, 1)], &queue, NONE)?));
+            ours.copy_strided_within(row, Layout::new(&[4], &[1], 4)?, &queue, NONE).map(drop)
+        })?;
+        device.synchronize()?;
+        Ok(theirs.context().check_err()?)
+    })
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn our_handles_keep_a_context_of_their_own_alive() -> Outcome {
+    let theirs = CudaContext::new(0)?.new_stream()?;
+    let stream = Stream::try_from(&theirs)?;
     let other = CudaContext::new_non_primary(0, 0)?.new_stream()?;
     let (apart, slice) = (Stream::try_from(&other)?, other.clone_htod(&[9_u8; 4])?);
     assert_error!(
         with_view(&apart.device().alloc::<u8>(4)?, &theirs, |_| ()),
         Error::WrongContext { .. }
     );
-    assert_eq!(stream.scope(|it| lend(&it, slice.as_view())?.to_vec(&stream))?, [9; 4]);
-    let buffer = DeviceBuffer::try_from(slice).map_err(|it| it.error)?;
+    assert_eq!(stream.scope(|scope| lend(&scope, slice.as_view())?.to_vec(&stream))?, [9; 4]);
+    let buffer = DeviceBuffer::try_from(slice).map_err(|refused| refused.error)?;
     drop(other);
     assert_eq!(buffer.to_vec(&apart)?, [9; 4]);
     Ok(())

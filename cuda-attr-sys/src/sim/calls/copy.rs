@@ -111,11 +111,11 @@ impl State {
                 (array(dsts, count)?, array(srcs, count)?, array(sizes, count)?);
             let attributes = expand_runs(array(attributes, runs)?, array(starts, runs)?, count)?;
             let row = |i: usize| Row { src: srcs[i], dst: dsts[i], bytes: sizes[i] };
-            attributes.iter().try_for_each(|&it| self.check_attributes(it))?;
+            attributes.iter().try_for_each(|&given| self.check_attributes(given))?;
             // Bad attributes stop the whole batch, but the entries before a bad range still run.
             let mut transfers = Vec::new();
             let all = (0..count).try_for_each(|i| {
-                self.linear(row(i), Some(attributes[i])).map(|it| transfers.push(it))
+                self.linear(row(i), Some(attributes[i])).map(|transfer| transfers.push(transfer))
             });
             self.transfer(stream, &transfers).and(all)
         }

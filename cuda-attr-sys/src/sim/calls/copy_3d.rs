@@ -40,9 +40,10 @@ impl Side {
 impl State {
     fn kind_of(&mut self, side: &Side, [width, height, depth]: Extent) -> Answer<Kind> {
         require(side.pitch >= width && (side.rows_per_layer >= height || depth == 1))?;
-        let last_row =
-            (depth - 1).checked_mul(side.rows_per_layer).and_then(|it| it.checked_add(height - 1));
-        let span = last_row.and_then(|it| it.checked_mul(side.pitch)?.checked_add(width));
+        let last_row = (depth - 1)
+            .checked_mul(side.rows_per_layer)
+            .and_then(|rows| rows.checked_add(height - 1));
+        let span = last_row.and_then(|row| row.checked_mul(side.pitch)?.checked_add(width));
         self.classify(side.address, span.ok_or(INVALID_VALUE)?)
     }
 
@@ -74,8 +75,8 @@ impl State {
     fn operation(&mut self, operation: &CUDA_MEMCPY3D_BATCH_OP) -> Answer<Transfer> {
         let arrays = [self.operand_array(&operation.src)?, self.operand_array(&operation.dst)?];
         // With an array on either side, lengths count its elements.
-        let unit = arrays.iter().flatten().next().map_or(1, |it| it.element_bytes);
-        require(arrays.iter().flatten().all(|it| it.element_bytes == unit))?;
+        let unit = arrays.iter().flatten().next().map_or(1, |array| array.element_bytes);
+        require(arrays.iter().flatten().all(|array| array.element_bytes == unit))?;
         let CUextent3D { width, height, depth } = operation.extent;
         let extent = [width.checked_mul(unit).ok_or(INVALID_VALUE)?, height, depth];
         require(!extent.contains(&0))?;
@@ -183,7 +184,8 @@ impl State {
         require(flags == 0)?;
         // SAFETY: the real call's contract.
         unsafe {
-            let transfers = array(operations, count)?.iter().map(|it| self.operation(it));
+            let transfers =
+                array(operations, count)?.iter().map(|operation| self.operation(operation));
             let transfers = transfers.collect::<Answer<Vec<_>>>()?;
             self.transfer(stream, &transfers)
         }

@@ -54,8 +54,10 @@ impl State {
     }
 
     fn context(&mut self, context: CUcontext) -> Answer<usize> {
-        let device =
-            self.contexts.iter().position(|it| it.handle == context.addr() && it.references > 0);
+        let device = self
+            .contexts
+            .iter()
+            .position(|known| known.handle == context.addr() && known.references > 0);
         device.ok_or_else(|| self.invalid_handle("context"))
     }
 
@@ -217,7 +219,9 @@ impl State {
     pub unsafe fn cuCtxGetCurrent(&mut self, context: *mut CUcontext) -> Answer {
         let top = self.stacks.get(&thread::current().id()).and_then(|stack| stack.last());
         // SAFETY: the real call's contract.
-        unsafe { answer(context, as_pointer(top.map_or(0, |&it| self.contexts[it].handle))) }
+        unsafe {
+            answer(context, as_pointer(top.map_or(0, |&device| self.contexts[device].handle)))
+        }
     }
 
     pub fn cuCtxPushCurrent_v2(&mut self, context: CUcontext) -> Answer {
@@ -247,7 +251,7 @@ impl State {
         let mut goal = Clock::new();
         for stream in self.schedule.streams() {
             // A destroyed stream's work goes on, and its device is forgotten.
-            if self.streams.get(&stream).is_none_or(|it| it.device == device) {
+            if self.streams.get(&stream).is_none_or(|stream| stream.device == device) {
                 merge(&mut goal, &self.schedule.clock(stream));
             }
         }

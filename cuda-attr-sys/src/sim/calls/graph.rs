@@ -89,7 +89,8 @@ impl State {
         let stream = self.running_stream(stream)?;
         for work in self.graph(executable.addr())? {
             let mut ranges = work.reads.0.iter().chain(&work.writes.0);
-            match ranges.find(|it| self.memory.is_released(it.start)).map(|it| it.start) {
+            match ranges.find(|range| self.memory.is_released(range.start)).map(|range| range.start)
+            {
                 Some(freed) => {
                     let problem = format!("a graph uses {freed:#x}, which has been freed");
                     self.problems.push(Problem::UseAfterFree(problem));
@@ -164,11 +165,13 @@ impl State {
         references: c_uint,
         flags: c_uint,
     ) -> Answer {
-        let Some(kept) = self.user_objects.get(&object.addr()).map(|it| Arc::clone(&it.0)) else {
+        let Some(kept) = self.user_objects.get(&object.addr()).map(|kept| Arc::clone(&kept.0))
+        else {
             return Err(self.invalid_handle("user object"));
         };
-        let capture = self.captures.values_mut().find(|it| it.handle == graph.addr());
-        let Some(last) = capture.map(|it| &mut it.last).or(self.graphs.get_mut(&graph.addr()))
+        let capture = self.captures.values_mut().find(|capture| capture.handle == graph.addr());
+        let Some(last) =
+            capture.map(|capture| &mut capture.last).or(self.graphs.get_mut(&graph.addr()))
         else {
             return Err(self.invalid_handle("graph"));
         };

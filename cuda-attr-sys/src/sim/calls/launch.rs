@@ -72,7 +72,7 @@ impl State {
         }
         // SAFETY: the real call's contract.
         let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-        let index = self.config.kernels.iter().position(|it| it.name.as_bytes() == name);
+        let index = self.config.kernels.iter().position(|kernel| kernel.name.as_bytes() == name);
         let handle = module.addr() << 16 | index.ok_or(CUresult::CUDA_ERROR_NOT_FOUND)?;
         // SAFETY: the real call's contract.
         unsafe { answer(function, as_pointer(handle)) }
@@ -130,7 +130,7 @@ impl State {
         let kernel = &self.config.kernels[function.addr() & 0xffff];
         let run = (kernel.launch)(launch);
         let threads =
-            grid.iter().chain(block).fold(1_u64, |all, &it| all.saturating_mul(it.into()));
+            grid.iter().chain(block).fold(1_u64, |all, &extent| all.saturating_mul(extent.into()));
         let multiprocessors =
             self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         let work = Work {

@@ -48,7 +48,7 @@ impl State {
     pub fn release_after(&mut self, stream: Option<usize>, address: u64, kinds: &[Kind]) -> Answer {
         self.current()?;
         let ordered = stream.map(|stream| self.schedule.clock(stream)).unwrap_or_default();
-        let found = self.memory.find(address).filter(|it| kinds.contains(&it.kind));
+        let found = self.memory.find(address).filter(|found| kinds.contains(&found.kind));
         let found = found.map(|allocation| allocation.range());
         let found = found.filter(|range| range.start == host_pointer(address).addr() as u64);
         let range = found.ok_or_else(|| self.invalid_handle("allocation"))?;
@@ -61,7 +61,7 @@ impl State {
         if let Some(pool) = pool {
             pool.free(stream.unwrap_or(0), ordered, (range.end - range.start) as usize);
         }
-        self.memory.release(address, |it| self.schedule.user_of(it, &Clock::new()).is_some());
+        self.memory.release(address, |range| self.schedule.user_of(range, &Clock::new()).is_some());
         Ok(())
     }
 
@@ -134,7 +134,8 @@ impl State {
     ) -> Answer {
         self.current()?;
         let host = pointer.addr() as u64;
-        let found = self.memory.find(host).filter(|it| it.kind.is_host()).ok_or(INVALID_VALUE)?;
+        let found =
+            self.memory.find(host).filter(|found| found.kind.is_host()).ok_or(INVALID_VALUE)?;
         // SAFETY: the real call's contract.
         unsafe { answer(address, found.address + (host - found.range().start)) }
     }
@@ -147,13 +148,14 @@ impl State {
         address: CUdeviceptr,
     ) -> Answer {
         let found = self.memory.find(address);
-        let kind = found.map_or(Kind::Pageable, |it| it.kind);
+        let kind = found.map_or(Kind::Pageable, |found| found.kind);
         let memory_type = match kind {
             Kind::Pageable => CUmemorytype(0),
             Kind::Pinned | Kind::Registered => CUmemorytype::CU_MEMORYTYPE_HOST,
             Kind::Device | Kind::Managed => CUmemorytype::CU_MEMORYTYPE_DEVICE,
         };
-        let offset = found.map_or(0, |it| host_pointer(address).addr() as u64 - it.range().start);
+        let offset =
+            found.map_or(0, |found| host_pointer(address).addr() as u64 - found.range().start);
         // SAFETY: the real call's contract, by which each value has its attribute's type.
         unsafe {
             let count = count as usize;
@@ -164,23 +166,26 @@ impl State {
                         answer(out.cast(), c_uint::from(kind == Kind::Managed))
                     }
                     Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL => {
-                        answer(out.cast(), found.map_or(-2, |it| it.device as c_int))
+                        answer(out.cast(), found.map_or(-2, |found| found.device as c_int))
                     }
                     Attribute::CU_POINTER_ATTRIBUTE_DEVICE_POINTER => {
-                        answer(out.cast(), found.map_or(0, |it| it.address + offset))
+                        answer(out.cast(), found.map_or(0, |found| found.address + offset))
                     }
                     Attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => {
                         answer(out.cast(), found.map_or(0, |_| address - offset))
                     }
                     Attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE => {
-                        answer(out.cast(), found.map_or(0, |it| it.bytes))
+                        answer(out.cast(), found.map_or(0, |found| found.bytes))
                     }
                     Attribute::CU_POINTER_ATTRIBUTE_CONTEXT => {
-                        let owner = found.filter(|it| it.pool.is_none());
-                        answer(out.cast(), owner.map_or(0, |it| self.contexts[it.device].handle))
+                        let owner = found.filter(|found| found.pool.is_none());
+                        answer(
+                            out.cast(),
+                            owner.map_or(0, |found| self.contexts[found.device].handle),
+                        )
                     }
                     Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => {
-                        answer(out.cast(), found.and_then(|it| it.pool).unwrap_or(0))
+                        answer(out.cast(), found.and_then(|found| found.pool).unwrap_or(0))
                     }
                     _ => Err(INVALID_VALUE),
                 }?;
@@ -222,9 +227,12 @@ impl State {
         require(matches!(descriptor.NumChannels, 1 | 2 | 4))?;
         let device = self.current()?;
         let dimensions = if descriptor.Depth > 0 { 3 } else { 1 + descriptor.Height.min(1) };
-        let fits = |(&limit, len)| self.attribute(device, limit).is_ok_and(|it| len <= it as usize);
+        let fits =
+            |(&limit, len)| self.attribute(device, limit).is_ok_and(|limit| len <= limit as usize);
         require(
-            ARRAY_LIMITS.iter().any(|it| it.len() == dimensions && it.iter().zip(extent).all(fits)),
+            ARRAY_LIMITS
+                .iter()
+                .any(|limits| limits.len() == dimensions && limits.iter().zip(extent).all(fits)),
         )?;
         let element_bytes = channel_bytes * descriptor.NumChannels as usize;
         let address =

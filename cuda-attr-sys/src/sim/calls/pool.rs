@@ -20,7 +20,7 @@ impl State {
     }
 
     fn require_support(&self, device: usize, attribute: Attribute) -> Answer {
-        if self.attribute(device, attribute).is_ok_and(|it| it != 0) {
+        if self.attribute(device, attribute).is_ok_and(|value| value != 0) {
             Ok(())
         } else {
             Err(NOT_SUPPORTED)
@@ -170,7 +170,7 @@ impl State {
             self.streams[&stream].device,
             Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
         )?;
-        let kinds: &[Kind] = match self.memory.find(address).map(|it| (it.kind, it.pool)) {
+        let kinds: &[Kind] = match self.memory.find(address).map(|found| (found.kind, found.pool)) {
             Some((Kind::Managed, _)) if self.config.version < 13020 => return Err(NOT_SUPPORTED),
             Some((_, Some(_))) => &[Kind::Device, Kind::Pinned],
             _ => &[Kind::Device, Kind::Managed],

@@ -42,7 +42,7 @@ impl State {
     fn read_of(&self, transfer: &Transfer, bytes: usize) -> Read {
         let Transfer { from, to, .. } = *transfer;
         let pageable_upload = from == Kind::Pageable && !to.is_host();
-        match transfer.attributes.map(|it| it.srcAccessOrder) {
+        match transfer.attributes.map(|attributes| attributes.srcAccessOrder) {
             None if pageable_upload && self.config.late_pageable_reads => Read::InStreamOrder,
             None if pageable_upload && bytes <= STAGED_BYTES => Read::DuringCall,
             None if pageable_upload || to == Kind::Pageable => Read::Blocking,
@@ -92,7 +92,7 @@ impl State {
     ///
     /// Pageable memory in the rows must stay valid until the stream has run them.
     pub(super) unsafe fn transfer(&mut self, stream: usize, transfers: &[Transfer]) -> Answer {
-        for attributes in transfers.iter().filter_map(|it| it.attributes) {
+        for attributes in transfers.iter().filter_map(|transfer| transfer.attributes) {
             self.check_attributes(attributes)?;
         }
         let capturing = self.captures.contains_key(&stream);

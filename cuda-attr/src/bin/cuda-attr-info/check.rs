@@ -61,7 +61,7 @@ const COPIES: [(&str, Copy); 5] = [
     ("3D batch", |host, gpu, queue| {
         host.copy_strided_batch_to(
             gpu,
-            &halves()?.map(|it| (it, it)),
+            &halves()?.map(|half| (half, half)),
             &queue,
             CopyAttributes::new(),
         )
@@ -129,7 +129,7 @@ pub fn run(device: &Device) -> Result<Checks> {
             copies.push(CopyRow {
                 name,
                 passed: error.is_none(),
-                route: route.map(|it| it.to_string()),
+                route: route.map(|route| route.to_string()),
                 error,
             });
         }

@@ -69,15 +69,15 @@ fn main() -> ExitCode {
     let output = match arguments.json {
         true => serde_json::to_string_pretty(&report).expect("a report is plain data") + "\n",
         false => {
-            let no_color = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty());
+            let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
             text::render(&report, io::stdout().is_terminal() && !no_color)
         }
     };
     // A reader that has seen enough is no failure.
     let written = io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush());
-    let unwritten = written.err().filter(|it| it.kind() != ErrorKind::BrokenPipe);
+    let unwritten = written.err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
     let error =
-        report.error.clone().or(unwritten.map(|it| format!("cannot write the report: {it}")));
+        report.error.clone().or(unwritten.map(|error| format!("cannot write the report: {error}")));
     if let Some(error) = &error {
         let _ = io::stderr().write_all(text::wrap(&format!("error: {error}"), "").as_bytes());
     }

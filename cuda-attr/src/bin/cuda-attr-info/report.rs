@@ -49,7 +49,10 @@ pub struct StrategyRow {
 impl Report {
     pub fn gather(driver: Result<Driver>, check: bool) -> Self {
         let mut report = Self::default();
-        report.error = driver.and_then(|it| report.fill(&it, check)).err().map(|it| it.to_string());
+        report.error = driver
+            .and_then(|found| report.fill(&found, check))
+            .err()
+            .map(|found| found.to_string());
         report
     }
 

@@ -53,7 +53,7 @@ pub fn render(report: &Report, bold: bool) -> String {
         device(&mut page, report, ordinal, facts);
     }
     peers(&mut page, &report.facts.devices);
-    report.checks.iter().for_each(|it| checks(&mut page, it));
+    report.checks.iter().for_each(|results| checks(&mut page, results));
     page.text
 }
 
@@ -98,11 +98,11 @@ fn device(page: &mut Page, report: &Report, ordinal: usize, facts: &DeviceFacts)
         let cell = |residence, &operand: &AtomicOperand| {
             let wanted = (ordinal, residence, operation, operand);
             let mut rows = report.strategies.iter();
-            rows.find(|it| (it.device, it.residence, it.operation, it.operand) == wanted)
+            rows.find(|row| (row.device, row.residence, row.operation, row.operand) == wanted)
                 .map_or('.', letter)
         };
-        let cells = residences.map(|it| {
-            AtomicOperand::ALL.iter().map(|operand| cell(it, operand)).collect::<String>()
+        let cells = residences.map(|residence| {
+            AtomicOperand::ALL.iter().map(|operand| cell(residence, operand)).collect::<String>()
         });
         let mask = match &facts.host {
             Link::Table(table) => table.get(operation).unwrap_or_default().to_string(),
@@ -123,11 +123,13 @@ fn summary(link: &Link) -> &'static str {
     match link {
         Link::Unreachable => "no access",
         Link::Native => "native",
-        Link::Table(table) => match table.iter().filter(|(_, it)| !it.is_empty()).count() {
-            0 => "none",
-            count if count == AtomicOperation::ALL.len() => "native",
-            _ => "partial",
-        },
+        Link::Table(table) => {
+            match table.iter().filter(|(_, capabilities)| !capabilities.is_empty()).count() {
+                0 => "none",
+                count if count == AtomicOperation::ALL.len() => "native",
+                _ => "partial",
+            }
+        }
         _ => "unknown",
     }
 }

@@ -247,6 +247,10 @@ impl FileBatch {
         files: &[&File],
         buffers: &[Buffer<T, impl Storage>],
     ) -> Result<Checked<'static>> {
+        let (count, limit) = (files.len().max(buffers.len()), u16::MAX.into());
+        if count > limit {
+            return Err(Error::TooLarge { what: "files or buffers", count, limit });
+        }
         let other_side = if side == Side::Source { Side::Destination } else { Side::Source };
         let mut rooms = vec![None; files.len()];
         for (entry, Entry { file, offset, in_file, buffer, in_buffer }) in

@@ -40,7 +40,7 @@ impl Axis {
             return self;
         }
         *first = self.advance(*first, self.len - 1);
-        Self { strides: self.strides.map(|it| -it), ..self }
+        Self { strides: self.strides.map(|stride| -stride), ..self }
     }
 
     /// Whether this axis carries on, on both sides, where `inner` ends.
@@ -66,7 +66,7 @@ impl Axes {
         first: &mut [u64; 2],
     ) -> (usize, Self) {
         let mut axes =
-            Self::from_iter(axes.filter(|it| it.len > 1).map(|it| it.forwards(1, first)));
+            Self::from_iter(axes.filter(|axis| axis.len > 1).map(|axis| axis.forwards(1, first)));
         // An element is an axis of bytes. Whatever merges into it makes the row longer.
         let row_bytes = axes.absorb_into(Axis { len: element_bytes, strides: [1, 1] }).len;
         axes.sort_unstable_by_key(|axis| axis.strides[1]);
@@ -134,7 +134,7 @@ mod tests {
     fn bytes(row_bytes: usize, axes: &[Axis], first: [u64; 2]) -> Vec<[u64; 2]> {
         let rows = (0..positions(axes)).map(|row| Axis::locate(axes, first, row));
         let mut all = Vec::from_iter(
-            rows.flat_map(|at| (0..row_bytes as u64).map(move |it| at.map(|at| at + it))),
+            rows.flat_map(|at| (0..row_bytes as u64).map(move |byte| at.map(|at| at + byte))),
         );
         all.sort_unstable();
         all
@@ -149,13 +149,13 @@ mod tests {
             let axes = Axes::from_iter(
                 strides
                     .chunks(2)
-                    .map(|it| Axis { len: random.usize(1..4), strides: [it[0], it[1]] }),
+                    .map(|pair| Axis { len: random.usize(1..4), strides: [pair[0], pair[1]] }),
             );
             let mut first = [1000; 2];
             let (row_bytes, simple) = Axes::simplified(axes.iter().copied(), 2, &mut first);
             assert_eq!(bytes(row_bytes, &simple, first), bytes(2, &axes, [1000; 2]));
-            assert!(simple.iter().all(|it| it.len > 1 && it.strides[1] >= 0));
-            assert!(simple.is_sorted_by_key(|it| it.pitch(1)));
+            assert!(simple.iter().all(|axis| axis.len > 1 && axis.strides[1] >= 0));
+            assert!(simple.is_sorted_by_key(|axis| axis.pitch(1)));
         }
     }
 

@@ -29,13 +29,14 @@ pub(super) fn explain(device: &Device, shape: &[usize], error: Error) -> Error {
     if error.code() != Some(CUresult::CUDA_ERROR_INVALID_VALUE) {
         return error;
     }
-    let excesses = LIMITS.iter().filter(|it| it.len() == shape.len()).map(|limits| {
-        let limits =
-            limits.iter().map(|&it| device.attribute(it).map_or(usize::MAX, |it| it as usize));
+    let excesses = LIMITS.iter().filter(|limits| limits.len() == shape.len()).map(|limits| {
+        let limits = limits.iter().map(|&attribute| {
+            device.attribute(attribute).map_or(usize::MAX, |limit| limit as usize)
+        });
         Vec::from_iter(limits.enumerate().filter(|&(axis, limit)| shape[axis] > limit))
     });
     let rank = |&(axis, limit): &(usize, usize)| (axis, usize::MAX - limit);
-    match excesses.min_by_key(|it| (it.len(), it.first().map(rank))).as_deref() {
+    match excesses.min_by_key(|excess| (excess.len(), excess.first().map(rank))).as_deref() {
         Some(&[(axis, limit), ..]) => Error::ArrayTooLarge { axis, len: shape[axis], limit },
         _ => error,
     }

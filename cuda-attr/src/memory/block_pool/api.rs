@@ -90,7 +90,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         buffers
             .iter_mut()
             .for_each(|buffer| ledger.inherit(buffer.tracker_mut().fences().cloned()));
-        let (layers, foreign) = (0..addresses.len(), buffers.iter().any(|it| it.tracker().foreign));
+        let (layers, foreign) =
+            (0..addresses.len(), buffers.iter().any(|buffer| buffer.tracker().foreign));
         let shared = Shared { buffers, geometry, addresses, foreign, ledger: Mutex::new(ledger) };
         Ok(Self { shared: Arc::new(shared), layers, part: None })
     }
@@ -117,7 +118,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
     /// let pool = BlockPool::new(vec![device.alloc_pinned::<u8>(24)?], Geometry::layer_major(3, 2, 4))?;
-    /// pool.write_block(0)?.layers_mut().for_each(|it| it.fill(7));
+    /// pool.write_block(0)?.layers_mut().for_each(|layer| layer.fill(7));
     /// let last = pool.layers(2..)?;
     /// last.copy_to(&last, &[(0, 1)], &stream, CopyAttributes::new())?;
     /// assert!(pool.read_block(1)?.layers().eq([[0; 4], [0; 4], [7; 4]]));
@@ -128,12 +129,13 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// [`Error::LayerOutOfRange`].
     pub fn layers(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        let Range { start, end } = resolve(range, self.layers.len()).map_err(|it| match it {
-            Error::InvalidRange { start, end, len } => {
-                Error::LayerOutOfRange { start, end, layers: len }
-            }
-            other => other,
-        })?;
+        let Range { start, end } =
+            resolve(range, self.layers.len()).map_err(|error| match error {
+                Error::InvalidRange { start, end, len } => {
+                    Error::LayerOutOfRange { start, end, layers: len }
+                }
+                other => other,
+            })?;
         Ok(Self { layers: self.layers.start + start..self.layers.start + end, ..self.clone() })
     }
 
@@ -219,7 +221,9 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ) -> Result<R> {
         let blocks = self.block_count();
         for (side, list) in [(Side::Source, reads), (Side::Destination, writes)] {
-            if let Some((entry, &block)) = list.iter().enumerate().find(|it| *it.1 >= blocks) {
+            if let Some((entry, &block)) =
+                list.iter().enumerate().find(|listed| *listed.1 >= blocks)
+            {
                 return Err(Error::BlockOutOfRange { side, entry, block, blocks });
             }
         }
@@ -292,7 +296,7 @@ fn check<T: Pod>(buffers: &[Buffer<T, impl OwnedStorage>], geometry: Geometry) -
         min: 1,
     })?;
     let driver = first.tracker().device.driver();
-    buffers.iter().try_for_each(|it| driver.require_same(it.tracker().device.driver()))?;
+    buffers.iter().try_for_each(|buffer| driver.require_same(buffer.tracker().device.driver()))?;
     let count = geometry.layers.saturating_mul(buffers.len());
     if count > MAX_LAYERS {
         return Err(Error::TooLarge { what: "layers", count, limit: MAX_LAYERS });
@@ -317,7 +321,7 @@ fn layer_addresses<T: Pod>(
 impl<T, S: OwnedStorage> Drop for Shared<T, S> {
     fn drop(&mut self) {
         let fences = lock(&self.ledger).fences();
-        self.buffers.iter_mut().for_each(|it| it.tracker_mut().inherit(fences.clone()));
+        self.buffers.iter_mut().for_each(|buffer| buffer.tracker_mut().inherit(fences.clone()));
     }
 }
 

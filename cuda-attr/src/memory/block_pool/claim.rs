@@ -177,7 +177,7 @@ impl Access for Claim<'_> {
                 self.reads.conflicts(&mut source, false)?,
                 self.writes.conflicts(destination.as_mut().unwrap_or(&mut source), true)?,
             ];
-            let Some(other) = after.iter().find_map(|it| it.flights.first()) else {
+            let Some(other) = after.iter().find_map(|work| work.flights.first()) else {
                 let flight = self.flight.insert(Flight::new());
                 self.after = after;
                 self.reads.enter(&mut source, false, flight);
@@ -197,7 +197,7 @@ impl Access for Claim<'_> {
         self.after
             .iter()
             .flat_map(|work| work.fences.iter())
-            .try_for_each(|it| stream.follow(it))?;
+            .try_for_each(|fence| stream.follow(fence))?;
         Ok(None)
     }
 
@@ -214,7 +214,7 @@ impl Drop for Claim<'_> {
     fn drop(&mut self) {
         // Nothing was enqueued, but the claim has replaced the record of the earlier work.
         if let Some(flight) = &self.flight {
-            let earlier = mem::take(&mut self.after).into_iter().flat_map(|it| it.fences);
+            let earlier = mem::take(&mut self.after).into_iter().flat_map(|work| work.fences);
             flight.fences.get_or_init(|| earlier.collect());
         }
     }

@@ -103,7 +103,7 @@ impl Geometry {
             ("the number of blocks", blocks),
             ("the length of a block", block_len),
         ];
-        if let Some((what, found)) = sizes.into_iter().find(|it| it.1 == 0) {
+        if let Some((what, found)) = sizes.into_iter().find(|size| size.1 == 0) {
             return Err(Error::TooSmall { what, found, min: 1 });
         }
         let end = ((layers - 1).saturating_mul(layer_stride))
@@ -120,9 +120,9 @@ impl Geometry {
         let meets = |distance: usize| {
             let below = distance.checked_div(near).unwrap_or(0).min(many - 1);
             let above = (below + 1).min(many - 1);
-            [below, above].iter().any(|it| (it * near).abs_diff(distance) < block_len)
+            [below, above].iter().any(|steps| (steps * near).abs_diff(distance) < block_len)
         };
-        if many > 1 && near < block_len || (1..few).any(|it| meets(it * far)) {
+        if many > 1 && near < block_len || (1..few).any(|steps| meets(steps * far)) {
             return Err(Error::GeometryOverlaps { block_len, layer_stride, block_stride });
         }
         Ok(())
@@ -138,11 +138,11 @@ mod tests {
         for index in 0..4 * 4 * 3 * 14 * 14 {
             let [layers, blocks, len] = [1 + index % 4, 1 + index / 4 % 4, 1 + index / 16 % 3];
             let strides = [index / 48 % 14, index / 48 / 14];
-            let starts =
-                (0..layers * blocks).map(|it| it / blocks * strides[0] + it % blocks * strides[1]);
+            let starts = (0..layers * blocks)
+                .map(|index| index / blocks * strides[0] + index % blocks * strides[1]);
             let mut starts = Vec::from_iter(starts);
             starts.sort_unstable();
-            let is_disjoint = starts.windows(2).all(|it| it[0] + len <= it[1]);
+            let is_disjoint = starts.windows(2).all(|pair| pair[0] + len <= pair[1]);
             let geometry = Geometry::strided(layers, blocks, len, strides);
             assert_eq!(geometry.check([1000].into_iter()).is_ok(), is_disjoint, "{geometry:?}");
         }

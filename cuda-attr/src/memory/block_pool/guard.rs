@@ -64,7 +64,7 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
     ///
     /// [`Error::NoSuchBlock`], [`Error::BlockInUse`] or [`Error::Driver`].
     pub fn read_block(&self, block: usize) -> Result<BlockRef<'_, T, S>> {
-        self.guard(block, false, true).map(|it| it.expect("it waited"))
+        self.guard(block, false, true).map(|guard| guard.expect("it waited"))
     }
 
     /// Waits for all queued work on this block, and borrows it to change it.
@@ -84,7 +84,7 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
     ///
     /// As for [`read_block`](Self::read_block).
     pub fn write_block(&self, block: usize) -> Result<BlockMut<'_, T, S>> {
-        self.guard(block, true, true).map(|it| BlockMut(it.expect("it waited")))
+        self.guard(block, true, true).map(|guard| BlockMut(guard.expect("it waited")))
     }
 
     /// Like [`read_block`](Self::read_block), but gives `None` where that would wait.
@@ -139,7 +139,7 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
         let uses = self.uses(BlockSet::Listed(slice::from_ref(&block)));
         let Some(fences) = uses.guard(writing, may_wait)? else { return Ok(None) };
         let guard = BlockRef { pool: self, block };
-        fences.iter().try_for_each(|it| it.wait("the work on a block")).map(|()| Some(guard))
+        fences.iter().try_for_each(|fence| fence.wait("the work on a block")).map(|()| Some(guard))
     }
 }
 
@@ -172,7 +172,7 @@ impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn layers(&self) -> impl ExactSizeIterator<Item = &[T]> {
-        (0..self.pool.layer_count()).map(|it| self.layer(it).expect("the layer exists"))
+        (0..self.pool.layer_count()).map(|layer| self.layer(layer).expect("the layer exists"))
     }
 
     /// A block's length of aligned, initialised elements, which no other block or layer shares.

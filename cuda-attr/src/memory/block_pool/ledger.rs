@@ -122,11 +122,11 @@ impl Ledger {
     #[inline]
     pub fn is_guarded(&self, block: usize, writing: bool) -> bool {
         !self.guards.is_empty()
-            && self.guards.get(&block).is_some_and(|&it| writing || it == WRITING)
+            && self.guards.get(&block).is_some_and(|&guards| writing || guards == WRITING)
     }
 
     pub fn first_guarded(&self, writing: bool) -> Option<usize> {
-        self.guards.keys().copied().find(|&it| self.is_guarded(it, writing))
+        self.guards.keys().copied().find(|&block| self.is_guarded(block, writing))
     }
 
     /// The block must not be [guarded](Self::is_guarded).
@@ -146,7 +146,7 @@ impl Ledger {
     pub fn conflicts(&self, blocks: impl Iterator<Item = usize>, writing: bool, into: &mut Work) {
         let Some(&oldest) = self.table.keys().next() else { return };
         let mut last = [u64::MAX; 2];
-        let mut blocks = blocks.map(|it| self.blocks[it]).peekable();
+        let mut blocks = blocks.map(|block| self.blocks[block]).peekable();
         let whole = blocks.peek().map(|_| self.whole);
         for Block { write, reads } in blocks.chain(whole) {
             for (last, number) in last.iter_mut().zip([write, reads]).take(1 + usize::from(writing))
@@ -162,8 +162,8 @@ impl Ledger {
     pub fn all_conflicts(&self, writing: bool, into: &mut Work) {
         self.table
             .values()
-            .filter(|it| writing || !it.is_only_reads)
-            .for_each(|it| into.extend(it));
+            .filter(|work| writing || !work.is_only_reads)
+            .for_each(|work| into.extend(work));
     }
 
     pub fn add_whole(&mut self, writing: bool, flight: &Arc<Flight>) {
@@ -171,13 +171,13 @@ impl Ledger {
             self.table.clear();
             self.whole.write = self.enter(None, flight, true);
         } else {
-            let earlier = Some(self.whole.reads).filter(|it| self.table.contains_key(it));
+            let earlier = Some(self.whole.reads).filter(|key| self.table.contains_key(key));
             self.whole.reads = self.enter(earlier, flight, false);
         }
     }
 
     pub fn add_reads(&mut self, blocks: impl Iterator<Item = usize>, flight: &Arc<Flight>) {
-        let (first, oldest) = (self.next, self.table.keys().next().map_or(u64::MAX, |&it| it));
+        let (first, oldest) = (self.next, self.table.keys().next().map_or(u64::MAX, |&key| key));
         let (mut successors, mut alone) = (BTreeMap::new(), None);
         for block in blocks {
             self.blocks[block].reads = match self.blocks[block].reads {
@@ -202,7 +202,7 @@ impl Ledger {
 
     fn enter(&mut self, earlier: Option<u64>, flight: &Arc<Flight>, writing: bool) -> u64 {
         let mut work = Work { is_only_reads: !writing, ..Work::default() };
-        earlier.inspect(|it| work.extend(&self.table[it]));
+        earlier.inspect(|key| work.extend(&self.table[key]));
         work.flights.push(Arc::clone(flight));
         self.table.insert(self.next, work);
         self.next += 1;

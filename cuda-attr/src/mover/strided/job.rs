@@ -49,7 +49,7 @@ impl StridedJob {
         let mut first = [piece.first_row.src, piece.first_row.dst];
         let (row_bytes, outer) =
             Axes::simplified(piece.axes.iter().copied(), piece.first_row.bytes, &mut first);
-        let bits = outer.iter().fold(row_bytes, |bits, it| bits | it.pitch(0) | it.pitch(1));
+        let bits = outer.iter().fold(row_bytes, |bits, axis| bits | axis.pitch(0) | axis.pitch(1));
         let widest = 1 << (bits as u64 | first[0] | first[1] | WORD as u64).trailing_zeros();
         let kind = Kind::of(row_bytes, &outer, widest);
         let unit = if kind == Kind::Rows { widest } else { widest.min(4) };
@@ -133,7 +133,7 @@ impl StridedJob {
         let (mut units, mut period) = (1, 1);
         let (mut outer, mut count) = ([0; MAX_AXES], 0);
         let mut bits = tile.spacing_bits(1) | self.first[1] as usize;
-        for index in (0..tile.axes.len()).filter(|&it| tile.extents[it] > 1) {
+        for index in (0..tile.axes.len()).filter(|&index| tile.extents[index] > 1) {
             let pitch = tile.axes[index].pitch(1);
             if pitch == units * tile.unit && units <= MAX_PERIOD as usize {
                 self.period_stride = shared[index] as u32;
@@ -147,15 +147,16 @@ impl StridedJob {
         let words = if is_aligned || run_bytes >= 2 * WORD { run_bytes / WORD } else { 0 };
         if words > 0 {
             // Runs that one warp stores should be neighbours in shared memory.
-            outer[..count].sort_unstable_by_key(|&it| shared[it].unsigned_abs());
+            outer[..count].sort_unstable_by_key(|&index| shared[index].unsigned_abs());
         }
         let step = |index: usize| Axis {
             len: tile.extents[index],
             strides: [tile.axes[index].strides[1], shared[index]],
         };
         self.stores = Walk::of(outer[..count].iter().copied().map(step));
-        self.units =
-            Walk::of((0..tile.axes.len()).filter(|it| !outer[..count].contains(it)).map(step));
+        self.units = Walk::of(
+            (0..tile.axes.len()).filter(|index| !outer[..count].contains(index)).map(step),
+        );
         let groups = words.div_ceil(GROUP_WORDS * tile.unit);
         (self.store_units, self.store_groups) = (units as u32, groups as u32);
         self.group_words = Divisor::of(words.div_ceil(groups.max(1)));
@@ -173,7 +174,7 @@ impl Kind {
     /// The axes are in the destination's order.
     fn of(row_bytes: usize, axes: &[Axis], widest_unit: usize) -> Self {
         let (mut run_bytes, mut outer) = (row_bytes, axes.iter());
-        while let Some(axis) = outer.next().filter(|it| it.pitch(1) == run_bytes) {
+        while let Some(axis) = outer.next().filter(|axis| axis.pitch(1) == run_bytes) {
             run_bytes *= axis.len;
         }
         // Shared memory serves to make whole words, of which short runs have few.

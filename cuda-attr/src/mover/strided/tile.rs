@@ -41,7 +41,7 @@ impl<'a> Tile<'a> {
     /// that it uses whole sectors on both sides. If it `is_staged`, it fits in shared memory too.
     pub fn new(axes: &'a [Axis], unit: usize, bytes: usize, is_staged: bool) -> Self {
         let mut by_source = std::array::from_fn(|index| index);
-        by_source[..axes.len()].sort_unstable_by_key(|&it: &usize| axes[it].pitch(0));
+        by_source[..axes.len()].sort_unstable_by_key(|&index: &usize| axes[index].pitch(0));
         let mut tile = Self { axes, extents: [1; MAX_AXES], unit, by_source };
 
         // Each step doubles an extent or completes an axis, and is noted so that it can be undone.
@@ -65,7 +65,7 @@ impl<'a> Tile<'a> {
             tile.extents[index] = larger;
             units = tile.units();
         }
-        let fits = |it: &Self| !is_staged || it.staged().bytes <= SHARED_TILE_BYTES as usize;
+        let fits = |tile: &Self| !is_staged || tile.staged().bytes <= SHARED_TILE_BYTES as usize;
         loop {
             let evened = (0..axes.len()).fold(tile, Self::evened);
             if fits(&evened) {
@@ -83,7 +83,10 @@ impl<'a> Tile<'a> {
 
     /// The axes along which the source does not repeat, innermost first.
     pub fn source_order(&self) -> impl Iterator<Item = usize> {
-        self.by_source[..self.axes.len()].iter().copied().filter(|&it| self.axes[it].pitch(0) > 0)
+        self.by_source[..self.axes.len()]
+            .iter()
+            .copied()
+            .filter(|&index| self.axes[index].pitch(0) > 0)
     }
 
     fn end_of(&self, mut order: impl Iterator<Item = usize>) -> Option<RunEnd> {
@@ -109,9 +112,11 @@ impl<'a> Tile<'a> {
 
     pub fn staged(&self) -> Staged {
         let (mut pitches, mut is_outer) = ([0; MAX_AXES], [false; MAX_AXES]);
-        let mut order = self.source_order().filter(|&it| self.extents[it] > 1).peekable();
+        let mut order = self.source_order().filter(|&index| self.extents[index] > 1).peekable();
         let mut run_bytes = self.unit;
-        while let Some(index) = order.next_if(|&it| self.axes[it].pitch(0) <= run_bytes + SECTOR) {
+        while let Some(index) =
+            order.next_if(|&index| self.axes[index].pitch(0) <= run_bytes + SECTOR)
+        {
             pitches[index] = self.axes[index].pitch(0);
             run_bytes += (self.extents[index] - 1) * pitches[index];
         }

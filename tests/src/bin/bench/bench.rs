@@ -92,7 +92,7 @@ impl Bench {
     }
 
     pub fn wants(&self, case: &str) -> bool {
-        self.filters.is_empty() || self.filters.iter().any(|it| case.contains(it))
+        self.filters.is_empty() || self.filters.iter().any(|filter| case.contains(filter))
     }
 
     /// Times from the first call of `enqueue` until the stream is idle.
@@ -180,6 +180,6 @@ impl Bench {
     /// Two processes would take turns on the GPU, so PyTorch runs its rounds after the others'.
     pub fn time_pytorch(&self, request: &serde_json::Value) -> Result<Vec<Duration>> {
         let pytorch = self.pytorch.get_or_init(|| PyTorch::start().map(RefCell::new));
-        pytorch.as_ref().map_or(Ok(Vec::new()), |it| it.borrow_mut().time(request))
+        pytorch.as_ref().map_or(Ok(Vec::new()), |pytorch| pytorch.borrow_mut().time(request))
     }
 }

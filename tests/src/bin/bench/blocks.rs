@@ -138,7 +138,7 @@ impl Case {
             if let ("plan", Some(plan)) = (contender, &plan) {
                 return replay(plan);
             }
-            let way = ways.iter().find(|it| it.0 == contender).map_or(contender, |it| &it.1);
+            let way = ways.iter().find(|way| way.0 == contender).map_or(contender, |way| &way.1);
             self.time(bench, way, &self.pairs(&mut random))
         })
     }
@@ -146,7 +146,7 @@ impl Case {
     /// Tries a peer's ways, each of which is a contender named by its number.
     fn fastest_way(self, bench: &Bench, ways: Range<u32>, random: &mut Rng) -> Result<String> {
         let mut medians = Vec::new();
-        for way in ways.map(|it| it.to_string()) {
+        for way in ways.map(|way| way.to_string()) {
             self.verify(bench, &way, &self.pairs(random))?;
             let times = (0..15).map(|_| self.time(bench, &way, &self.pairs(random)));
             medians.push((*times.collect::<Result<Vec<_>>>()?.select_nth_unstable(7).1, way));
@@ -205,7 +205,7 @@ impl Case {
             return self.time_cudarc(bench, outputs, pairs);
         }
         if let (Ok(way), Some(peers)) = (contender.parse(), &bench.peers) {
-            let pairs = Vec::from_iter(pairs.iter().map(|&it| it.into()));
+            let pairs = Vec::from_iter(pairs.iter().map(|&pair| pair.into()));
             // SAFETY: every block lies in its pool, and the stream is waited for.
             return bench.until_done(|| unsafe {
                 peers.copy(way, [src, dst], (bytes, &pairs), &bench.stream)

@@ -51,9 +51,12 @@ pub fn run(bench: &mut Bench) -> Result {
         ["batch", "mover"]
             .into_iter()
             .try_for_each(|contender| case.verify(bench, contender, &pairs))?;
-        bench.race(&format!("{name}-copy"), &["batch", "mover"], |it| Ok(both(it)?[0]))?;
-        bench
-            .race(&format!("{name}-kernel"), &["alone", "batch", "mover"], |it| Ok(both(it)?[1]))?;
+        bench.race(&format!("{name}-copy"), &["batch", "mover"], |contender| {
+            Ok(both(contender)?[0])
+        })?;
+        bench.race(&format!("{name}-kernel"), &["alone", "batch", "mover"], |contender| {
+            Ok(both(contender)?[1])
+        })?;
     }
     bench.stream = normal;
     Ok(())

@@ -22,7 +22,7 @@ fn sizes() -> Vec<usize> {
     let mut random = Rng::with_seed(7);
     let weights = Vec::from_iter((0..TENSORS).map(|_| (14.0 * random.f64()).exp2()));
     let scale = BYTES as f64 / weights.iter().sum::<f64>();
-    let mut sizes = Vec::from_iter(weights.iter().map(|it| (it * scale) as usize / 2 * 2));
+    let mut sizes = Vec::from_iter(weights.iter().map(|weight| (weight * scale) as usize / 2 * 2));
     sizes[0] += BYTES - sizes.iter().sum::<usize>();
     sizes
 }
@@ -49,7 +49,7 @@ pub fn run(bench: &Bench) -> Result {
 
     let mut tensors = places
         .iter()
-        .map(|it| bench.device.alloc::<u8>(it.1))
+        .map(|tensor| bench.device.alloc::<u8>(tensor.1))
         .collect::<cuda_attr::Result<Vec<_>>>()?;
     let load = |tensors: &mut [DeviceBuffer<u8>], queue: &dyn Queue| {
         bench.until_done(|| {

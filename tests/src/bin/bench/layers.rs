@@ -33,9 +33,9 @@ pub fn run(bench: &Bench) -> Result {
 fn pairs(random: &mut Rng, count: usize, blocks: usize) -> Vec<(usize, usize)> {
     let mut chosen = Vec::with_capacity(2 * count);
     while chosen.len() < 2 * count {
-        chosen.extend(Some(random.usize(..blocks)).filter(|it| !chosen.contains(it)));
+        chosen.extend(Some(random.usize(..blocks)).filter(|block| !chosen.contains(block)));
     }
-    chosen.chunks(2).map(|it| (it[0], it[1])).collect()
+    chosen.chunks(2).map(|pair| (pair[0], pair[1])).collect()
 }
 
 fn race(bench: &Bench, name: &str, layers: usize, case: Case) -> Result {
@@ -48,7 +48,7 @@ fn race(bench: &Bench, name: &str, layers: usize, case: Case) -> Result {
     let tensors =
         (0..layers).map(|_| device.alloc(blocks * bytes)).collect::<cuda_attr::Result<_>>()?;
     let gpu = BlockPool::new(tensors, Geometry::layer_major(1, blocks, bytes))?;
-    let same = Vec::from_iter((0..blocks).map(|it| (it, it)));
+    let same = Vec::from_iter((0..blocks).map(|index| (index, index)));
     host.copy_to(&gpu, &same, &queue, NONE)?.wait()?;
 
     let whole = Case { count: 1, bytes: layers * count * bytes, ..case };
@@ -79,7 +79,9 @@ fn race(bench: &Bench, name: &str, layers: usize, case: Case) -> Result {
     }
     // The driver's calls take long enough to leave the CPU's caches cold, so they race apart.
     for contenders in [&["pool", "contiguous"][..], &["pool-driver"]] {
-        bench.race(name, contenders, |it| time(it, &pairs(&mut random, count, blocks)))?;
+        bench.race(name, contenders, |contender| {
+            time(contender, &pairs(&mut random, count, blocks))
+        })?;
     }
     Ok(())
 }

@@ -113,7 +113,7 @@ impl Case {
             Layout::contiguous(&shape)
         };
         let case = Self { direction: D2D, element_bytes, from, to: to.ok()? };
-        let fits = [case.from, case.to].iter().all(|it| case.reach(it) <= POOL_BYTES);
+        let fits = [case.from, case.to].iter().all(|layout| case.reach(layout) <= POOL_BYTES);
         (fits && (4 << 20..=256 << 20).contains(&case.bytes())).then_some(case)
     }
 
@@ -130,11 +130,14 @@ impl Case {
     /// The pools hold bytes, so an element is one more axis.
     fn in_bytes(&self, layout: &Layout) -> cuda_attr::Result<Layout> {
         let size = self.element_bytes;
-        let strides =
-            Vec::from_iter(layout.strides().iter().map(|it| (it * size) as isize).chain([1]));
+        let strides = Vec::from_iter(
+            layout.strides().iter().map(|stride| (stride * size) as isize).chain([1]),
+        );
         let forwards =
             Layout::new(&[layout.shape(), &[size]].concat(), &strides, layout.offset() * size)?;
-        (0..strides.len()).filter(|&it| layout.is_reversed(it)).try_fold(forwards, Layout::reverse)
+        (0..strides.len())
+            .filter(|&axis| layout.is_reversed(axis))
+            .try_fold(forwards, Layout::reverse)
     }
 
     fn time(&self, bench: &Bench, queue: &dyn Queue) -> Result<Duration> {
@@ -168,10 +171,15 @@ impl Case {
     /// long as `limit`, if there is one.
     fn slow_part(&self, bench: &Bench, limit: Duration) -> Result<Option<Duration>> {
         let mut parts = vec![*self];
-        while let Some(&last) = parts.last().filter(|it| it.bytes() > 4096) {
-            let (axis, len) =
-                last.from.shape().iter().enumerate().max_by_key(|it| it.1).expect("it has an axis");
-            let [from, to] = [last.from, last.to].map(|it| it.slice(axis, ..len / 2));
+        while let Some(&last) = parts.last().filter(|part| part.bytes() > 4096) {
+            let (axis, len) = last
+                .from
+                .shape()
+                .iter()
+                .enumerate()
+                .max_by_key(|axis| axis.1)
+                .expect("it has an axis");
+            let [from, to] = [last.from, last.to].map(|layout| layout.slice(axis, ..len / 2));
             parts.push(Self { from: from?, to: to?, ..last });
         }
         for part in parts[1..].iter().rev() {
@@ -198,7 +206,8 @@ impl Case {
         let (count, copy) = (self.bytes() / size, || self.time(bench, &mover).map(drop));
         bench.verify((self.direction.2, self.reach(&self.to)), copy, |found| {
             (0..SAMPLES).map(|_| random.usize(..count)).chain([0, count - 1]).all(|index| {
-                let [from, to] = [&self.from, &self.to].map(|it| position(it, index) * size);
+                let [from, to] =
+                    [&self.from, &self.to].map(|layout| position(layout, index) * size);
                 found[to..][..size] == bench.heap_in[from..][..size]
             })
         })?;
@@ -216,8 +225,8 @@ impl Case {
         bench.record(name, "stream-part", Vec::from_iter(slow_part));
 
         // PyTorch has no reversed axes, so it gets the same elements forwards.
-        let describe = |it: Layout| json!({"shape": it.shape(), "strides": it.strides(), "offset": it.offset()});
-        let on_host = [self.direction.1, self.direction.2].map(|it| it != Place::Gpu);
+        let describe = |layout: Layout| json!({"shape": layout.shape(), "strides": layout.strides(), "offset": layout.offset()});
+        let on_host = [self.direction.1, self.direction.2].map(|place| place != Place::Gpu);
         let request = json!({"element_bytes": size, "layouts": ([self.from, self.to].map(describe)), "on_host": on_host});
         if self.direction.1 != Place::Heap {
             bench.record(name, "pytorch", bench.time_pytorch(&request)?);

@@ -54,9 +54,9 @@ struct Report {
 
 fn run(arguments: Arguments) -> Result {
     let mut config = MoverConfig::new();
-    config = arguments.link_thread_blocks.map_or(config, |it| config.link_thread_blocks(it));
-    config = arguments.max_thread_blocks.map_or(config, |it| config.max_thread_blocks(it));
-    config = arguments.threads.map_or(config, |it| config.threads(it));
+    config = arguments.link_thread_blocks.map_or(config, |count| config.link_thread_blocks(count));
+    config = arguments.max_thread_blocks.map_or(config, |count| config.max_thread_blocks(count));
+    config = arguments.threads.map_or(config, |count| config.threads(count));
 
     let mut bench = Bench::new(config, arguments.filters)?;
     single::run(&mut bench)?;

@@ -78,11 +78,13 @@ fn a_box(bench: &Bench, name: &str) -> Result {
 fn adjacent(bench: &Bench, name: &str) -> Result {
     const SIZE: usize = 4096;
     let case = crate::blocks::Case { direction: crate::blocks::H2D, count: SIZE, bytes: SIZE };
-    let (pairs, mut batch) = (Vec::from_iter((0..SIZE).map(|it| (it, it))), Batch::new());
+    let (pairs, mut batch) = (Vec::from_iter((0..SIZE).map(|index| (index, index))), Batch::new());
     let mut time = |contender: &str| match contender {
         "safe" => bench.until_done(|| {
             batch.clear();
-            (0..SIZE).try_for_each(|it| batch.push((0, it * SIZE), (0, it * SIZE), SIZE, NONE))?;
+            (0..SIZE).try_for_each(|index| {
+                batch.push((0, index * SIZE), (0, index * SIZE), SIZE, NONE)
+            })?;
             batch.submit(
                 slice::from_ref(&bench.host_in),
                 slice::from_mut(&mut bench.outputs.borrow_mut().gpu),

@@ -23,8 +23,8 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
         }
     }
     if bench.wants("host-memcpy-1g") {
-        bench.race("host-memcpy-1g", &["threads", "link-beside-threads"], |it| {
-            host_copy(bench, it != "threads")
+        bench.race("host-memcpy-1g", &["threads", "link-beside-threads"], |contender| {
+            host_copy(bench, contender != "threads")
         })?;
     }
     Ok(())

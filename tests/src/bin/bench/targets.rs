@@ -81,10 +81,10 @@ const SWEEPS: [(&str, &[&str], f64); 3] = [
 pub fn verdicts(rows: &[Row]) -> String {
     let time = |case: &str, contender| {
         let is_meant = |name| {
-            name == contender || contender == BEST_PEER && PEERS.iter().any(|it| it.0 == name)
+            name == contender || contender == BEST_PEER && PEERS.iter().any(|peer| peer.0 == name)
         };
-        let rows = rows.iter().filter(|it| it.case == case && is_meant(it.contender));
-        rows.map(|it| it.median_us).reduce(f64::min)
+        let rows = rows.iter().filter(|row| row.case == case && is_meant(row.contender));
+        rows.map(|row| row.median_us).reduce(f64::min)
     };
     let mut text = String::new();
     for &(case, ours, limit, theirs) in TARGETS {
@@ -97,12 +97,13 @@ pub fn verdicts(rows: &[Row]) -> String {
         }
     }
     for (sweep, rivals, slack) in SWEEPS {
-        let is_cell = |it: &&Row| {
-            it.case.starts_with("sweep") && it.case.contains(sweep) && it.contender == "mover"
+        let is_cell = |row: &&Row| {
+            row.case.starts_with("sweep") && row.case.contains(sweep) && row.contender == "mover"
         };
         let (mut ratios, mut met) = (Vec::new(), 0);
         for Row { case, median_us, .. } in rows.iter().filter(is_cell) {
-            let best = rivals.iter().filter_map(|it| time(case, it)).fold(f64::INFINITY, f64::min);
+            let best =
+                rivals.iter().filter_map(|rival| time(case, rival)).fold(f64::INFINITY, f64::min);
             ratios.push(median_us / best);
             match *median_us <= 1.1 * best + slack {
                 true => met += 1,
