@@ -31,8 +31,10 @@ check() {
 # Without nvcc, or on a GPU that they were not written for, the benchmark says that they are absent.
 build_peers() {
     command -v nvcc >/dev/null || return 0
-    nvcc -O3 -std=c++20 --expt-relaxed-constexpr -arch=native -shared -Xcompiler -fPIC \
-        -I "$work/peers" "$work/peers/peers.cu" -o "$work/peers.so" && export CUDA_ATTR_PEERS="$work/peers.so"
+    local nvcc=(nvcc -O3 -std=c++20 --expt-relaxed-constexpr -arch=native -shared -Xcompiler -fPIC)
+    "${nvcc[@]}" "$work/peers/model.cu" -lcublas -o "$work/model.so" &
+    "${nvcc[@]}" -I "$work/peers" "$work/peers/peers.cu" -o "$work/peers.so" && export CUDA_ATTR_PEERS="$work/peers.so"
+    wait $! && export CUDA_ATTR_MODEL="$work/model.so"
 }
 
 step() {
@@ -66,7 +68,7 @@ step() {
         sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
         check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts \
             --skip never_wait --skip five_threads
-        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: layouts::random
+        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: ring:: layouts::random
         ;;
     *) failures+=("there is no step called $1") ;;
     esac

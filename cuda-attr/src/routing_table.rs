@@ -48,7 +48,6 @@ struct Setting {
     may_enter_graph: bool,
     /// If the entries are on the device, whether they are the user's.
     table: Option<bool>,
-    brief_thread_blocks: u32,
 }
 
 const NATIVE: Setting = Setting {
@@ -61,7 +60,6 @@ const NATIVE: Setting = Setting {
     has_strided_kernels: true,
     may_enter_graph: false,
     table: None,
-    brief_thread_blocks: 16,
 };
 const COMPATIBLE: Setting = Setting { policy: Policy::Compatible, ..NATIVE };
 const PLAIN: Setting = Setting { policy: Policy::Plain, ..NATIVE };
@@ -209,13 +207,14 @@ fn mover_way(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -> Res
         thread_blocks,
         strided_thread_blocks: 10 * thread_blocks,
         link_thread_blocks: thread_blocks.min(16),
-        brief_thread_blocks: thread_blocks.min(setting.brief_thread_blocks),
         has_strided_kernels: setting.has_strided_kernels,
         kernel_min_entries: 8,
         kernel_max_link_entry_bytes: 256 << 10,
         staging_min_bytes: MIB,
         slot_bytes: 2 * MIB,
         workers: setting.workers,
+        ring_slot_bytes: 0,
+        ring_min_run_bytes: 0,
     };
     route::choose(copy, CopySize::of(copy, on.max_pitch), on, &limits)
 }
@@ -237,16 +236,18 @@ fn describe_steps(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -
                 + &steps.staging.map_or(String::new(), |how| staging("caller", how))
         }
         Some(Way::Kernel { launch, .. }) if copy.table.is_some() => {
-            format!("Table {}", launch.thread_blocks)
+            format!("Table {}", launch.width.thread_blocks)
         }
-        Some(Way::Kernel { launch, .. }) => format!("Kernel {}", launch.thread_blocks),
-        Some(Way::Strided { thread_blocks }) => format!("Strided {thread_blocks}"),
+        Some(Way::Kernel { launch, .. }) => format!("Kernel {}", launch.width.thread_blocks),
+        Some(Way::Strided(width)) => format!("Strided {}", width.thread_blocks),
+        Some(Way::Split(_)) => "Split".to_owned(),
         Some(Way::Staged(staged)) => {
-            let by_kernel = staged.launch.map(|launch| format!("Kernel {}", launch.thread_blocks));
+            let by_kernel =
+                staged.launch.map(|launch| format!("Kernel {}", launch.width.thread_blocks));
             by_kernel.unwrap_or(format!("{:?}", staged.method))
                 + &staging("mover", staged.staging)
                 + &note("shares of", staged.share_bytes >> 10)
-                + &note("boxes by", staged.box_thread_blocks as usize)
+                + &note("boxes by", staged.boxes.map_or(0, |width| width.thread_blocks as usize))
                 + &note("gaps of", staged.max_gap)
         }
     };
@@ -363,8 +364,6 @@ fn each_copy_takes_its_route() {
         (MOVER, PoolPairs(1, 1, 7), UP, "Batch"),
         (MOVER, PoolPairs(1, 1, 8), UP, "Kernel 16"),
         (NATIVE, PoolPairs(4097, 4096, 1), UP, "TooLarge"),
-        (Setting { brief_thread_blocks: 64, ..MOVER }, BlockPairs(512, 4096), UP, "Kernel 64"),
-        (Setting { brief_thread_blocks: 64, ..MOVER }, BlockPairs(513, 4096), UP, "Kernel 16"),
         (Setting { policy: Policy::Plain, ..MOVER }, BlockPairs(8, 8), UP, "Plain"),
         (Setting { policy: Policy::Plain, ..MOVER }, BlockPairs(513, 4096), UP, "Plain"),
         (MOVER.planned(), BlockPairs(8, 8), WITHIN, "Table 100"),

@@ -4,3 +4,4 @@
 
 RUNNER(run_mover_kernel, cuda_attr_move, Job)
 RUNNER(run_small_kernel, cuda_attr_move_small, SmallBlocks)
+RUNNER(run_thin_kernel, cuda_attr_move_thin, Job)

@@ -33,6 +33,7 @@ static void *checked(uint64_t address, size_t bytes, size_t alignment) {
 #define FOR_EACH_THREAD(thread) for (u32 thread = 0; thread < THREADS; thread++)
 #define UNROLLED
 #define NOT_UNROLLED
+#define AFRESH(address) AT(u8, address)
 #define INCREMENT(address) AT(u32, address)++
 #define AT(type, address) (*(type *)checked(address, sizeof(type), _Alignof(type)))
 #define __syncthreads()

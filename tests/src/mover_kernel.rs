@@ -4,6 +4,7 @@ use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 
 use crate::abi::{Job, JobSpan, SmallBlocks, StridedJob};
 
+type Run = unsafe extern "C" fn(&Job, u32, *const [u64; 3], usize);
 type RunStrided = unsafe extern "C" fn(&StridedJob, u32, *const [u64; 3], usize);
 
 unsafe extern "C" {
@@ -11,6 +12,7 @@ unsafe extern "C" {
     fn run_tiles_kernel(job: &StridedJob, grid: u32, ranges: *const [u64; 3], count: usize);
     /// Each range is a start, an end, and where that memory really is.
     fn run_mover_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
+    fn run_thin_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
     fn run_small_kernel(
         job: &SmallBlocks,
         thread_blocks: u32,
@@ -104,7 +106,7 @@ impl Job {
 
 /// Declares what the descriptors say now. The kernel itself reads them when it runs, so descriptors
 /// that are reused too early give wrong bytes or an abort.
-pub fn mover(launch: &Launch) -> KernelRun {
+fn blocks_or_spans(launch: &Launch, run: Run) -> KernelRun {
     assert_eq!(launch.block, [256, 1, 1]);
     // SAFETY: the mover passes one `Job`.
     let (job, thread_blocks) = (unsafe { launch.argument::<Job>(0) }, launch.grid[0]);
@@ -114,9 +116,15 @@ pub fn mover(launch: &Launch) -> KernelRun {
         _ => job.touch_pairs(&mut touched),
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
-    touched.run(move |ranges| unsafe {
-        run_mover_kernel(&job, thread_blocks, ranges.as_ptr(), ranges.len())
-    })
+    touched.run(move |ranges| unsafe { run(&job, thread_blocks, ranges.as_ptr(), ranges.len()) })
+}
+
+pub fn mover(launch: &Launch) -> KernelRun {
+    blocks_or_spans(launch, run_mover_kernel)
+}
+
+pub fn thin(launch: &Launch) -> KernelRun {
+    blocks_or_spans(launch, run_thin_kernel)
 }
 
 pub fn small_blocks(launch: &Launch) -> KernelRun {
@@ -146,11 +154,18 @@ fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
         });
         let below: i64 = reaches.clone().map(|reach| reach.min(0)).sum();
         let bytes = reaches.map(i64::unsigned_abs).sum::<u64>() + u64::from(job.unit);
-        vec![(job.first[side].wrapping_add_signed(below), bytes)]
+        (job.first[side].wrapping_add_signed(below), bytes)
     };
+    let mut touched = Touched::default();
+    for index in 0..(job.tiles / job.layout_tiles) as usize {
+        let origin: [u64; 2] =
+            if job.origins_at == 0 { [0; 2] } else { touched.read(job.origins_at, index) };
+        for (side, (start, bytes)) in [0, 1].map(hull).into_iter().enumerate() {
+            touched.0[side].push((start.wrapping_add(origin[side]), bytes));
+        }
+    }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
-    Touched([0, 1].map(hull))
-        .run(move |ranges| unsafe { run(&job, thread_blocks, ranges.as_ptr(), ranges.len()) })
+    touched.run(move |ranges| unsafe { run(&job, thread_blocks, ranges.as_ptr(), ranges.len()) })
 }
 
 pub fn strided_rows(launch: &Launch) -> KernelRun {

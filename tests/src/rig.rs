@@ -188,7 +188,9 @@ impl Rig {
             let eager = MoverConfig::new()
                 .kernel_min_entries(1)
                 .staging_min_bytes(1)
-                .pinned_bytes(256 << 10);
+                .pinned_bytes(256 << 10)
+                .ring_bytes(16 << 10)
+                .ring_min_run_bytes(12);
             [
                 MoverConfig::new(),
                 eager.threads(2).max_thread_blocks(5),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
 
-use crate::mover_kernel::{mover, small_blocks, strided_rows, strided_tiles};
+use crate::mover_kernel::{mover, small_blocks, strided_rows, strided_tiles, thin};
 
 fn stall(launch: &Launch) -> KernelRun {
     // SAFETY: the kernel takes one `u64`.
@@ -43,6 +43,7 @@ pub fn with_helpers(config: Config) -> Config {
 pub fn with_kernels(config: Config) -> Config {
     with_helpers(config)
         .kernel("cuda_attr_move", mover)
+        .kernel("cuda_attr_move_thin", thin)
         .kernel("cuda_attr_move_small", small_blocks)
         .kernel("cuda_attr_strided_rows", strided_rows)
         .kernel("cuda_attr_strided_tiles", strided_tiles)

@@ -171,6 +171,32 @@ fn the_mover() {
 }
 
 #[test]
+fn the_ring_and_mixed_batches() {
+    fail_every_call(|device| {
+        let config = MoverConfig::new()
+            .threads(0)
+            .ring_bytes(16 << 10)
+            .ring_min_run_bytes(64)
+            .preload_strided(true);
+        let (mover, stream) = (Mover::new(device, config)?, stream(device)?);
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let (mut host, mut gpu) = (device.alloc_pinned::<u8>(20_000)?, device.alloc::<u8>(20_000)?);
+        let (queue, rows) = (mover.on(&stream)?, Layout::contiguous(&[100, 100])?);
+        let pairs = Vec::from_iter((0..20).map(|block| (block, 19 - block)));
+        assert_eq!(
+            host.copy_blocks_to(&mut gpu, 1000, &pairs, &queue, ANY)?.method(),
+            Method::Ring
+        );
+        let (transpose, small) = ((rows.permute(&[1, 0])?, rows), Layout::new(&[8], &[2], 10_000)?);
+        assert_eq!(
+            gpu.copy_strided_to(&mut host, transpose.0, rows, &queue, ANY)?.method(),
+            Method::Ring
+        );
+        gpu.copy_strided_batch_to(&mut host, &[transpose, (small, small)], &queue, ANY).map(drop)
+    });
+}
+
+#[test]
 fn layouts_and_files() {
     fail_every_call(|device| {
         let config = MoverConfig::new().threads(0).pinned_bytes(64 << 10).preload_strided(true);

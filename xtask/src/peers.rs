@@ -12,7 +12,8 @@ const SGLANG: &str = "1.0.1";
 
 /// A file of SGLang's, where it goes, and how many lines come before the part that needs its
 /// Python bindings.
-const SGLANG_FILES: [(&str, &str, Option<usize>); 5] = [
+const SGLANG_FILES: [(&str, &str, Option<usize>); 6] = [
+    ("csrc/kvcacheio/relayout.cuh", "sglang_relayout.cuh", Some(64)),
     ("csrc/kvcacheio/hicache.cuh", "sglang_registers.cuh", Some(330)),
     ("csrc/kvcacheio/hicache_tma.cuh", "sglang_tma.cuh", Some(391)),
     ("include/sgl_kernel/ptx/async.cuh", "sgl_kernel/ptx/async.cuh", Some(196)),
@@ -36,6 +37,7 @@ pub fn gather(sh: &Shell, folder: &Path) -> Result<()> {
         let text = sh.read_file(sglang.join("sglang/kernels/jit").join(from))?;
         let is_wanted = |line: &&str| {
             !line.starts_with("#include <dlpack")
+                && !line.starts_with("#include \"hicache")
                 && (!line.starts_with("#include <sgl_kernel") || line.contains("/ptx/"))
         };
         let kept = Vec::from_iter(text.lines().take(lines.unwrap_or(usize::MAX)).filter(is_wanted));

@@ -200,7 +200,7 @@ pub(super) fn capabilities<'a>(
         driver: stream.driver().support(),
         device_count: stream.device.device_count(),
         max_pitch: stream.device.max_pitch(),
-        slot_bytes: stream.device.ring().slot_bytes,
+        slot_bytes: stream.device.staging().slot_bytes,
         policy: target.policy,
         stream: state,
         may_enter_graph: target.may_enter_graph,

@@ -13,9 +13,9 @@ use crate::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult};
 use crate::{Driver, Error, Result};
 
 /// The pinned memory that uploads from slices go through, and the most that one stream may hold.
-const RING_SLOT_BYTES: usize = 2 << 20;
-const RING_SLOTS: usize = 16;
-const RING_QUOTA: usize = 16 << 20;
+const STAGING_SLOT_BYTES: usize = 2 << 20;
+const STAGING_SLOTS: usize = 16;
+const STAGING_QUOTA: usize = 16 << 20;
 
 /// The open devices, each with the address of its context. Handles of one context share one state, so
 /// that only the last of them has anything to release.
@@ -46,13 +46,15 @@ struct Inner {
     device_count: usize,
     max_pitch: usize,
     events: Arc<EventPool>,
-    ring: StagingPool,
+    staging: StagingPool,
     releases: Arc<Releases>,
     returned: Arc<Returned>,
     pool_access: PoolAccess,
     watcher: Arc<Watcher>,
     #[cfg(feature = "mover")]
     modules: super::Modules,
+    #[cfg(feature = "mover")]
+    caches: super::Caches,
 }
 
 #[derive(Default)]
@@ -169,12 +171,14 @@ impl Device {
         let releases = Releases::new(&context, is_stream_ordered)?;
         let inner = Arc::new(Inner {
             events: EventPool::new(&context),
-            ring: StagingPool::new(&releases, RING_SLOT_BYTES, RING_SLOTS, RING_QUOTA),
+            staging: StagingPool::new(&releases, STAGING_SLOT_BYTES, STAGING_SLOTS, STAGING_QUOTA),
             returned: Arc::default(),
             pool_access: PoolAccess::default(),
             watcher: Arc::default(),
             #[cfg(feature = "mover")]
             modules: super::Modules::new(&context),
+            #[cfg(feature = "mover")]
+            caches: super::Caches::default(),
             releases,
             context,
             handle,
@@ -284,11 +288,11 @@ impl Device {
     /// [`Error::Driver`], if any of that work faulted or a stream is capturing.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.0.context.synchronize().map(|()| self.trim())
+        self.0.context.synchronize().map(|()| _ = self.release_dropped())
     }
 
-    /// Releases the memory that dropped buffers, arrays and movers have left for reuse, and what only a
-    /// destroyed graph still held.
+    /// Releases the memory that dropped buffers, arrays and movers have left for reuse, what only a
+    /// destroyed graph still held, and the ring of each mover, which [`synchronize`](Self::synchronize) leaves.
     ///
     /// The driver cannot free pinned, registered or managed memory, or an array, without waiting for
     /// the whole device and holding up every other thread. So a drop keeps up to 256 MiB of those, and
@@ -309,7 +313,21 @@ impl Device {
 
     /// Returns whether any memory came back.
     fn release_unused(&self) -> bool {
+        #[cfg(feature = "mover")]
+        if self.0.caches.give_up() {
+            self.release_dropped();
+            return true;
+        }
+        self.release_dropped()
+    }
+
+    fn release_dropped(&self) -> bool {
         self.0.returned.collect() | self.0.releases.trim()
+    }
+
+    #[cfg(feature = "mover")]
+    pub(crate) fn caches(&self) -> &super::Caches {
+        &self.0.caches
     }
 
     /// Runs `allocate`, and once more after a trim if it ran out of memory.
@@ -446,8 +464,8 @@ impl Device {
         self.0.max_pitch
     }
 
-    pub(crate) fn ring(&self) -> &StagingPool {
-        &self.0.ring
+    pub(crate) fn staging(&self) -> &StagingPool {
+        &self.0.staging
     }
 
     #[inline]

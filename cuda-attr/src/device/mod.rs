@@ -2,6 +2,8 @@
 
 mod active_stream;
 mod api;
+#[cfg(feature = "mover")]
+mod caches;
 mod context;
 mod driver_pool;
 mod fence;
@@ -20,6 +22,8 @@ mod watcher;
 
 pub(crate) use active_stream::ActiveStream;
 pub use api::Device;
+#[cfg(feature = "mover")]
+pub(crate) use caches::{Cache, Caches};
 pub(crate) use context::{Context, Entered, Owner};
 pub(crate) use driver_pool::DriverPool;
 use driver_pool::PoolAccess;

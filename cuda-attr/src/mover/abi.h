@@ -5,7 +5,7 @@
 #define THREADS 256
 #define WORD 16
 // With these, a Job fills the 4 KiB that every driver allows for parameters.
-#define CARRIED_WORDS 475
+#define CARRIED_WORDS 474
 // A layout's eight, and the row.
 #define STRIDED_AXES 9
 #define SHARED_TILE_BYTES 36864
@@ -40,6 +40,8 @@ typedef struct {
     u32 axis_count;
     // Whether the pairs are the user's, so that the kernel must check them.
     u32 is_unchecked;
+    // For the thin kernel: whether the source is on the host, and whether the destination is. Each is 0 or 1.
+    u32 is_upload, is_download;
     RowAxis axes[STRIDED_AXES - 1];
     // Small tables ride in the launch itself, which saves a trip over the link.
     u64 carried[CARRIED_WORDS];
@@ -95,7 +97,14 @@ typedef struct {
     u64 first_word, whole_bytes;
     // How far a tile's lowest source byte lies before its first.
     u64 corner;
-    u32 tiles, axis_count;
+    // If it is not 0, the layout is copied many times: each is moved by a pair of u64s here, which are
+    // multiples of a word.
+    u64 origins_at;
+    // The tiles of one layout, and of all.
+    u32 layout_tiles, tiles;
+    // Whether the destination is on the host: 0 or 1.
+    u32 is_download;
+    u32 axis_count;
     // The size of what is moved whole: a power of two that divides every address and stride.
     u32 unit;
     // How far a tile's first element lies after its lowest, in shared memory.

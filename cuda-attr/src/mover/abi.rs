@@ -2,7 +2,7 @@
 
 pub const THREADS: u32 = 256;
 pub const WORD: u32 = 16;
-pub const CARRIED_WORDS: u32 = 475;
+pub const CARRIED_WORDS: u32 = 474;
 pub const STRIDED_AXES: u32 = 9;
 pub const SHARED_TILE_BYTES: u32 = 36864;
 pub const MAX_PERIOD: u32 = 512;
@@ -31,8 +31,10 @@ pub struct Job {
     pub ragged: u32,
     pub axis_count: u32,
     pub is_unchecked: u32,
+    pub is_upload: u32,
+    pub is_download: u32,
     pub axes: [RowAxis; 8usize],
-    pub carried: [u64; 475usize],
+    pub carried: [u64; 474usize],
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
@@ -84,7 +86,10 @@ pub struct StridedJob {
     pub first_word: u64,
     pub whole_bytes: u64,
     pub corner: u64,
+    pub origins_at: u64,
+    pub layout_tiles: u32,
     pub tiles: u32,
+    pub is_download: u32,
     pub axis_count: u32,
     pub unit: u32,
     pub origin: u32,

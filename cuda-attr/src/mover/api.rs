@@ -1,9 +1,11 @@
 //! The mover, and what it holds.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::kernel::Kernel;
 use super::launch::Launches;
+use super::ring::Ring;
 use super::route::Limits;
 use super::staging::Workers;
 use super::stats::Counters;
@@ -18,11 +20,10 @@ use crate::{Policy, Route};
 const MIN_PINNED_BYTES: usize = 64 << 10;
 const MAX_SLOT_BYTES: usize = 2 << 20;
 const MAX_GRID: u32 = 1 << 30;
-const LINK_THREAD_BLOCKS: u32 = 16;
-const BRIEF_THREAD_BLOCKS: u32 = 256;
 const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 
-/// Sends each copy by the fastest route: the driver, a copy kernel, a strided kernel, or staging by worker threads.
+/// Sends each copy by the fastest route that leaves other kernels alone: the driver, a ring on the device, a
+/// copy kernel, a strided kernel, or staging by worker threads.
 ///
 /// Give [`mover.on(&stream)`](Self::on) to any copy, safe or raw, in place of the stream. The
 /// checks and guarantees stay the same, and the [`Route`] says which way the bytes went.
@@ -33,7 +34,7 @@ const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 /// # let stream = device.new_stream()?;
 /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(1 << 20)?, device.alloc::<u8>(1 << 20)?);
 /// let mover = Mover::new(&device, MoverConfig::new())?;
-/// let pairs = Vec::from_iter((0..100).map(|block| (block, 99 - block)));
+/// let pairs = Vec::from_iter((0..100).map(|block| (99 - block, block)));
 /// let route = host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?;
 /// assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
 /// # Ok::<(), cuda_attr::Error>(())
@@ -43,6 +44,11 @@ const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 /// threads and bounded pinned memory. A copy blocks only while its own stream's share of that memory is
 /// in use; if other streams hold it all, the driver's calls take over. A staged download returns once
 /// its bytes have arrived. Dropping a mover waits for its work.
+///
+/// What lies in long runs on the host crosses the link by copy engine, through a
+/// [ring](MoverConfig::ring_bytes) on the device, and costs a running model least. So keep the layers of a
+/// block together on the host, as [`Geometry::block_major`](crate::Geometry::block_major) does, and list pairs
+/// in the host's order. Everything else crosses by a kernel that keeps little in flight.
 ///
 /// The first large strided copy loads the kernels for those, which waits for the whole device;
 /// [`MoverConfig::preload_strided`] does that at the start instead.
@@ -60,6 +66,7 @@ pub struct Mover {
     /// `None` if kernels are forbidden.
     kernel: Option<Result<Kernel>>,
     pub(super) staging: StagingPool,
+    pub(super) ring: Arc<Ring>,
     /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
     unleased: Tracker,
     pub(super) workers: Workers,
@@ -108,7 +115,8 @@ impl Mover {
         if let (Some(Ok(kernel)), true) = (&kernel, config.preload_strided) {
             kernel.load_strided(device);
         }
-        let link = config.link_thread_blocks;
+        let ring = Arc::new(Ring::new(device.releases(), config.ring_bytes));
+        device.caches().add(&ring);
         Ok(Self {
             device: device.clone(),
             unleased: Tracker::new(device, MemoryKind::Device),
@@ -116,15 +124,17 @@ impl Mover {
             limits: Limits {
                 thread_blocks,
                 strided_thread_blocks,
-                link_thread_blocks: link.unwrap_or(LINK_THREAD_BLOCKS).min(thread_blocks),
-                brief_thread_blocks: link.unwrap_or(BRIEF_THREAD_BLOCKS).min(thread_blocks),
+                link_thread_blocks: config.link_thread_blocks.min(thread_blocks),
                 has_strided_kernels: true,
                 kernel_min_entries: config.kernel_min_entries,
                 kernel_max_link_entry_bytes: config.kernel_max_link_entry_bytes,
                 staging_min_bytes: config.staging_min_bytes,
                 slot_bytes,
                 workers: config.threads,
+                ring_slot_bytes: ring.slot_bytes,
+                ring_min_run_bytes: config.ring_min_run_bytes,
             },
+            ring,
             workers,
             counters: Counters::default(),
             kernel,
@@ -139,7 +149,7 @@ impl Mover {
 
     /// The mover's counters. This does not wait for any work.
     pub fn stats(&self) -> MoverStats {
-        self.counters.read(self.staging.held_bytes())
+        self.counters.read(self.staging.held_bytes(), self.ring.held_bytes())
     }
 
     /// The queue that runs copies on `stream` through this mover. It costs nothing to make.

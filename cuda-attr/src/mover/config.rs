@@ -16,8 +16,10 @@ use std::thread;
 #[must_use]
 pub struct MoverConfig {
     pub(super) max_thread_blocks: u32,
-    pub(super) link_thread_blocks: Option<u32>,
+    pub(super) link_thread_blocks: u32,
     pub(super) pinned_bytes: usize,
+    pub(super) ring_bytes: usize,
+    pub(super) ring_min_run_bytes: usize,
     pub(super) threads: usize,
     pub(super) priority: i32,
     pub(super) kernel_min_entries: usize,
@@ -52,8 +54,10 @@ impl MoverConfig {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Self {
             max_thread_blocks: u32::MAX,
-            link_thread_blocks: None,
+            link_thread_blocks: 32,
             pinned_bytes: 64 << 20,
+            ring_bytes: 64 << 20,
+            ring_min_run_bytes: crate::mover::knob("RUN", 256 << 10),
             threads: (cores * 3 / 4).min(12),
             priority: i32::MIN,
             kernel_min_entries: 8,
@@ -83,8 +87,8 @@ impl MoverConfig {
     }
 
     /// Sets how many thread blocks a copy to or from the host takes; 0 leaves such copies to the
-    /// driver. The default is 16, or up to 256 for a copy of at most 2 MiB, which is over in a moment.
-    /// A link faster than PCIe 5 may need more.
+    /// driver. The default is 32, which just fills PCIe 5. A faster link may need more, but more than the
+    /// link can feed slows every other kernel down.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -100,7 +104,7 @@ impl MoverConfig {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn link_thread_blocks(self, count: u32) -> Self {
-        Self { link_thread_blocks: Some(count), ..self }
+        Self { link_thread_blocks: count, ..self }
     }
 
     /// Sets the priority of the kernel's launches, whatever their stream's is. A lower number is a
@@ -148,6 +152,47 @@ impl MoverConfig {
     /// ```
     pub fn pinned_bytes(self, bytes: usize) -> Self {
         Self { pinned_bytes: bytes, ..self }
+    }
+
+    /// Bounds the ring: device memory through which the copy engines take what lies in long runs on the host.
+    /// It is allocated a quarter at a time as it is needed, and [`Device::trim`](crate::Device::trim) gives it
+    /// up. The default is 64 MiB. A smaller ring leaves the link idle while a model's long kernels run, and
+    /// below 16 KiB there is none.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(1 << 18)?, device.alloc(1 << 18)?);
+    /// let mut scatter_256_kib = |config| -> Result<Method> {
+    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..64).map(|from| (from, 63 - from))));
+    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
+    /// };
+    /// assert_eq!(scatter_256_kib(MoverConfig::new())?, Method::Ring);
+    /// assert_eq!(scatter_256_kib(MoverConfig::new().ring_bytes(0))?, Method::Kernel);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn ring_bytes(self, bytes: usize) -> Self {
+        Self { ring_bytes: bytes, ..self }
+    }
+
+    /// Takes a copy through the ring only if its mean run on the host has this size. The default is 256 KiB.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(1 << 18)?, device.alloc(1 << 18)?);
+    /// let mut scatter_256_kib = |config| -> Result<Method> {
+    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..64).map(|from| (from, 63 - from))));
+    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
+    /// };
+    /// assert_eq!(scatter_256_kib(MoverConfig::new())?, Method::Ring);
+    /// assert_eq!(scatter_256_kib(MoverConfig::new().ring_min_run_bytes(1 << 20))?, Method::Kernel);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn ring_min_run_bytes(self, bytes: usize) -> Self {
+        Self { ring_min_run_bytes: bytes, ..self }
     }
 
     /// Sets the worker threads that help the calling thread to copy between pinned memory and slices or

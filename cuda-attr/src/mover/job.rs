@@ -1,6 +1,8 @@
 //! Filling in what one launch of the copy kernel is told, and how its work is cut up.
 
 use super::abi::{self, CARRIED_WORDS, Job, RowAxis, SmallBlocks, THREADS};
+use super::route::CopyLaunch;
+use crate::Side;
 use crate::copy::check::{Blocks, Shape, positions};
 use crate::copy::exec::{Located, Span};
 use crate::copy::route::CopySize;
@@ -8,13 +10,15 @@ use crate::copy::route::CopySize;
 pub(super) const WORD: usize = abi::WORD as usize;
 /// What one thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = 32 << 10;
+/// The same for the thin kernel, whose tiles may be larger.
+const THIN_ROUND_BYTES: usize = THREADS as usize * WORD;
 
 const _: () = assert!(size_of::<Job>() == 4096);
 
 impl Job {
     /// A job whose entries are spans of at most one tile.
     #[inline(always)]
-    pub fn of_spans(tile_bytes: usize) -> Self {
+    pub fn of_spans(how: &CopyLaunch) -> Self {
         Self {
             entries_at: 0,
             bases_at: 0,
@@ -28,10 +32,12 @@ impl Job {
             blocks: [0; 2],
             sources: 1,
             carried_bases: 2,
-            word_shift: (tile_bytes / WORD).ilog2(),
+            word_shift: (how.tile_bytes / WORD).ilog2(),
             ragged: 0,
             axis_count: 0,
             is_unchecked: 0,
+            is_upload: (how.width.host == Some(Side::Source)).into(),
+            is_download: (how.width.host == Some(Side::Destination)).into(),
             axes: Default::default(),
             carried: [0; CARRIED_WORDS as usize],
         }
@@ -73,6 +79,11 @@ impl Job {
         self.ragged |= u32::from(!bits.is_multiple_of(WORD as u64));
     }
 
+    /// Whether only the thin kernel can run it.
+    pub fn is_thin(&self) -> bool {
+        self.ragged | self.is_upload | self.is_download != 0
+    }
+
     pub fn tile_bytes(&self) -> usize {
         WORD << self.word_shift
     }
@@ -90,7 +101,8 @@ impl Job {
 
     /// As many thread blocks as each have a full round of work, up to the limit.
     pub fn grid(&self, thread_blocks: u32) -> u32 {
-        let tiles_per_round = (ROUND_BYTES / self.tile_bytes()).min(THREADS as usize);
+        let round_bytes = if self.is_thin() { THIN_ROUND_BYTES } else { ROUND_BYTES };
+        let tiles_per_round = (round_bytes / self.tile_bytes()).clamp(1, THREADS as usize);
         let tiles = u64::from(self.entries) * self.tiles_per_entry;
         tiles.div_ceil(tiles_per_round as u64).min(thread_blocks.into()) as u32
     }
@@ -109,13 +121,26 @@ impl<'a> Bases<'a> {
         Self { addresses: copy.addresses.map(|all| &all[..blocks.layers]), offsets: blocks.offsets }
     }
 
+    /// Where each layer of each pair of blocks starts.
+    pub fn first_rows(self, blocks: &'a Blocks<'_>) -> impl Iterator<Item = [u64; 2]> + 'a {
+        blocks.pairs.iter().flat_map(move |&(from, to)| {
+            let distances = [from * blocks.strides[0], to * blocks.strides[1]];
+            let start = move |side: usize, layer: usize| {
+                self.addresses[side][layer]
+                    .wrapping_add(self.offsets[side])
+                    .wrapping_add(distances[side] as u64)
+            };
+            (0..blocks.layers).map(move |layer| [start(0, layer), start(1, layer)])
+        })
+    }
+
     pub fn len(&self) -> usize {
         self.addresses[0].len() + self.addresses[1].len()
     }
 
     pub fn words(self) -> impl Iterator<Item = u64> {
         let of = move |side: usize| {
-            self.addresses[side].iter().map(move |base| base + self.offsets[side])
+            self.addresses[side].iter().map(move |base| base.wrapping_add(self.offsets[side]))
         };
         of(0).chain(of(1))
     }

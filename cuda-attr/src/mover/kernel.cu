@@ -2,9 +2,8 @@
 
 #include "prelude.cuh"
 
-// Loads that each thread has in flight. The latency of the link is what limits one thread block.
+// Loads that each thread has in flight, within the device.
 #define UNROLL 8
-#define WARP 32
 
 // At most WORD << word_shift bytes.
 typedef struct {
@@ -58,90 +57,103 @@ FUNCTION Tile find_in_block(const Job *job, u64 index) {
     return tile;
 }
 
-// The part of a tile that whole words can move. It may be empty.
-FUNCTION Tile aligned_part(Tile tile) {
-    u64 head = (tile.src ^ tile.dst) % WORD ? tile.bytes : smaller(-tile.dst % WORD, tile.bytes);
-    Tile part = {tile.src + head, tile.dst + head, (tile.bytes - head) / WORD * WORD};
-    return part;
-}
-
 // The words of all tiles are numbered as one run, so that small tiles keep as many loads in flight
 // as large ones.
-FUNCTION void copy_words(const Tile *parts, u32 count, u32 shift, u32 thread) {
+FUNCTION void copy_words(const Tile *tiles, u32 count, u32 shift, u32 thread) {
     for (u32 first = thread; first < count << shift; first += THREADS * UNROLL) {
         // Without a value here, each word stays alive from one round to the next.
         uint4 words[UNROLL] = {{0}};
         UNROLLED for (u32 k = 0; k < UNROLL; k++) {
             u32 word = first + k * THREADS, tile = word >> shift;
             u32 offset = (word - (tile << shift)) * WORD;
-            if (tile < count && offset < (u32)parts[tile].bytes)
-                words[k] = AT(uint4, parts[tile].src + offset);
+            if (tile < count && offset < (u32)tiles[tile].bytes)
+                words[k] = AT(uint4, tiles[tile].src + offset);
         }
         UNROLLED for (u32 k = 0; k < UNROLL; k++) {
             u32 word = first + k * THREADS, tile = word >> shift;
             u32 offset = (word - (tile << shift)) * WORD;
-            if (tile < count && offset < (u32)parts[tile].bytes)
-                AT(uint4, parts[tile].dst + offset) = words[k];
+            if (tile < count && offset < (u32)tiles[tile].bytes)
+                AT(uint4, tiles[tile].dst + offset) = words[k];
         }
     }
 }
 
-#define COPY_BY_WARP(type, src, dst, bytes, lane)                                             \
-    for (u32 first = lane * sizeof(type); first < bytes; first += WARP * UNROLL * sizeof(type)) { \
-        type values[UNROLL] = {0};                                                            \
-        UNROLLED for (u32 k = 0; k < UNROLL; k++) {                                           \
-            u32 offset = first + k * WARP * sizeof(type);                                     \
-            if (offset < bytes) values[k] = AT(type, src + offset);                           \
-        }                                                                                     \
-        UNROLLED for (u32 k = 0; k < UNROLL; k++) {                                           \
-            u32 offset = first + k * WARP * sizeof(type);                                     \
-            if (offset < bytes) AT(type, dst + offset) = values[k];                           \
-        }                                                                                     \
-    }
+#define LOAD_UNITS(type) \
+    UNROLLED for (u32 k = 0; k < WORD / sizeof(type); k++) \
+        quads[k * sizeof(type) / 4] |= (u32)AT(type, address + k * sizeof(type)) << k * sizeof(type) % 4 * 8
+#define STORE_UNITS(type) \
+    UNROLLED for (u32 k = 0; k < WORD / sizeof(type); k++) \
+        AT(type, address + k * sizeof(type)) = quads[k * sizeof(type) / 4] >> k * sizeof(type) % 4 * 8
 
-FUNCTION void copy_narrow(u64 src, u64 dst, u32 bytes, u32 lane) {
-    if ((src | dst | bytes) % sizeof(u32) == 0) {
-        COPY_BY_WARP(u32, src, dst, bytes, lane)
-    } else {
-        COPY_BY_WARP(u8, src, dst, bytes, lane)
+// Loads the first `bytes` of a word at any address, in the widest units that fit.
+FUNCTION uint4 load_word(u64 address, u32 bytes) {
+    if (bytes == WORD && address % WORD == 0) return AT(uint4, address);
+    u32 quads[4] = {0, 0, 0, 0};
+    if (bytes == WORD && address % 4 == 0) LOAD_UNITS(u32);
+    else if (bytes == WORD && address % 2 == 0) LOAD_UNITS(u16);
+    else UNROLLED for (u32 k = 0; k < WORD; k++)
+        if (k < bytes) quads[k / 4] |= (u32)AT(u8, address + k) << k % 4 * 8;
+    uint4 word = {quads[0], quads[1], quads[2], quads[3]};
+    return word;
+}
+
+FUNCTION void store_word(u64 address, u32 bytes, uint4 word) {
+    u32 quads[4] = {word.x, word.y, word.z, word.w};
+    if (bytes == WORD && address % WORD == 0) AT(uint4, address) = word;
+    else if (bytes == WORD && address % 4 == 0) STORE_UNITS(u32);
+    else if (bytes == WORD && address % 2 == 0) STORE_UNITS(u16);
+    else UNROLLED for (u32 k = 0; k < WORD; k++)
+        if (k < bytes) AT(u8, address + k) = quads[k / 4] >> k % 4 * 8;
+}
+
+// Each thread has one word in flight. Words are aligned on the host's side, or else on the destination.
+FUNCTION void copy_thinly(const Job *job, const Tile *tiles, u32 count, u32 thread) {
+    u64 stored = 0;
+    for (u32 index = thread; index < count << job->word_shift; index += THREADS) {
+        Tile tile = tiles[index >> job->word_shift];
+        u32 offset = (index & ((1 << job->word_shift) - 1)) * WORD;
+        u32 head = smaller(-(job->is_upload ? tile.src : tile.dst) % WORD, tile.bytes);
+        if (offset == 0 && head) store_word(tile.dst, head, load_word(tile.src, head));
+        if ((offset += head) >= tile.bytes) continue;
+        u32 bytes = smaller(WORD, tile.bytes - offset), zero = after_store_to(stored, job->is_download);
+        store_word(tile.dst + offset + zero, bytes, load_word(tile.src + offset, bytes));
+        if (thread % WARP == 0) stored = tile.dst + offset;
     }
 }
 
-// Copies what lies before and after each aligned part.
-FUNCTION void copy_edges(const Tile *tiles, const Tile *parts, u32 count, u32 thread) {
-    for (u32 index = thread / WARP; index < count; index += THREADS / WARP) {
-        Tile tile = tiles[index], part = parts[index];
-        u32 head = part.dst - tile.dst, end = head + part.bytes;
-        copy_narrow(tile.src, tile.dst, head, thread % WARP);
-        copy_narrow(tile.src + end, tile.dst + end, tile.bytes - end, thread % WARP);
-    }
-}
-
-KERNEL(2) void cuda_attr_move(const Job job) {
-    // The descriptors may be in host memory, so they are fetched once, side by side.
-    SHARED Tile tiles[THREADS], parts[THREADS];
-
-    u64 entries = job.count_at ? smaller(AT(u32, job.count_at), job.entries) : job.entries;
-    u64 all = entries * job.tiles_per_entry, end = all * (blockIdx.x + 1) / gridDim.x;
+FUNCTION void copy_tiles(const Job *job, Tile *tiles, u32 is_thin) {
+    u64 entries = job->count_at ? smaller(AT(u32, job->count_at), job->entries) : job->entries;
+    u64 all = entries * job->tiles_per_entry, end = all * (blockIdx.x + 1) / gridDim.x;
     for (u64 first = all * blockIdx.x / gridDim.x; first < end; first += THREADS) {
         u32 count = smaller(THREADS, end - first);
+        // The descriptors may be in host memory, so they are fetched once, side by side.
         FOR_EACH_THREAD(thread) {
-            if (thread < count) {
-                u64 index = first + thread;
-                tiles[thread] = job.row_bytes ? find_in_block(&job, index) : find_span(&job, index);
-                parts[thread] = aligned_part(tiles[thread]);
-            }
+            u64 index = first + thread;
+            if (thread < count) tiles[thread] = job->row_bytes ? find_in_block(job, index) : find_span(job, index);
         }
         __syncthreads();
         FOR_EACH_THREAD(thread) {
-            copy_words(parts, count, job.word_shift, thread);
-            if (job.ragged) copy_edges(tiles, parts, count, thread);
+            if (is_thin) copy_thinly(job, tiles, count, thread);
+            else copy_words(tiles, count, job->word_shift, thread);
         }
         __syncthreads();
     }
 }
 
-// Aligned blocks that one warp can have in flight at once. With no barrier, no division and few
+// Within the device, where every address and size is a multiple of a word.
+KERNEL(2) void cuda_attr_move(const Job job) {
+    SHARED Tile tiles[THREADS];
+    copy_tiles(&job, tiles, 0);
+}
+
+// For any alignment, and for the link. Many warps with little in flight fill the link as well as a few with
+// much, and disturb other kernels far less.
+KERNEL(4) void cuda_attr_move_thin(const Job job) {
+    SHARED Tile tiles[THREADS];
+    copy_tiles(&job, tiles, 1);
+}
+
+// Aligned blocks within the device that one warp can have in flight at once. With no barrier, no division and few
 // parameters, this starts some microseconds sooner than the general kernel.
 KERNEL(2) void cuda_attr_move_small(const SmallBlocks job) {
     FOR_EACH_THREAD(thread) {

@@ -7,7 +7,8 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use super::abi::{Job, StridedJob, THREADS};
-use super::route::{CopyKernel, CopyLaunch};
+use super::route::{CopyKernel, CopyLaunch, Width};
+use super::strided::Kind;
 use crate::copy::exec::Piece;
 use crate::device::ActiveStream;
 use crate::driver::{Handle, call};
@@ -17,8 +18,9 @@ use crate::{Device, Error, Result};
 static PTX: &CStr = as_c_string(concat!(include_str!("kernel.ptx"), "\0"));
 static STRIDED_PTX: &CStr = as_c_string(concat!(include_str!("strided/kernel.ptx"), "\0"));
 
-/// In the order of `CopyKernel`, and of the strided `Kind`.
-pub(super) const NAMES: [&CStr; 2] = [c"cuda_attr_move", c"cuda_attr_move_small"];
+pub(super) const NAMES: [&CStr; 3] =
+    [c"cuda_attr_move", c"cuda_attr_move_thin", c"cuda_attr_move_small"];
+/// In the order of the strided `Kind`.
 pub(super) const STRIDED_NAMES: [&CStr; 2] =
     [c"cuda_attr_strided_rows", c"cuda_attr_strided_tiles"];
 
@@ -29,22 +31,22 @@ const fn as_c_string(text: &str) -> &CStr {
     }
 }
 
-type Functions = [Handle<CUfunc_st>; 2];
+type Functions = Vec<Handle<CUfunc_st>>;
 
-fn load(device: &Device, ptx: &'static CStr, [first, second]: [&CStr; 2]) -> Result<Functions> {
-    Ok([device.function(ptx, first)?, device.function(ptx, second)?])
+fn load(device: &Device, ptx: &'static CStr, names: &[&CStr]) -> Result<Functions> {
+    names.iter().map(|name| device.function(ptx, name)).collect()
 }
 
 /// The kernels, which are valid while their device lives.
 pub(super) struct Kernel {
     functions: Functions,
     strided: OnceLock<Result<Functions>>,
-    priority: i32,
+    pub priority: i32,
 }
 
 impl Kernel {
     pub fn load(device: &Device, priority: i32) -> Result<Self> {
-        let (driver, functions) = (device.driver(), load(device, PTX, NAMES)?);
+        let (driver, functions) = (device.driver(), load(device, PTX, &NAMES)?);
         let (_entered, mut least, mut greatest) = (device.context().enter()?, 0, 0);
         if driver.functions().cuCtxGetStreamPriorityRange.is_some() {
             // SAFETY: both are writable.
@@ -59,7 +61,7 @@ impl Kernel {
 
     /// Loads the strided kernels if that has not been tried, and returns whether they are there.
     pub fn load_strided(&self, device: &Device) -> bool {
-        self.strided.get_or_init(|| load(device, STRIDED_PTX, STRIDED_NAMES)).is_ok()
+        self.strided.get_or_init(|| load(device, STRIDED_PTX, &STRIDED_NAMES)).is_ok()
     }
 
     pub fn strided_error(&self) -> Option<&Error> {
@@ -75,17 +77,44 @@ impl Kernel {
         how: &CopyLaunch,
         job: &Job,
     ) -> Result<()> {
-        let function = &self.functions[how.kernel as usize];
+        let ([general, thin, small], most) = (&self.functions[..], how.width.thread_blocks) else {
+            unreachable!()
+        };
         // SAFETY: each kernel gets its own kind of job, and the caller vouches for that.
         unsafe {
             match how.kernel {
                 CopyKernel::SmallBlocks => {
-                    self.launch_with(stream, function, how.thread_blocks, &job.as_small_blocks())
+                    self.launch_with(stream, small, most, &job.as_small_blocks())
                 }
-                CopyKernel::General => {
-                    self.launch_with(stream, function, job.grid(how.thread_blocks), job)
-                }
+                _ => self.launch_with(
+                    stream,
+                    if job.is_thin() { thin } else { general },
+                    job.grid(most),
+                    job,
+                ),
             }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The job must be safe to run when the stream reaches it.
+    pub unsafe fn launch_layout(
+        &self,
+        stream: &ActiveStream<'_>,
+        kind: Kind,
+        job: &StridedJob,
+        width: Width,
+    ) -> Result<()> {
+        let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
+        // SAFETY: the caller's contract.
+        unsafe {
+            self.launch_with(
+                stream,
+                &functions[kind as usize],
+                job.tiles.min(width.thread_blocks),
+                job,
+            )
         }
     }
 
@@ -98,21 +127,13 @@ impl Kernel {
         &self,
         stream: &ActiveStream<'_>,
         mut pieces: impl Iterator<Item = Piece<'p>>,
-        thread_blocks: u32,
+        width: Width,
         entries: usize,
     ) -> Result<usize> {
-        let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
         pieces.try_fold(0, |launches, piece| {
-            let (kind, job) = StridedJob::new(&piece, thread_blocks);
+            let (kind, job) = StridedJob::new(&piece, 1, width);
             // SAFETY: the job is of this piece, and the caller vouches for that.
-            let launched = unsafe {
-                self.launch_with(
-                    stream,
-                    &functions[kind as usize],
-                    job.tiles.min(thread_blocks),
-                    &job,
-                )
-            };
+            let launched = unsafe { self.launch_layout(stream, kind, &job, width) };
             launched
                 .map(|()| launches + 1)
                 .map_err(|error| error.after(launches > 0, piece.entry, entries))

@@ -4,10 +4,10 @@
 
 use std::{iter, ptr};
 
-use super::abi::{CARRIED_WORDS, Job, JobSpan};
+use super::abi::{CARRIED_WORDS, Job, JobSpan, StridedJob};
 use super::job::{Bases, as_pairs, pack_pair, tiles};
 use super::kernel::Kernel;
-use super::route::{CopyKernel, CopyLaunch};
+use super::route::{CopyKernel, CopyLaunch, Width};
 use super::table::Table;
 use super::uncached;
 use crate::copy::check::Blocks;
@@ -37,20 +37,26 @@ impl Launches<'_> {
         // SAFETY: the caller's contract.
         unsafe {
             match (Table::of(copy), as_pairs(&copy.checked.shape)) {
-                (Some(table), _) => self.table(how, table, copy),
-                (None, Some(blocks)) => self.blocks(how, blocks, Bases::of_blocks(blocks, copy)),
-                (None, None) => self.spans(how, copy.rows(), copy.checked.shape.entries()),
+                (Some(table), _) if how.kernel != CopyKernel::Strided => {
+                    self.table(how, table, copy)
+                }
+                (_, Some(blocks)) => self.blocks(how, blocks, Bases::of_blocks(blocks, copy)),
+                (_, None) => self.spans(how, copy.rows(), copy.checked.shape.entries()),
             }
         }
     }
 
-    unsafe fn blocks(
+    pub unsafe fn blocks(
         &self,
         how: &CopyLaunch,
         blocks: &Blocks<'_>,
         bases: Bases<'_>,
     ) -> Result<Option<Route>> {
-        let mut job = Job::of_spans(how.tile_bytes);
+        if how.kernel == CopyKernel::Strided {
+            // SAFETY: the caller's contract.
+            return unsafe { self.strided_blocks(how.width, blocks, bases) };
+        }
+        let mut job = Job::of_spans(how);
         job.set_blocks(blocks, blocks.layers);
         let leased_bases = if job.set_bases(bases) { 0 } else { bases.len() };
         let slot_words = self.descriptors.slot_bytes / size_of::<u64>();
@@ -69,7 +75,7 @@ impl Launches<'_> {
                 iter::zip(carried, pairs).for_each(|(word, pair)| *word = pack_pair(pair));
                 0
             } else {
-                ((job.grid(how.thread_blocks) as usize).min(per_launch) / pairs.len()).max(1)
+                ((job.grid(how.width.thread_blocks) as usize).min(per_launch) / pairs.len()).max(1)
             };
             let mut lease = None;
             if let words @ 1.. = leased_bases + pairs.len() * repeats {
@@ -103,6 +109,54 @@ impl Launches<'_> {
         Ok(last.map(|fence| self.finish(fence, blocks.pairs.len().div_ceil(per_launch))))
     }
 
+    /// Copies each layer of each block as the same layout, moved by an origin.
+    unsafe fn strided_blocks(
+        &self,
+        width: Width,
+        blocks: &Blocks<'_>,
+        bases: Bases<'_>,
+    ) -> Result<Option<Route>> {
+        let (total, per_launch) = (
+            blocks.pairs.len() * blocks.layers,
+            self.descriptors.slot_bytes / size_of::<[u64; 2]>(),
+        );
+        let (mut first_rows, mut last) = (bases.first_rows(blocks).peekable(), None);
+        for done in (0..total).step_by(per_launch) {
+            let failed =
+                |error: Error| error.after(done > 0, done / blocks.layers, blocks.pairs.len());
+            let (count, first) =
+                (per_launch.min(total - done), *first_rows.peek().expect("some are left"));
+            let Some(mut lease) = self.lease(count * size_of::<[u64; 2]>()).map_err(failed)? else {
+                return Ok(None);
+            };
+            let origins = first_rows
+                .by_ref()
+                .take(count)
+                .flat_map(|row| [0, 1].map(|side| row[side].wrapping_sub(first[side])));
+            // SAFETY: the lease is aligned, and has room for the origins.
+            unsafe {
+                uncached::write_words(
+                    ptr::with_exposed_provenance_mut(lease.address() as usize),
+                    origins,
+                )
+            };
+            let piece = Piece {
+                entry: 0,
+                buffers: [0; 2],
+                first_row: Span::new(first, blocks.row_bytes),
+                axes: &blocks.axes,
+            };
+            let (kind, mut job) = StridedJob::new(&piece, count, width);
+            job.origins_at = lease.address();
+            // SAFETY: the lease outlasts the kernel, and the caller vouches for the blocks.
+            let launched = lease.enqueue(self.stream, || unsafe {
+                self.kernel.launch_layout(self.stream, kind, &job, width)
+            });
+            last = launched.and_then(|()| lease.reclaim_finished(self.stream)).map_err(failed)?;
+        }
+        Ok(last.map(|fence| self.finish(fence, total.div_ceil(per_launch))))
+    }
+
     /// Each span comes with the first of the caller's `entries` behind it.
     pub unsafe fn spans(
         &self,
@@ -110,7 +164,7 @@ impl Launches<'_> {
         spans: impl Iterator<Item = (usize, Span)>,
         entries: usize,
     ) -> Result<Option<Route>> {
-        let mut job = Job::of_spans(how.tile_bytes);
+        let mut job = Job::of_spans(how);
         let capacity = how.tiles.min(self.descriptors.slot_bytes / size_of::<JobSpan>());
         let (mut tiles, mut launches, mut last) =
             (tiles(spans, how.tile_bytes).peekable(), 0, None);
@@ -144,7 +198,7 @@ impl Launches<'_> {
         table: &Table,
         copy: &Located<'_>,
     ) -> Result<Option<Route>> {
-        let (job, bases, mut lease) = (&mut Job::of_spans(how.tile_bytes), table.bases(copy), None);
+        let (job, bases, mut lease) = (&mut Job::of_spans(how), table.bases(copy), None);
         if !table.fill(job, copy, bases) {
             let bytes = bases.len() * size_of::<u64>();
             lease = if bytes <= self.descriptors.slot_bytes { self.lease(bytes)? } else { None };
@@ -178,7 +232,7 @@ impl Launches<'_> {
         let [sources, destinations] =
             bases.addresses.map(|all| all.chunks(CARRIED_WORDS as usize / 2));
         let launch = |launches: usize, (from, to)| {
-            let job = &mut Job::of_spans(how.tile_bytes);
+            let job = &mut Job::of_spans(how);
             table.fill(job, copy, Bases { addresses: [from, to], ..bases });
             if launches > 0 {
                 // A bad pair counts once.
@@ -198,12 +252,11 @@ impl Launches<'_> {
     pub unsafe fn strided<'p>(
         &self,
         pieces: impl Iterator<Item = Piece<'p>>,
-        thread_blocks: u32,
+        width: Width,
         entries: usize,
     ) -> Result<Route> {
         // SAFETY: the caller's contract.
-        let launch =
-            || unsafe { self.kernel.launch_strided(self.stream, pieces, thread_blocks, entries) };
+        let launch = || unsafe { self.kernel.launch_strided(self.stream, pieces, width, entries) };
         self.unleased(launch).map(|(launches, fence)| self.finish(fence, launches))
     }
 

@@ -12,8 +12,10 @@ mod launch;
 #[forbid(unsafe_code)]
 mod packed_box;
 mod queue;
+mod ring;
 #[forbid(unsafe_code)]
 pub(crate) mod route;
+mod split;
 mod staging;
 #[cfg(feature = "sim")]
 pub(crate) mod stand_ins;
@@ -28,3 +30,7 @@ pub use config::MoverConfig;
 pub use indexed::DevicePairs;
 pub use queue::MoverQueue;
 pub use stats::MoverStats;
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}

@@ -26,6 +26,7 @@ pub(crate) struct Packing {
 
 /// A box of a layout. In its slot it keeps the order of the staged side, so that the host copies runs
 /// that are as long as can be, and a kernel does all the reordering.
+#[derive(Clone, Copy)]
 pub(crate) struct PackedBox {
     /// The addresses of its first row.
     pub first: [u64; 2],

@@ -13,6 +13,7 @@
 #define UNROLLED _Pragma("unroll")
 #define NOT_UNROLLED _Pragma("unroll 1")
 #define AT(type, address) (*(type *)(address))
+#define AFRESH(address) (*(volatile u8 *)(address))
 #define INCREMENT(address) atomicAdd((u32 *)(address), 1)
 #endif
 
@@ -22,3 +23,14 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 
 #include "abi.h"
+
+#define WARP 32
+
+// Stores to the host are posted: a warp goes on at once, and they queue behind the link, where they hold up
+// the memory traffic of every other kernel. A read of the host waits for the stores before it. So each store's
+// address depends on a read of what the warp stored last, and no more than that is ever queued.
+//
+// This is always 0, which the compiler cannot know.
+FUNCTION u32 after_store_to(u64 address, u32 is_download) {
+    return is_download && address ? AFRESH(address) & (is_download - 1) : 0;
+}

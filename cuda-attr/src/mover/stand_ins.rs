@@ -13,7 +13,7 @@ const DECLARED_ROWS: usize = 4096;
 
 /// A kernel that the configuration has already comes first, and stays.
 pub(crate) fn with_kernels(config: Config) -> Config {
-    let stand_ins: [fn(&Launch) -> KernelRun; 4] = [general, small_blocks, layout, layout];
+    let stand_ins: [fn(&Launch) -> KernelRun; 5] = [general, general, small_blocks, layout, layout];
     let names = NAMES.iter().chain(&STRIDED_NAMES).map(|name| name.to_string_lossy());
     names.zip(stand_ins).fold(config, |config, (name, run)| config.kernel(&name, run))
 }
@@ -154,18 +154,31 @@ fn layout(launch: &Launch) -> KernelRun {
         strides: raw.strides.map(|stride| stride as isize),
     });
     let bytes = axes.next().map_or(1, |row| row.len) * job.unit as usize;
-    let (first, axes) = (job.first, Axes::from_iter(axes));
-    if positions(&axes) <= DECLARED_ROWS {
-        return copying(rows(first, bytes, axes).collect());
+    let (axes, count) = (Axes::from_iter(axes), (job.tiles / job.layout_tiles) as usize);
+    let first_row = |index| {
+        // SAFETY: the mover has written this many origins, if it names any.
+        let origin: [u64; 2] =
+            if job.origins_at == 0 { [0; 2] } else { unsafe { read(job.origins_at, index) } };
+        [0, 1].map(|side| job.first[side].wrapping_add(origin[side]))
+    };
+    let firsts = Vec::from_iter((0..count).map(first_row));
+    let origins_bytes = if job.origins_at == 0 { 0 } else { size_of_val(&firsts[..]) };
+    let all_rows =
+        move |firsts: Vec<_>| firsts.into_iter().flat_map(move |first| rows(first, bytes, axes));
+    if count * positions(&axes) <= DECLARED_ROWS {
+        return copying(all_rows(firsts).collect()).reads(job.origins_at, origins_bytes);
     }
-    let [(from, read), (to, written)] = [0, 1].map(|side| {
-        let mut lowest = first;
+    let hull = |mut lowest: [u64; 2], side| {
         let reach =
             axes.iter().map(|axis| axis.forwards(side, &mut lowest).pitch(side) * (axis.len - 1));
         let reach = reach.sum::<usize>() + bytes;
         (lowest[side], reach)
-    });
+    };
+    let declared = firsts.clone();
     // SAFETY: every row lies between the lowest byte of its side and the highest.
-    let run = KernelRun::new(move || rows(first, bytes, axes).for_each(|row| unsafe { copy(row) }));
-    run.reads(from, read).writes(to, written)
+    let run = KernelRun::new(move || all_rows(firsts.clone()).for_each(|row| unsafe { copy(row) }));
+    declared.into_iter().fold(run.reads(job.origins_at, origins_bytes), |run, first| {
+        let [(from, read), (to, written)] = [0, 1].map(|side| hull(first, side));
+        run.reads(from, read).writes(to, written)
+    })
 }

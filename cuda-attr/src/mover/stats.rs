@@ -29,16 +29,20 @@ pub struct MoverStats {
     pub copies: u64,
     /// The sum of their [bytes](Route::bytes).
     pub bytes: u64,
-    /// Copies that a kernel carried out.
+    /// Copies that a kernel carried out alone.
     pub kernel_copies: u64,
+    /// Copies that crossed the link by copy engine, through the ring.
+    pub ring_copies: u64,
     /// Copies that passed through pinned memory.
     pub staged_copies: u64,
-    /// Copies, or chunks of them, that took a slower route for want of pinned memory or of the strided
-    /// kernels. If this grows, raise [`pinned_bytes`](crate::MoverConfig::pinned_bytes), or read
+    /// Copies, or chunks of them, that took a slower route for want of pinned memory, a slot of the ring, or
+    /// the strided kernels. If this grows, raise [`pinned_bytes`](crate::MoverConfig::pinned_bytes), or read
     /// [`kernel_error`](crate::Mover::kernel_error).
     pub fallbacks: u64,
     /// The pinned memory that the mover holds now.
     pub pinned_bytes: usize,
+    /// The device memory that its ring holds now.
+    pub ring_bytes: usize,
 }
 
 #[derive(Default)]
@@ -46,6 +50,7 @@ pub(super) struct Counters {
     copies: AtomicU64,
     bytes: AtomicU64,
     kernel_copies: AtomicU64,
+    ring_copies: AtomicU64,
     staged_copies: AtomicU64,
     fallbacks: AtomicU64,
 }
@@ -61,6 +66,7 @@ impl Counters {
         add(&self.copies, route.calls() > 0);
         add(&self.bytes, route.bytes() as u64);
         add(&self.kernel_copies, route.method() == Method::Kernel);
+        add(&self.ring_copies, route.method() == Method::Ring);
         add(&self.staged_copies, route.is_staged());
     }
 
@@ -68,15 +74,17 @@ impl Counters {
         add(&self.fallbacks, true);
     }
 
-    pub fn read(&self, pinned_bytes: usize) -> MoverStats {
+    pub fn read(&self, pinned_bytes: usize, ring_bytes: usize) -> MoverStats {
         let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
         MoverStats {
             copies: read(&self.copies),
             bytes: read(&self.bytes),
             kernel_copies: read(&self.kernel_copies),
+            ring_copies: read(&self.ring_copies),
             staged_copies: read(&self.staged_copies),
             fallbacks: read(&self.fallbacks),
             pinned_bytes,
+            ring_bytes,
         }
     }
 }

@@ -6,15 +6,16 @@ use std::sync::Arc;
 
 use super::abi::Job;
 use super::launch::NO_DESCRIPTORS;
-use super::route::{Limits, Way, choose, prefers_strided_kernels};
+use super::ring::copy_through_ring;
+use super::route::{Limits, RingWay, Way, choose, prefers_strided_kernels};
 use super::table::Table;
-use super::{Mover, graph, staging};
+use super::{Mover, graph, split, staging};
 use crate::copy::accelerator::{Accelerator, Prepared, Submit};
 use crate::copy::exec::{DriverCalls, Executor, Located, Steps};
 use crate::copy::route::{Capabilities, CopySize, fallback_reason};
 use crate::device::ActiveStream;
 use crate::stream::{Keeper, Tracked};
-use crate::{Method, Result, Route};
+use crate::{Error, Method, Result, Route};
 
 impl Accelerator for Mover {
     fn route(
@@ -25,10 +26,19 @@ impl Accelerator for Mover {
     ) -> Result<Route> {
         let size =
             Table::of(copy).map_or_else(|| CopySize::of(copy, on.max_pitch), |table| table.size);
-        let mut way = choose(copy, size, on, &self.limits)?;
-        if way.is_some_and(|way| way.needs_strided_kernels()) && !self.load_strided_kernels() {
+        let choose_within = |limits: &Limits| {
+            let way = choose(copy, size, on, limits)?;
+            let ring = way
+                .as_ref()
+                .map_or(Ok(None), |way| RingWay::instead_of(way, copy, size, on, limits))?;
+            Ok::<_, Error>((way, ring))
+        };
+        let (mut way, mut ring) = choose_within(&self.limits)?;
+        let needs_strided = way.is_some_and(|way| way.needs_strided_kernels())
+            || ring.is_some_and(|ring| ring.needs_strided_kernels());
+        if needs_strided && !self.load_strided_kernels() {
             self.count_fallback("the strided kernels did not load");
-            way = choose(copy, size, on, &Limits { has_strided_kernels: false, ..self.limits })?;
+            (way, ring) = choose_within(&Limits { has_strided_kernels: false, ..self.limits })?;
         }
         let fallback_reason = match way {
             Some(Way::Staged(staged)) if staged.launch.is_none() => {
@@ -36,15 +46,20 @@ impl Accelerator for Mover {
             }
             _ => None,
         };
-        let steps =
-            way.map(|way| MoverSteps { mover: self, way, bytes: size.bytes, fallback_reason });
+        let steps = way.map(|way| MoverSteps {
+            mover: self,
+            ring,
+            way,
+            bytes: size.bytes,
+            fallback_reason,
+        });
         submit(steps.as_ref().map(|steps| steps as _))
             .inspect(|route| self.counters.count_copy(route))
     }
 
     fn prepare(&self, copy: &Located<'_>) -> Result<Option<Prepared>> {
         let size = CopySize::of(copy, self.device.max_pitch());
-        if prefers_strided_kernels(&self.limits, copy, size) && self.load_strided_kernels() {
+        if prefers_strided_kernels(copy, size, &self.limits) && self.load_strided_kernels() {
             return Ok(None);
         }
         Table::prepare(copy, size, &self.device, &self.limits)
@@ -53,6 +68,8 @@ impl Accelerator for Mover {
 
 struct MoverSteps<'a> {
     mover: &'a Mover,
+    /// It is tried first.
+    ring: Option<RingWay>,
     way: Way,
     bytes: usize,
     fallback_reason: Option<&'static str>,
@@ -79,7 +96,14 @@ impl Steps for MoverSteps<'_> {
             if let Some(owners) = graph_owners {
                 return self.enter_graph(copy, on.stream, owners);
             }
+            if let Some(ring) = &self.ring {
+                match copy_through_ring(mover, ring, copy, on)? {
+                    Some(route) => return Ok(route),
+                    None => mover.count_fallback("the ring has no room for this stream"),
+                }
+            }
             match &self.way {
+                Way::Split(shares) => split::copy_in_shares(mover, shares, copy, on),
                 Way::Kernel { launch, fallback } => {
                     match mover.launches(on.stream).copy(launch, copy)? {
                         Some(route) => Ok(route),
@@ -91,9 +115,9 @@ impl Steps for MoverSteps<'_> {
                         }
                     }
                 }
-                Way::Strided { thread_blocks } => mover.launches(on.stream).strided(
+                Way::Strided(width) => mover.launches(on.stream).strided(
                     copy.pieces(),
-                    *thread_blocks,
+                    *width,
                     copy.checked.shape.entries(),
                 ),
                 Way::Staged(staged) => staging::stage(mover, staged, copy, on),
@@ -117,7 +141,7 @@ impl MoverSteps<'_> {
         let kernel = self.mover.launches(stream).kernel;
         let nodes = match (&self.way, Table::of(copy)) {
             (Way::Kernel { launch, .. }, Some(table)) => {
-                let (job, bases) = (&mut Job::of_spans(launch.tile_bytes), table.bases(copy));
+                let (job, bases) = (&mut Job::of_spans(launch), table.bases(copy));
                 if !table.fill(job, copy, bases) {
                     // The mover's own memory is reused long before the graph has run for the last time.
                     let bases = self.mover.device.upload(&Vec::from_iter(bases.words()))?;
@@ -128,14 +152,14 @@ impl MoverSteps<'_> {
                 // SAFETY: the graph keeps the bases and the kernel alive, and the caller vouches for the rest.
                 unsafe { kernel.launch(stream, launch, job) }.map(|()| 1)?
             }
-            (Way::Strided { thread_blocks }, _) => {
+            (Way::Strided(width), _) => {
                 graph::keep_alive(stream, owners)?;
                 // SAFETY: as above.
                 unsafe {
                     kernel.launch_strided(
                         stream,
                         copy.pieces(),
-                        *thread_blocks,
+                        *width,
                         copy.checked.shape.entries(),
                     )
                 }?

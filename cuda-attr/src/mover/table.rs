@@ -53,17 +53,14 @@ impl Table {
         device: &Device,
         limits: &Limits,
     ) -> Result<Option<Prepared>> {
-        let thread_blocks @ 1.. = limits.width(copy.placement(), size.bytes) else {
-            return Ok(None);
-        };
+        let Some(width) = limits.width(copy.placement()) else { return Ok(None) };
         let mut words = Vec::new();
         let (len, entries) = if let Some(blocks) = as_pairs(&copy.checked.shape) {
             make_room(&mut words, blocks.pairs.len())?;
             words.extend(blocks.pairs.iter().map(pack_pair));
             (words.len(), Entries::Pairs)
         } else {
-            let CopyLaunch { tile_bytes, tiles: most, .. } =
-                CopyLaunch::general(size, thread_blocks);
+            let CopyLaunch { tile_bytes, tiles: most, .. } = CopyLaunch::general(size, width);
             if check_limit("spans", most).is_err()
                 || copy.addresses.iter().any(|all| all.len() > 1 << u16::BITS)
             {

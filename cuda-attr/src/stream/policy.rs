@@ -61,6 +61,9 @@ pub enum Method {
     OldBatch,
     /// The mover's copy kernel.
     Kernel,
+    /// The copy engines cross the link, through the mover's ring on the device, and a kernel gathers or
+    /// scatters there.
+    Ring,
 }
 
 impl fmt::Display for Method {
@@ -72,6 +75,7 @@ impl fmt::Display for Method {
             Self::Batch => "batch",
             Self::OldBatch => "batch (12.8 signature)",
             Self::Kernel => "kernel",
+            Self::Ring => "ring",
         })
     }
 }

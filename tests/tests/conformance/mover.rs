@@ -259,6 +259,7 @@ fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
     };
     let config = Config::default()
         .kernel("cuda_attr_move", record.clone())
+        .kernel("cuda_attr_move_thin", record.clone())
         .kernel("cuda_attr_move_small", record);
     let device = Driver::simulated(config)?.device(0)?;
     let (stream, host) = (device.new_stream()?, device.alloc_pinned::<u8>(32 << 20)?);
@@ -268,14 +269,14 @@ fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
         MoverConfig::new().max_thread_blocks(3).priority(-2),
         MoverConfig::new().link_thread_blocks(20).priority(9),
     ] {
-        let mover = Mover::new(&device, config)?;
+        let mover = Mover::new(&device, config.ring_bytes(0))?;
         for source in [host.as_bytes(), gpu.as_bytes()] {
             source.copy_blocks_to(&mut out, 4096, &reversed(8192), &mover.on(&stream)?, NONE)?;
         }
     }
     assert_eq!(
         Vec::from_iter(grids.try_iter()),
-        [(16, -5), (1024, -5), (3, -2), (3, -2), (20, 0), (1024, 0)]
+        [(32, -5), (1024, -5), (3, -2), (3, -2), (20, 0), (1024, 0)]
     );
     Ok(())
 }

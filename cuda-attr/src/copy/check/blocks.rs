@@ -58,6 +58,9 @@ pub(crate) struct Blocks<'a> {
     /// How many blocks the source has, and the destination.
     #[cfg(feature = "mover")]
     pub counts: [usize; 2],
+    /// The distance between layers on each side, if they lie in one buffer there.
+    #[cfg(feature = "mover")]
+    pub layer_strides: [Option<usize>; 2],
 }
 
 impl<'a> Blocks<'a> {
@@ -85,6 +88,8 @@ impl<'a> Blocks<'a> {
             layers: source.layers.max(1),
             #[cfg(feature = "mover")]
             counts,
+            #[cfg(feature = "mover")]
+            layer_strides: grids.map(|grid| Some(grid.layer_stride? * element_bytes)),
         };
         if source.layers == 0 || source.copied_len() == 0 {
             return Ok(blocks);

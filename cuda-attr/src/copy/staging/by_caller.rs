@@ -23,7 +23,8 @@ pub(crate) unsafe fn by_caller(
     let attributes =
         if asked.reads_early() { asked.src_access_order(AccessOrder::Any) } else { asked };
     let stager = ByCaller { calls, attributes, failure: Cell::new(None) };
-    let (first, pool) = (RowChunk::first(copy, staging, |_| true), calls.on.stream.device.ring());
+    let (first, pool) =
+        (RowChunk::first(copy, staging, |_| true), calls.on.stream.device.staging());
     // SAFETY: the caller's contract.
     unsafe { pipeline::run(first, pool, calls, &stager) }
 }

@@ -1,7 +1,7 @@
 //! The one place that chooses among a mover's ways.
 
-use super::kernels::{is_kernel_faster, prefers_strided_kernels, required_width, strided_width};
-use super::{CopyLaunch, Limits, Staged};
+use super::kernels::{faster_kernel, faster_strided, required};
+use super::{CopyKernel, CopyLaunch, Limits, Split, Staged, Width};
 use crate::copy::Placement;
 use crate::copy::check::{Shape, check_limit};
 use crate::copy::exec::Located;
@@ -20,18 +20,18 @@ pub(crate) enum Way {
         fallback: Option<DriverCall>,
     },
     /// A strided kernel, once for each layout.
-    Strided {
-        thread_blocks: u32,
-    },
+    Strided(Width),
+    Split(Split),
     Staged(Staged),
 }
 
 impl Way {
     pub fn needs_strided_kernels(&self) -> bool {
         match self {
-            Self::Kernel { .. } => false,
-            Self::Strided { .. } => true,
-            Self::Staged(staged) => staged.box_thread_blocks > 0,
+            Self::Kernel { launch, .. } => launch.kernel == CopyKernel::Strided,
+            Self::Strided(_) => true,
+            Self::Split(split) => split.strided.is_some(),
+            Self::Staged(staged) => staged.boxes.is_some(),
         }
     }
 }
@@ -47,41 +47,52 @@ pub(crate) fn choose(
     let (placement, table) = (copy.placement(), Table::of(copy));
     let is_capturing = on.stream == StreamState::Capturing;
     let enters_graph = is_capturing && copy.is_tracked;
+    let strided = limits.strided_width(placement, size.bytes);
 
     // 1. Only the kernel can read the user's indices, or be one node of a graph.
     if table.is_some_and(|table| enters_graph || table.is_unchecked()) {
-        let launch = CopyLaunch::of(copy, size, required_width(limits, placement, size)?);
+        let launch =
+            CopyLaunch::of(copy, size, required(limits.width(placement), limits, placement)?, None);
         return Ok(Some(Way::Kernel { launch, fallback: None }));
     }
     let is_layout =
         matches!(copy.checked.shape, Shape::Strided(_)) && !placement.contains(&Placement::File);
     if enters_graph && is_layout {
-        return Ok(Some(Way::Strided { thread_blocks: strided_width(limits, copy, size)? }));
+        return Ok(Some(Way::Strided(required(strided, limits, placement)?)));
     }
     // 2. A graph would replay anything else after the mover's memory was reused.
     if is_capturing || size.bytes == 0 {
         return Ok(None);
     }
-    // 3. Large layouts that the device can reach.
-    if prefers_strided_kernels(limits, copy, size) {
-        return Ok(Some(Way::Strided { thread_blocks: strided_width(limits, copy, size)? }));
+    // 3. Entries so unlike that no one way suits them all.
+    if let Some(split) = Split::of(copy, size, on, limits)? {
+        return Ok(Some(Way::Split(split)));
+    }
+    // 4. Large layouts that the device can reach.
+    if let Some(width) = faster_strided(limits, copy, size) {
+        return Ok(Some(Way::Strided(width)));
     }
     // Layouts and pools can be too many boxes for any way that lists them.
     let within_limit = || check_limit(DRIVER_OPERATIONS, size.operations);
 
-    // 4. Many small pieces that the device can reach. The kernel finds the rows of a block by itself, so
+    // 5. Many small pieces that the device can reach. The kernel finds the rows of a block by itself, so
     //    there each counts as a piece.
     let is_blocks = matches!(copy.checked.shape, Shape::Blocks(_));
     let pieces = if is_blocks { CopySize::of_spans(size.rows, size.bytes) } else { size };
-    if is_kernel_faster(limits, placement, pieces) {
+    if let Some(width) = faster_kernel(limits, placement, pieces) {
         within_limit()?;
-        let launch = CopyLaunch::of(copy, size, limits.width(placement, size.bytes));
+        let launch = CopyLaunch::of(copy, size, width, strided);
         return Ok(Some(Way::Kernel { launch, fallback: Some(driver_call(copy, size, on)?) }));
     }
-    // 5. Files, or enough pageable memory.
+    // 6. Files, or enough pageable memory.
     let Some(staged) = Staged::of(copy, size, on, limits)? else { return Ok(None) };
-    if staged.box_thread_blocks == 0 {
+    if staged.boxes.is_none() {
         within_limit()?;
     }
     Ok(Some(Way::Staged(staged)))
+}
+
+/// Whether a plan of this copy is better off without a table.
+pub(crate) fn prefers_strided_kernels(copy: &Located<'_>, size: CopySize, limits: &Limits) -> bool {
+    faster_strided(limits, copy, size).is_some()
 }

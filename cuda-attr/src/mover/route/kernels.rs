@@ -1,8 +1,8 @@
-//! Whether one of a mover's kernels takes a copy, which one, and how wide its launch is.
+//! Whether one of a mover's kernels takes a copy, and which one.
 
-use super::Limits;
+use super::{Limits, Width};
 use crate::copy::Placement;
-use crate::copy::check::Shape;
+use crate::copy::check::{Blocks, Shape, positions};
 use crate::copy::exec::Located;
 use crate::copy::route::CopySize;
 use crate::mover::abi::{CARRIED_WORDS, THREADS};
@@ -17,60 +17,90 @@ const ROWS_PER_OPERATION: usize = 512;
 const LARGE_LAYOUT_BYTES: usize = 1 << 20;
 /// The copy engines move rows of this size over the link as fast as a kernel does.
 const ENGINE_ROW_BYTES: usize = 1024;
-/// The strided kernels count tiles in 32 bits.
-const MAX_STRIDED_BYTES: usize = 1 << 40;
+/// The copy kernel finds each row by dividing, which takes longer than moving a row below this size.
+const SHORT_ROW_BYTES: usize = 256;
+/// This many short rows, with so many in each layer of a block, go faster by the strided kernels.
+const MANY_SHORT_ROWS: usize = 16 << 10;
+const SHORT_ROWS_PER_LAYER: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CopyKernel {
     General,
     SmallBlocks,
+    /// A strided kernel, with each layer of each block as one layout.
+    Strided,
 }
 
-/// How the kernel for blocks and spans is launched.
+/// How a kernel is launched for blocks or spans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CopyLaunch {
     pub kernel: CopyKernel,
-    pub thread_blocks: u32,
+    pub width: Width,
     pub tile_bytes: usize,
     /// About how many tiles there are, and no fewer.
     pub tiles: usize,
 }
 
 impl CopyLaunch {
-    pub fn general(size: CopySize, thread_blocks: u32) -> Self {
-        let tile_bytes = tile_bytes(size, thread_blocks);
+    pub fn general(size: CopySize, width: Width) -> Self {
+        let tile_bytes = tile_bytes(size, width.thread_blocks);
         let tiles = size.rows.saturating_add(size.bytes / tile_bytes);
-        Self { kernel: CopyKernel::General, thread_blocks, tile_bytes, tiles }
+        Self { kernel: CopyKernel::General, width, tile_bytes, tiles }
     }
 
-    pub fn of(copy: &Located<'_>, size: CopySize, thread_blocks: u32) -> Self {
-        let launch = Self::general(size, thread_blocks);
-        match Table::of(copy).map(|table| table.entries) {
-            Some(Entries::Spans { tile_bytes, .. }) => Self { tile_bytes, ..launch },
-            Some(Entries::UserPairs { .. }) => launch,
-            // Pairs that ride in the launch itself save more than the small kernel does.
-            None if size.rows + 2 <= CARRIED_WORDS as usize => launch,
-            _ => launch.for_small_blocks(copy),
+    /// `strided` is the width of the strided kernels, if the copy may take those.
+    pub(super) fn of(
+        copy: &Located<'_>,
+        size: CopySize,
+        width: Width,
+        strided: Option<Width>,
+    ) -> Self {
+        let (launch, entries) =
+            (Self::general(size, width), Table::of(copy).map(|table| table.entries));
+        match (entries, as_pairs(&copy.checked.shape)) {
+            (Some(Entries::Spans { tile_bytes, .. }), _) => Self { tile_bytes, ..launch },
+            (Some(Entries::UserPairs { .. }), _) | (_, None) => launch,
+            (_, Some(blocks)) => {
+                let bases = Bases::of_blocks(blocks, copy);
+                // Pairs that ride in the launch itself save more than the small kernel does.
+                let is_carried = entries.is_none() && size.rows + 2 <= CARRIED_WORDS as usize;
+                let small =
+                    || if is_carried { None } else { launch.for_small_blocks(blocks, bases) };
+                launch.for_short_rows(blocks, bases, strided).or_else(small).unwrap_or(launch)
+            }
         }
     }
 
     /// The kernel of small blocks takes aligned ones that a warp moves at once, if each warp would have few.
-    fn for_small_blocks(self, copy: &Located<'_>) -> Self {
-        let Some(blocks) = as_pairs(&copy.checked.shape) else { return self };
+    fn for_small_blocks(self, blocks: &Blocks<'_>, bases: Bases<'_>) -> Option<Self> {
         let grid = (blocks.pairs.len() as u32).div_ceil(THREADS / 32);
         let bits = (blocks.row_bytes | blocks.strides[0] | blocks.strides[1]) as u64;
-        let suits = blocks.rows_per_block() == 1
+        let suits = self.width.host.is_none()
+            && blocks.rows_per_block() == 1
             && (256..=4096).contains(&blocks.row_bytes)
-            && grid / 2 <= self.thread_blocks
-            && Bases::of_blocks(blocks, copy)
-                .words()
-                .all(|base| (base | bits).is_multiple_of(WORD as u64));
-        let small = Self {
-            kernel: CopyKernel::SmallBlocks,
-            thread_blocks: grid.min(self.thread_blocks),
-            ..self
+            && grid / 2 <= self.width.thread_blocks
+            && bases.words().all(|base| (base | bits).is_multiple_of(WORD as u64));
+        let width = Width { thread_blocks: grid.min(self.width.thread_blocks), host: None };
+        suits.then_some(Self { kernel: CopyKernel::SmallBlocks, width, ..self })
+    }
+
+    /// The strided kernels take blocks of many short rows, if every layer of every block is aligned alike.
+    pub(super) fn for_short_rows(
+        self,
+        blocks: &Blocks<'_>,
+        bases: Bases<'_>,
+        strided: Option<Width>,
+    ) -> Option<Self> {
+        let is_aligned_alike = |side: usize| {
+            let layers = bases.addresses[side];
+            blocks.strides[side].is_multiple_of(WORD)
+                && layers.iter().all(|base| (base ^ layers[0]).is_multiple_of(WORD as u64))
         };
-        if suits { small } else { self }
+        let suits = blocks.row_bytes < SHORT_ROW_BYTES
+            && positions(&blocks.axes) >= SHORT_ROWS_PER_LAYER
+            && self.tiles >= MANY_SHORT_ROWS
+            && (0..2).all(is_aligned_alike);
+        strided.filter(|_| suits).map(|width| Self { kernel: CopyKernel::Strided, width, ..self })
     }
 }
 
@@ -79,61 +109,51 @@ pub(super) fn is_scattered(limits: &Limits, size: CopySize) -> bool {
         && size.rows / ROWS_PER_OPERATION <= size.operations
 }
 
-/// Whether the copy kernel can take a copy, and is the fastest route.
-pub(super) fn is_kernel_faster(limits: &Limits, placement: [Placement; 2], size: CopySize) -> bool {
-    let is_small = size.bytes / size.operations <= limits.kernel_max_link_entry_bytes;
-    is_scattered(limits, size)
-        && (is_small || placement == [Placement::Device; 2])
-        && limits.width(placement, size.bytes) > 0
-}
-
-/// The thread blocks for a copy that only a kernel can take.
-pub(super) fn required_width(
+/// The width of the copy kernel, if that can take a copy and is faster than the driver.
+pub(super) fn faster_kernel(
     limits: &Limits,
     placement: [Placement; 2],
     size: CopySize,
-) -> Result<u32> {
-    let why = match (limits.thread_blocks, limits.width(placement, size.bytes)) {
-        (0, _) => "the kernel did not load, or is turned off",
-        (_, 0) => {
+) -> Option<Width> {
+    let is_small = size.bytes / size.operations <= limits.kernel_max_link_entry_bytes;
+    limits
+        .width(placement)
+        .filter(|width| is_scattered(limits, size) && (is_small || width.host.is_none()))
+}
+
+/// For a copy that only a kernel can take.
+pub(super) fn required(
+    width: Option<Width>,
+    limits: &Limits,
+    placement: [Placement; 2],
+) -> Result<Width> {
+    let why = match limits.width(placement) {
+        None if limits.thread_blocks > 0 => {
             "that takes device memory on one side, and the same or pinned memory on the other"
         }
-        (_, thread_blocks) => return Ok(thread_blocks),
+        _ => "the kernel did not load, or is turned off",
     };
-    Err(Error::NeedsKernel { why })
+    width.ok_or(Error::NeedsKernel { why })
 }
 
-/// Whether the strided kernels could take the copy, once it is in memory that they reach.
-pub(super) fn suits_strided_kernels(limits: &Limits, copy: &Located<'_>, size: CopySize) -> bool {
-    matches!(copy.checked.shape, Shape::Strided(_))
-        && limits.has_strided_kernels
-        && size.bytes < MAX_STRIDED_BYTES
+/// Whether layouts of this size are each worth a launch.
+pub(super) fn are_large(layouts: usize, size: CopySize) -> bool {
+    size.rows > layouts * FEW_ROWS
+        || size.rows > layouts && size.bytes >= layouts * LARGE_LAYOUT_BYTES
 }
 
-/// The thread blocks for the strided kernels, or the reason why they cannot be launched.
-pub(super) fn strided_width(limits: &Limits, copy: &Located<'_>, size: CopySize) -> Result<u32> {
-    let usable = limits.without_kernels_if(!suits_strided_kernels(limits, copy, size));
-    let over_link = required_width(&usable, copy.placement(), size)?;
-    Ok(if copy.placement() == [Placement::Device; 2] {
-        limits.strided_thread_blocks
-    } else {
-        over_link
-    })
+/// Whether the strided kernels move large layouts of this size faster than the driver.
+pub(super) fn beat_driver(limits: &Limits, width: Width, size: CopySize) -> bool {
+    let is_scattered = size.operations >= limits.kernel_min_entries
+        && size.bytes / size.operations <= limits.kernel_max_link_entry_bytes;
+    size.rows >= limits.kernel_min_entries
+        && (width.host.is_none() || size.bytes / size.rows < ENGINE_ROW_BYTES || is_scattered)
 }
 
-/// Whether the strided kernels are the fastest route.
-pub(crate) fn prefers_strided_kernels(limits: &Limits, copy: &Located<'_>, size: CopySize) -> bool {
-    let Shape::Strided(strided) = &copy.checked.shape else { return false };
-    let layouts = strided.regions.len();
-    let is_large = size.rows > layouts * FEW_ROWS
-        || size.rows > layouts && size.bytes >= layouts * LARGE_LAYOUT_BYTES;
-    let beats_driver = || {
-        copy.placement() == [Placement::Device; 2]
-            || size.bytes / size.rows < ENGINE_ROW_BYTES
-            || size.operations >= limits.kernel_min_entries
-                && size.bytes / size.operations <= limits.kernel_max_link_entry_bytes
-    };
-    let can =
-        suits_strided_kernels(limits, copy, size) && limits.width(copy.placement(), size.bytes) > 0;
-    can && is_large && size.rows >= limits.kernel_min_entries && beats_driver()
+/// The width of the strided kernels, if those are the fastest route.
+pub(super) fn faster_strided(limits: &Limits, copy: &Located<'_>, size: CopySize) -> Option<Width> {
+    let Shape::Strided(strided) = &copy.checked.shape else { return None };
+    let is_faster =
+        |&width: &Width| are_large(strided.regions.len(), size) && beat_driver(limits, width, size);
+    limits.strided_width(copy.placement(), size.bytes).filter(is_faster)
 }

@@ -1,11 +1,21 @@
 //! What a mover has, and where its routes change.
 
+use crate::Side;
 use crate::copy::Placement;
 
-/// A copy of this size crosses the link in 50 µs or so, and then latency is what limits it.
-const BRIEF_BYTES: usize = 2 << 20;
+/// The strided kernels count tiles in 32 bits.
+const MAX_STRIDED_BYTES: usize = 1 << 40;
 
-#[derive(Clone, Copy)]
+/// How a kernel is launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Width {
+    /// At most.
+    pub thread_blocks: u32,
+    /// The side that is on the host, if the copy crosses the link.
+    pub host: Option<Side>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {
     /// For a copy within the device. It is 0 if there is no kernel.
     pub thread_blocks: u32,
@@ -13,8 +23,6 @@ pub(crate) struct Limits {
     pub strided_thread_blocks: u32,
     /// For a copy to or from the host. It is at most `thread_blocks`.
     pub link_thread_blocks: u32,
-    /// The same, for a copy that is over in a moment.
-    pub brief_thread_blocks: u32,
     /// Whether the strided kernels have loaded, or may yet.
     pub has_strided_kernels: bool,
     pub kernel_min_entries: usize,
@@ -22,25 +30,37 @@ pub(crate) struct Limits {
     pub staging_min_bytes: usize,
     pub slot_bytes: usize,
     pub workers: usize,
+    /// It is 0 if there is no ring.
+    pub ring_slot_bytes: usize,
+    pub ring_min_run_bytes: usize,
 }
 
 impl Limits {
     pub fn without_kernels_if(&self, forbidden: bool) -> Self {
-        if forbidden {
-            Self { thread_blocks: 0, link_thread_blocks: 0, brief_thread_blocks: 0, ..*self }
-        } else {
-            *self
-        }
+        if forbidden { Self { thread_blocks: 0, link_thread_blocks: 0, ..*self } } else { *self }
     }
 
-    /// The thread blocks to launch, or 0 if no kernel can take such a copy.
-    pub fn width(&self, placement: [Placement; 2], bytes: usize) -> u32 {
+    /// The width of the copy kernel, if it can take a copy between these places.
+    pub fn width(&self, placement: [Placement; 2]) -> Option<Width> {
         use Placement::{Device, Pinned};
-        match placement {
-            [Device, Device] => self.thread_blocks,
-            [Pinned, Device] | [Device, Pinned] if bytes <= BRIEF_BYTES => self.brief_thread_blocks,
-            [Pinned, Device] | [Device, Pinned] => self.link_thread_blocks,
-            _ => 0,
-        }
+        let (thread_blocks, host) = match placement {
+            [Device, Device] => (self.thread_blocks, None),
+            [Pinned, Device] => (self.link_thread_blocks, Some(Side::Source)),
+            [Device, Pinned] => (self.link_thread_blocks, Some(Side::Destination)),
+            _ => return None,
+        };
+        (thread_blocks > 0).then_some(Width { thread_blocks, host })
+    }
+
+    /// The same for the strided kernels, for a copy of this size.
+    pub fn strided_width(&self, placement: [Placement; 2], bytes: usize) -> Option<Width> {
+        let width = self
+            .width(placement)
+            .filter(|_| self.has_strided_kernels && bytes < MAX_STRIDED_BYTES)?;
+        Some(if width.host.is_some() {
+            width
+        } else {
+            Width { thread_blocks: self.strided_thread_blocks, ..width }
+        })
     }
 }

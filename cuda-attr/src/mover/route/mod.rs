@@ -3,9 +3,13 @@
 mod choose;
 mod kernels;
 mod limits;
+mod ring;
+mod split;
 mod staging;
 
-pub(crate) use choose::{Way, choose};
-pub(crate) use kernels::{CopyKernel, CopyLaunch, prefers_strided_kernels};
-pub(crate) use limits::Limits;
+pub(crate) use choose::{Way, choose, prefers_strided_kernels};
+pub(crate) use kernels::{CopyKernel, CopyLaunch};
+pub(crate) use limits::{Limits, Width};
+pub(crate) use ring::{RingChunks, RingWay};
+pub(crate) use split::{Split, Taker};
 pub(crate) use staging::Staged;

@@ -1,7 +1,7 @@
 //! Whether a mover stages a copy, and in what sizes.
 
-use super::kernels::{is_kernel_faster, is_scattered, suits_strided_kernels};
-use super::{CopyLaunch, Limits};
+use super::kernels::{faster_kernel, is_scattered};
+use super::{CopyLaunch, Limits, Width};
 use crate::copy::Placement::{Device, File, Pageable, Pinned};
 use crate::copy::check::Shape;
 use crate::copy::exec::Located;
@@ -32,8 +32,8 @@ pub(crate) struct Staged {
     /// What moves a chunk of rows between its slot and the other side: the kernel, or else the driver.
     pub launch: Option<CopyLaunch>,
     pub method: Method,
-    /// For the strided kernel that takes each packed box; 0 if every layout goes row by row.
-    pub box_thread_blocks: u32,
+    /// For the strided kernel that takes each packed box, unless every layout goes row by row.
+    pub boxes: Option<Width>,
     /// A packed box takes gaps of up to this size along, for the kernel to skip.
     pub max_gap: usize,
 }
@@ -54,14 +54,14 @@ impl Staged {
         };
         let (is_file, other_side) = (placement.contains(&File), placement[1 - side as usize]);
         let has_boxes = matches!(&copy.checked.shape, Shape::Strided(strided)
-            if strided.regions.iter().any(|region| has_many_short_rows(region.row_bytes, &region.axes)))
-            && suits_strided_kernels(limits, copy, size)
-            && other_side == Device;
+            if strided.regions.iter().any(|region| has_many_short_rows(region.row_bytes, &region.axes)));
+        let in_slot = side.pair(Pinned, other_side);
+        let boxes = limits.strided_width(in_slot, size.bytes).filter(|_| has_boxes);
         let is_large = size.bytes >= limits.staging_min_bytes;
         // Staging hands the rows on one by one, which only a kernel does faster than a box.
         let is_faster = match limits.link_thread_blocks {
             0 => is_large && size.rows == size.operations,
-            _ if has_boxes => is_large || size.operations >= limits.kernel_min_entries,
+            _ if boxes.is_some() => is_large || size.operations >= limits.kernel_min_entries,
             _ => is_large || is_scattered(limits, size),
         };
         if !is_faster && !is_file {
@@ -72,8 +72,8 @@ impl Staged {
         let bytes = staging.chunk_bytes.min(size.bytes);
         let chunk =
             CopySize::of_spans(bytes.div_ceil(size.bytes / size.rows).min(size.rows), bytes);
-        let launch = is_kernel_faster(limits, [Pinned, other_side], chunk)
-            .then(|| CopyLaunch::general(chunk, limits.width([Pinned, other_side], bytes)));
+        let launch =
+            faster_kernel(limits, in_slot, chunk).map(|width| CopyLaunch::general(chunk, width));
         let method = match other_side {
             Device => driver_method(Feature::CopyBatch, on.policy, on.driver, on.stream)?,
             _ => Method::Plain,
@@ -93,7 +93,7 @@ impl Staged {
             share_bytes: if is_shared { share_bytes } else { 0 },
             launch,
             method,
-            box_thread_blocks: if has_boxes { limits.brief_thread_blocks } else { 0 },
+            boxes,
             max_gap: if may_read_gaps { GAP_BYTES[usize::from(is_file)] } else { 0 },
         }))
     }

@@ -7,18 +7,18 @@ use std::{iter, ptr};
 
 use crate::copy::check::{Axis, positions};
 use crate::copy::exec::{DriverCalls, Located, Piece, Span};
-use crate::copy::staging::{Chunk, ChunkSize, Failure, Part, RowChunk, host_pointer};
+use crate::copy::staging::{Chunk, ChunkSize, Failure, Part, RowChunk, Staging, host_pointer};
 use crate::mover::packed_box::{PackedBox, Packing, has_many_short_rows};
-use crate::mover::route::Staged;
 use crate::{CopyAttributes, Method, Result, Route};
 
 /// A run below this size is copied whole, in a loop of its own.
 const SHORT_RUN_BYTES: usize = 256;
 
 #[derive(Clone, Copy)]
-pub(super) struct MoverChunk<'a> {
+pub(in crate::mover) struct MoverChunk<'a> {
     pub rows: RowChunk<'a>,
-    staged: &'a Staged,
+    /// The gaps that a packed box takes along, unless every layout goes row by row.
+    max_gap: Option<usize>,
 }
 
 fn goes_in_boxes(piece: &Piece<'_>) -> bool {
@@ -26,19 +26,16 @@ fn goes_in_boxes(piece: &Piece<'_>) -> bool {
 }
 
 impl<'a> MoverChunk<'a> {
-    pub fn first(copy: &'a Located<'a>, staged: &'a Staged) -> Self {
-        let takes: fn(&Piece<'_>) -> bool = match staged.box_thread_blocks {
-            0 => |_| true,
-            _ => |piece| !goes_in_boxes(piece),
-        };
-        Self { rows: RowChunk::first(copy, &staged.staging, takes), staged }
+    pub fn first(copy: &'a Located<'a>, staging: &'a Staging, max_gap: Option<usize>) -> Self {
+        let takes: fn(&Piece<'_>) -> bool =
+            if max_gap.is_some() { |piece| !goes_in_boxes(piece) } else { |_| true };
+        Self { rows: RowChunk::first(copy, staging, takes), max_gap }
     }
 
     /// The box that this chunk is, if it is one, and the piece that it is of.
     pub fn packed_box(&self) -> Option<(Piece<'a>, PackedBox)> {
-        let Staged { staging, box_thread_blocks, max_gap, .. } = *self.staged;
-        let piece =
-            self.rows.piece().filter(|piece| box_thread_blocks > 0 && goes_in_boxes(piece))?;
+        let (staging, max_gap, piece) =
+            (self.rows.staging, self.max_gap?, self.rows.piece().filter(goes_in_boxes)?);
         let packing = Packing { side: staging.side, slot_bytes: staging.chunk_bytes, max_gap };
         Some((piece, PackedBox::nth(&piece, packing, self.rows.position)))
     }

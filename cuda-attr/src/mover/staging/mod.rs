@@ -5,5 +5,6 @@ mod stager;
 mod task;
 mod workers;
 
+pub(super) use chunk::MoverChunk;
 pub(super) use stager::stage;
 pub(super) use workers::Workers;

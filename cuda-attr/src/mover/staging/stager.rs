@@ -38,7 +38,14 @@ pub(in crate::mover) unsafe fn stage(
     let calls = DriverCalls::new(on, staged.method, copy);
     let stager = ByMover { mover, staged, calls, workers, board: Board::new() };
     // SAFETY: the caller's contract.
-    unsafe { pipeline::run(MoverChunk::first(copy, staged), &mover.staging, calls, &stager) }
+    unsafe {
+        pipeline::run(
+            MoverChunk::first(copy, &staged.staging, staged.boxes.map(|_| staged.max_gap)),
+            &mover.staging,
+            calls,
+            &stager,
+        )
+    }
 }
 
 struct ByMover<'a> {
@@ -96,11 +103,11 @@ impl<'a> Stager<MoverChunk<'a>> for ByMover<'_> {
     ) -> Result<Route> {
         let (launches, entries) =
             (|| self.mover.launches(self.calls.on.stream), chunk.rows.copy.checked.shape.entries());
-        if let Some((piece, packed)) = chunk.packed_box() {
+        if let (Some((piece, packed)), Some(width)) = (chunk.packed_box(), self.staged.boxes) {
             let piece = packed.in_slot(self.staged.staging.side, slot, piece.entry);
             let pieces = iter::once(piece).filter(|_| filled >= packed.bytes);
             // SAFETY: the caller's contract.
-            return unsafe { launches().strided(pieces, self.staged.box_thread_blocks, entries) };
+            return unsafe { launches().strided(pieces, width, entries) };
         }
         let spans = chunk.rows.spans(Some(slot), filled);
         if let Some(launch) = &self.staged.launch {

@@ -1,10 +1,12 @@
 //! Filling in what one launch of a strided kernel is told.
 
 use super::tile::{MAX_AXES, SECTOR, Tile};
+use crate::Side;
 use crate::copy::check::{Axes, Axis, positions};
 use crate::copy::exec::Piece;
 use crate::mover::abi::{Divisor, MAX_PERIOD, Step, StridedJob, TiledAxis, Walk};
 use crate::mover::job::WORD;
+use crate::mover::route::Width;
 
 /// For each byte of a unit, the words of one run that a warp stores side by side. More suit the link
 /// and the memory, and fewer the banks of shared memory.
@@ -13,6 +15,9 @@ const GROUP_WORDS: usize = 8;
 const BUSY_THREAD_BLOCKS: u32 = 1024;
 /// What a thread block has in flight at once, unless the units are whole words.
 const ROUND_UNITS: usize = 2048;
+
+/// Over the link, a thread block keeps only a word for each thread in flight.
+const LINK_TILE_BYTES: usize = 4 << 10;
 
 /// Which kernel takes a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,8 +49,9 @@ impl Walk {
 }
 
 impl StridedJob {
-    /// The piece must have fewer than 2^40 bytes, so that its tiles can be counted in 32 bits.
-    pub fn new(piece: &Piece<'_>, thread_blocks: u32) -> (Kind, Self) {
+    /// The job of a piece that is copied `count` times. Unless that is 1, the caller must set the origins. There
+    /// must be fewer than 2^40 bytes in all, so that the tiles can be counted in 32 bits.
+    pub fn new(piece: &Piece<'_>, count: usize, width: Width) -> (Kind, Self) {
         let mut first = [piece.first_row.src, piece.first_row.dst];
         let (row_bytes, outer) =
             Axes::simplified(piece.axes.iter().copied(), piece.first_row.bytes, &mut first);
@@ -58,8 +64,15 @@ impl StridedJob {
         axes[1..=outer.len()].copy_from_slice(&outer);
         let axes = &axes[..=outer.len()];
         // A small copy takes small tiles, so that it still fills the device.
-        let share = row_bytes * positions(&outer) / thread_blocks.min(BUSY_THREAD_BLOCKS) as usize;
+        let share = count * row_bytes * positions(&outer)
+            / width.thread_blocks.min(BUSY_THREAD_BLOCKS) as usize;
         let [least, most] = match kind {
+            Kind::Rows if width.host.is_some() => {
+                [crate::mover::knob("ROWS_TILE", LINK_TILE_BYTES); 2]
+            }
+            Kind::Tiles if width.host.is_some() => {
+                [crate::mover::knob("TILE", 2 * LINK_TILE_BYTES); 2]
+            }
             Kind::Rows => [1, 2].map(|rounds| (rounds * ROUND_UNITS * unit).min(16 << 10)),
             Kind::Tiles => [4 << 10, 32 << 10],
         };
@@ -81,6 +94,8 @@ impl StridedJob {
             };
             job.tiles *= raw.tiles;
         }
+        (job.layout_tiles, job.tiles) = (job.tiles, job.tiles * count as u32);
+        job.is_download = (width.host == Some(Side::Destination)).into();
         match kind {
             Kind::Rows => {
                 let in_tile = |(axis, len): (&Axis, _)| Axis {

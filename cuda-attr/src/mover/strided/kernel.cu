@@ -38,9 +38,16 @@ FUNCTION Offsets locate(const Walk *walk, u32 index) {
     return at;
 }
 
+// How far the layout that a tile belongs to lies from the first.
+FUNCTION Offsets find_origin(const StridedJob *job, u32 index) {
+    Offsets none = {0, 0};
+    return job->origins_at ? AT(Offsets, job->origins_at + index / job->layout_tiles * sizeof(Offsets)) : none;
+}
+
 // The addresses of a tile's first element.
-FUNCTION Offsets find_tile(const StridedJob *job, u32 index) {
-    Offsets at = {job->first[0], job->first[1]};
+FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index) {
+    Offsets at = {job->first[0] + origin.first, job->first[1] + origin.second};
+    if (job->origins_at) index %= job->layout_tiles;
     NOT_UNROLLED for (u32 axis = 0; index != 0 && axis < job->axis_count; axis++) {
         u32 tiles = job->axes[axis].tiles;
         if (tiles == 1) continue;
@@ -70,10 +77,13 @@ FUNCTION Offsets find_tile(const StridedJob *job, u32 index) {
 // Each thread moves units straight across, in the destination's order. This is for wide units, and for
 // layouts whose accesses no order would gather.
 KERNEL(4) void cuda_attr_strided_rows(const StridedJob job) {
+    u64 stored = 0;
     for (u32 index = blockIdx.x, count = job.stores.positions; index < job.tiles; index += gridDim.x) {
-        Offsets tile = find_tile(&job, index);
+        Offsets tile = find_tile(&job, find_origin(&job, index), index);
+        stored = tile.second += after_store_to(stored, job.is_download);
         FOR_EACH_THREAD(thread) {
-            if (job.unit == 16) COPY_UNITS(uint4, 4)
+            if (job.unit == 16 && count <= THREADS) COPY_UNITS(uint4, 1)
+            else if (job.unit == 16) COPY_UNITS(uint4, 4)
             else if (job.unit == 8) COPY_UNITS(u64, 8)
             else if (job.unit == 4) COPY_UNITS(u32, 8)
             else if (job.unit == 2) COPY_UNITS(u16, 8)
@@ -89,7 +99,7 @@ FUNCTION u32 swizzle(u32 offset, u32 unit) { return offset ^ (offset / (WORD / u
 // Loads the aligned words that hold each run of the source. A byte's place in `staged` agrees with its
 // address modulo a word. No load leaves the range from the source's first byte to its last, so a word
 // across either end is loaded byte by byte.
-FUNCTION void load_tile(const StridedJob *job, u64 corner, u8 *staged, u32 thread, u32 unit) {
+FUNCTION void load_tile(const StridedJob *job, u64 corner, u64 first_word, u8 *staged, u32 thread, u32 unit) {
     u32 count = job->loads.positions * job->load_words.len;
     for (u32 first = thread; first < count; first += THREADS * UNROLL) {
         uint4 words[UNROLL] = {{0}};
@@ -105,7 +115,7 @@ FUNCTION void load_tile(const StridedJob *job, u64 corner, u8 *staged, u32 threa
             u64 from = corner + at[k].first - skew + offsets[k];
             to[k] = swizzle(corner % WORD + at[k].second - skew + offsets[k], unit);
             if (first + k * THREADS >= count || offsets[k] >= job->load_bytes + skew) to[k] = NOWHERE;
-            else if (from - job->first_word < job->whole_bytes) words[k] = AT(uint4, from);
+            else if (from - first_word < job->whole_bytes) words[k] = AT(uint4, from);
             else partial |= 1 << k;
         }
         UNROLLED for (u32 k = 0; k < UNROLL; k++)
@@ -198,10 +208,13 @@ FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 uni
         for (u32 k = thread; k < job->period.len + WORD; k += THREADS)
             places[k] = locate(&job->units, k).second;
     }
+    u64 stored = 0;
     for (u32 index = blockIdx.x; index < job->tiles; index += gridDim.x) {
-        Offsets tile = find_tile(job, index);
+        Offsets moved = find_origin(job, index), tile = find_tile(job, moved, index);
         u64 corner = tile.first - job->corner;
-        FOR_EACH_THREAD(thread) load_tile(job, corner, staged, thread, unit);
+        u32 zero = after_store_to(stored, job->is_download);
+        FOR_EACH_THREAD(thread) load_tile(job, corner, job->first_word + moved.first, staged, thread, unit);
+        stored = tile.second += zero;
         __syncthreads();
         FOR_EACH_THREAD(thread) {
             u32 origin = corner % WORD + job->origin;

@@ -4,3 +4,5 @@
 mod job;
 #[forbid(unsafe_code)]
 mod tile;
+
+pub(super) use job::Kind;

@@ -51,6 +51,11 @@ pub fn run(bench: &mut Bench, sweep: bool) -> Result {
             &[thin, ALL].concat(),
         )?;
     }
+    Case { direction: H2D, count: 1024, bytes: 65_538 }.race(
+        bench,
+        "odd-h2d-1024x65538",
+        &["batch", "mover", "contiguous"],
+    )?;
     for direction in [FROM_HEAP, TO_HEAP] {
         Case { direction, count: 1, bytes: POOL_BYTES }.race(
             bench,
@@ -59,6 +64,17 @@ pub fn run(bench: &mut Bench, sweep: bool) -> Result {
         )?;
     }
     for direction in [H2D, D2H, D2D].into_iter().filter(|_| sweep) {
+        // Both sides of each threshold of routing, in sizes that are not aligned.
+        for count in [7, 9, 472, 473, 2047] {
+            for bytes in [17, 255, 257, 4095, 4098, 32_772, 262_143, 262_146] {
+                let name = format!("sweep-odd-{}-{count}x{bytes}", direction.0);
+                Case { direction, count, bytes }.race(
+                    bench,
+                    &name,
+                    &["loop", "batch", "mover", "contiguous"],
+                )?;
+            }
+        }
         for count in [1, 4, 8, 16, 64, 256, 1024, 4096, 16_384, 65_536] {
             for bytes in
                 (3..12).map(|power| 1 << (2 * power)).filter(|bytes| count * bytes <= POOL_BYTES)
@@ -97,7 +113,10 @@ impl Case {
         let has_peers = bench.peers.is_some()
             && self.direction.1 != Place::Heap
             && self.direction.2 != Place::Heap;
-        for (peer, all) in PEERS.into_iter().filter(|_| has_peers && !name.starts_with("sweep")) {
+        for (peer, all) in PEERS
+            .into_iter()
+            .filter(|_| has_peers && !name.starts_with("sweep") && !name.starts_with("odd"))
+        {
             ways.push((peer, self.fastest_way(bench, all, &mut random)?));
             contenders.push(peer);
         }

@@ -6,11 +6,15 @@ use serde::Serialize;
 
 mod allocating;
 mod bench;
+mod beside;
 mod blocks;
 mod busy;
 mod files;
+mod floors;
 mod layers;
 mod layouts;
+mod mixed;
+mod model;
 mod peers;
 mod pytorch;
 mod shapes;
@@ -66,7 +70,9 @@ fn run(arguments: Arguments) -> Result {
     slices::run(&bench, arguments.sweep)?;
     layouts::run(&bench, arguments.sweep)?;
     files::run(&bench)?;
+    mixed::run(&bench)?;
     busy::run(&mut bench)?;
+    beside::run(&bench)?;
     allocating::run(&bench)?;
 
     let report = Report {
@@ -85,7 +91,7 @@ fn run(arguments: Arguments) -> Result {
             println!("{:<28}{}", rows[0].case, cells.collect::<String>().trim_end());
         }
     }
-    eprint!("{}", targets::verdicts(&report.rows));
+    eprint!("{}{}", targets::verdicts(&report.rows), floors::verdicts(&report.rows));
     Ok(())
 }
 

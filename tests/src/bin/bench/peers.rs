@@ -27,7 +27,27 @@ struct Blocks {
     device: u64,
 }
 
+/// The ways in which the library copies blocks of many layers. The last only evicts blocks that are whole on the
+/// host.
+pub const LAYER_PEERS: [&str; 3] = ["dynamo", "sglang", "sglang-staged"];
+
+/// `Layers` in `peers.cu`.
+#[repr(C)]
+pub struct Layers {
+    pub bases: [*const u64; 2],
+    pub strides: [usize; 2],
+    pub layers: usize,
+    pub bytes: usize,
+    pub count: usize,
+    pub pairs: *const [usize; 2],
+    pub stream: CUstream,
+    pub tables: u64,
+    pub staging: u64,
+}
+
 pub struct Peers {
+    pub prepare_layers: unsafe extern "C" fn(&Layers) -> i32,
+    pub copy_layers: unsafe extern "C" fn(u32, &Layers) -> i32,
     copy_blocks: unsafe extern "C" fn(u32, &Blocks) -> i32,
     tables: (PinnedBuffer<u8>, DeviceBuffer<u8>),
 }
@@ -40,10 +60,17 @@ impl Peers {
             );
             return Ok(None);
         };
-        // SAFETY: this is our own launcher, with this signature, and it is never unloaded.
-        let copy_blocks = unsafe { *Box::leak(Box::new(Library::new(path)?)).get("copy_blocks")? };
         let tables = (device.alloc_pinned(TABLE_BYTES)?, device.alloc(TABLE_BYTES)?);
-        Ok(Some(Self { copy_blocks, tables }))
+        // SAFETY: this is our own launcher, with these signatures, and it is never unloaded.
+        unsafe {
+            let library = Box::leak(Box::new(Library::new(path)?));
+            Ok(Some(Self {
+                prepare_layers: *library.get("prepare_layers")?,
+                copy_layers: *library.get("copy_layers")?,
+                copy_blocks: *library.get("copy_blocks")?,
+                tables,
+            }))
+        }
     }
 
     /// # Safety

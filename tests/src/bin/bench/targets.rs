@@ -66,6 +66,14 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("alloc-device-1m", "pool", 2.0, "raw"),
     ("alloc-pinned-1m", "pool", 2.0, "raw"),
     ("pin-16g", "safe", 0.2, "raw"),
+    ("odd-h2d-1024x65538", "mover", 1.0, "batch"),
+    ("mixed-layouts-d2d", "mover", 1.25, "parts"),
+    ("mixed-layouts-h2d", "mover", 1.25, "parts"),
+    ("mixed-layouts-d2h", "mover", 1.25, "parts"),
+    ("mixed-list-d2d", "mover", 1.25, "parts"),
+    ("mixed-list-h2d", "mover", 1.25, "parts"),
+    ("mixed-list-d2h", "mover", 1.25, "parts"),
+    ("mixed-pool-part", "mover", 1.5, "layout"),
     ("busy-waves-copy", "mover", 0.15, "batch"),
 ];
 

@@ -1,0 +1,91 @@
+//! Sharing the entries of a mixed batch among the ways that suit them.
+
+use super::kernels::{are_large, beat_driver, faster_kernel};
+use super::{CopyLaunch, Limits, Width};
+use crate::Result;
+use crate::copy::check::{Shape, positions};
+use crate::copy::exec::{Located, Piece};
+use crate::copy::route::{Capabilities, CopySize, DriverCall, driver_call};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Taker {
+    StridedKernels,
+    CopyKernel,
+    Driver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Split {
+    pub strided: Option<Width>,
+    pub launch: Option<CopyLaunch>,
+    /// For the rest, and for the copy kernel's share if there is no memory for descriptors.
+    pub call: DriverCall,
+    limits: Limits,
+}
+
+impl Split {
+    /// A split, if some entries would be far slower on the way that suits the whole.
+    pub(super) fn of(
+        copy: &Located<'_>,
+        size: CopySize,
+        on: &Capabilities<'_>,
+        limits: &Limits,
+    ) -> Result<Option<Self>> {
+        let Some(width) = limits.width(copy.placement()) else { return Ok(None) };
+        let strided = match &copy.checked.shape {
+            // No layout among these is large.
+            Shape::Strided(_) if !are_large(1, size) => return Ok(None),
+            Shape::Strided(strided) if strided.regions.len() > 1 => {
+                limits.strided_width(copy.placement(), size.bytes)
+            }
+            // The kernel is about as fast for large entries as the driver, which is far slower for small ones.
+            Shape::List(_) if faster_kernel(limits, copy.placement(), size).is_none() => None,
+            _ => return Ok(None),
+        };
+        let (launch, call) = (Some(CopyLaunch::general(size, width)), driver_call(copy, size, on)?);
+        let (mut split, mut shares) =
+            (Self { strided, launch, call, limits: *limits }, [CopySize::default(); 3]);
+        for piece in copy.pieces() {
+            let (share, size) = (&mut shares[split.taker(&piece) as usize], size_of(&piece));
+            *share = CopySize {
+                operations: share.operations + 1,
+                rows: share.rows + size.rows,
+                bytes: share.bytes + size.bytes,
+            };
+        }
+        let [large, small, rest] = shares;
+        split.strided = strided.filter(|_| large.rows > 0);
+        split.launch = (small.rows >= limits.kernel_min_entries.max(1))
+            .then(|| CopyLaunch::general(small, width));
+        let ways = [
+            split.strided.is_some(),
+            split.launch.is_some(),
+            rest.rows > 0 || split.launch.is_none() && small.rows > 0,
+        ];
+        Ok((ways.into_iter().filter(|&is_used| is_used).count() > 1).then_some(split))
+    }
+
+    pub fn taker(&self, piece: &Piece<'_>) -> Taker {
+        let size = size_of(piece);
+        let is_small = |launch: CopyLaunch| {
+            launch.width.host.is_none() || size.bytes <= self.limits.kernel_max_link_entry_bytes
+        };
+        match are_large(1, size) {
+            true if self.strided.is_some_and(|width| beat_driver(&self.limits, width, size)) => {
+                Taker::StridedKernels
+            }
+            false if self.launch.is_some_and(is_small) => Taker::CopyKernel,
+            _ => Taker::Driver,
+        }
+    }
+}
+
+/// Counts a layout as one operation for each row of its outer axes, beyond the two that a box has.
+fn size_of(piece: &Piece<'_>) -> CopySize {
+    let rows = positions(piece.axes);
+    CopySize {
+        operations: positions(piece.axes.get(2..).unwrap_or(&[])),
+        rows,
+        bytes: rows * piece.first_row.bytes,
+    }
+}
