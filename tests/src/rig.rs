@@ -110,6 +110,17 @@ impl std::fmt::Debug for Way<'_> {
     }
 }
 
+fn eager() -> MoverConfig {
+    MoverConfig::new()
+        .kernel_min_entries(1)
+        .staging_min_bytes(1)
+        .pinned_bytes(256 << 10)
+        .ring_bytes(16 << 10)
+        .ring_min_run_bytes(12)
+        .threads(2)
+        .max_thread_blocks(5)
+}
+
 /// Says where a case was when it panicked.
 struct Breadcrumb(String);
 
@@ -185,16 +196,10 @@ impl Rig {
     /// may launch no kernel.
     pub fn movers(&self) -> &[Mover; 3] {
         self.movers.get_or_init(|| {
-            let eager = MoverConfig::new()
-                .kernel_min_entries(1)
-                .staging_min_bytes(1)
-                .pinned_bytes(256 << 10)
-                .ring_bytes(16 << 10)
-                .ring_min_run_bytes(12);
             [
                 MoverConfig::new(),
-                eager.threads(2).max_thread_blocks(5),
-                eager.threads(0).max_thread_blocks(0),
+                eager(),
+                eager().threads(0).max_thread_blocks(0),
             ]
             .map(|config| {
                 let mover = Mover::new(&self.device, config).expect("a mover starts");
@@ -202,6 +207,11 @@ impl Rig {
                 mover
             })
         })
+    }
+
+    /// The second of the [`movers`](Self::movers) with no ring, so that its kernels cross the link.
+    pub fn mover_without_ring(&self) -> Result<Mover> {
+        Mover::new(&self.device, eager().ring_bytes(0))
     }
 
     /// Runs a case under each policy that lets it use `feature`, and through each mover.

@@ -70,7 +70,8 @@ fn a_mover_takes_one_launch_however_many_layers_and_pairs_there_are() {
                 (host_pool(rig, layers, blocks, 16)?, host_pool(rig, layers, blocks, 16)?);
             let gpu = gpu_pool(rig, layers, Geometry::layer_major(1, blocks, 16), blocks * 16)?;
             // Descriptors for pairs x layers would take many launches of this mover.
-            let queue = rig.movers()[1].on(&stream)?;
+            let mover = rig.mover_without_ring()?;
+            let queue = mover.on(&stream)?;
             let route = host.copy_to(&gpu, &reversed(blocks), &queue, NONE)?.route();
             assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
             gpu.copy_to(&back, &[(0, 0), (1, 1)], &stream, NONE)?;

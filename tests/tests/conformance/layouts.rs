@@ -228,7 +228,8 @@ fn one_channel_of_an_image_takes_a_kernel_whatever_the_memory() {
             [(&pixels, &channel, (green, plane)), (&channel, &pixels, (plane, green))]
         {
             let bytes = (&source[..], &before[..], &expect(source, before, layouts)[..]);
-            let routes = copy_every_way(rig, &rig.movers()[0], bytes, layouts)?;
+            let mover = Mover::new(&rig.device, MoverConfig::new().ring_bytes(0))?;
+            let routes = copy_every_way(rig, &mover, bytes, layouts)?;
             assert_eq!(routes.map(|route| route.method()), [Method::Kernel; 5]);
             assert_eq!(routes.map(|route| route.is_staged()), [false, false, false, true, true]);
             assert!(routes.iter().all(|route| route.calls() <= 14), "{routes:?}");

@@ -127,8 +127,12 @@ impl<'a> Pipeline<'a> {
         while let Some((number, cargo)) = cargoes.next() {
             let index = number % self.share.len();
             let slot = self.share.slot(index);
-            // The user's stream has to wait for this kernel anyway.
-            let is_at_edge = if is_upload { cargoes.peek().is_none() } else { number == 0 };
+            // The user's stream has to wait for the first gather and the last scatter anyway. But the boxes of
+            // one layout interleave, so those that are written stay in one line.
+            let is_at_edge = match is_upload {
+                true => cargoes.peek().is_none() && matches!(cargo, Cargo::Blocks { .. }),
+                false => number == 0,
+            };
             let kernels = if is_at_edge { user } else { self.helper };
             let mut last = emptied[index].take();
             for is_kernel in [!is_upload, is_upload] {
