@@ -1,5 +1,4 @@
-//! A scheduler evicts some blocks of a KV cache to the host while it restores others, on two streams
-//! that share the pools.
+//! A scheduler restores a request's KV cache layer by layer while the model starts on it, and evicts another's.
 
 #![forbid(unsafe_code)]
 
@@ -42,31 +41,28 @@ async fn main() -> Result<()> {
     let [first, second] =
         [first, second].map(|part| Vec::from_iter(part.iter().map(|&part| (part, part))));
     let mover = Mover::new(&device, MoverConfig::new())?;
-    let (restoring, evicting) = (device.new_stream()?, device.new_stream()?);
+    let (restoring, evicting, compute) =
+        (device.new_stream()?, device.new_stream()?, device.new_stream()?);
+    let (up, down) = (mover.on(&restoring)?, mover.on(&evicting)?);
 
-    let scheduler = tokio::spawn({
-        let (gpu, host) = (gpu.clone(), host.clone());
-        async move {
-            let (up, down) = (mover.on(&restoring)?, mover.on(&evicting)?);
-            let restore = |pairs| host.copy_to(&gpu, pairs, &up, CopyAttributes::new());
-            let evict = |pairs| gpu.copy_to(&host, pairs, &down, CopyAttributes::new());
-            restore(&first)?;
-            // This waits for that block's restore alone. The eviction below brings its bytes back.
-            host.write_block(first[0].0)?.layer_mut(0)?.fill(0);
-            // The pools order work on one block, so only the last transfer needs awaiting.
-            restore(&second)?;
-            evict(&first)?;
-            evict(&second)?.await?;
+    // The first request is on the GPU, and the host's copy of it is forgotten.
+    host.copy_to(&gpu, &first, &up, CopyAttributes::new())?;
+    for &(block, _) in &first {
+        host.write_block(block)?.layers_mut().for_each(|values| values.fill(0));
+    }
 
-            let start = Instant::now();
-            evict(&first)?.await?;
-            restore(&second)?.await?;
-            let in_turn = start.elapsed();
-            tokio::try_join!(evict(&first)?.into_future(), restore(&second)?.into_future())?;
-            Result::<_>::Ok((in_turn, start.elapsed() - in_turn))
-        }
-    });
-    let (in_turn, together) = scheduler.await.expect("the scheduler does not panic")?;
+    let start = Instant::now();
+    let eviction = gpu.copy_to(&host, &first, &down, CopyAttributes::new())?;
+    let request = Vec::from_iter(second.iter().map(|&(_, block)| block));
+    for layer in 0..LAYERS {
+        let landing = gpu.layers(layer..=layer)?;
+        host.layers(layer..=layer)?.copy_to(&landing, &second, &up, CopyAttributes::new())?;
+        // The model's kernels for this layer go here. They wait for this layer alone, on the GPU.
+        landing.enqueue(&compute, &request, &[], |_stream| ())?;
+    }
+    tokio::try_join!(eviction.into_future(), compute.record_event()?.into_future())?;
+    let together = start.elapsed();
+    gpu.copy_to(&host, &second, &down, CopyAttributes::new())?;
 
     for block in 0..BLOCKS {
         let guard = host.read_block(block)?;
@@ -78,6 +74,6 @@ async fn main() -> Result<()> {
         );
     }
     println!("{} blocks of 16 KiB each way; the bytes are right", BLOCKS / 2 * LAYERS);
-    println!("one after the other {in_turn:.2?}, together {together:.2?}");
+    println!("evicting one request and restoring another took {together:.2?}");
     Ok(())
 }

@@ -98,3 +98,26 @@ fn a_write_comes_after_the_reads_of_every_thread() {
         Arc::into_inner(source).expect("the threads have ended").fill(1, &device.new_stream()?)
     });
 }
+
+#[test]
+fn calls_on_overlapping_ranges_of_layers_are_ordered_in_the_backlog_too() {
+    check(|device| {
+        let pool = BlockPool::new(vec![device.alloc::<u8>(6)?], Geometry::layer_major(3, 2, 1))?;
+        let device = device.clone();
+        at_once(3, move |index| {
+            let streams = [device.new_stream()?, device.new_stream()?];
+            for (step, layers) in
+                [index..index + 1, 0..3, index / 2..index / 2 + 2].into_iter().enumerate()
+            {
+                let (layers, from) = (pool.layers(layers)?, (index + step) % 2);
+                layers.copy_to(
+                    &layers,
+                    &[(from, 1 - from)],
+                    &streams[step % 2],
+                    CopyAttributes::new(),
+                )?;
+            }
+            Ok(())
+        })
+    });
+}

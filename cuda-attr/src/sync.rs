@@ -1,8 +1,8 @@
 //! Locks and atomics. In this crate's unit tests they are those of the model checker, shuttle.
 
+use std::sync::PoisonError;
 #[cfg(not(test))]
 pub(crate) use std::sync::{Condvar, Mutex, MutexGuard, RwLock, atomic};
-use std::sync::{OnceLock, PoisonError};
 #[cfg(not(test))]
 pub(crate) use std::thread;
 
@@ -20,15 +20,6 @@ pub(crate) fn ignore_poison<T>(locked: Result<T, PoisonError<T>>) -> T {
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     ignore_poison(mutex.lock())
-}
-
-/// Blocks until another thread has set the cell.
-pub(crate) fn wait_until_set<T>(cell: &OnceLock<T>) {
-    #[cfg(test)]
-    while cell.get().is_none() {
-        thread::yield_now();
-    }
-    cell.wait();
 }
 
 /// Lets the model checker run another thread, as a driver call would.

@@ -3,6 +3,7 @@
 //! A step locks its blocks in the reference while it calls the pool, as a scheduler would, but never
 //! waits for the GPU. So steps on different blocks, and reads of one, really do overlap.
 
+use std::ops::Range;
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::{mem, thread};
 
@@ -26,13 +27,16 @@ const HOST: usize = 1;
 #[derive(Default)]
 struct Block {
     bytes: Vec<u8>,
-    readers: usize,
-    has_writer: bool,
+    /// The layers of each guard, and whether it writes.
+    guards: Vec<(Range<usize>, bool)>,
 }
 
 impl Block {
-    fn refuses(&self, writing: bool) -> bool {
-        self.has_writer || writing && self.readers > 0
+    fn refuses(&self, layers: &Range<usize>, writing: bool) -> bool {
+        let conflicts = |(held, writes): &(Range<usize>, bool)| {
+            (writing || *writes) && held.clone().any(|layer| layers.contains(&layer))
+        };
+        self.guards.iter().any(conflicts)
     }
 }
 
@@ -41,7 +45,15 @@ struct Program<'a> {
     streams: Vec<Stream>,
     gpu: BlockPool<u8, OnDevice>,
     host: BlockPool<u8, Pinned>,
+    /// A handle of the host's pool for each range of its layers.
+    handles: Vec<(Range<usize>, BlockPool<u8, Pinned>)>,
     expected: [[RwLock<Block>; BLOCKS]; 2],
+}
+
+struct Held<'a> {
+    block: usize,
+    layers: Range<usize>,
+    guard: Guard<'a>,
 }
 
 enum Guard<'a> {
@@ -54,13 +66,13 @@ enum Guard<'a> {
 struct Locked<'a> {
     reads: Vec<((usize, usize), RwLockReadGuard<'a, Block>)>,
     writes: Vec<((usize, usize), RwLockWriteGuard<'a, Block>)>,
+    is_refused: bool,
 }
 
 impl Locked<'_> {
     /// Whether the call went through. It must have, unless a guard stood in its way.
     fn agrees<R>(&self, result: Result<R>) -> bool {
-        let is_refused = self.reads.iter().any(|read| read.1.refuses(false))
-            || self.writes.iter().any(|written| written.1.refuses(true));
+        let is_refused = self.is_refused;
         match result {
             Err(error) => {
                 assert!(is_refused && matches!(error, Error::BlockInUse { .. }), "{error}")
@@ -91,11 +103,16 @@ pub fn run(rig: &Rig, seed: u64) {
         let mut random = Rng::with_seed(seed);
         let size = (random.usize(1..4), pick(&mut random, &[6, 32]));
         let zeros = || RwLock::new(Block { bytes: vec![0; size.0 * size.1], ..Block::default() });
+        let host = random_pool(&mut random, size, |len| rig.device.alloc_pinned(len))?;
+        let ranges = (0..size.0).flat_map(|start| (start + 1..=size.0).map(move |end| start..end));
         let program = &Program {
+            handles: ranges
+                .map(|range| Ok((range.clone(), host.layers(range)?)))
+                .collect::<Result<_>>()?,
             rig,
             streams: (0..3).map(|_| rig.stream()).collect::<Result<_>>()?,
             gpu: random_pool(&mut random, size, |len| rig.device.alloc(len))?,
-            host: random_pool(&mut random, size, |len| rig.device.alloc_pinned(len))?,
+            host,
             expected: [(); 2].map(|()| std::array::from_fn(|_| zeros())),
         };
         thread::scope(|scope| {
@@ -111,7 +128,8 @@ pub fn run(rig: &Rig, seed: u64) {
 impl Program<'_> {
     fn steps(&self, random: &mut Rng) -> Result<()> {
         let mut guards = Vec::new();
-        for _ in 0..STEPS {
+        // Some programs are long enough to fill a pool's backlog.
+        for _ in 0..if random.u8(..16) == 0 { 10 * STEPS } else { STEPS } {
             match random.u8(..12) {
                 0..6 => with_queue(self.rig, random, &self.streams, |random, queue| {
                     self.copy(random, queue)
@@ -131,13 +149,24 @@ impl Program<'_> {
         Ok(())
     }
 
-    fn lock(&self, reads: &[(usize, usize)], writes: &[(usize, usize)]) -> Locked<'_> {
+    /// `layers` are those that are read, and those that are written.
+    fn lock(
+        &self,
+        reads: &[(usize, usize)],
+        writes: &[(usize, usize)],
+        layers: &[Range<usize>; 2],
+    ) -> Locked<'_> {
         let mut locked = Locked::default();
         for place @ (pool, block) in (0..2 * BLOCKS).map(|index| (index / BLOCKS, index % BLOCKS)) {
             if writes.contains(&place) {
-                locked.writes.push((place, self.expected[pool][block].write().unwrap()));
+                let expected = self.expected[pool][block].write().unwrap();
+                locked.is_refused |= expected.refuses(&layers[1], true)
+                    || reads.contains(&place) && expected.refuses(&layers[0], false);
+                locked.writes.push((place, expected));
             } else if reads.contains(&place) {
-                locked.reads.push((place, self.expected[pool][block].read().unwrap()));
+                let expected = self.expected[pool][block].read().unwrap();
+                locked.is_refused |= expected.refuses(&layers[0], false);
+                locked.reads.push((place, expected));
             }
         }
         locked
@@ -168,6 +197,7 @@ impl Program<'_> {
         let (form, stream) = (random.u8(..8), &self.streams[random.usize(..3)]);
         let is_indexed = form == 0 && (from, to) != (HOST, HOST);
         let mut indices = self.rig.device.alloc(if is_indexed { pairs.len() + 1 } else { 0 })?;
+        let ranges = firsts.map(|first| first..first + count);
         let mut locked = if is_indexed {
             let good = pairs.iter().map(|pair| [pair.0 as u32, pair.1 as u32]);
             indices.copy_from_slice(
@@ -175,15 +205,15 @@ impl Program<'_> {
                 &self.streams[0],
             )?;
             let all = |pool| Vec::from_iter((0..BLOCKS).map(|index| (pool, index)));
-            self.lock(&all(from), &all(to))
+            self.lock(&all(from), &all(to), &ranges)
         } else {
             let reads = Vec::from_iter(pairs.iter().map(|pair| (from, pair.0)));
-            self.lock(&reads, &Vec::from_iter(pairs.iter().map(|pair| (to, pair.1))))
+            self.lock(&reads, &Vec::from_iter(pairs.iter().map(|pair| (to, pair.1))), &ranges)
         };
         macro_rules! copy {
             ($from:ident, $to:ident) => {{
-                let source = self.$from.layers(firsts[0]..firsts[0] + count)?.part(parts[0])?;
-                let target = self.$to.layers(firsts[1]..firsts[1] + count)?.part(parts[1])?;
+                let source = self.$from.layers(ranges[0].clone())?.part(parts[0])?;
+                let target = self.$to.layers(ranges[1].clone())?.part(parts[1])?;
                 let attributes = random::attributes(random);
                 if is_indexed {
                     source.copy_indexed_to(
@@ -227,7 +257,8 @@ impl Program<'_> {
     /// Sets one layer of a block, and may then panic.
     fn kernel(&self, random: &mut Rng) -> Result<()> {
         let (pool, block, value) = (random.usize(..2), random.usize(..BLOCKS), random.u8(..));
-        let (layer, len) = (random.usize(..self.gpu.layer_count()), self.gpu.block_len());
+        let layers = self.handles[random.usize(..self.handles.len())].0.clone();
+        let (layer, len) = (random.usize(layers.clone()), self.gpu.block_len());
         let address = [self.gpu.address(layer, block)?, self.host.address(layer, block)?][pool];
         let (stream, panics) = (&self.streams[random.usize(..3)], random.bool());
         let launch = |raw| {
@@ -235,43 +266,51 @@ impl Program<'_> {
             unsafe { ok!(self.rig.driver, cuMemsetD8Async(address, value, len, raw)) };
             model::panic_if(panics);
         };
-        let mut locked = self.lock(&[], &[(pool, block)]);
+        let mut locked = self.lock(&[], &[(pool, block)], &[0..0, layers.clone()]);
         if locked.agrees(model::caught(|| match pool {
-            HOST => self.host.enqueue(stream, &[block], &[block], launch),
-            _ => self.gpu.enqueue(stream, &[], &[block, block], launch),
+            HOST => self.host.layers(layers)?.enqueue(stream, &[block], &[block], launch),
+            _ => self.gpu.layers(layers)?.enqueue(stream, &[], &[block, block], launch),
         })) {
             locked.writes[0].1.bytes[layer * len..][..len].fill(value);
         }
         Ok(())
     }
 
-    fn borrow(&self, random: &mut Rng) -> Option<(usize, Guard<'_>)> {
+    fn borrow(&self, random: &mut Rng) -> Option<Held<'_>> {
         let (block, writing) = (random.usize(..BLOCKS), random.bool());
+        let (layers, pool) = &self.handles[random.usize(..self.handles.len())];
         let mut expected = self.expected[HOST][block].write().unwrap();
         let guard = match (writing, random.bool()) {
-            (false, false) => self.host.read_block(block).map(|guard| Some(Guard::Reading(guard))),
-            (false, true) => self.host.try_read_block(block).map(|guard| guard.map(Guard::Reading)),
-            (true, false) => self.host.write_block(block).map(|guard| Some(Guard::Writing(guard))),
-            (true, true) => self.host.try_write_block(block).map(|guard| guard.map(Guard::Writing)),
+            (false, false) => pool.read_block(block).map(|guard| Some(Guard::Reading(guard))),
+            (false, true) => pool.try_read_block(block).map(|guard| guard.map(Guard::Reading)),
+            (true, false) => pool.write_block(block).map(|guard| Some(Guard::Writing(guard))),
+            (true, true) => pool.try_write_block(block).map(|guard| guard.map(Guard::Writing)),
         };
-        assert_eq!(guard.is_err(), expected.refuses(writing));
-        let mut guard = guard.ok()??;
-        assert!(guard.bytes() == expected.bytes, "block {block} holds the wrong bytes");
+        assert_eq!(guard.is_err(), expected.refuses(layers, writing));
+        let (mut guard, bytes) = (guard.ok()??, &mut expected.bytes[self.bytes_of(layers)]);
+        assert!(guard.bytes() == bytes, "block {block} holds the wrong bytes");
         if let Guard::Writing(guard) = &mut guard {
-            expected.bytes = pattern(random.u64(..), expected.bytes.len());
-            let new = expected.bytes.chunks(self.host.block_len());
+            bytes.copy_from_slice(&pattern(random.u64(..), bytes.len()));
+            let new = bytes.chunks(pool.block_len());
             guard.layers_mut().zip(new).for_each(|(layer, new)| layer.copy_from_slice(new));
         }
-        (expected.has_writer, expected.readers) =
-            (writing, expected.readers + usize::from(!writing));
-        Some((block, guard))
+        expected.guards.push((layers.clone(), writing));
+        Some(Held { block, layers: layers.clone(), guard })
     }
 
-    fn release(&self, (block, guard): (usize, Guard<'_>)) {
+    fn release(&self, Held { block, layers, guard }: Held<'_>) {
         let mut expected = self.expected[HOST][block].write().unwrap();
-        assert!(guard.bytes() == expected.bytes, "block {block} changed under a guard");
-        (expected.has_writer, expected.readers) = (false, expected.readers.saturating_sub(1));
+        assert!(
+            guard.bytes() == expected.bytes[self.bytes_of(&layers)],
+            "block {block} changed under a guard"
+        );
+        let index = expected.guards.iter().position(|(held, _)| *held == layers).unwrap();
+        expected.guards.remove(index);
         drop(guard);
+    }
+
+    fn bytes_of(&self, layers: &Range<usize>) -> Range<usize> {
+        layers.start * self.host.block_len()..layers.end * self.host.block_len()
     }
 
     /// Reads the device's pool, and half the time leaves the host's with its work still queued.
@@ -286,7 +325,7 @@ impl Program<'_> {
         {
             for (block, expected) in expected.iter().map(|block| block.read().unwrap()).enumerate()
             {
-                if !expected.has_writer {
+                if !expected.refuses(&(0..layers), false) {
                     let found = Guard::Reading(pool.read_block(block)?).bytes();
                     assert!(found == expected.bytes, "block {block} ends with the wrong bytes");
                 }

@@ -196,12 +196,7 @@ impl Rig {
     /// may launch no kernel.
     pub fn movers(&self) -> &[Mover; 3] {
         self.movers.get_or_init(|| {
-            [
-                MoverConfig::new(),
-                eager(),
-                eager().threads(0).max_thread_blocks(0),
-            ]
-            .map(|config| {
+            [MoverConfig::new(), eager(), eager().threads(0).max_thread_blocks(0)].map(|config| {
                 let mover = Mover::new(&self.device, config).expect("a mover starts");
                 assert_eq!(mover.kernel_error(), None);
                 mover

@@ -266,6 +266,22 @@ fn block_pools() {
 }
 
 #[test]
+fn layers_of_block_pools_with_a_backlog() {
+    fail_every_call(|device| {
+        let (streams, geometry) =
+            ([stream(device)?, stream(device)?], Geometry::layer_major(2, 4, 1));
+        let pool = BlockPool::new(vec![device.alloc::<u8>(8)?], geometry)?;
+        let copy = |step: usize| {
+            let layers = pool.layers([0..1, 1..2, 0..2][step % 3].clone())?;
+            let transfer = layers.copy_to(&layers, &[PAIRS[step % 4]], &streams[step % 2], ANY)?;
+            streams[0].wait_transfer(&transfer)
+        };
+        // After a failure the program goes on, so that the work before the failed call still counts.
+        Vec::from_iter((0..27).map(copy)).into_iter().collect()
+    });
+}
+
+#[test]
 fn parts_and_fills() {
     fail_every_call(|device| {
         let (first, second) = (stream(device)?, stream(device)?);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::device::{Fence, Watched, Watcher};
-use crate::{Completion, Device, Result, Route};
+use crate::{Completion, Device, Result, Route, Stream};
 
 /// A copy between [block pools](crate::BlockPool) that has been enqueued. Poll it, wait for it, or
 /// `.await` it. The copy goes on if this is dropped.
@@ -75,6 +75,36 @@ impl Transfer {
     /// [`Error::Driver`](crate::Error::Driver), if some work faulted.
     pub fn wait(&self) -> Result<()> {
         self.fence.as_ref().map_or(Ok(()), |fence| fence.wait("a transfer"))
+    }
+}
+
+impl Stream {
+    /// Makes later work on this stream wait for `transfer`, on the GPU. That is for work which the pools do
+    /// not know of, such as a framework's kernels.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let pool = BlockPool::new(vec![device.alloc::<u8>(8)?], Geometry::layer_major(1, 2, 4))?;
+    /// let (copying, compute) = (device.new_stream()?, device.new_stream()?);
+    /// let transfer = pool.copy_to(&pool, &[(0, 1)], &copying, CopyAttributes::new())?;
+    /// compute.wait_transfer(&transfer)?;
+    /// compute.synchronize()?;
+    /// assert!(transfer.is_complete()?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DifferentDrivers`](crate::Error::DifferentDrivers),
+    /// [`Error::Capturing`](crate::Error::Capturing) or [`Error::Driver`](crate::Error::Driver).
+    #[doc(alias = "cuStreamWaitEvent")]
+    pub fn wait_transfer(&self, transfer: &Transfer) -> Result<()> {
+        let stream = self.enter()?;
+        stream.refuse_capture("it cannot wait for work outside that graph")?;
+        let Some(fence) = &transfer.fence else { return Ok(()) };
+        stream.driver().require_same(&fence.context().driver)?;
+        stream.follow(fence)
     }
 }
 

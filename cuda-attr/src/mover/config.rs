@@ -228,8 +228,8 @@ impl MoverConfig {
         Self { kernel_min_entries: count, ..self }
     }
 
-    /// Leaves copies to or from the host to the driver if their mean entry is larger than this. The
-    /// default is 256 KiB.
+    /// Leaves uploads to the driver if their mean entry is larger than this, and downloads if it has a quarter of
+    /// this size. The default is 256 KiB.
     ///
     /// ```
     /// # use cuda_attr::*;

@@ -204,8 +204,8 @@ impl Launches<'_> {
             lease = if bytes <= self.descriptors.slot_bytes { self.lease(bytes)? } else { None };
             job.bases_at = match (&lease, as_pairs(&copy.checked.shape)) {
                 (Some(lease), _) => lease.address(),
-                // SAFETY: the caller's contract.
                 (None, Some(_)) => {
+                    // SAFETY: the caller's contract.
                     return unsafe { self.table_by_layers(how, table, copy) }.map(Some);
                 }
                 (None, None) => return Ok(None),

@@ -156,9 +156,11 @@ fn layout(launch: &Launch) -> KernelRun {
     let bytes = axes.next().map_or(1, |row| row.len) * job.unit as usize;
     let (axes, count) = (Axes::from_iter(axes), (job.tiles / job.layout_tiles) as usize);
     let first_row = |index| {
-        // SAFETY: the mover has written this many origins, if it names any.
-        let origin: [u64; 2] =
-            if job.origins_at == 0 { [0; 2] } else { unsafe { read(job.origins_at, index) } };
+        let origin: [u64; 2] = match job.origins_at {
+            0 => [0; 2],
+            // SAFETY: the mover has written this many origins.
+            at => unsafe { read(at, index) },
+        };
         [0, 1].map(|side| job.first[side].wrapping_add(origin[side]))
     };
     let firsts = Vec::from_iter((0..count).map(first_row));

@@ -25,6 +25,7 @@ mod parts;
 mod peers;
 mod plans;
 mod policies;
+mod pool_layers;
 mod pool_records;
 mod raw_layer;
 mod releases;

@@ -46,7 +46,7 @@ fn descriptors_are_not_reused_under_queued_launches() {
         let (host, mut gpu) = (pinned(rig, &bytes)?, rig.device.alloc(bytes.len())?);
         // Far more descriptors than this mover has room for.
         let mover = rig.mover_without_ring()?;
-let (queue, pairs) = (mover.on(&stream)?, reversed(64_000));
+        let (queue, pairs) = (mover.on(&stream)?, reversed(64_000));
         rig.stall(&stream);
         for pairs in pairs[..32_000].chunks(800) {
             assert_eq!(host.copy_blocks_to(&mut gpu, 16, pairs, &queue, NONE)?.calls(), 1);

@@ -142,7 +142,8 @@ fn descriptors_may_take_the_memory_that_the_user_allowed() {
     const ENTRIES: usize = 327_680;
     one_rig(|rig| {
         let (mover, bytes) = (
-            Mover::new(&rig.device, MoverConfig::new().pinned_bytes(1 << 30).ring_bytes(0))?, pattern(2, ENTRIES),
+            Mover::new(&rig.device, MoverConfig::new().pinned_bytes(1 << 30).ring_bytes(0))?,
+            pattern(2, ENTRIES),
         );
         let (host, mut gpu, mut batch) =
             ([pinned(rig, &bytes)?], [rig.device.alloc(ENTRIES)?], Batch::new());

@@ -38,7 +38,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// [`Error::UnlikePools`], [`Error::ShapeMismatch`], [`Error::BlockInUse`], and those of
     /// [`Buffer::copy_blocks_to`](crate::Buffer::copy_blocks_to). Within one pool, a block that is both
-    /// read and written is an [`Error::Overlap`], even in different layers.
+    /// read and written is an [`Error::Overlap`], unless the two handles share no layer.
     pub fn copy_to(
         &self,
         destination: &BlockPool<T, impl OwnedStorage>,
@@ -60,7 +60,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         pairs: &'a [(usize, usize)],
         attributes: CopyAttributes,
     ) -> Result<Checked<'a>> {
-        let (grids, within) = ([self.grid(), destination.grid()], self.is_same_pool(destination));
+        let (grids, within) =
+            ([self.grid(), destination.grid()], self.shares_layers_with(destination));
         let blocks = Blocks::check(grids, size_of::<T>(), pairs, within)?;
         Ok(Checked::new(Shape::Blocks(blocks), Feature::CopyBatch, attributes))
     }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::ledger::Ledger;
+use super::turn::Wanted;
 use super::{BlockSet, Claim, Geometry, Uses};
 use crate::memory::MAX_DIMENSIONS;
 use crate::memory::range::resolve;
 use crate::scratch::make_room;
 use crate::storage::OwnedStorage;
 use crate::stream::{Tracked, TrackedMut};
-use crate::sync::{Mutex, lock};
 use crate::sys::{CUdeviceptr, CUstream};
 use crate::{Buffer, Error, Layout, Rejected, Result, Side, Stream};
 
@@ -22,9 +22,9 @@ const MAX_LAYERS: usize = 1 << 24;
 
 /// Buffers, cut into numbered blocks that threads and streams use side by side, such as a KV cache.
 ///
-/// Work on different blocks is independent. Work on one block runs in the order of the calls, on
-/// whichever streams, except that reads may overlap. A block is ordered as a whole, in all its layers.
-/// Cloning is cheap, and dropping the last clone is like dropping the buffers.
+/// Work on different blocks, or on different [layers](Self::layers) of one, is independent. Other work runs in
+/// the order of the calls, on whichever streams, except that reads may overlap. Calls that conflict are served in
+/// the order that they came. Cloning is cheap, and dropping the last clone is like dropping the buffers.
 ///
 /// ```
 /// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
@@ -54,7 +54,7 @@ pub(super) struct Shared<T, S: OwnedStorage> {
     /// Where block 0 of each layer starts.
     addresses: Vec<u64>,
     foreign: bool,
-    pub ledger: Mutex<Ledger>,
+    pub ledger: Ledger,
 }
 
 impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
@@ -79,20 +79,18 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         mut buffers: Vec<Buffer<T, S>>,
         geometry: Geometry,
     ) -> Result<Self, Rejected<Vec<Buffer<T, S>>>> {
-        let prepared = check(&buffers, geometry).and_then(|()| {
-            Ok((layer_addresses(&buffers, geometry)?, Ledger::new(geometry.blocks)?))
-        });
-        let (addresses, mut ledger) = match prepared {
-            Ok(prepared) => prepared,
-            Err(error) => return Err(Rejected { error, value: buffers }),
-        };
+        let addresses =
+            match check(&buffers, geometry).and_then(|()| layer_addresses(&buffers, geometry)) {
+                Ok(addresses) => addresses,
+                Err(error) => return Err(Rejected { error, value: buffers }),
+            };
         // Each buffer also keeps its own earlier work, for its drop.
-        buffers
-            .iter_mut()
-            .for_each(|buffer| ledger.inherit(buffer.tracker_mut().fences().cloned()));
+        let ledger = Ledger::new(
+            buffers.iter_mut().flat_map(|buffer| buffer.tracker_mut().fences()).cloned().collect(),
+        );
         let (layers, foreign) =
             (0..addresses.len(), buffers.iter().any(|buffer| buffer.tracker().foreign));
-        let shared = Shared { buffers, geometry, addresses, foreign, ledger: Mutex::new(ledger) };
+        let shared = Shared { buffers, geometry, addresses, foreign, ledger };
         Ok(Self { shared: Arc::new(shared), layers, part: None })
     }
 
@@ -111,7 +109,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         self.shared.geometry.block_len
     }
 
-    /// A handle of the same pool that has only these layers, numbered from 0.
+    /// A handle of the same pool that has only these layers, numbered from 0. Its copies, plans, guards and
+    /// `enqueue` conflict only with work on the same layers, so a model can start on each layer as it lands.
     ///
     /// ```
     /// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
@@ -192,7 +191,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         Ok(address)
     }
 
-    /// Like [`Stream::enqueue`], for your own work on these blocks. For work on several pools, or on a
+    /// Like [`Stream::enqueue`], for your own work on these blocks, in this handle's layers. For work on several pools, or on a
     /// pool and buffers, nest the calls, in the same order on every thread.
     ///
     /// ```
@@ -237,9 +236,9 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         Uses {
             driver: buffers[0].tracker().device.driver(),
             buffers,
-            ledger,
             foreign: *foreign,
-            blocks,
+            wanted: Wanted { ledger, layers: self.layers.clone(), blocks },
+            count: blocks.count().unwrap_or(self.block_count()),
         }
     }
 
@@ -284,8 +283,11 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         (end - start > 1 && start / layers == (end - 1) / layers).then_some(layer_stride)
     }
 
-    pub(crate) fn is_same_pool<D: OwnedStorage>(&self, other: &BlockPool<T, D>) -> bool {
+    /// Whether some layer is in both handles.
+    pub(crate) fn shares_layers_with<D: OwnedStorage>(&self, other: &BlockPool<T, D>) -> bool {
         std::ptr::eq(&self.shared.ledger, &other.shared.ledger)
+            && self.layers.start < other.layers.end
+            && other.layers.start < self.layers.end
     }
 }
 
@@ -320,7 +322,7 @@ fn layer_addresses<T: Pod>(
 
 impl<T, S: OwnedStorage> Drop for Shared<T, S> {
     fn drop(&mut self) {
-        let fences = lock(&self.ledger).fences();
+        let fences = self.ledger.all_work().fences;
         self.buffers.iter_mut().for_each(|buffer| buffer.tracker_mut().inherit(fences.clone()));
     }
 }

@@ -3,20 +3,25 @@
 #![allow(unsafe_code)]
 
 use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::{fmt, slice};
 
 use bytemuck::Pod;
 
+use super::call::Call;
+use super::turn::Turn;
+use super::work::Work;
 use super::{BlockPool, BlockSet};
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
 use crate::storage::{HostStorage, OwnedStorage};
 use crate::stream::Tracked;
-use crate::sync::lock;
+use crate::sync::atomic::Ordering;
 
 /// A block that the host is reading, from [`BlockPool::read_block`]. Until it is dropped, writing the
-/// block is an [`Error::BlockInUse`].
+/// block in one of the handle's layers is an [`Error::BlockInUse`].
 ///
 /// ```
 /// # use cuda_attr::*;
@@ -31,10 +36,11 @@ use crate::sync::lock;
 pub struct BlockRef<'a, T, S: OwnedStorage> {
     pool: &'a BlockPool<T, S>,
     block: usize,
+    call: AssertUnwindSafe<Arc<Call>>,
 }
 
 /// A block that the host is writing, from [`BlockPool::write_block`]. Until it is dropped, any other
-/// use of the block is an [`Error::BlockInUse`].
+/// use of the block in one of the handle's layers is an [`Error::BlockInUse`].
 ///
 /// ```
 /// # use cuda_attr::*;
@@ -136,10 +142,16 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
         may_wait: bool,
     ) -> Result<Option<BlockRef<'_, T, S>>> {
         self.check_block(block)?;
-        let uses = self.uses(BlockSet::Listed(slice::from_ref(&block)));
-        let Some(fences) = uses.guard(writing, may_wait)? else { return Ok(None) };
-        let guard = BlockRef { pool: self, block };
-        fences.iter().try_for_each(|fence| fence.wait("the work on a block")).map(|()| Some(guard))
+        let side = usize::from(writing);
+        let mut wanted = [(); 2].map(|()| self.uses(BlockSet::Listed(&[])).wanted);
+        wanted[side].blocks = BlockSet::Listed(slice::from_ref(&block));
+        let Some(mut turn) = Turn::take(wanted.each_ref(), may_wait)? else { return Ok(None) };
+        if !may_wait && !turn.after[side].is_complete()? {
+            return Ok(None);
+        }
+        turn.call.end(Work::Guard { is_held: true.into() });
+        let guard = BlockRef { pool: self, block, call: AssertUnwindSafe(Arc::clone(&turn.call)) };
+        turn.after[side].wait().map(|()| Some(guard))
     }
 }
 
@@ -231,7 +243,9 @@ impl<'a, T, S: OwnedStorage> Deref for BlockMut<'a, T, S> {
 
 impl<T, S: OwnedStorage> Drop for BlockRef<'_, T, S> {
     fn drop(&mut self) {
-        lock(&self.pool.shared.ledger).remove_guard(self.block);
+        if let Some(Work::Guard { is_held }) = self.call.work() {
+            is_held.store(false, Ordering::Release);
+        }
     }
 }
 

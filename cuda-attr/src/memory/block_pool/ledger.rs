@@ -1,245 +1,114 @@
-//! A pool's record of who uses which block.
+//! A pool's record of who uses which layers of which blocks.
 //!
-//! Each block has two numbers, which name the [`Work`] that covers its last write, and its reads since.
-//! Blocks with one history share a number, so a call costs a store for each block and little else.
-//! A number is never reused, and one that is not in the table stands for work that has finished.
-//!
-//! A call claims its blocks under the lock and enqueues without it. Until it has, its [`Flight`] has
-//! no fence, and a call that conflicts with it waits on the host *before* it claims anything. So no
-//! call waits for another while it holds a claim of its own on that pool.
+//! It holds uses, and nothing for each block or layer. The newest are in a short list, which a call joins
+//! under the lock. The call takes along those that may conflict, and compares their blocks without the lock, so
+//! threads hardly wait for each other. Older uses whose work is still queued move on to the [`Backlog`].
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::mem;
+use std::sync::atomic::AtomicU64;
 
-use super::BlockPoolStats;
+use super::backlog::Backlog;
+use super::call::Listed;
+use super::work::Earlier;
 use crate::device::{Fence, Fences};
-use crate::scratch::make_room;
-use crate::sync::thread::{self, ThreadId};
-use crate::sync::{Mutex, lock, wait_until_set};
-use crate::{Result, trace};
+use crate::sync::{Mutex, MutexGuard, lock};
 
-/// Finished work is first looked for once the table has this many entries.
-const FEW: usize = 32;
-/// In `guards`, a block that the host is writing. Any other number counts readers.
-const WRITING: usize = usize::MAX;
+/// A tidy ledger has about this many uses in its short list, and is tidied again after as many more.
+const RECENT_USES: usize = if cfg!(test) { 1 } else { 24 };
 
-/// One call that has claimed blocks.
-pub(super) struct Flight {
-    thread: ThreadId,
-    /// Covers the call's work, and all that it was to be ordered after.
-    pub fences: OnceLock<Fences>,
+pub(crate) struct Ledger {
+    state: Mutex<State>,
+    /// The work that the buffers came with, which comes before every use.
+    pub(super) inherited: Fences,
+    /// Of the blocks that were read, and written.
+    pub(super) counts: [AtomicU64; 2],
 }
 
-impl Flight {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { thread: thread::current().id(), fences: OnceLock::new() })
-    }
-
-    /// Waits until the call has enqueued its work.
-    pub fn wait(&self) {
-        let _span = trace::wait("another thread's call on a block", || self.fences.get().is_none());
-        wait_until_set(&self.fences);
-    }
-
-    /// Whether waiting for it would be waiting for our own caller.
-    pub fn is_on_this_thread(&self) -> bool {
-        self.thread == thread::current().id()
-    }
+#[derive(Default)]
+pub(super) struct State {
+    /// In the order of the calls.
+    recent: Vec<Listed>,
+    backlog: Backlog,
+    /// How many uses there have been.
+    listed: usize,
 }
 
-/// Some queued work: the last fence of it on each stream, and calls that have none yet.
-#[derive(Clone, Default)]
-pub(super) struct Work {
-    pub fences: Fences,
-    pub flights: Vec<Arc<Flight>>,
-    is_only_reads: bool,
-}
-
-impl Work {
-    fn extend(&mut self, other: &Self) {
-        self.fences.extend(other.fences.iter().cloned());
-        for flight in &other.flights {
-            match flight.fences.get() {
-                Some(fences) => self.fences.extend(fences.iter().cloned()),
-                None => self.flights.push(Arc::clone(flight)),
-            }
-        }
+impl State {
+    /// Gives `found` each earlier use that may conflict with this one.
+    pub fn search(&mut self, ours: &Listed, mut found: impl FnMut(&Listed)) {
+        self.backlog.search(ours, &mut found);
+        self.recent.iter().filter(|listed| listed.may_conflict_with(ours)).for_each(found);
     }
 
-    pub fn is_on_this_thread(&self) -> bool {
-        self.flights.iter().any(|flight| flight.is_on_this_thread())
+    /// Returns whether it falls to the caller to [tidy](Ledger::tidy) the ledger.
+    pub fn list(&mut self, listed: Listed) -> bool {
+        self.recent.push(listed);
+        self.listed += 1;
+        self.listed.is_multiple_of(RECENT_USES)
     }
 
-    /// Lets go of what is known to have finished, and returns whether that was all.
-    fn prune(&mut self) -> bool {
-        let flights = std::mem::take(&mut self.flights);
-        self.extend(&Self { flights, ..Self::default() });
-        self.fences.retain(|fence| !fence.is_known_complete());
-        self.fences.is_empty() && self.flights.is_empty()
+    fn uses(&self, with_backlog: bool) -> impl Iterator<Item = &Listed> {
+        with_backlog.then(|| self.backlog.uses()).into_iter().flatten().chain(&self.recent)
     }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Block {
-    write: u64,
-    reads: u64,
-}
-
-pub(super) struct Ledger {
-    blocks: Vec<Block>,
-    /// Work on blocks that the host cannot know, which counts as work on each.
-    whole: Block,
-    table: BTreeMap<u64, Work>,
-    next: u64,
-    sweep_at: usize,
-    guards: BTreeMap<usize, usize>,
-    pub stats: BlockPoolStats,
 }
 
 impl Ledger {
-    pub fn new(count: usize) -> Result<Self> {
-        let mut blocks = Vec::new();
-        make_room(&mut blocks, count)?;
-        blocks.resize(count, Block::default());
-        let (whole, table, guards, stats) = Default::default();
-        Ok(Self { blocks, whole, table, next: 1, sweep_at: FEW, guards, stats })
+    pub(super) fn new(inherited: Fences) -> Self {
+        Self { state: Mutex::default(), inherited, counts: Default::default() }
     }
 
-    pub fn stats(&self) -> BlockPoolStats {
-        BlockPoolStats { guarded_blocks: self.guards.len(), ..self.stats }
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
     }
 
-    pub fn block_count(&self) -> usize {
-        self.blocks.len()
+    /// Every use that may not have finished.
+    pub(super) fn uses(&self) -> Vec<Listed> {
+        self.lock().uses(true).cloned().collect()
     }
 
-    /// Counts the work that the buffers came with as the first write of every block.
-    pub fn inherit(&mut self, fences: impl Iterator<Item = Fence>) {
-        self.table.entry(0).or_default().fences.extend(fences);
+    /// All work that was queued through the pool, once no call is under way.
+    pub(super) fn all_work(&self) -> Earlier {
+        let mut all = Earlier::default();
+        self.uses().iter().filter_map(|listed| listed.call.work()).for_each(|work| all.add(work));
+        all
     }
 
-    /// Whether the host holds a guard that rules out reading the block, or `writing` it.
-    #[inline]
-    pub fn is_guarded(&self, block: usize, writing: bool) -> bool {
-        !self.guards.is_empty()
-            && self.guards.get(&block).is_some_and(|&guards| writing || guards == WRITING)
-    }
+    /// Forgets finished work, and shortens the list. It polls and drops fences outside the lock.
+    pub(super) fn tidy(&self) {
+        let state = self.lock();
+        let sweeps = state.backlog.is_due_for_sweep();
+        let polled = Vec::from_iter(state.uses(sweeps).map(|listed| listed.call.clone()));
+        drop(state);
+        poll(polled.iter().filter_map(|call| call.work()?.fence()).chain(self.inherited.iter()));
 
-    pub fn first_guarded(&self, writing: bool) -> Option<usize> {
-        self.guards.keys().copied().find(|&block| self.is_guarded(block, writing))
-    }
-
-    /// The block must not be [guarded](Self::is_guarded).
-    pub fn add_guard(&mut self, block: usize, writing: bool) {
-        let count = self.guards.entry(block).or_default();
-        *count = if writing { WRITING } else { count.saturating_add(1) };
-    }
-
-    pub fn remove_guard(&mut self, block: usize) {
-        match self.guards.get_mut(&block) {
-            Some(count) if (2..WRITING).contains(count) => *count -= 1,
-            _ => drop(self.guards.remove(&block)),
+        let mut finished = Vec::with_capacity(polled.len());
+        let mut state = self.lock();
+        if sweeps {
+            state.backlog.sweep(&mut finished);
         }
-    }
-
-    /// Adds the work that reading these blocks, or `writing` them, must come after.
-    pub fn conflicts(&self, blocks: impl Iterator<Item = usize>, writing: bool, into: &mut Work) {
-        let Some(&oldest) = self.table.keys().next() else { return };
-        let mut last = [u64::MAX; 2];
-        let mut blocks = blocks.map(|block| self.blocks[block]).peekable();
-        let whole = blocks.peek().map(|_| self.whole);
-        for Block { write, reads } in blocks.chain(whole) {
-            for (last, number) in last.iter_mut().zip([write, reads]).take(1 + usize::from(writing))
-            {
-                if number >= oldest && std::mem::replace(last, number) != number {
-                    self.table.get(&number).inspect(|work| into.extend(work));
-                }
+        let recent = mem::replace(&mut state.recent, Vec::with_capacity(2 * RECENT_USES));
+        // A call ends after the earlier ones that it conflicts with. So looking at the newest first, none is
+        // seen to have ended while one of those has not, and they enter the backlog in order.
+        let older = recent.len().saturating_sub(RECENT_USES);
+        let ended =
+            Vec::from_iter(recent[..older].iter().rev().map(|listed| listed.call.work().is_some()));
+        let mut ended = ended.into_iter().rev();
+        for listed in recent {
+            match ended.next() {
+                _ if listed.call.is_known_finished() => finished.push(listed.call),
+                Some(true) => state.backlog.insert(listed),
+                _ => state.recent.push(listed),
             }
         }
+        drop(state);
     }
+}
 
-    /// Like [`conflicts`](Self::conflicts), for every block.
-    pub fn all_conflicts(&self, writing: bool, into: &mut Work) {
-        self.table
-            .values()
-            .filter(|work| writing || !work.is_only_reads)
-            .for_each(|work| into.extend(work));
-    }
-
-    pub fn add_whole(&mut self, writing: bool, flight: &Arc<Flight>) {
-        if writing {
-            self.table.clear();
-            self.whole.write = self.enter(None, flight, true);
-        } else {
-            let earlier = Some(self.whole.reads).filter(|key| self.table.contains_key(key));
-            self.whole.reads = self.enter(earlier, flight, false);
-        }
-    }
-
-    pub fn add_reads(&mut self, blocks: impl Iterator<Item = usize>, flight: &Arc<Flight>) {
-        let (first, oldest) = (self.next, self.table.keys().next().map_or(u64::MAX, |&key| key));
-        let (mut successors, mut alone) = (BTreeMap::new(), None);
-        for block in blocks {
-            self.blocks[block].reads = match self.blocks[block].reads {
-                // The block was named twice.
-                earlier if earlier >= first => earlier,
-                earlier if earlier >= oldest && self.table.contains_key(&earlier) => *successors
-                    .entry(earlier)
-                    .or_insert_with(|| self.enter(Some(earlier), flight, false)),
-                _ => *alone.get_or_insert_with(|| self.enter(None, flight, false)),
-            };
-        }
-    }
-
-    /// The flight must come after the blocks' [conflicts](Self::conflicts), and so covers them.
-    pub fn add_writes(&mut self, blocks: impl Iterator<Item = usize>, flight: &Arc<Flight>) {
-        let mut number = None;
-        for block in blocks {
-            let write = *number.get_or_insert_with(|| self.enter(None, flight, true));
-            self.blocks[block] = Block { write, reads: 0 };
-        }
-    }
-
-    fn enter(&mut self, earlier: Option<u64>, flight: &Arc<Flight>, writing: bool) -> u64 {
-        let mut work = Work { is_only_reads: !writing, ..Work::default() };
-        earlier.inspect(|key| work.extend(&self.table[key]));
-        work.flights.push(Arc::clone(flight));
-        self.table.insert(self.next, work);
-        self.next += 1;
-        self.next - 1
-    }
-
-    /// Forgets finished work whenever the table has doubled. It polls outside the lock.
-    pub fn sweep(shared: &Mutex<Self>) -> Result<()> {
-        let mut ledger = lock(shared);
-        if ledger.table.len() < ledger.sweep_at {
-            return Ok(());
-        }
-        ledger.sweep_at = usize::MAX;
-        ledger.table.retain(|_, work| !work.prune());
-        let mut fences =
-            Vec::from_iter(ledger.table.values().flat_map(|work| work.fences.iter().cloned()));
-        drop(ledger);
-        fences.sort_unstable_by_key(|fence| (fence.stream(), fence.ticket()));
-        // A stream's fences complete in order, so each is polled only up to the first that has not.
-        let polled = fences.chunk_by(|a, b| a.stream() == b.stream()).try_for_each(|queue| {
-            queue
-                .iter()
-                .map(Fence::is_complete)
-                .find(|done| *done != Ok(true))
-                .transpose()
-                .map(drop)
-        });
-        let mut ledger = lock(shared);
-        ledger.table.retain(|_, work| !work.prune());
-        ledger.sweep_at = FEW.max(2 * ledger.table.len());
-        polled
-    }
-
-    /// Covers all work that was queued through the pool, once no call is under way.
-    pub fn fences(&self) -> Fences {
-        let mut all = Work::default();
-        self.table.range(1..).for_each(|(_, work)| all.extend(work));
-        all.fences
+/// A stream's fences complete in order, so each stream is polled only up to the first that has not.
+fn poll<'a>(fences: impl Iterator<Item = &'a Fence>) {
+    let mut fences = Vec::from_iter(fences.filter(|fence| !fence.is_known_complete()));
+    fences.sort_unstable_by_key(|fence| (fence.stream(), fence.ticket()));
+    for queue in fences.chunk_by(|first, second| first.stream() == second.stream()) {
+        queue.iter().all(|fence| fence.has_completed());
     }
 }

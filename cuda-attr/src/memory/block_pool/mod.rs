@@ -1,15 +1,20 @@
-//! Block pools: buffers that many threads and streams share, ordered block by block.
+//! Block pools: buffers that many threads and streams share, ordered by block and layer.
 
 mod api;
+mod backlog;
+mod blocks;
+mod call;
 mod claim;
 mod geometry;
 mod guard;
-#[forbid(unsafe_code)]
 mod ledger;
 mod stats;
+mod turn;
+mod work;
 
 pub use api::BlockPool;
-pub(crate) use claim::{BlockSet, Claim, Uses};
+pub(crate) use blocks::BlockSet;
+pub(crate) use claim::{Claim, Uses};
 pub use geometry::Geometry;
 pub use guard::{BlockMut, BlockRef};
 pub use stats::BlockPoolStats;

@@ -1,10 +1,13 @@
 //! A block pool's counters.
 
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
+
 use bytemuck::Pod;
 
 use super::BlockPool;
+use super::work::Work;
 use crate::storage::OwnedStorage;
-use crate::sync::lock;
 
 /// What a [`BlockPool`] has been used for, through all its handles.
 ///
@@ -36,6 +39,12 @@ pub struct BlockPoolStats {
 impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// The pool's counters. This does not wait for any work.
     pub fn stats(&self) -> BlockPoolStats {
-        lock(&self.shared.ledger).stats()
+        let (ledger, uses) = (&self.shared.ledger, self.shared.ledger.uses());
+        let guards =
+            uses.iter().filter(|listed| listed.call.work().is_some_and(Work::is_held_guard));
+        let guarded = BTreeSet::from_iter(guards.map(|listed| listed.used().blocks.first()));
+        let [blocks_read, blocks_written] =
+            ledger.counts.each_ref().map(|count| count.load(Ordering::Relaxed));
+        BlockPoolStats { blocks_read, blocks_written, guarded_blocks: guarded.len() }
     }
 }

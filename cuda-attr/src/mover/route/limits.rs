@@ -40,6 +40,15 @@ impl Limits {
         if forbidden { Self { thread_blocks: 0, link_thread_blocks: 0, ..*self } } else { *self }
     }
 
+    /// Whether the copy engines are too slow for entries of this size. They take downloads at their full rate
+    /// from a quarter of the size that uploads need.
+    pub fn is_small_entry(&self, host: Side, bytes: usize) -> bool {
+        match host {
+            Side::Source => bytes <= self.kernel_max_link_entry_bytes,
+            Side::Destination => bytes < self.kernel_max_link_entry_bytes / 4,
+        }
+    }
+
     /// The width of the copy kernel, if it can take a copy between these places.
     pub fn width(&self, placement: [Placement; 2]) -> Option<Width> {
         use Placement::{Device, Pinned};

@@ -7,6 +7,9 @@ use crate::copy::check::{Shape, positions};
 use crate::copy::exec::{Located, Piece};
 use crate::copy::route::{Capabilities, CopySize, DriverCall, driver_call};
 
+/// Within the device, describing the tiles of an entry of this size takes longer than a call of its own.
+const HUGE_ENTRY_BYTES: usize = 32 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Taker {
     StridedKernels,
@@ -40,6 +43,7 @@ impl Split {
             }
             // The kernel is about as fast for large entries as the driver, which is far slower for small ones.
             Shape::List(_) if faster_kernel(limits, copy.placement(), size).is_none() => None,
+            Shape::List(_) if size.bytes >= HUGE_ENTRY_BYTES && copy.table.is_none() => None,
             _ => return Ok(None),
         };
         let (launch, call) = (Some(CopyLaunch::general(size, width)), driver_call(copy, size, on)?);
@@ -67,8 +71,9 @@ impl Split {
 
     pub fn taker(&self, piece: &Piece<'_>) -> Taker {
         let size = size_of(piece);
-        let is_small = |launch: CopyLaunch| {
-            launch.width.host.is_none() || size.bytes <= self.limits.kernel_max_link_entry_bytes
+        let is_small = |launch: CopyLaunch| match launch.width.host {
+            None => size.bytes < HUGE_ENTRY_BYTES,
+            Some(host) => self.limits.is_small_entry(host, size.bytes),
         };
         match are_large(1, size) {
             true if self.strided.is_some_and(|width| beat_driver(&self.limits, width, size)) => {

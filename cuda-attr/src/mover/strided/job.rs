@@ -81,6 +81,7 @@ impl StridedJob {
             unit,
             share.next_power_of_two().min(most).max(least),
             kind == Kind::Tiles,
+            width.host,
         );
 
         let (axis_count, unit) = (axes.len() as u32, unit as u32);

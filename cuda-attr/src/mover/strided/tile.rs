@@ -1,5 +1,6 @@
 //! Choosing the box that one thread block moves at a time, and its place in shared memory.
 
+use crate::Side;
 use crate::copy::check::Axis;
 use crate::mover::abi::{SHARED_TILE_BYTES, STRIDED_AXES};
 use crate::mover::job::WORD;
@@ -7,6 +8,8 @@ use crate::mover::job::WORD;
 pub(super) const MAX_AXES: usize = STRIDED_AXES as usize;
 /// Memory is fetched in sectors of this size, so a gap within one costs nothing to load.
 pub(super) const SECTOR: usize = 32;
+/// How much longer a tile's runs are on the host than on the device.
+const HOST_RUN_FACTOR: usize = 32;
 
 /// A box of a copy, counted in units. Arrays are indexed by axis.
 #[derive(Clone, Copy)]
@@ -38,8 +41,17 @@ struct RunEnd {
 
 impl<'a> Tile<'a> {
     /// A tile of at most `bytes` that is about as long in the source's order as in the destination's, so
-    /// that it uses whole sectors on both sides. If it `is_staged`, it fits in shared memory too.
-    pub fn new(axes: &'a [Axis], unit: usize, bytes: usize, is_staged: bool) -> Self {
+    /// that it uses whole sectors on both sides. On the `host`'s side it is longer, since the link is slow for
+    /// short runs. If it `is_staged`, it fits in shared memory too.
+    pub fn new(
+        axes: &'a [Axis],
+        unit: usize,
+        bytes: usize,
+        is_staged: bool,
+        host: Option<Side>,
+    ) -> Self {
+        let weights =
+            host.map_or([1; 2], |host| host.pair(1, crate::mover::knob("BIAS", HOST_RUN_FACTOR)));
         let mut by_source = std::array::from_fn(|index| index);
         by_source[..axes.len()].sort_unstable_by_key(|&index: &usize| axes[index].pitch(0));
         let mut tile = Self { axes, extents: [1; MAX_AXES], unit, by_source };
@@ -48,7 +60,9 @@ impl<'a> Tile<'a> {
         let (mut steps, mut count, mut units, most) = ([(0, 0); 32], 0, 1, bytes / unit);
         loop {
             let index = match (tile.end_of(0..axes.len()), tile.end_of(tile.source_order())) {
-                (Some(destination), Some(source)) if source.units < destination.units => {
+                (Some(destination), Some(source))
+                    if source.units * weights[0] < destination.units * weights[1] =>
+                {
                     source.axis
                 }
                 (Some(destination), _) => destination.axis,

@@ -176,11 +176,8 @@ impl Cache {
         };
         let mut contenders = vec!["mover", "plan", "indexed", "graph", "batch"];
         // SAFETY: the blocks exist, and there is room for the tables.
-        if bench
-            .peers
-            .as_ref()
-            .is_some_and(|peers| unsafe { (peers.prepare_layers)(&for_peers) } == 0)
-        {
+        let prepare = |peers: &crate::peers::Peers| unsafe { (peers.prepare_layers)(&for_peers) };
+        if bench.peers.as_ref().map(prepare) == Some(0) {
             let suits = [true, bytes.is_multiple_of(4096), is_whole && !is_upload];
             contenders.extend(
                 LAYER_PEERS

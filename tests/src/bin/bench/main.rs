@@ -17,6 +17,7 @@ mod mixed;
 mod model;
 mod peers;
 mod pytorch;
+mod scheduler;
 mod shapes;
 mod single;
 mod slices;
@@ -66,6 +67,7 @@ fn run(arguments: Arguments) -> Result {
     single::run(&mut bench)?;
     blocks::run(&mut bench, arguments.sweep)?;
     layers::run(&bench)?;
+    scheduler::run(&bench)?;
     shapes::run(&mut bench)?;
     slices::run(&bench, arguments.sweep)?;
     layouts::run(&bench, arguments.sweep)?;

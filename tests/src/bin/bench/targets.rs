@@ -4,6 +4,7 @@ use crate::bench::Row;
 use crate::peers::PEERS;
 
 const BEST_PEER: &str = "the faster of dynamo and sglang";
+const LONGER_PART: &str = "the longer of restore and compute";
 
 /// In this case, this contender takes at most this many times as long as that one.
 const TARGETS: &[(&str, &str, f64, &str)] = &[
@@ -63,6 +64,10 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("d2h-vec-134217728", "mover", 1.3, "contiguous"),
     ("file-weights", "mover", 1.7, "contiguous"),
     ("pool-size", "1000000", 1.2, "1000"),
+    ("layerwise-restore", "both", 1.2, LONGER_PART),
+    ("pool-threads-16", "shared", 1.0 / 0.6, "separate"),
+    ("pool-threads-1000", "shared", 1.0 / 0.6, "separate"),
+    ("pool-prefixes", "varied", 2.0, "same"),
     ("alloc-device-1m", "pool", 2.0, "raw"),
     ("alloc-pinned-1m", "pool", 2.0, "raw"),
     ("pin-16g", "safe", 0.2, "raw"),
@@ -87,12 +92,16 @@ const SWEEPS: [(&str, &[&str], f64); 3] = [
 
 /// A line for each target whose case has run, and for each cell of a sweep that misses its own.
 pub fn verdicts(rows: &[Row]) -> String {
-    let time = |case: &str, contender| {
-        let is_meant = |name| {
-            name == contender || contender == BEST_PEER && PEERS.iter().any(|peer| peer.0 == name)
+    let time = |case: &str, contender: &str| {
+        let times = |names: &[&str]| {
+            let rows = rows.iter().filter(|row| row.case == case && names.contains(&row.contender));
+            Vec::from_iter(rows.map(|row| row.median_us)).into_iter()
         };
-        let rows = rows.iter().filter(|row| row.case == case && is_meant(row.contender));
-        rows.map(|row| row.median_us).reduce(f64::min)
+        match contender {
+            BEST_PEER => times(&PEERS.map(|(name, _)| name)).reduce(f64::min),
+            LONGER_PART => times(&["restore", "compute"]).reduce(f64::max),
+            _ => times(&[contender]).next(),
+        }
     };
     let mut text = String::new();
     for &(case, ours, limit, theirs) in TARGETS {
@@ -100,8 +109,9 @@ pub fn verdicts(rows: &[Row]) -> String {
             time(case, ours).zip(time(case, theirs)).map(|(ours, theirs)| ours / theirs)
         {
             let verdict = if ratio <= limit { "met" } else { "MISSED" };
-            text +=
-                &format!("{verdict:<7}{case}: {ours} is {ratio:.3}x {theirs} (at most {limit})\n");
+            text += &format!(
+                "{verdict:<7}{case}: {ours} is {ratio:.3}x {theirs} (at most {limit:.2})\n"
+            );
         }
     }
     for (sweep, rivals, slack) in SWEEPS {

@@ -1,0 +1,121 @@
+//! One call on block pools, as other calls see it.
+
+use std::ops::{Range, RangeInclusive};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::blocks::Bitmap;
+use super::work::Work;
+use crate::sync::thread::{self, ThreadId};
+use crate::sync::{Condvar, Mutex, ignore_poison, lock};
+use crate::trace;
+
+/// A call ends once it has enqueued its work, or given up.
+pub(super) struct Call {
+    /// What it reads, and what it writes.
+    pub uses: [Use; 2],
+    thread: ThreadId,
+    work: OnceLock<Work>,
+    /// Waking takes a system call even if no thread waits.
+    has_waiters: Mutex<bool>,
+    ended: Condvar,
+}
+
+pub(super) struct Use {
+    pub blocks: Bitmap,
+    /// The number of the last search that found this use, which then need not list it again.
+    pub found_by: AtomicU64,
+}
+
+impl Call {
+    pub fn new(blocks: [Bitmap; 2]) -> Arc<Self> {
+        Arc::new(Self {
+            uses: blocks.map(|blocks| Use { blocks, found_by: 0.into() }),
+            thread: thread::current().id(),
+            work: OnceLock::new(),
+            has_waiters: Mutex::new(false),
+            ended: Condvar::new(),
+        })
+    }
+
+    /// What the call left behind, once it has ended.
+    pub fn work(&self) -> Option<&Work> {
+        self.work.get()
+    }
+
+    pub fn is_known_finished(&self) -> bool {
+        self.work().is_some_and(Work::is_known_finished)
+    }
+
+    /// Whether waiting for it would be waiting for our own caller.
+    pub fn is_on_this_thread(&self) -> bool {
+        self.thread == thread::current().id()
+    }
+
+    /// Only the first end counts.
+    pub fn end(&self, work: Work) {
+        if self.work.set(work).is_ok() && *lock(&self.has_waiters) {
+            self.ended.notify_all();
+        }
+    }
+
+    /// Waits for the call to end, for at most this long.
+    pub fn wait(&self, patience: Duration) -> Option<&Work> {
+        let _span = trace::wait("another thread's call on a block", || self.work().is_none());
+        let mut has_waiters = lock(&self.has_waiters);
+        *has_waiters = true;
+        drop(ignore_poison(
+            self.ended.wait_timeout_while(has_waiters, patience, |_| self.work().is_none()),
+        ));
+        self.work()
+    }
+}
+
+/// How a use touches each of its blocks.
+#[derive(Clone)]
+pub(super) struct Touch {
+    pub layers: Range<usize>,
+    pub is_write: bool,
+}
+
+impl Touch {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        (self.is_write || other.is_write)
+            && self.layers.start < other.layers.end
+            && other.layers.start < self.layers.end
+    }
+
+    /// Whether all that conflicts with `other` conflicts with this too.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.is_write
+            && self.layers.start <= other.layers.start
+            && other.layers.end <= self.layers.end
+    }
+}
+
+/// One use of a call's in a ledger. Most uses can be told apart without a look at their calls.
+#[derive(Clone)]
+pub(super) struct Listed {
+    pub call: Arc<Call>,
+    pub touch: Touch,
+    hull: RangeInclusive<usize>,
+}
+
+impl Listed {
+    /// It is `None` if the use has no block.
+    pub fn new(call: &Arc<Call>, touch: Touch) -> Option<Self> {
+        let hull = call.uses[usize::from(touch.is_write)].blocks.hull()?;
+        Some(Self { call: Arc::clone(call), touch, hull })
+    }
+
+    pub fn used(&self) -> &Use {
+        &self.call.uses[usize::from(self.touch.is_write)]
+    }
+
+    pub fn may_conflict_with(&self, other: &Self) -> bool {
+        self.touch.conflicts_with(&other.touch)
+            && self.hull.start() <= other.hull.end()
+            && other.hull.start() <= self.hull.end()
+    }
+}
