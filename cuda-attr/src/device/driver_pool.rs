@@ -20,7 +20,7 @@ const SIZE_GRANULE: usize = 2 << 20;
 /// A pinned pool's limit from here on is none. The driver cannot reserve addresses for just any size.
 const UNLIMITED_HOST_BYTES: usize = 1 << 40;
 
-/// Dropping it does not wait: the driver releases its memory once the last free has finished.
+/// Give it to [`Releases::retire`](super::releases::Releases::retire) once it has been used.
 pub(crate) struct DriverPool {
     context: Arc<Context>,
     handle: Handle<CUmemPoolHandle_st>,
@@ -133,6 +133,14 @@ impl DriverPool {
         let _entered = self.context.enter_relaxed()?;
         // SAFETY: the pool is alive.
         unsafe { call!(self.context.driver, cuMemPoolTrimTo(self.handle.0, 0)) }
+    }
+
+    /// Makes every wait of the host give back what it can. Returns whether the pool holds nothing.
+    pub(super) fn drain(&self) -> Result<bool> {
+        // SAFETY: the threshold has 64 bits.
+        unsafe { self.set(Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0_u64) }?;
+        self.trim()?;
+        Ok(self.reserved_bytes()? == 0)
     }
 
     pub fn reserved_bytes(&self) -> Result<usize> {

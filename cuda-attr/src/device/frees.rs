@@ -90,7 +90,7 @@ impl Frees {
         });
         if self.is_crowded.load(Ordering::Relaxed) && self.is_crowded.swap(false, Ordering::Relaxed)
         {
-            self.context.driver.report(self.settle_all(Instant::now()).map(drop));
+            self.context.driver.report(self.settle_all(Some(Instant::now())).map(drop));
         }
     }
 
@@ -135,7 +135,7 @@ impl Frees {
 
     /// Tells the driver of every finished free, and returns whether there was one. It waits for no work.
     pub fn settle(&self) -> Result<bool> {
-        self.settle_all(Instant::now() + PATIENCE)
+        self.settle_all(Some(Instant::now() + PATIENCE))
     }
 
     /// Makes the stream wait for every free so far, so that it can have their memory.
@@ -150,12 +150,13 @@ impl Frees {
         Ok(())
     }
 
-    fn settle_all(&self, deadline: Instant) -> Result<bool> {
+    /// With no deadline, it waits for every free.
+    pub(super) fn settle_all(&self, deadline: Option<Instant>) -> Result<bool> {
         let links = mem::take(&mut *lock(&self.unsettled));
         links.iter().for_each(|link| link.is_listed.store(false, Ordering::SeqCst));
         let mut result = Ok(false);
         for link in &links {
-            let settled = self.settle_one(link, Some(deadline));
+            let settled = self.settle_one(link, deadline);
             result = result.and_then(|any| Ok(settled? || any));
         }
         let mut unsettled = lock(&self.unsettled);

@@ -6,12 +6,17 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::VecDeque;
+use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::{
-    Class, Context, FailedWait, Fence, Fences, Frees, RawStream, Resource, Shelf, Shelved,
+    Class, Context, DriverPool, FailedWait, Fence, Fences, Frees, RawStream, Resource, Shelf,
+    Shelved,
 };
+use crate::sync::{Mutex, lock};
 use crate::{MemoryKind, Result, trace};
 
 /// The bound of the shelf.
@@ -25,6 +30,8 @@ pub(crate) struct Releases {
     pub is_stream_ordered: bool,
     pub frees: Frees,
     pub deferred: Shelf,
+    /// Dropped pools whose frees the driver has not seen finish, oldest first.
+    retired: Mutex<VecDeque<Arc<DriverPool>>>,
 }
 
 impl Releases {
@@ -35,6 +42,7 @@ impl Releases {
             is_stream_ordered,
             frees: Frees::new(context),
             deferred: Shelf::default(),
+            retired: Mutex::default(),
         }))
     }
 
@@ -71,6 +79,24 @@ impl Releases {
         self.deferred.take(classes, |fence| self.is_zeroing(fence) || fence.has_completed())
     }
 
+    /// Destroys a pool once it is empty, and waits for nothing. The driver may be given a pool with frees
+    /// pending, but can then crash in a later wait.
+    pub fn retire(&self, pool: Arc<DriverPool>) {
+        self.context.driver.report(self.frees.settle_all(Some(Instant::now())).map(drop));
+        let oldest = lock(&self.retired).pop_front();
+        self.destroy_if_empty(oldest.into_iter().chain([pool]));
+    }
+
+    fn destroy_if_empty(&self, pools: impl IntoIterator<Item = Arc<DriverPool>>) {
+        for pool in pools {
+            let drained = pool.drain();
+            if drained != Ok(true) {
+                self.context.driver.report(drained.map(drop));
+                lock(&self.retired).push_back(pool);
+            }
+        }
+    }
+
     /// Releases the shelf, which waits for the device. It returns whether any memory came back.
     pub fn trim(&self) -> bool {
         let entries = self.deferred.take_all();
@@ -87,12 +113,17 @@ impl Releases {
         let settled = self.frees.finish(self.zeroing.link());
         let any = any || settled == Ok(true);
         self.context.driver.report(settled.map(drop));
+        let retired = mem::take(&mut *lock(&self.retired));
+        self.destroy_if_empty(retired);
         any
     }
 }
 
 impl Drop for Releases {
     fn drop(&mut self) {
+        if !lock(&self.retired).is_empty() {
+            self.context.driver.report(self.frees.settle_all(None).map(drop));
+        }
         self.trim();
     }
 }

@@ -178,6 +178,19 @@ fn a_pool_that_is_dropped_with_work_queued_keeps_no_memory() {
 }
 
 #[test]
+fn a_pool_is_destroyed_only_once_its_frees_have_finished() {
+    simulated(Config::default(), |rig, simulator| {
+        let (gate, pool) = (rig.gate(&rig.stream()?)?, rig.device.new_device_pool(MIB)?);
+        drop((pool.alloc::<u8>(8, &gate.stream)?, pool, rig.device.new_device_pool(MIB)?));
+        assert_eq!(simulator.calls("cuMemPoolDestroy"), 1);
+        drop(gate);
+        rig.device.trim();
+        assert_eq!(simulator.calls("cuMemPoolDestroy"), 2);
+        Ok(())
+    });
+}
+
+#[test]
 fn peer_access_extends_to_a_pools_memory() {
     simulated(Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL), |rig, _| {
         let (peer, stream) = (rig.driver.device(1)?, rig.stream()?);

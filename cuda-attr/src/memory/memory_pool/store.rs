@@ -204,3 +204,9 @@ impl Store {
         })
     }
 }
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.pool.take().into_iter().for_each(|pool| self.device.releases().retire(pool));
+    }
+}
