@@ -209,7 +209,7 @@ fn mover_way(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -> Res
         link_thread_blocks: thread_blocks.min(16),
         has_strided_kernels: setting.has_strided_kernels,
         kernel_min_entries: 8,
-        kernel_max_link_entry_bytes: 256 << 10,
+        kernel_max_link_entry_bytes: Some(256 << 10),
         staging_min_bytes: MIB,
         slot_bytes: 2 * MIB,
         workers: setting.workers,

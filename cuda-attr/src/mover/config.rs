@@ -23,7 +23,7 @@ pub struct MoverConfig {
     pub(super) threads: usize,
     pub(super) priority: i32,
     pub(super) kernel_min_entries: usize,
-    pub(super) kernel_max_link_entry_bytes: usize,
+    pub(super) kernel_max_link_entry_bytes: Option<usize>,
     pub(super) staging_min_bytes: usize,
     pub(super) preload_strided: bool,
 }
@@ -57,11 +57,11 @@ impl MoverConfig {
             link_thread_blocks: 32,
             pinned_bytes: 64 << 20,
             ring_bytes: 64 << 20,
-            ring_min_run_bytes: crate::mover::knob("RUN", 256 << 10),
+            ring_min_run_bytes: 256 << 10,
             threads: (cores * 3 / 4).min(12),
             priority: i32::MIN,
             kernel_min_entries: 8,
-            kernel_max_link_entry_bytes: 256 << 10,
+            kernel_max_link_entry_bytes: None,
             staging_min_bytes: 1 << 20,
             preload_strided: false,
         }
@@ -228,8 +228,8 @@ impl MoverConfig {
         Self { kernel_min_entries: count, ..self }
     }
 
-    /// Leaves uploads to the driver if their mean entry is larger than this, and downloads if it has a quarter of
-    /// this size. The default is 256 KiB.
+    /// Leaves copies to or from the host to the driver if their mean entry is larger than this. By default
+    /// that is 256 KiB, and the driver also gets entries from 64 KiB on in downloads, and in uploads of up to 32 MiB.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -244,7 +244,7 @@ impl MoverConfig {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn kernel_max_link_entry_bytes(self, bytes: usize) -> Self {
-        Self { kernel_max_link_entry_bytes: bytes, ..self }
+        Self { kernel_max_link_entry_bytes: Some(bytes), ..self }
     }
 
     /// Stages pageable copies of this size or more, and smaller ones only if they have enough

@@ -147,8 +147,9 @@ KERNEL(2) void cuda_attr_move(const Job job) {
 }
 
 // For any alignment, and for the link. Many warps with little in flight fill the link as well as a few with
-// much, and disturb other kernels far less.
-KERNEL(4) void cuda_attr_move_thin(const Job job) {
+// much, and disturb other kernels far less. A model's matrix products cannot share a multiprocessor with
+// this, so it keeps to 32 registers, and eight thread blocks take only one from them.
+KERNEL(8) void cuda_attr_move_thin(const Job job) {
     SHARED Tile tiles[THREADS];
     copy_tiles(&job, tiles, 1);
 }

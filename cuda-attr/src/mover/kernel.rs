@@ -107,15 +107,14 @@ impl Kernel {
         width: Width,
     ) -> Result<()> {
         let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
+        // Fewer of these fit on a multiprocessor, and each has more in flight.
+        let most = if width.host.is_some() {
+            (crate::mover::knob("EIGHTHS", 3) as u32 * width.thread_blocks).div_ceil(8)
+        } else {
+            width.thread_blocks
+        };
         // SAFETY: the caller's contract.
-        unsafe {
-            self.launch_with(
-                stream,
-                &functions[kind as usize],
-                job.tiles.min(width.thread_blocks),
-                job,
-            )
-        }
+        unsafe { self.launch_with(stream, &functions[kind as usize], job.tiles.min(most), job) }
     }
 
     /// Launches a strided kernel for each piece, of this many entries, and returns how many there were.

@@ -28,7 +28,8 @@ typedef unsigned long long u64;
 
 // Stores to the host are posted: a warp goes on at once, and they queue behind the link, where they hold up
 // the memory traffic of every other kernel. A read of the host waits for the stores before it. So each store's
-// address depends on a read of what the warp stored last, and no more than that is ever queued.
+// address depends on a read of what the warp stored last, and no more than that is ever queued. Reads of one
+// line take turns, and hold up others meanwhile, so only one thread may read each.
 //
 // This is always 0, which the compiler cannot know.
 FUNCTION u32 after_store_to(u64 address, u32 is_download) {

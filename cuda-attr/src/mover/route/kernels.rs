@@ -115,7 +115,7 @@ pub(super) fn faster_kernel(
     placement: [Placement; 2],
     size: CopySize,
 ) -> Option<Width> {
-    let is_small = |host| limits.is_small_entry(host, size.bytes / size.operations);
+    let is_small = |host| limits.is_small_entry(host, size.bytes / size.operations, size.bytes);
     limits
         .width(placement)
         .filter(|width| is_scattered(limits, size) && width.host.is_none_or(is_small))
@@ -145,7 +145,9 @@ pub(super) fn are_large(layouts: usize, size: CopySize) -> bool {
 /// Whether the strided kernels move large layouts of this size faster than the driver.
 pub(super) fn beat_driver(limits: &Limits, width: Width, size: CopySize) -> bool {
     let is_scattered = size.operations >= limits.kernel_min_entries
-        && width.host.is_none_or(|host| limits.is_small_entry(host, size.bytes / size.operations));
+        && width.host.is_none_or(|host| {
+            limits.is_small_entry(host, size.bytes / size.operations, size.bytes)
+        });
     size.rows >= limits.kernel_min_entries
         && (width.host.is_none() || size.bytes / size.rows < ENGINE_ROW_BYTES || is_scattered)
 }

@@ -5,6 +5,11 @@ use crate::copy::Placement;
 
 /// The strided kernels count tiles in 32 bits.
 const MAX_STRIDED_BYTES: usize = 1 << 40;
+/// The copy engines take downloads of the first size at their full rate, and uploads of more than the second.
+const ENGINE_ENTRY_BYTES: [usize; 2] = [64 << 10, 256 << 10];
+/// Beside long kernels, ours can wait for a multiprocessor for as long as the link takes for this much. The
+/// engines' somewhat lower rate then costs less.
+const SHORT_UPLOAD_BYTES: usize = 32 << 20;
 
 /// How a kernel is launched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +31,7 @@ pub(crate) struct Limits {
     /// Whether the strided kernels have loaded, or may yet.
     pub has_strided_kernels: bool,
     pub kernel_min_entries: usize,
-    pub kernel_max_link_entry_bytes: usize,
+    pub kernel_max_link_entry_bytes: Option<usize>,
     pub staging_min_bytes: usize,
     pub slot_bytes: usize,
     pub workers: usize,
@@ -40,12 +45,14 @@ impl Limits {
         if forbidden { Self { thread_blocks: 0, link_thread_blocks: 0, ..*self } } else { *self }
     }
 
-    /// Whether the copy engines are too slow for entries of this size. They take downloads at their full rate
-    /// from a quarter of the size that uploads need.
-    pub fn is_small_entry(&self, host: Side, bytes: usize) -> bool {
-        match host {
-            Side::Source => bytes <= self.kernel_max_link_entry_bytes,
-            Side::Destination => bytes < self.kernel_max_link_entry_bytes / 4,
+    /// Whether a kernel is better than the copy engines for entries of this size, in a copy of `total` bytes.
+    pub fn is_small_entry(&self, host: Side, bytes: usize, total: usize) -> bool {
+        match self.kernel_max_link_entry_bytes {
+            Some(most) => bytes <= most,
+            None if host == Side::Destination || total <= SHORT_UPLOAD_BYTES => {
+                bytes < ENGINE_ENTRY_BYTES[0]
+            }
+            None => bytes <= ENGINE_ENTRY_BYTES[1],
         }
     }
 

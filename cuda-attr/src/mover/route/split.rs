@@ -24,6 +24,7 @@ pub(crate) struct Split {
     /// For the rest, and for the copy kernel's share if there is no memory for descriptors.
     pub call: DriverCall,
     limits: Limits,
+    bytes: usize,
 }
 
 impl Split {
@@ -47,8 +48,10 @@ impl Split {
             _ => return Ok(None),
         };
         let (launch, call) = (Some(CopyLaunch::general(size, width)), driver_call(copy, size, on)?);
-        let (mut split, mut shares) =
-            (Self { strided, launch, call, limits: *limits }, [CopySize::default(); 3]);
+        let (mut split, mut shares) = (
+            Self { strided, launch, call, limits: *limits, bytes: size.bytes },
+            [CopySize::default(); 3],
+        );
         for piece in copy.pieces() {
             let (share, size) = (&mut shares[split.taker(&piece) as usize], size_of(&piece));
             *share = CopySize {
@@ -73,7 +76,7 @@ impl Split {
         let size = size_of(piece);
         let is_small = |launch: CopyLaunch| match launch.width.host {
             None => size.bytes < HUGE_ENTRY_BYTES,
-            Some(host) => self.limits.is_small_entry(host, size.bytes),
+            Some(host) => self.limits.is_small_entry(host, size.bytes, self.bytes),
         };
         match are_large(1, size) {
             true if self.strided.is_some_and(|width| beat_driver(&self.limits, width, size)) => {

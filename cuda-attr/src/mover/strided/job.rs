@@ -16,8 +16,8 @@ const BUSY_THREAD_BLOCKS: u32 = 1024;
 /// What a thread block has in flight at once, unless the units are whole words.
 const ROUND_UNITS: usize = 2048;
 
-/// Over the link, a thread block keeps only a word for each thread in flight.
-const LINK_TILE_BYTES: usize = 4 << 10;
+/// What a thread block moves at a time over the link, with the kernel of rows. The other takes twice that.
+const LINK_TILE_BYTES: usize = 8 << 10;
 
 /// Which kernel takes a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

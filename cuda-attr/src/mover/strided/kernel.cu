@@ -76,11 +76,9 @@ FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index) {
 
 // Each thread moves units straight across, in the destination's order. This is for wide units, and for
 // layouts whose accesses no order would gather.
-KERNEL(4) void cuda_attr_strided_rows(const StridedJob job) {
-    u64 stored = 0;
+KERNEL(3) void cuda_attr_strided_rows(const StridedJob job) {
     for (u32 index = blockIdx.x, count = job.stores.positions; index < job.tiles; index += gridDim.x) {
         Offsets tile = find_tile(&job, find_origin(&job, index), index);
-        stored = tile.second += after_store_to(stored, job.is_download);
         FOR_EACH_THREAD(thread) {
             if (job.unit == 16 && count <= THREADS) COPY_UNITS(uint4, 1)
             else if (job.unit == 16) COPY_UNITS(uint4, 4)
@@ -88,6 +86,10 @@ KERNEL(4) void cuda_attr_strided_rows(const StridedJob job) {
             else if (job.unit == 4) COPY_UNITS(u32, 8)
             else if (job.unit == 2) COPY_UNITS(u16, 8)
             else COPY_UNITS(u8, 8)
+            // This never returns, but the warp must wait to know that.
+            if (job.is_download && thread % WARP == 0 && thread < count &&
+                after_store_to(tile.second + locate(&job.stores, thread).first, job.is_download))
+                return;
         }
     }
 }
@@ -212,9 +214,12 @@ FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 uni
     for (u32 index = blockIdx.x; index < job->tiles; index += gridDim.x) {
         Offsets moved = find_origin(job, index), tile = find_tile(job, moved, index);
         u64 corner = tile.first - job->corner;
-        u32 zero = after_store_to(stored, job->is_download);
-        FOR_EACH_THREAD(thread) load_tile(job, corner, job->first_word + moved.first, staged, thread, unit);
-        stored = tile.second += zero;
+        FOR_EACH_THREAD(thread) {
+            // The barrier makes the other threads wait for this one.
+            u32 zero = after_store_to(thread == 0 ? stored : 0, job->is_download);
+            load_tile(job, corner + zero, job->first_word + moved.first, staged, thread, unit);
+        }
+        stored = tile.second;
         __syncthreads();
         FOR_EACH_THREAD(thread) {
             u32 origin = corner % WORD + job->origin;
