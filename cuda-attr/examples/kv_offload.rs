@@ -1,4 +1,5 @@
-//! A scheduler restores a request's KV cache layer by layer while the model starts on it, and evicts another's.
+//! A KV cache in three tiers. A scheduler restores one request layer by layer while the model starts on it, and
+//! evicts another to the host and on to the disk.
 
 #![forbid(unsafe_code)]
 
@@ -17,7 +18,7 @@ fn contents(block: usize, layer: usize) -> u32 {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let device = common::device()?;
     // The model has a tensor for each layer. The host keeps the layers of a block together.
     let tensors = (0..LAYERS).map(|_| device.alloc::<u32>(BLOCKS * BLOCK_LEN));
@@ -27,6 +28,10 @@ async fn main() -> Result<()> {
     )?;
     let arena = device.alloc_pinned(LAYERS * BLOCKS * BLOCK_LEN)?;
     let host = BlockPool::new(vec![arena], Geometry::block_major(LAYERS, BLOCKS, BLOCK_LEN))?;
+    let file = tempfile::tempfile()?;
+    file.set_len((LAYERS * BLOCKS * BLOCK_LEN * size_of::<u32>()) as u64)?;
+    let disk =
+        BlockPool::in_files(&device, vec![file], Geometry::block_major(LAYERS, BLOCKS, BLOCK_LEN))?;
     for block in 0..BLOCKS {
         let mut guard = host.write_block(block)?;
         guard
@@ -53,6 +58,7 @@ async fn main() -> Result<()> {
 
     let start = Instant::now();
     let eviction = gpu.copy_to(&host, &first, &down, CopyAttributes::new())?;
+    let spill = host.copy_to(&disk, &first, &down, CopyAttributes::new())?;
     let request = Vec::from_iter(second.iter().map(|&(_, block)| block));
     for layer in 0..LAYERS {
         let landing = gpu.layers(layer..=layer)?;
@@ -62,7 +68,18 @@ async fn main() -> Result<()> {
     }
     tokio::try_join!(eviction.into_future(), compute.record_event()?.into_future())?;
     let together = start.elapsed();
+    spill.await?;
+
+    // The requests change places: the first comes back from the disk, into the second's blocks of the GPU.
     gpu.copy_to(&host, &second, &down, CopyAttributes::new())?;
+    let moved =
+        Vec::from_iter(first.iter().zip(&request).map(|(&(block, _), &free)| (block, free)));
+    let back = Vec::from_iter(moved.iter().map(|&(block, free)| (free, block)));
+    for &(block, _) in &first {
+        host.write_block(block)?.layers_mut().for_each(|values| values.fill(0));
+    }
+    disk.copy_to(&gpu, &moved, &up, CopyAttributes::new())?.await?;
+    gpu.copy_to(&host, &back, &down, CopyAttributes::new())?;
 
     for block in 0..BLOCKS {
         let guard = host.read_block(block)?;

@@ -374,6 +374,30 @@ pub enum Error {
     #[non_exhaustive]
     AppendingFile { entry: usize },
 
+    /// The file of an entry was not opened for what the copy does with it.
+    #[error(
+        "the file of entry {entry} is not open for {}",
+        if *side == Side::Source { "reading" } else { "writing" }
+    )]
+    #[non_exhaustive]
+    FileAccess { entry: usize, side: Side },
+
+    /// A pool in files cannot do this.
+    #[error("a pool in files {why}")]
+    #[non_exhaustive]
+    FilePool { why: &'static str },
+
+    /// A transfer failed at this block of a pool in files. Every block that it was to write is spoiled.
+    #[error("block {block} of the pool in files failed: {cause}")]
+    #[non_exhaustive]
+    FileBlock { block: usize, cause: Box<Error> },
+
+    /// A transfer that was to write this block has failed. A copy that replaces all of it in those layers mends it,
+    /// and so does `BlockPool::clear_failures`.
+    #[error("block {block} is spoiled, since the transfer that was to write it failed: {cause}")]
+    #[non_exhaustive]
+    SpoiledBlock { block: usize, cause: Box<Error> },
+
     /// A file could not be read or written at this byte. The earlier entries are complete, and each
     /// byte of the others is old or new.
     #[error("the file of entry {entry} failed at byte {offset}: {reason}")]
@@ -402,6 +426,7 @@ impl Error {
         match self {
             Self::Driver { code, .. } | Self::DriverMismatch { code, .. } => Some(*code),
             Self::PartlySubmitted { cause, .. } => cause.code(),
+            Self::SpoiledBlock { cause, .. } => cause.code(),
             _ => None,
         }
     }

@@ -95,6 +95,7 @@ pub mod cudarc_0_19;
 mod device;
 mod driver;
 mod error;
+mod file;
 #[cfg(test)]
 mod interleavings;
 mod kinds;

@@ -3,14 +3,14 @@
 //! A step locks its blocks in the reference while it calls the pool, as a scheduler would, but never
 //! waits for the GPU. So steps on different blocks, and reads of one, really do overlap.
 
+use std::fs::File;
 use std::ops::Range;
 use std::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::{mem, thread};
 
-use cuda_attr::storage::{OnDevice, OwnedStorage, Pinned};
+use cuda_attr::storage::{InFiles, OnDevice, Pinned};
 use cuda_attr::{
-    BlockMut, BlockPool, BlockRef, Buffer, DevicePairs, Error, Geometry, Layout, Queue, Result,
-    Stream,
+    BlockMut, BlockPool, BlockRef, DevicePairs, Error, Geometry, Layout, Queue, Result, Stream,
 };
 use fastrand::Rng;
 
@@ -20,8 +20,9 @@ use crate::{Rig, ok, pattern};
 
 const BLOCKS: usize = 6;
 const STEPS: usize = 7;
-/// The index of the host's pool, after the device's.
+/// The indices of the host's pool and of the one in files, after the device's.
 const HOST: usize = 1;
+const DISK: usize = 2;
 
 /// A block in all its layers, and the guards on it.
 #[derive(Default)]
@@ -45,9 +46,11 @@ struct Program<'a> {
     streams: Vec<Stream>,
     gpu: BlockPool<u8, OnDevice>,
     host: BlockPool<u8, Pinned>,
+    /// One program in four has it.
+    disk: Option<BlockPool<u8, InFiles>>,
     /// A handle of the host's pool for each range of its layers.
     handles: Vec<(Range<usize>, BlockPool<u8, Pinned>)>,
-    expected: [[RwLock<Block>; BLOCKS]; 2],
+    expected: [[RwLock<Block>; BLOCKS]; 3],
 }
 
 struct Held<'a> {
@@ -83,18 +86,22 @@ impl Locked<'_> {
     }
 }
 
-fn random_pool<S: OwnedStorage>(
+/// Some buffers or files, each from its length, and their geometry.
+fn random_storage<B>(
     random: &mut Rng,
     (layers, len): (usize, usize),
-    alloc: impl Fn(usize) -> Result<Buffer<u8, S>>,
-) -> Result<BlockPool<u8, S>> {
+    alloc: impl Fn(usize) -> Result<B>,
+) -> Result<(Vec<B>, Geometry)> {
     let (each, padded) = (pick(random, &[1, layers]), len + pick(random, &[0, 0, 3, 16]));
     let strides = pick(random, &[[BLOCKS * padded, padded], [padded, each * padded]]);
     let buffers = (0..layers / each).map(|_| alloc(each * BLOCKS * padded));
-    Ok(BlockPool::new(
-        buffers.collect::<Result<_>>()?,
-        Geometry::strided(each, BLOCKS, len, strides),
-    )?)
+    Ok((buffers.collect::<Result<_>>()?, Geometry::strided(each, BLOCKS, len, strides)))
+}
+
+fn zeroed_file(len: usize) -> Result<File> {
+    let file = tempfile::tempfile().expect("there is a folder for temporary files");
+    file.set_len(len as u64).expect("a short file has room");
+    Ok(file)
 }
 
 /// Runs the program of one seed, and panics if it goes wrong.
@@ -103,7 +110,12 @@ pub fn run(rig: &Rig, seed: u64) {
         let mut random = Rng::with_seed(seed);
         let size = (random.usize(1..4), pick(&mut random, &[6, 32]));
         let zeros = || RwLock::new(Block { bytes: vec![0; size.0 * size.1], ..Block::default() });
-        let host = random_pool(&mut random, size, |len| rig.device.alloc_pinned(len))?;
+        let gpu = random_storage(&mut random, size, |len| rig.device.alloc(len))?;
+        let host = random_storage(&mut random, size, |len| rig.device.alloc_pinned(len))?;
+        let disk = (random.u8(..4) == 0)
+            .then(|| random_storage(&mut random, size, zeroed_file))
+            .transpose()?;
+        let host = BlockPool::new(host.0, host.1)?;
         let ranges = (0..size.0).flat_map(|start| (start + 1..=size.0).map(move |end| start..end));
         let program = &Program {
             handles: ranges
@@ -111,9 +123,12 @@ pub fn run(rig: &Rig, seed: u64) {
                 .collect::<Result<_>>()?,
             rig,
             streams: (0..3).map(|_| rig.stream()).collect::<Result<_>>()?,
-            gpu: random_pool(&mut random, size, |len| rig.device.alloc(len))?,
+            gpu: BlockPool::new(gpu.0, gpu.1)?,
+            disk: disk
+                .map(|(files, geometry)| BlockPool::in_files(&rig.device, files, geometry))
+                .transpose()?,
             host,
-            expected: [(); 2].map(|()| std::array::from_fn(|_| zeros())),
+            expected: [(); 3].map(|()| std::array::from_fn(|_| zeros())),
         };
         thread::scope(|scope| {
             for mut random in (0..random.usize(1..3)).map(|_| random.fork()).collect::<Vec<_>>() {
@@ -157,7 +172,7 @@ impl Program<'_> {
         layers: &[Range<usize>; 2],
     ) -> Locked<'_> {
         let mut locked = Locked::default();
-        for place @ (pool, block) in (0..2 * BLOCKS).map(|index| (index / BLOCKS, index % BLOCKS)) {
+        for place @ (pool, block) in (0..3 * BLOCKS).map(|index| (index / BLOCKS, index % BLOCKS)) {
             if writes.contains(&place) {
                 let expected = self.expected[pool][block].write().unwrap();
                 locked.is_refused |= expected.refuses(&layers[1], true)
@@ -174,8 +189,13 @@ impl Program<'_> {
 
     fn copy(&self, random: &mut Rng, queue: &dyn Queue) -> Result<()> {
         let (layers, len) = (self.gpu.layer_count(), self.gpu.block_len());
-        let (from, to) =
-            pick(random, &[(0, HOST), (0, HOST), (HOST, 0), (HOST, 0), (0, 0), (HOST, HOST)]);
+        let has_files = self.disk.is_some() && random.bool();
+        let (from, to) = match has_files {
+            true => pick(random, &[(0, DISK), (HOST, DISK), (DISK, 0), (DISK, HOST)]),
+            false => {
+                pick(random, &[(0, HOST), (0, HOST), (HOST, 0), (HOST, 0), (0, 0), (HOST, HOST)])
+            }
+        };
         let mut blocks = Vec::from_iter(0..BLOCKS);
         random.shuffle(&mut blocks);
         let (written, others) = blocks.split_at(random.usize(..4));
@@ -195,7 +215,9 @@ impl Program<'_> {
         }
 
         let (form, stream) = (random.u8(..8), &self.streams[random.usize(..3)]);
-        let is_indexed = form == 0 && (from, to) != (HOST, HOST);
+        let by_mover = self.rig.movers()[random.usize(..3)].on(stream)?;
+        let queue = if has_files { &by_mover } else { queue };
+        let is_indexed = form == 0 && (from, to) != (HOST, HOST) && !has_files;
         let mut indices = self.rig.device.alloc(if is_indexed { pairs.len() + 1 } else { 0 })?;
         let ranges = firsts.map(|first| first..first + count);
         let mut locked = if is_indexed {
@@ -211,9 +233,9 @@ impl Program<'_> {
             self.lock(&reads, &Vec::from_iter(pairs.iter().map(|pair| (to, pair.1))), &ranges)
         };
         macro_rules! copy {
-            ($from:ident, $to:ident) => {{
-                let source = self.$from.layers(ranges[0].clone())?.part(parts[0])?;
-                let target = self.$to.layers(ranges[1].clone())?.part(parts[1])?;
+            ($from:expr, $to:expr) => {{
+                let source = $from.layers(ranges[0].clone())?.part(parts[0])?;
+                let target = $to.layers(ranges[1].clone())?.part(parts[1])?;
                 let attributes = random::attributes(random);
                 if is_indexed {
                     source.copy_indexed_to(
@@ -228,10 +250,15 @@ impl Program<'_> {
                 }
             }};
         }
-        let result = match (from, to) {
-            (HOST, HOST) => copy!(host, host),
-            (HOST, _) => copy!(host, gpu),
-            (_, HOST) => copy!(gpu, host),
+        let Self { gpu, host, disk, .. } = self;
+        let result = match (from, to, disk) {
+            (DISK, HOST, Some(disk)) => copy!(disk, host),
+            (DISK, _, Some(disk)) => copy!(disk, gpu),
+            (HOST, DISK, Some(disk)) => copy!(host, disk),
+            (_, DISK, Some(disk)) => copy!(gpu, disk),
+            (HOST, HOST, _) => copy!(host, host),
+            (HOST, ..) => copy!(host, gpu),
+            (_, HOST, _) => copy!(gpu, host),
             _ => copy!(gpu, gpu),
         };
         if locked.agrees(result) {
@@ -313,25 +340,38 @@ impl Program<'_> {
         layers.start * self.host.block_len()..layers.end * self.host.block_len()
     }
 
-    /// Reads the device's pool, and half the time leaves the host's with its work still queued.
+    /// Reads the device's pool and the one in files, and half the time leaves the host's with its work still queued.
     fn verify(&self, random: &mut Rng) -> Result<()> {
         let (layers, len) = (self.gpu.layer_count(), self.gpu.block_len());
         let all = vec![self.rig.device.alloc_pinned(layers * BLOCKS * len)?];
         let all = BlockPool::new(all, Geometry::block_major(layers, BLOCKS, len))?;
         let pairs = Vec::from_iter((0..BLOCKS).map(|index| (index, index)));
-        self.gpu.copy_to(&all, &pairs, &self.streams[0], random::attributes(random))?;
-        for (pool, expected) in
-            [&all, &self.host].iter().zip(&self.expected).take(random.usize(1..3))
-        {
-            for (block, expected) in expected.iter().map(|block| block.read().unwrap()).enumerate()
+        let check = |pool: &BlockPool<u8, Pinned>, index: usize| {
+            for (block, expected) in
+                self.expected[index].iter().map(|block| block.read().unwrap()).enumerate()
             {
                 if !expected.refuses(&(0..layers), false) {
                     let found = Guard::Reading(pool.read_block(block)?).bytes();
-                    assert!(found == expected.bytes, "block {block} ends with the wrong bytes");
+                    assert!(
+                        found == expected.bytes,
+                        "block {block} of pool {index} ends with the wrong bytes"
+                    );
                 }
             }
+            Ok(())
+        };
+        self.gpu.copy_to(&all, &pairs, &self.streams[0], random::attributes(random))?;
+        check(&all, 0)?;
+        if let Some(disk) = &self.disk {
+            disk.copy_to(
+                &all,
+                &pairs,
+                &self.rig.movers()[0].on(&self.streams[1])?,
+                random::attributes(random),
+            )?;
+            check(&all, DISK)?;
         }
-        Ok(())
+        if random.bool() { check(&self.host, HOST) } else { Ok(()) }
     }
 }
 

@@ -207,3 +207,38 @@ fn a_plan_keeps_no_more_memory_than_its_own_entries_need() -> Result<()> {
     assert!(LIVE_BYTES.get() - before < 16 << 10 && plans.iter().all(|(small, _)| small.is_ok()));
     Ok(())
 }
+
+/// The count takes in what the simulator keeps for each event.
+#[test]
+fn ten_thousand_queued_transfers_of_a_large_file_keep_to_the_movers_bound() {
+    const BOUND: usize = 256 << 10;
+    const BLOCKS: usize = 10_000;
+    cuda_attr_tests::one_rig(|rig| {
+        let (file, geometry) =
+            (tempfile::tempfile().unwrap(), Geometry::layer_major(1, BLOCKS, 512));
+        file.set_len(512 * BLOCKS as u64).unwrap();
+        let disk = BlockPool::in_files(&rig.device, vec![file], geometry)?;
+        let gpu = BlockPool::new(vec![rig.device.alloc::<u8>(512 * BLOCKS)?], geometry)?;
+        let (mover, stream) =
+            (Mover::new(&rig.device, MoverConfig::new().pinned_bytes(BOUND))?, rig.stream()?);
+        let (queue, all) =
+            (mover.on(&stream)?, Vec::from_iter((0..BLOCKS).map(|block| (block, block))));
+        let gate = rig.gate(&rig.stream()?)?;
+        gpu.copy_to(&disk, &all, &mover.on(&gate.stream)?, CopyAttributes::new())?;
+
+        let before = LIVE_BYTES.get();
+        for pair in all.chunks(1) {
+            disk.copy_to(&gpu, pair, &queue, CopyAttributes::new())?;
+        }
+        assert!(
+            LIVE_BYTES.get() - before < 3000 * BLOCKS as isize,
+            "{}",
+            LIVE_BYTES.get() - before
+        );
+        assert_eq!(gate.passes("asking", || Ok(mover.stats())).pinned_bytes, 0);
+        drop((gate, gpu));
+        let stats = mover.stats();
+        assert!(stats.pinned_bytes <= BOUND && stats.bytes == 2 * 512 * BLOCKS as u64, "{stats:?}");
+        Ok(())
+    });
+}

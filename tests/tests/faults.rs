@@ -281,6 +281,51 @@ fn layers_of_block_pools_with_a_backlog() {
     });
 }
 
+/// Threads poll, so the calls differ from run to run. A restore must give the right bytes or an error.
+#[test]
+fn pools_in_files() {
+    let attempt = |fault: Option<Fault>| {
+        let driver = Driver::simulated(with_kernels(Config::default())).unwrap();
+        let (simulator, is_faulty) = (driver.simulator().unwrap(), fault.is_some());
+        let scenario = |device: Device| {
+            let (geometry, file) =
+                (Geometry::layer_major(1, 4, 5000), tempfile::tempfile().unwrap());
+            file.set_len(20_000).unwrap();
+            let (mover, stream) = (
+                Mover::new(&device, MoverConfig::new().threads(1).pinned_bytes(64 << 10))?,
+                stream(&device)?,
+            );
+            let (disk, gpu) = (
+                BlockPool::in_files(&device, vec![file], geometry)?,
+                BlockPool::new(vec![device.alloc(20_000)?], geometry)?,
+            );
+            let (host, queue) = (
+                BlockPool::new(vec![device.register(pattern(1, 20_000))?], geometry)?,
+                mover.on(&stream)?,
+            );
+            simulator.set_fault(fault);
+            host.copy_to(&disk, &PAIRS, &queue, ANY)?;
+            disk.copy_to(&gpu, &PAIRS, &queue, ANY)?;
+            gpu.copy_to(&disk, &[(0, 0)], &queue, ANY)?;
+            disk.copy_to(&host, &[(0, 1)], &queue, ANY)?;
+            Ok::<_, Error>(host.read_block(1)?.layer(0)? == pattern(1, 5000))
+        };
+        let outcome = driver.device(0).and_then(scenario);
+        assert!(outcome.clone().unwrap_or(is_faulty), "{outcome:?}");
+        assert_eq!(simulator.problems(), [], "{outcome:?}");
+        simulator.calls("")
+    };
+    let (once, for_good) = (
+        Fault::new(CUresult::CUDA_ERROR_UNKNOWN),
+        Fault::new(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS),
+    );
+    for call in 0..attempt(None).min(1000) {
+        for fault in [once.clone(), once.clone().after_enqueuing(), for_good.clone()] {
+            attempt(Some(fault.after(call)));
+        }
+    }
+}
+
 #[test]
 fn parts_and_fills() {
     fail_every_call(|device| {

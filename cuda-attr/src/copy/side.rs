@@ -33,6 +33,8 @@ pub(crate) struct Place<'a> {
     pub seams: Seams,
     /// Whether the memory may be gone, or changed, as soon as the call returns.
     pub is_short_lived: bool,
+    /// Whether the host can use all of it, at the same addresses.
+    pub is_on_host: bool,
     pub bases: Bases<'a>,
 }
 
@@ -56,13 +58,18 @@ pub(crate) enum Bases<'a> {
 impl<'a> Place<'a> {
     #[inline(always)]
     pub fn new(placement: Placement, bases: Bases<'a>) -> Self {
-        Self { placement, seams: Seams::NONE, is_short_lived: false, bases }
+        Self { placement, seams: Seams::NONE, is_short_lived: false, is_on_host: false, bases }
     }
 
     #[inline(always)]
     pub fn of_buffer<T: Pod>(buffer: &Buffer<T, impl Storage>, device: &Device) -> Self {
         let bases = Bases::One { address: buffer.address_of(0), len: buffer.len() };
-        Self { seams: buffer.tracker().seams, ..Self::new(Placement::of(buffer, device), bases) }
+        let Tracker { seams, .. } = *buffer.tracker();
+        Self {
+            seams,
+            is_on_host: buffer.tracker().is_on_host(),
+            ..Self::new(Placement::of(buffer, device), bases)
+        }
     }
 
     pub fn of_buffers<T: Pod>(
@@ -80,7 +87,8 @@ impl<'a> Place<'a> {
     fn of_all(buffers: &[impl Tracked], device: &Device, bases: Bases<'a>) -> Self {
         let seams =
             buffers.iter().map(|buffer| buffer.tracker().seams).min().unwrap_or(Seams::NONE);
-        Self { seams, ..Self::new(Placement::of_all(buffers, device), bases) }
+        let is_on_host = buffers.iter().all(|buffer| buffer.tracker().is_on_host());
+        Self { seams, is_on_host, ..Self::new(Placement::of_all(buffers, device), bases) }
     }
 
     /// What to add to the offsets in each buffer. There is none where the offsets say it all.
@@ -90,7 +98,8 @@ impl<'a> Place<'a> {
             Bases::One { address, .. } => slice::from_ref(address),
             Bases::Buffers(addresses) => addresses,
             Bases::Layers(addresses) => addresses,
-            Bases::Absolute(_) | Bases::Array(_) | Bases::Files(_) => &[],
+            Bases::Files(files) => files.starts,
+            Bases::Absolute(_) | Bases::Array(_) => &[],
         }
     }
 
@@ -173,7 +182,11 @@ impl<'a> CopySide<'a, Uses<'a>> {
         blocks: BlockSet<'a>,
         device: &Device,
     ) -> Self {
-        let place = Place::of_all(pool.buffers(), device, Bases::Layers(pool.layer_addresses()));
+        let place = match (pool.buffers(), Bases::Layers(pool.layer_addresses())) {
+            // Only a pool in files has no buffers.
+            ([], bases) => Place::new(Placement::File, bases),
+            (buffers, bases) => Place::of_all(buffers, device, bases),
+        };
         // SAFETY: the pool's ledger orders the blocks, and keeps their buffers alive.
         unsafe { Self::new::<T>(place, pool.uses(blocks)) }
     }

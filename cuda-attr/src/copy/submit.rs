@@ -33,7 +33,7 @@ pub(crate) struct DeviceEntries<'a> {
 /// The copy, and its `entries`, must keep to these places, which were made for the target's device. `access`
 /// must cover all of them that outlasts the call, or else the caller must keep the contract of
 /// [`raw`](crate::raw).
-pub(super) unsafe fn submit(
+pub(crate) unsafe fn submit(
     checked: &Checked<'_>,
     places: &[Place<'_>; 2],
     access: Option<&mut dyn Access>,
@@ -185,7 +185,7 @@ unsafe fn run_in_order(
 }
 
 #[inline(always)]
-pub(super) fn capabilities<'a>(
+pub(crate) fn capabilities<'a>(
     stream: &ActiveStream<'a>,
     target: Target<'_>,
 ) -> Result<Capabilities<'a>> {

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::device::{Fence, Watched, Watcher};
+#[cfg(feature = "mover")]
+use crate::device::{HostWatch, HostWork};
 use crate::{Completion, Device, Result, Route, Stream};
 
 /// A copy between [block pools](crate::BlockPool) that has been enqueued. Poll it, wait for it, or
@@ -23,14 +25,22 @@ use crate::{Completion, Device, Result, Route, Stream};
 #[derive(Clone)]
 pub struct Transfer {
     route: Route,
-    /// `None` if there was nothing to copy.
+    /// `None` if there was nothing to copy, or the host does it.
     fence: Option<Fence>,
+    #[cfg(feature = "mover")]
+    pub(crate) on_host: Option<Arc<HostWork>>,
     watcher: Arc<Watcher>,
 }
 
 impl Transfer {
-    pub(super) fn new(route: Route, fence: Option<Fence>, device: &Device) -> Self {
-        Self { route, fence, watcher: Arc::clone(device.watcher()) }
+    pub(crate) fn new(route: Route, fence: Option<Fence>, device: &Device) -> Self {
+        Self {
+            route,
+            fence,
+            #[cfg(feature = "mover")]
+            on_host: None,
+            watcher: Arc::clone(device.watcher()),
+        }
     }
 
     /// How the copy is carried out.
@@ -53,8 +63,15 @@ impl Transfer {
     ///
     /// # Errors
     ///
-    /// [`Error::Driver`](crate::Error::Driver), if some work faulted.
+    /// [`Error::Driver`](crate::Error::Driver), if some work faulted. With a pool in files, also
+    /// [`Error::FileBlock`](crate::Error::FileBlock) or [`Error::SpoiledBlock`](crate::Error::SpoiledBlock).
     pub fn is_complete(&self) -> Result<bool> {
+        #[cfg(feature = "mover")]
+        if let Some(work) = &self.on_host {
+            return work
+                .outcome()
+                .map_or(Ok(false), |outcome| outcome.result.clone().map(|()| true));
+        }
         self.fence.as_ref().map_or(Ok(true), Fence::is_complete)
     }
 
@@ -72,15 +89,20 @@ impl Transfer {
     ///
     /// # Errors
     ///
-    /// [`Error::Driver`](crate::Error::Driver), if some work faulted.
+    /// [`Error::Driver`](crate::Error::Driver), if some work faulted. With a pool in files, also
+    /// [`Error::FileBlock`](crate::Error::FileBlock) or [`Error::SpoiledBlock`](crate::Error::SpoiledBlock).
     pub fn wait(&self) -> Result<()> {
+        #[cfg(feature = "mover")]
+        if let Some(work) = &self.on_host {
+            return work.wait().result.clone();
+        }
         self.fence.as_ref().map_or(Ok(()), |fence| fence.wait("a transfer"))
     }
 }
 
 impl Stream {
     /// Makes later work on this stream wait for `transfer`, on the GPU. That is for work which the pools do
-    /// not know of, such as a framework's kernels.
+    /// not know of, such as a framework's kernels. A transfer to or from files is waited for on the host instead.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -97,12 +119,12 @@ impl Stream {
     /// # Errors
     ///
     /// [`Error::DifferentDrivers`](crate::Error::DifferentDrivers),
-    /// [`Error::Capturing`](crate::Error::Capturing) or [`Error::Driver`](crate::Error::Driver).
+    /// [`Error::Capturing`](crate::Error::Capturing), and those of [`Transfer::wait`].
     #[doc(alias = "cuStreamWaitEvent")]
     pub fn wait_transfer(&self, transfer: &Transfer) -> Result<()> {
         let stream = self.enter()?;
         stream.refuse_capture("it cannot wait for work outside that graph")?;
-        let Some(fence) = &transfer.fence else { return Ok(()) };
+        let Some(fence) = &transfer.fence else { return transfer.wait() };
         stream.driver().require_same(&fence.context().driver)?;
         stream.follow(fence)
     }
@@ -113,7 +135,10 @@ impl IntoFuture for Transfer {
     type IntoFuture = Completion;
 
     fn into_future(self) -> Completion {
-        Completion::new(self.fence.map(Watched::Fence), self.watcher)
+        let completion = Completion::new(self.fence.map(Watched::Fence), self.watcher);
+        #[cfg(feature = "mover")]
+        let completion = completion.after(self.on_host.map(HostWatch::new));
+        completion
     }
 }
 

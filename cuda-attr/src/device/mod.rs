@@ -11,6 +11,8 @@ mod fences;
 mod frees;
 mod handles;
 #[cfg(feature = "mover")]
+mod host_work;
+#[cfg(feature = "mover")]
 mod module;
 mod releases;
 mod resource;
@@ -32,6 +34,8 @@ pub(crate) use fence::{FailedWait, Fence, SpareEvent};
 pub(crate) use fences::Fences;
 use frees::Frees;
 pub(crate) use handles::{RawEvent, RawStream, StreamId};
+#[cfg(feature = "mover")]
+pub(crate) use host_work::{HostWatch, HostWork, Outcome};
 #[cfg(feature = "mover")]
 use module::Modules;
 pub(crate) use releases::Releases;

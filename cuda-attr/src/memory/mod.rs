@@ -21,6 +21,8 @@ pub(crate) use allocation::{byte_len, checked_size};
 pub use array::{Array, ArrayElement};
 pub use block_pool::{BlockMut, BlockPool, BlockPoolStats, BlockRef, Geometry};
 pub(crate) use block_pool::{BlockSet, Claim, Uses};
+#[cfg(feature = "mover")]
+pub(crate) use block_pool::{Earlier, Failures, PoolFiles};
 pub use buffer::{
     Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, RegisteredBuffer, View, ViewMut,
 };

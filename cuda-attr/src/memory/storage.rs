@@ -213,3 +213,22 @@ storage!(mut Exclusive<'_>, |storage| *storage.0);
 storage!(mut OnDevice, |storage| storage.0.tracker);
 host_storage!(Pinned, Managed, Registered);
 owned_storage!(OnDevice, Pinned, Managed, Registered);
+
+/// Files, as the storage of a [pool](crate::BlockPool::in_files). No buffer has it.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let file = tempfile::tempfile()?;
+/// file.set_len(64)?;
+/// let disk: BlockPool<u8, storage::InFiles> = BlockPool::in_files(&device, vec![file], Geometry::layer_major(1, 4, 16))?;
+/// assert_eq!(disk.block_count(), 4);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(feature = "mover")]
+pub struct InFiles(Allocation);
+
+#[cfg(feature = "mover")]
+storage!(mut InFiles, |storage| storage.0.tracker);
+#[cfg(feature = "mover")]
+owned_storage!(InFiles);

@@ -3,7 +3,9 @@
 #[rustfmt::skip]
 mod abi;
 mod api;
+mod background;
 mod config;
+mod core;
 mod graph;
 mod indexed;
 mod job;
@@ -25,6 +27,7 @@ mod strided;
 pub(crate) mod table;
 mod uncached;
 
+use self::core::MoverCore;
 pub use api::Mover;
 pub use config::MoverConfig;
 pub use indexed::DevicePairs;

@@ -82,7 +82,7 @@ impl Sealed for MoverQueue<'_> {
             } else {
                 Policy::Compatible
             },
-            accelerator: Some(self.mover),
+            accelerator: Some(&*self.mover.core),
             may_enter_graph: self.may_enter_graph,
         }
     }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::Mover;
+use super::MoverCore;
 use super::launch::NO_DESCRIPTORS;
 use super::route::{Split, Taker};
 use crate::copy::check::positions;
@@ -13,7 +13,7 @@ use crate::{CopyAttributes, Result, Route};
 ///
 /// As for [`Steps::run`](crate::copy::exec::Steps::run).
 pub(super) unsafe fn copy_in_shares(
-    mover: &Mover,
+    mover: &MoverCore,
     split: &Split,
     copy: &Located<'_>,
     on: Executor<'_>,

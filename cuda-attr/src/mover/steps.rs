@@ -9,15 +9,19 @@ use super::launch::NO_DESCRIPTORS;
 use super::ring::copy_through_ring;
 use super::route::{Limits, RingWay, Way, choose, prefers_strided_kernels};
 use super::table::Table;
-use super::{Mover, graph, split, staging};
+use super::{MoverCore, background, graph, split, staging};
 use crate::copy::accelerator::{Accelerator, Prepared, Submit};
+use crate::copy::check::Checked;
 use crate::copy::exec::{DriverCalls, Executor, Located, Steps};
+use crate::copy::queue::Target;
 use crate::copy::route::{Capabilities, CopySize, fallback_reason};
+use crate::copy::sides::Sides;
 use crate::device::ActiveStream;
+use crate::memory::Claim;
 use crate::stream::{Keeper, Tracked};
-use crate::{Error, Method, Result, Route};
+use crate::{Error, Method, Result, Route, Transfer};
 
-impl Accelerator for Mover {
+impl Accelerator for MoverCore {
     fn route(
         &self,
         copy: &Located<'_>,
@@ -64,10 +68,20 @@ impl Accelerator for Mover {
         }
         Table::prepare(copy, size, &self.device, &self.limits)
     }
+
+    unsafe fn defer(
+        &self,
+        checked: &Checked<'_>,
+        sides: Sides<'_, Claim<'_>>,
+        target: Target<'_>,
+    ) -> Result<Transfer> {
+        // SAFETY: the caller's contract.
+        unsafe { background::submit(self, checked, sides, target) }
+    }
 }
 
 struct MoverSteps<'a> {
-    mover: &'a Mover,
+    mover: &'a MoverCore,
     /// It is tried first.
     ring: Option<RingWay>,
     way: Way,

@@ -30,11 +30,26 @@ pub struct Completion {
     event: Option<Watched>,
     watcher: Arc<Watcher>,
     watch: Option<Watch>,
+    #[cfg(feature = "mover")]
+    on_host: Option<crate::device::HostWatch>,
 }
 
 impl Completion {
     pub(crate) fn new(event: Option<Watched>, watcher: Arc<Watcher>) -> Self {
-        Self { event, watcher, watch: None }
+        Self {
+            event,
+            watcher,
+            watch: None,
+            #[cfg(feature = "mover")]
+            on_host: None,
+        }
+    }
+
+    /// Awaits this work of the host's instead, if there is any.
+    #[cfg(feature = "mover")]
+    pub(crate) fn after(mut self, on_host: Option<crate::device::HostWatch>) -> Self {
+        self.on_host = on_host;
+        self
     }
 }
 
@@ -51,7 +66,11 @@ impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self { event, watcher, watch } = &mut *self;
+        #[cfg(feature = "mover")]
+        if let Some(watch) = &self.on_host {
+            return watch.poll(context.waker().clone());
+        }
+        let Self { event, watcher, watch, .. } = &mut *self;
         match (&watch, event) {
             (Some(watch), _) => return watch.poll(context.waker().clone()),
             (None, Some(event)) if !event.is_complete()? => {

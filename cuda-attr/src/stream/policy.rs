@@ -64,6 +64,8 @@ pub enum Method {
     /// The copy engines cross the link, through the mover's ring on the device, and a kernel gathers or
     /// scatters there.
     Ring,
+    /// The host's own reads or writes: between files and its memory, or in the background for a pool in files.
+    File,
 }
 
 impl fmt::Display for Method {
@@ -76,6 +78,7 @@ impl fmt::Display for Method {
             Self::OldBatch => "batch (12.8 signature)",
             Self::Kernel => "kernel",
             Self::Ring => "ring",
+            Self::File => "file",
         })
     }
 }

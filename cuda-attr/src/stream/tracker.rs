@@ -130,6 +130,12 @@ impl Tracker {
         self.keeper.get().is_some_and(|keeper| Arc::strong_count(keeper) > 1)
     }
 
+    /// Whether it is host memory that has one address for the host and the GPU.
+    #[inline]
+    pub(crate) fn is_on_host(&self) -> bool {
+        matches!(self.kind, MemoryKind::Pinned | MemoryKind::Pageable) && self.host_offset == 0
+    }
+
     /// Where the host finds the memory that the GPU has at `address`.
     pub(crate) fn host_pointer<T>(&self, address: u64) -> *mut T {
         ptr::with_exposed_provenance_mut(address.wrapping_add(self.host_offset) as usize)

@@ -18,17 +18,17 @@ const LEN: usize = 300_001;
 /// `pattern` has no such byte.
 const OLD: u8 = 0;
 
-fn go_on(_: u64) -> ControlFlow<()> {
+pub fn go_on(_: u64) -> ControlFlow<()> {
     Continue(())
 }
 
-fn file_of(bytes: &[u8]) -> File {
+pub fn file_of(bytes: &[u8]) -> File {
     let mut file = tempfile::tempfile().unwrap();
     file.write_all(bytes).unwrap();
     file
 }
 
-fn contents(file: &File) -> Vec<u8> {
+pub fn contents(file: &File) -> Vec<u8> {
     let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
     file.read_exact_at(&mut bytes, 0).unwrap();
     bytes
@@ -191,7 +191,8 @@ fn bad_entries_are_refused_before_anything_is_enqueued() {
 
 #[test]
 fn a_file_that_fails_names_the_entry_and_leaves_no_stale_byte() {
-    let (new, pipe) = (pattern(1, ENTRIES * LEN), File::from(OwnedFd::from(io::pipe().unwrap().0)));
+    let (new, (reader, writer)) = (pattern(1, ENTRIES * LEN), io::pipe().unwrap());
+    let [reader, writer] = [OwnedFd::from(reader), OwnedFd::from(writer)].map(File::from);
     let open = |path| File::options().read(true).write(true).open(path).unwrap();
     let (good, empty, full) = (file_of(&new), open("/dev/null"), open("/dev/full"));
     one_rig(|rig| {
@@ -203,7 +204,7 @@ fn a_file_that_fails_names_the_entry_and_leaves_no_stale_byte() {
                         if (entry, offset, kind) == (bad, (bad * LEN) as u64, cause));
                 };
                 for (file, cause) in
-                    [(&empty, ErrorKind::UnexpectedEof), (&pipe, ErrorKind::NotSeekable)]
+                    [(&empty, ErrorKind::UnexpectedEof), (&reader, ErrorKind::NotSeekable)]
                 {
                     let mut gpu = [rig.device.alloc::<u8>(new.len())?];
                     // This leaves other bytes in the slots.
@@ -214,7 +215,7 @@ fn a_file_that_fails_names_the_entry_and_leaves_no_stale_byte() {
                     assert_complete_before(bad, &gpu[0].to_vec(way.stream)?, &new);
                 }
                 for (file, cause) in
-                    [(&full, ErrorKind::StorageFull), (&pipe, ErrorKind::NotSeekable)]
+                    [(&full, ErrorKind::StorageFull), (&writer, ErrorKind::NotSeekable)]
                 {
                     let output = file_of(&vec![OLD; new.len()]);
                     check(
@@ -339,8 +340,9 @@ fn with_no_pinned_memory_a_file_goes_through_the_heap() {
             Error::File { entry: 4, .. }
         );
         assert_complete_before(4, &gpu[0].to_vec(&stream)?, &new);
+        let full = File::options().write(true).open("/dev/full").unwrap();
         assert_error!(
-            in_order(4)?.write(&[&output, &empty], &gpu, &queue, go_on),
+            in_order(4)?.write(&[&output, &full], &gpu, &queue, go_on),
             Error::File { entry: 4, .. }
         );
 

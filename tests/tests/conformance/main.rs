@@ -9,6 +9,10 @@ mod buffers;
 mod driver_facts;
 mod events;
 #[cfg(target_os = "linux")]
+mod file_calls;
+#[cfg(target_os = "linux")]
+mod file_pools;
+#[cfg(target_os = "linux")]
 mod files;
 mod foreign;
 mod graphs;

@@ -22,7 +22,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// The call waits only for a copy from host to host, under
     /// [`DuringApiCall`](crate::AccessOrder::DuringApiCall), while the stream's own descriptors fill a
-    /// mover's memory, and while another thread is inside a conflicting call on one of the blocks.
+    /// mover's memory, and while another thread is inside a conflicting call on one of the blocks. A copy between
+    /// two pools in memory also waits for earlier transfers between its blocks and files.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -36,7 +37,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::UnlikePools`], [`Error::ShapeMismatch`], [`Error::BlockInUse`], and those of
+    /// [`Error::UnlikePools`], [`Error::ShapeMismatch`], [`Error::BlockInUse`], [`Error::SpoiledBlock`]; with
+    /// a pool in files [`Error::FilePool`], [`Error::FileAccess`] or [`Error::AppendingFile`]; and those of
     /// [`Buffer::copy_blocks_to`](crate::Buffer::copy_blocks_to). Within one pool, a block that is both
     /// read and written is an [`Error::Overlap`], unless the two handles share no layer.
     pub fn copy_to(
@@ -98,8 +100,23 @@ impl Sides<'_, Claim<'_>> {
         entries: Option<DeviceEntries<'_>>,
         target: Target<'_>,
     ) -> Result<Transfer> {
+        #[cfg(feature = "mover")]
+        if entries.is_none()
+            && self.places.iter().any(|place| place.placement == crate::copy::Placement::File)
+        {
+            let why = "needs a mover; give the copy `mover.on(&stream)`";
+            // SAFETY: the caller's contract.
+            return unsafe {
+                target
+                    .accelerator
+                    .ok_or(crate::Error::FilePool { why })?
+                    .defer(checked, self, target)
+            };
+        }
         // SAFETY: the caller's contract.
         let route = unsafe { self.submit(checked, entries, target) }?;
+        #[cfg(feature = "mover")]
+        self.access.iter().for_each(Claim::mend);
         Ok(Transfer::new(route, self.access.and_then(|claim| claim.fence()), target.device()))
     }
 }

@@ -13,18 +13,21 @@ use crate::copy::check::{Checked, Picked, Shape, Strided, check_fits, check_limi
 use crate::copy::side::CopySide;
 use crate::copy::sides::Sides;
 use crate::copy::staging::Files;
+use crate::file::OpenFile;
 use crate::scratch::make_room;
 use crate::storage::{Storage, StorageMut};
 use crate::stream::Tracker;
 use crate::{Buffer, CopyAttributes, Error, Feature, Layout, Queue, Result, Route, Side};
 
-/// No entry may reach further into a file, so that no sum of offsets overflows.
-const MAX_FILE_BYTES: u64 = 1 << 48;
-
 /// Ranges of files, each paired with a range of a buffer, to read or write in one pipelined call.
 ///
-/// The bytes go through pinned memory, within its bound, and nothing is mapped. A mover's workers share
-/// the work; on a plain stream the calling thread does it. It works on every driver.
+/// The bytes go straight to or from the host's memory, and to or from other memory through pinned memory, within
+/// its bound. Nothing is mapped. A mover's workers share the work; on a plain stream the calling thread does it.
+/// It works on every driver.
+///
+/// A file may be open with `O_DIRECT`, whatever the offsets and lengths. Ranges with small gaps are read as one.
+/// For those, and for what `O_DIRECT` would refuse, each thread keeps a buffer of up to 2 MiB. On Windows, each
+/// file's cursor moves.
 ///
 /// A place in a file is its index and an offset in bytes, which needs no alignment. A place in a buffer
 /// is its index and an offset in elements. Lengths and layouts count elements.
@@ -156,7 +159,7 @@ impl FileBatch {
     }
 
     /// Reads each entry from its file into its buffer. It blocks until the files have been read, and the
-    /// last bytes then arrive in stream order.
+    /// last bytes then arrive in stream order. Reading into the host's memory waits for the stream first.
     ///
     /// `progress` is called on this thread after each chunk of at most 2 MiB, with the bytes that are
     /// done. If it breaks, the call ends with [`Error::Stopped`].
@@ -180,7 +183,7 @@ impl FileBatch {
     ///
     /// # Errors
     ///
-    /// Before anything is enqueued: [`Error::NoSuchFile`], [`Error::NoSuchBuffer`],
+    /// Before anything is enqueued: [`Error::NoSuchFile`], [`Error::FileAccess`], [`Error::NoSuchBuffer`],
     /// [`Error::PastEndOfFile`], [`Error::OutOfRange`], [`Error::Overlap`] or [`Error::TooLarge`]. Later:
     /// [`Error::File`], [`Error::Stopped`], [`Error::PartlySubmitted`], and those of
     /// [every copy](Buffer).
@@ -191,6 +194,7 @@ impl FileBatch {
         queue: &impl Queue,
         progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<Route> {
+        let files = &Vec::from_iter(files.iter().copied().map(OpenFile::new));
         let (checked, target) = (self.check(Side::Source, files, buffers)?, queue.target());
         with_progress(files, progress, |files| {
             let source = CopySide::<&[Tracker]>::files::<T>(files);
@@ -204,6 +208,9 @@ impl FileBatch {
     /// has reached the copy and the files have been written, but does not sync them to disk.
     ///
     /// `progress` is as for [`read`](Self::read). Give each file once, so that overlap can be seen.
+    ///
+    /// With `O_DIRECT`, a page that is written only in part goes through the page cache, by a second descriptor
+    /// from `/proc/self/fd`. Closing that ends the process's `fcntl` locks on the file.
     ///
     /// ```
     /// # use std::{fs::File, ops::ControlFlow};
@@ -230,6 +237,7 @@ impl FileBatch {
         queue: &impl Queue,
         progress: impl FnMut(u64) -> ControlFlow<()>,
     ) -> Result<Route> {
+        let files = &Vec::from_iter(files.iter().copied().map(OpenFile::new));
         let (checked, target) = (self.check(Side::Destination, files, buffers)?, queue.target());
         with_progress(files, progress, |files| {
             let destination = CopySide::<&mut [Tracker]>::files::<T>(files);
@@ -244,7 +252,7 @@ impl FileBatch {
     fn check<T: Pod>(
         &self,
         side: Side,
-        files: &[&File],
+        files: &[OpenFile<'_>],
         buffers: &[Buffer<T, impl Storage>],
     ) -> Result<Checked<'static>> {
         let (count, limit) = (files.len().max(buffers.len()), u16::MAX.into());
@@ -259,7 +267,7 @@ impl FileBatch {
             let (file, buffer) = (*file, *buffer);
             let no_file = Error::NoSuchFile { entry, file, files: files.len() };
             let known = rooms.get_mut(file).ok_or(no_file)?;
-            let len = known.map_or_else(|| room_in(files[file], side, entry, *offset), Ok)?;
+            let len = known.map_or_else(|| room_in(&files[file], side, entry, *offset), Ok)?;
             *known = Some(len);
             let end =
                 offset.saturating_add((in_file.end() as u64).saturating_mul(size_of::<T>() as u64));
@@ -279,35 +287,16 @@ impl FileBatch {
     }
 }
 
-/// How far an entry may reach. Only a regular file knows its length.
-fn room_in(file: &File, side: Side, entry: usize, offset: u64) -> Result<u64> {
-    if side == Side::Destination {
-        return if appends(file) {
-            Err(Error::AppendingFile { entry })
-        } else {
-            Ok(MAX_FILE_BYTES)
-        };
-    }
-    let metadata = file.metadata().map_err(|cause| Error::file(entry, offset, cause))?;
-    Ok(if metadata.is_file() { metadata.len().min(MAX_FILE_BYTES) } else { MAX_FILE_BYTES })
-}
-
-#[cfg(target_os = "linux")]
-fn appends(file: &File) -> bool {
-    // SAFETY: the descriptor is open, and this only reads its flags.
-    let flags = unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_GETFL) };
-    flags != -1 && flags & libc::O_APPEND != 0
-}
-
-#[cfg(not(target_os = "linux"))]
-fn appends(_: &File) -> bool {
-    false
+/// How far an entry may reach, if the file can be this side at all.
+fn room_in(file: &OpenFile<'_>, side: Side, entry: usize, offset: u64) -> Result<u64> {
+    file.require(side, entry)?;
+    file.room(side).map_err(|cause| Error::file(entry, offset, cause))
 }
 
 /// Runs `copy` on the files. A panic in `progress` stops it, and resumes once the buffers know of the work
 /// that was enqueued.
 fn with_progress(
-    files: &[&File],
+    files: &[OpenFile<'_>],
     progress: impl FnMut(u64) -> ControlFlow<()>,
     copy: impl FnOnce(&Files<'_>) -> Result<Route>,
 ) -> Result<Route> {
@@ -319,6 +308,6 @@ fn with_progress(
             ControlFlow::Break(())
         })
     };
-    let result = copy(&Files { files, progress });
+    let result = copy(&Files { files: &Vec::from_iter(files), starts: &[], progress });
     panicked.take().map_or(result, |payload| panic::resume_unwind(payload))
 }

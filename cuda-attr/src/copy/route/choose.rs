@@ -85,7 +85,7 @@ pub(crate) fn choose(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<Driver
         (_, Placement::File) => Some(Side::Destination),
         _ => copy.is_from_slice().then_some(Side::Source),
     };
-    let staging = staged_side.map(|side| Staging::new(side, size.bytes, on.slot_bytes));
+    let staging = staged_side.map(|side| Staging::new(copy, side, size.bytes, on.slot_bytes));
     // On pageable memory an attributed call can write ahead of the stream, and can go on after a context
     // fault, when no wait is left to cover it. Plain calls do neither.
     let is_pageable = to.may_be_pageable() || from.may_be_pageable() && !copy.is_from_slice();

@@ -5,7 +5,9 @@
 use std::ops::Range;
 use std::{iter, ptr};
 
+use super::files::HostPart;
 use super::uncached;
+use crate::copy::Placement;
 use crate::copy::check::positions;
 use crate::copy::exec::{DriverCalls, Located, Piece, Span};
 use crate::{CopyAttributes, Error, Method, Result, Route, Side};
@@ -26,11 +28,14 @@ pub(crate) struct Staging {
     pub bypasses_cache: bool,
     /// In the slot, a row agrees with its other side modulo this power of two.
     pub alignment: usize,
+    /// Whether files go straight to or from the other side, which is the host's memory, and take no slot.
+    pub is_in_place: bool,
 }
 
 impl Staging {
     #[inline(always)]
-    pub fn new(side: Side, bytes: usize, slot_bytes: usize) -> Self {
+    pub fn new(copy: &Located<'_>, side: Side, bytes: usize, slot_bytes: usize) -> Self {
+        let (staged, other) = (&copy.places[side as usize], &copy.places[1 - side as usize]);
         let share = (bytes / CHUNKS_PER_COPY).max(MIN_CHUNK_BYTES);
         let chunk_bytes = share.next_multiple_of(4096).min(slot_bytes);
         Self {
@@ -38,6 +43,7 @@ impl Staging {
             chunk_bytes,
             bypasses_cache: bytes >= UNCACHED_BYTES[side as usize],
             alignment: 1,
+            is_in_place: staged.placement == Placement::File && other.is_on_host,
         }
     }
 }
@@ -195,34 +201,42 @@ impl<'a> RowChunk<'a> {
         unsafe { calls.send_spans(items, count, self.copy.checked.shape.entries()) }
     }
 
-    /// Copies what lies in `range` of the slot, of one part.
+    /// Copies what lies in `range` of the slot, of these parts.
     ///
     /// # Safety
     ///
     /// As for [`Chunk::copy_on_host`].
-    pub unsafe fn copy_part(
+    pub unsafe fn copy_parts(
         &self,
-        part: Part,
+        parts: impl Iterator<Item = Part> + Clone,
         slot: u64,
         range: &Range<usize>,
     ) -> Result<(), Failure> {
-        let (side, offset) = (self.staging.side, part.offset.max(range.start));
-        let end = range.end.min(part.offset + part.span.bytes);
-        let Some(bytes @ 1..) = end.checked_sub(offset) else { return Ok(()) };
-        let start = part.span.starts()[side as usize] + (offset - part.offset) as u64;
-        let staged = host_pointer(slot + offset as u64);
+        let Staging { side, is_in_place, bypasses_cache, .. } = *self.staging;
+        let in_range = parts.filter_map(|Part { entry, buffer, span, offset: first }| {
+            let offset = first.max(range.start);
+            let bytes =
+                range.end.min(first + span.bytes).checked_sub(offset).filter(|&bytes| bytes > 0)?;
+            let starts = span.part(offset - first, bytes).starts();
+            let host = host_pointer(if is_in_place {
+                starts[1 - side as usize]
+            } else {
+                slot + offset as u64
+            });
+            Some(HostPart { entry, buffer, start: starts[side as usize], host, bytes, offset })
+        });
         if let Some(files) = self.copy.files() {
-            let staged = ptr::slice_from_raw_parts_mut(staged, bytes);
-            // SAFETY: these bytes of the slot are ours.
-            let done = unsafe { files.transfer(side, &part, start, staged) };
-            return done.map_err(|error| Failure { offset, error });
+            // SAFETY: the caller's contract.
+            return unsafe { files.transfer(side, in_range) };
         }
-        let [from, to] = side.pair(host_pointer(start), staged);
-        // SAFETY: the caller's contract.
-        unsafe {
-            match self.staging.bypasses_cache && bytes >= UNCACHED_RUN_BYTES {
-                true => uncached::copy(from, to, bytes),
-                false => ptr::copy_nonoverlapping(from, to, bytes),
+        for HostPart { start, host, bytes, .. } in in_range {
+            let [from, to] = side.pair(host_pointer(start), host);
+            // SAFETY: the caller's contract.
+            unsafe {
+                match bypasses_cache && bytes >= UNCACHED_RUN_BYTES {
+                    true => uncached::copy(from, to, bytes),
+                    false => ptr::copy_nonoverlapping(from, to, bytes),
+                }
             }
         }
         Ok(())
@@ -245,9 +259,9 @@ impl Chunk for RowChunk<'_> {
     }
 
     unsafe fn copy_on_host(self, slot: u64, range: Range<usize>) -> Result<(), Failure> {
-        let mut parts = self.parts().take_while(|part| part.offset < range.end);
+        let parts = self.parts().take_while(|part| part.offset < range.end);
         // SAFETY: the caller's contract.
-        parts.try_for_each(|part| unsafe { self.copy_part(part, slot, &range) })
+        unsafe { self.copy_parts(parts, slot, &range) }
     }
 
     unsafe fn send_plainly(

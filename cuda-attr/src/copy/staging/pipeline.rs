@@ -8,11 +8,11 @@
 
 use std::task::Poll;
 
-use super::{Chunk, ChunkSize, Failure};
+use super::{Chunk, ChunkSize, Failure, Staging};
 use crate::copy::exec::DriverCalls;
 use crate::device::{FailedWait, Lease, StagingPool};
 use crate::scratch::make_room;
-use crate::{Error, Result, Route, Side};
+use crate::{Error, Method, Result, Route, Side};
 
 /// The most chunks of one copy that are under way at once.
 pub(crate) const WINDOW: usize = 32;
@@ -72,16 +72,22 @@ pub(crate) unsafe fn run<C: Chunk>(
         pool,
         stager,
         next: first,
-        window: [const { None }; WINDOW],
+        window: [None; WINDOW],
+        leases: [const { None }; WINDOW],
         leased: 0,
         passed_on: 0,
         retired: 0,
         done_bytes: 0,
         route: Route::NOTHING,
     };
-    let is_upload = first.cursor().staging.side == Side::Source;
     // SAFETY: the caller's contract.
-    let result = unsafe { if is_upload { pipeline.upload() } else { pipeline.download() } };
+    let result = unsafe {
+        match first.cursor().staging {
+            Staging { is_in_place: true, .. } => pipeline.in_place(),
+            Staging { side: Side::Source, .. } => pipeline.upload(),
+            Staging { side: Side::Destination, .. } => pipeline.download(),
+        }
+    };
     let (route, entries) = (pipeline.route, first.cursor().copy.checked.shape.entries());
     result.map(|()| route).map_err(|error| match error {
         Error::File { .. } | Error::Stopped { .. } => error,
@@ -89,13 +95,14 @@ pub(crate) unsafe fn run<C: Chunk>(
     })
 }
 
-/// Chunks in `retired..leased` hold a slot.
+/// Chunks in `retired..leased` are under way.
 struct Pipeline<'a, C: Chunk, S: Stager<C>> {
     calls: DriverCalls<'a>,
     pool: &'a StagingPool,
     stager: &'a S,
     next: C,
-    window: [Option<(Slotted<C>, Lease<'a>)>; WINDOW],
+    window: [Option<Slotted<C>>; WINDOW],
+    leases: [Option<Lease<'a>>; WINDOW],
     leased: usize,
     /// How many chunks have begun their second copy.
     passed_on: usize,
@@ -149,17 +156,45 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
                 // SAFETY: the slot is ours, and the caller vouches for the source.
                 unsafe { self.enqueue(self.leased - 1, usize::MAX) }?;
             } else if self.passed_on < self.leased {
-                let (chunk, lease) = self.in_window(self.passed_on);
-                lease.wait()?;
+                self.leases[self.passed_on % WINDOW]
+                    .as_ref()
+                    .expect("the chunk has a slot")
+                    .wait()?;
                 // SAFETY: the stream has reached this copy, so the destination is ours, and has
                 // filled the slot.
-                unsafe { self.stager.start_on_host(self.passed_on, *chunk) };
+                unsafe {
+                    self.stager.start_on_host(self.passed_on, self.in_window(self.passed_on))
+                };
                 self.passed_on += 1;
             } else if self.retired < self.leased {
                 self.stager.wait(self.retired);
             } else {
                 // SAFETY: the caller's contract.
                 unsafe { self.copy_unstaged() }?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the host copy each chunk between the files and the other side, once the stream has come this far.
+    unsafe fn in_place(&mut self) -> Result<()> {
+        let (recorded, reached) = self.calls.on.stream.fenced(None, || Ok(()))?;
+        recorded.and_then(|()| reached.wait("the work before a copy of files"))?;
+        while self.retired < self.leased || self.has_more() {
+            let held = self.leased - self.retired;
+            if held > 0
+                && let Poll::Ready(failure) = self.stager.poll(self.retired)
+            {
+                failure.map_or(Ok(()), |failure| Err(failure.error))?;
+                self.route = self.route.then(Route::new(Method::File, 1), false);
+                self.retire()?;
+            } else if held < self.stager.depth().min(WINDOW) && self.has_more() {
+                let chunk = Slotted { chunk: self.next, size: self.next.advance(), slot: 0 };
+                (self.window[self.leased % WINDOW], self.leased) = (Some(chunk), self.leased + 1);
+                // SAFETY: the stream has reached this copy, so the memory is ours until the drop has waited.
+                unsafe { self.stager.start_on_host(self.leased - 1, chunk) };
+            } else {
+                self.stager.wait(self.retired);
             }
         }
         Ok(())
@@ -207,27 +242,30 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
         };
         let Some(lease) = lease else { return Ok(None) };
         let chunk = Slotted { chunk: self.next, size, slot: lease.address() };
-        self.window[self.leased % WINDOW] = Some((chunk, lease));
+        (self.window[self.leased % WINDOW], self.leases[self.leased % WINDOW]) =
+            (Some(chunk), Some(lease));
         (self.next, self.leased) = (after, self.leased + 1);
         Ok(Some(chunk))
     }
 
-    fn in_window(&self, number: usize) -> &(Slotted<C>, Lease<'a>) {
-        self.window[number % WINDOW].as_ref().expect("the chunk has a slot")
+    fn in_window(&self, number: usize) -> Slotted<C> {
+        self.window[number % WINDOW].expect("the chunk is under way")
     }
 
     unsafe fn enqueue(&mut self, number: usize, filled: usize) -> Result<()> {
-        let (chunk, lease) = self.window[number % WINDOW].as_mut().expect("the chunk has a slot");
+        let chunk = self.in_window(number);
+        let lease = self.leases[number % WINDOW].as_mut().expect("the chunk has a slot");
         // SAFETY: the slot outlasts this work, and the caller vouches for the other side.
         let sent =
-            lease.enqueue(self.calls.on.stream, || unsafe { self.stager.send(*chunk, filled) });
+            lease.enqueue(self.calls.on.stream, || unsafe { self.stager.send(chunk, filled) });
         self.route = self.route.then(sent?, true);
         Ok(())
     }
 
     /// The oldest chunk must be done on the host.
     fn retire(&mut self) -> Result<()> {
-        let (chunk, _) = self.window[self.retired % WINDOW].take().expect("the chunk has a slot");
+        let chunk = self.in_window(self.retired);
+        self.leases[self.retired % WINDOW] = None;
         self.retired += 1;
         self.report(chunk.size)
     }
@@ -246,7 +284,7 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
         // A chunk that the host has started on is as good as done, unless it is for a file.
         let first =
             if self.next.cursor().copy.files().is_some() { self.retired } else { self.passed_on };
-        let chunk = if first < self.leased { &self.in_window(first).0.chunk } else { &self.next };
+        let chunk = if first < self.leased { self.in_window(first).chunk } else { self.next };
         chunk.cursor().piece().map(|piece| piece.entry)
     }
 }

@@ -11,14 +11,10 @@ use super::turn::Wanted;
 use super::{BlockSet, Claim, Geometry, Uses};
 use crate::memory::MAX_DIMENSIONS;
 use crate::memory::range::resolve;
-use crate::scratch::make_room;
 use crate::storage::OwnedStorage;
 use crate::stream::{Tracked, TrackedMut};
 use crate::sys::{CUdeviceptr, CUstream};
-use crate::{Buffer, Error, Layout, Rejected, Result, Side, Stream};
-
-/// A copy could take no more, and each layer costs memory.
-const MAX_LAYERS: usize = 1 << 24;
+use crate::{Buffer, Device, Error, Layout, Rejected, Result, Side, Stream};
 
 /// Buffers, cut into numbered blocks that threads and streams use side by side, such as a KV cache.
 ///
@@ -49,11 +45,15 @@ pub struct BlockPool<T, S: OwnedStorage> {
 }
 
 pub(super) struct Shared<T, S: OwnedStorage> {
-    buffers: Vec<Buffer<T, S>>,
-    geometry: Geometry,
-    /// Where block 0 of each layer starts.
-    addresses: Vec<u64>,
-    foreign: bool,
+    pub device: Device,
+    /// A pool in files has none.
+    pub buffers: Vec<Buffer<T, S>>,
+    #[cfg(feature = "mover")]
+    pub files: Option<Arc<super::PoolFiles>>,
+    pub geometry: Geometry,
+    /// Where block 0 of each layer starts: its address, or its offset in its file.
+    pub addresses: Vec<u64>,
+    pub foreign: bool,
     pub ledger: Ledger,
 }
 
@@ -79,19 +79,33 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         mut buffers: Vec<Buffer<T, S>>,
         geometry: Geometry,
     ) -> Result<Self, Rejected<Vec<Buffer<T, S>>>> {
-        let addresses =
-            match check(&buffers, geometry).and_then(|()| layer_addresses(&buffers, geometry)) {
-                Ok(addresses) => addresses,
-                Err(error) => return Err(Rejected { error, value: buffers }),
-            };
+        let starts = buffers.iter().map(|buffer| (buffer.address_of(0), buffer.len()));
+        let addresses = match require_one_driver(&buffers)
+            .and_then(|()| geometry.locate_layers(starts, size_of::<T>()))
+        {
+            Ok(addresses) => addresses,
+            Err(error) => return Err(Rejected { error, value: buffers }),
+        };
         // Each buffer also keeps its own earlier work, for its drop.
         let ledger = Ledger::new(
             buffers.iter_mut().flat_map(|buffer| buffer.tracker_mut().fences()).cloned().collect(),
         );
-        let (layers, foreign) =
-            (0..addresses.len(), buffers.iter().any(|buffer| buffer.tracker().foreign));
-        let shared = Shared { buffers, geometry, addresses, foreign, ledger };
-        Ok(Self { shared: Arc::new(shared), layers, part: None })
+        let (device, foreign) =
+            (buffers[0].device().clone(), buffers.iter().any(|buffer| buffer.tracker().foreign));
+        Ok(Self::of(Shared {
+            device,
+            buffers,
+            #[cfg(feature = "mover")]
+            files: None,
+            geometry,
+            addresses,
+            foreign,
+            ledger,
+        }))
+    }
+
+    pub(super) fn of(shared: Shared<T, S>) -> Self {
+        Self { layers: 0..shared.addresses.len(), shared: Arc::new(shared), part: None }
     }
 
     /// The number of layers.
@@ -183,7 +197,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::LayerOutOfRange`] or [`Error::NoSuchBlock`].
+    /// [`Error::LayerOutOfRange`], [`Error::NoSuchBlock`] or [`Error::FilePool`].
     pub fn address(&self, layer: usize, block: usize) -> Result<CUdeviceptr> {
         self.check_block(block)?;
         let (address, buffer) = self.locate(layer, block)?;
@@ -192,7 +206,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     }
 
     /// Like [`Stream::enqueue`], for your own work on these blocks, in this handle's layers. For work on several pools, or on a
-    /// pool and buffers, nest the calls, in the same order on every thread.
+    /// pool and buffers, nest the calls, in the same order on every thread. It waits on the host for earlier transfers
+    /// between these blocks and files.
     ///
     /// ```
     /// # use cuda_attr::{BlockPool, Driver, Geometry};
@@ -209,8 +224,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::BlockOutOfRange`], where `reads` are the source, [`Error::BlockInUse`], and those of
-    /// [`Stream::enqueue`].
+    /// [`Error::BlockOutOfRange`], where `reads` are the source, [`Error::BlockInUse`],
+    /// [`Error::SpoiledBlock`], and those of [`Stream::enqueue`].
     pub fn enqueue<R>(
         &self,
         stream: &Stream,
@@ -232,9 +247,12 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
 
     /// The blocks must exist.
     pub(crate) fn uses<'a>(&'a self, blocks: BlockSet<'a>) -> Uses<'a> {
-        let Shared { buffers, ledger, foreign, .. } = &*self.shared;
+        let Shared { device, buffers, ledger, foreign, .. } = &*self.shared;
         Uses {
-            driver: buffers[0].tracker().device.driver(),
+            driver: device.driver(),
+            replaces: matches!(blocks, BlockSet::DestinationsOf(_)) && self.part.is_none(),
+            #[cfg(feature = "mover")]
+            files: self.shared.files.as_ref(),
             buffers,
             foreign: *foreign,
             wanted: Wanted { ledger, layers: self.layers.clone(), blocks },
@@ -254,7 +272,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
             return Err(Error::LayerOutOfRange { start: layer, end, layers });
         };
         let buffer =
-            &self.shared.buffers[(self.layers.start + layer) / self.shared.geometry.layers];
+            self.shared.buffers.get((self.layers.start + layer) / self.shared.geometry.layers);
+        let buffer = buffer.ok_or(Error::FilePool { why: "has no addresses" })?;
         Ok((address + (block * self.block_stride() * size_of::<T>()) as u64, buffer))
     }
 
@@ -291,39 +310,19 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     }
 }
 
-fn check<T: Pod>(buffers: &[Buffer<T, impl OwnedStorage>], geometry: Geometry) -> Result<()> {
-    let first = buffers.first().ok_or(Error::TooSmall {
-        what: "the number of buffers",
-        found: 0,
-        min: 1,
-    })?;
-    let driver = first.tracker().device.driver();
-    buffers.iter().try_for_each(|buffer| driver.require_same(buffer.tracker().device.driver()))?;
-    let count = geometry.layers.saturating_mul(buffers.len());
-    if count > MAX_LAYERS {
-        return Err(Error::TooLarge { what: "layers", count, limit: MAX_LAYERS });
-    }
-    geometry.check(buffers.iter().map(Buffer::len))
-}
-
-fn layer_addresses<T: Pod>(
-    buffers: &[Buffer<T, impl OwnedStorage>],
-    geometry: Geometry,
-) -> Result<Vec<u64>> {
-    let mut addresses = Vec::new();
-    make_room(&mut addresses, buffers.len() * geometry.layers)?;
-    for buffer in buffers {
-        addresses.extend(
-            (0..geometry.layers).map(|layer| buffer.address_of(layer * geometry.layer_stride)),
-        );
-    }
-    Ok(addresses)
+fn require_one_driver<T: Pod>(buffers: &[Buffer<T, impl OwnedStorage>]) -> Result<()> {
+    buffers
+        .windows(2)
+        .try_for_each(|pair| pair[0].device().driver().require_same(pair[1].device().driver()))
 }
 
 impl<T, S: OwnedStorage> Drop for Shared<T, S> {
     fn drop(&mut self) {
-        let fences = self.ledger.all_work().fences;
-        self.buffers.iter_mut().for_each(|buffer| buffer.tracker_mut().inherit(fences.clone()));
+        let mut work = self.ledger.all_work();
+        work.wait_for_host();
+        self.buffers
+            .iter_mut()
+            .for_each(|buffer| buffer.tracker_mut().inherit(work.fences.clone()));
     }
 }
 

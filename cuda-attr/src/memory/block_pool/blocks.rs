@@ -36,6 +36,17 @@ impl<'a> BlockSet<'a> {
         }
     }
 
+    /// The blocks that are named.
+    #[cfg(feature = "mover")]
+    pub(super) fn iter(self) -> impl Iterator<Item = usize> + 'a {
+        (0..).map_while(move |index| match self {
+            Self::Listed(blocks) => blocks.get(index).copied(),
+            Self::SourcesOf(pairs) => pairs.get(index).map(|&(from, _)| from),
+            Self::DestinationsOf(pairs) => pairs.get(index).map(|&(_, to)| to),
+            Self::All => None,
+        })
+    }
+
     pub(super) fn to_bitmap(self) -> Result<Bitmap> {
         match self {
             Self::Listed(blocks) => Bitmap::new(blocks.iter().copied()),

@@ -1,5 +1,7 @@
 //! A copy's or an `enqueue`'s use of blocks, in one pool or two.
 
+#[cfg(feature = "mover")]
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::turn::{Turn, Wanted};
@@ -7,6 +9,11 @@ use super::work::Work;
 use crate::device::{ActiveStream, Fence, SpareEvent};
 use crate::stream::{Access, Tracked, Tracker};
 use crate::{Driver, Result};
+#[cfg(feature = "mover")]
+use {
+    super::{Earlier, PoolFiles},
+    crate::device::HostWork,
+};
 
 /// One call's use of one pool.
 pub(crate) struct Uses<'a> {
@@ -14,9 +21,13 @@ pub(crate) struct Uses<'a> {
     pub(super) buffers: &'a dyn Trackers,
     /// Whether others may queue writes that the ledger does not see.
     pub(super) foreign: bool,
-    pub(super) wanted: Wanted<'a>,
+    pub(crate) wanted: Wanted<'a>,
     /// How many blocks it counts as in the pool's statistics.
     pub(super) count: usize,
+    /// Whether it overwrites all of each block in its layers, so that what was there does not matter.
+    pub(crate) replaces: bool,
+    #[cfg(feature = "mover")]
+    pub(crate) files: Option<&'a Arc<PoolFiles>>,
 }
 
 pub(super) trait Trackers {
@@ -32,18 +43,49 @@ impl<B: Tracked> Trackers for Vec<B> {
 /// Reads and writes that are claimed, then ordered and recorded.
 pub(crate) struct Claim<'a> {
     /// The reads, and the writes.
-    uses: [Uses<'a>; 2],
+    pub uses: [Uses<'a>; 2],
     turn: Option<Turn<'a>>,
+    /// How many transfers to the written pool had failed by its turn.
+    #[cfg(feature = "mover")]
+    failures: u64,
 }
 
 impl<'a> Claim<'a> {
     pub fn new(reads: Uses<'a>, writes: Uses<'a>) -> Self {
-        Self { uses: [reads, writes], turn: None }
+        Self {
+            uses: [reads, writes],
+            turn: None,
+            #[cfg(feature = "mover")]
+            failures: 0,
+        }
     }
 
     /// The fence that covers the work, once it has been recorded.
     pub fn fence(&self) -> Option<Fence> {
         self.turn.as_ref()?.call.work()?.fence().cloned()
+    }
+
+    /// After a copy has been enqueued in full, the blocks that it replaces are spoiled no more.
+    #[cfg(feature = "mover")]
+    pub fn mend(&self) {
+        if let Uses { replaces: true, wanted, .. } = &self.uses[1] {
+            wanted.ledger.failures.clear(wanted.blocks, &wanted.layers, self.failures);
+        }
+    }
+
+    /// Claims the blocks for work of the host's, and returns what that must come after.
+    #[cfg(feature = "mover")]
+    pub fn hand_over(&mut self, work: &Arc<HostWork>) -> Result<Earlier> {
+        let [mut earlier, before_writes] = std::mem::take(&mut self.take_turn()?.after);
+        earlier.fences.extend(before_writes.fences);
+        earlier.on_host.extend(before_writes.on_host);
+        self.end(Work::OnHost(Arc::clone(work)));
+        Ok(earlier)
+    }
+
+    fn take_turn(&mut self) -> Result<&mut Turn<'a>> {
+        let turn = Turn::take(self.uses.each_ref().map(|uses| &uses.wanted), true)?;
+        Ok(self.turn.insert(turn.expect("it waited")))
     }
 
     fn turn(&self) -> &Turn<'a> {
@@ -68,12 +110,19 @@ impl Access for Claim<'_> {
     }
 
     fn claim(&mut self) -> Result<()> {
-        self.turn = Turn::take(self.uses.each_ref().map(|uses| &uses.wanted), true)?;
-        Ok(())
+        self.take_turn()?.after.iter_mut().for_each(|earlier| earlier.wait_for_host());
+        #[cfg(feature = "mover")]
+        {
+            self.failures = self.uses[1].wanted.ledger.failures.count();
+        }
+        self.uses
+            .iter()
+            .filter(|uses| !uses.replaces)
+            .try_for_each(|uses| uses.wanted.require_unspoiled())
     }
 
     fn write_may_be_pending(&self, _: usize) -> Result<bool> {
-        Ok(self.uses[0].foreign || !self.turn().after[0].is_complete()?)
+        Ok(self.uses[0].foreign || !self.turn().after[0].fences.are_complete()?)
     }
 
     fn order(&mut self, stream: &ActiveStream<'_>) -> Result<Option<SpareEvent>> {

@@ -1,6 +1,10 @@
 //! Where the blocks of a pool lie in a buffer.
 
+use crate::scratch::make_room;
 use crate::{Error, Result};
+
+/// A copy could take no more, and each layer costs memory.
+const MAX_LAYERS: usize = 1 << 24;
 
 /// Where the blocks of a [`BlockPool`](crate::BlockPool) lie in each of its buffers.
 ///
@@ -95,8 +99,33 @@ impl Geometry {
         self.block_stride
     }
 
+    /// Where block 0 of each layer starts, given the start and the length of each buffer or file.
+    pub(super) fn locate_layers(
+        self,
+        buffers: impl ExactSizeIterator<Item = (u64, usize)> + Clone,
+        element_bytes: usize,
+    ) -> Result<Vec<u64>> {
+        if buffers.len() == 0 {
+            return Err(Error::TooSmall { what: "the number of buffers", found: 0, min: 1 });
+        }
+        let count = self.layers.saturating_mul(buffers.len());
+        if count > MAX_LAYERS {
+            return Err(Error::TooLarge { what: "layers", count, limit: MAX_LAYERS });
+        }
+        self.check(buffers.clone().map(|(_, len)| len))?;
+        let mut addresses = Vec::new();
+        make_room(&mut addresses, count)?;
+        for (start, _) in buffers {
+            addresses.extend(
+                (0..self.layers)
+                    .map(|layer| start + (layer * self.layer_stride * element_bytes) as u64),
+            );
+        }
+        Ok(addresses)
+    }
+
     /// Checks that the blocks are disjoint, and lie in buffers of these lengths.
-    pub(super) fn check(self, lens: impl Iterator<Item = usize>) -> Result<()> {
+    fn check(self, lens: impl Iterator<Item = usize>) -> Result<()> {
         let Self { layers, blocks, block_len, layer_stride, block_stride } = self;
         let sizes = [
             ("the number of layers", layers),

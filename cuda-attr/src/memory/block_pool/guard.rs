@@ -68,7 +68,7 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::NoSuchBlock`], [`Error::BlockInUse`] or [`Error::Driver`].
+    /// [`Error::NoSuchBlock`], [`Error::BlockInUse`], [`Error::SpoiledBlock`] or [`Error::Driver`].
     pub fn read_block(&self, block: usize) -> Result<BlockRef<'_, T, S>> {
         self.guard(block, false, true).map(|guard| guard.expect("it waited"))
     }
@@ -151,7 +151,8 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
         }
         turn.call.end(Work::Guard { is_held: true.into() });
         let guard = BlockRef { pool: self, block, call: AssertUnwindSafe(Arc::clone(&turn.call)) };
-        turn.after[side].wait().map(|()| Some(guard))
+        turn.after[side].wait()?;
+        wanted[side].require_unspoiled().map(|()| Some(guard))
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) struct Ledger {
     pub(super) inherited: Fences,
     /// Of the blocks that were read, and written.
     pub(super) counts: [AtomicU64; 2],
+    #[cfg(feature = "mover")]
+    pub(crate) failures: std::sync::Arc<super::Failures>,
 }
 
 #[derive(Default)]
@@ -54,7 +56,13 @@ impl State {
 
 impl Ledger {
     pub(super) fn new(inherited: Fences) -> Self {
-        Self { state: Mutex::default(), inherited, counts: Default::default() }
+        Self {
+            state: Mutex::default(),
+            inherited,
+            counts: Default::default(),
+            #[cfg(feature = "mover")]
+            failures: Default::default(),
+        }
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {

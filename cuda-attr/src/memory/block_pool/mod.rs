@@ -5,8 +5,12 @@ mod backlog;
 mod blocks;
 mod call;
 mod claim;
+#[cfg(feature = "mover")]
+mod failures;
 mod geometry;
 mod guard;
+#[cfg(feature = "mover")]
+mod in_files;
 mod ledger;
 mod stats;
 mod turn;
@@ -18,3 +22,5 @@ pub(crate) use claim::{Claim, Uses};
 pub use geometry::Geometry;
 pub use guard::{BlockMut, BlockRef};
 pub use stats::BlockPoolStats;
+#[cfg(feature = "mover")]
+pub(crate) use {failures::Failures, in_files::PoolFiles, work::Earlier};

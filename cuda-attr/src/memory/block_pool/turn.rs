@@ -27,6 +27,15 @@ pub(crate) struct Wanted<'a> {
     pub blocks: BlockSet<'a>,
 }
 
+impl Wanted<'_> {
+    /// Refuses if a transfer that was to write some of this has failed. All earlier ones must have ended.
+    pub fn require_unspoiled(&self) -> Result<()> {
+        #[cfg(feature = "mover")]
+        self.ledger.failures.check(self.blocks, &self.layers)?;
+        Ok(())
+    }
+}
+
 /// The right to enqueue work on some blocks. If it is dropped before it has ended, it leaves no work.
 pub(super) struct Turn<'a> {
     pub call: Arc<Call>,

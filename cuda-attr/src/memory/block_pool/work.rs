@@ -1,6 +1,11 @@
 //! What a call on block pools leaves behind for later calls.
 
+#[cfg(feature = "mover")]
+use std::sync::Arc;
+
 use crate::Result;
+#[cfg(feature = "mover")]
+use crate::device::HostWork;
 use crate::device::{Fence, Fences};
 use crate::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,6 +17,9 @@ pub(crate) enum Work {
     Guard {
         is_held: AtomicBool,
     },
+    /// It ends after all that the call had to come after.
+    #[cfg(feature = "mover")]
+    OnHost(Arc<HostWork>),
 }
 
 impl Work {
@@ -20,6 +28,10 @@ impl Work {
             Self::Nothing => true,
             Self::Enqueued(fence) => fence.is_known_complete(),
             Self::Guard { is_held } => !is_held.load(Ordering::Acquire),
+            #[cfg(feature = "mover")]
+            Self::OnHost(work) => work
+                .outcome()
+                .is_some_and(|outcome| outcome.unfinished.iter().all(Fence::is_known_complete)),
         }
     }
 
@@ -36,18 +48,38 @@ impl Work {
 #[derive(Default)]
 pub(crate) struct Earlier {
     pub fences: Fences,
+    #[cfg(feature = "mover")]
+    pub on_host: Vec<Arc<HostWork>>,
 }
 
 impl Earlier {
-    pub(crate) fn add(&mut self, work: &Work) {
+    pub(super) fn add(&mut self, work: &Work) {
         self.fences.extend(work.fence().cloned());
+        #[cfg(feature = "mover")]
+        if let Work::OnHost(work) = work {
+            self.on_host.push(Arc::clone(work));
+        }
     }
 
-    pub(super) fn is_complete(&self) -> Result<bool> {
+    /// After this, the fences cover all that is left. No stream can wait for the host without stalling others.
+    pub fn wait_for_host(&mut self) {
+        #[cfg(feature = "mover")]
+        for work in self.on_host.drain(..) {
+            self.fences.extend(work.wait().unfinished.iter().cloned());
+        }
+    }
+
+    pub(super) fn is_complete(&mut self) -> Result<bool> {
+        #[cfg(feature = "mover")]
+        if self.on_host.iter().any(|work| work.outcome().is_none()) {
+            return Ok(false);
+        }
+        self.wait_for_host();
         self.fences.are_complete()
     }
 
-    pub(super) fn wait(&mut self) -> Result<()> {
+    pub fn wait(&mut self) -> Result<()> {
+        self.wait_for_host();
         self.fences.iter().try_for_each(|fence| fence.wait("the work on a block"))
     }
 }

@@ -14,7 +14,7 @@ use crate::copy::check::Blocks;
 use crate::copy::exec::{DriverCalls, Executor, Located, Span};
 use crate::copy::staging::Chunk;
 use crate::device::{ActiveStream, FailedWait, Fence};
-use crate::mover::Mover;
+use crate::mover::MoverCore;
 use crate::mover::job::{Bases, as_pairs};
 use crate::mover::launch::Launches;
 use crate::mover::route::{RingChunks, RingWay, Width};
@@ -28,7 +28,7 @@ use crate::{CopyAttributes, Method, Result, Route, Side};
 ///
 /// As for [`Steps::run`](crate::copy::exec::Steps::run).
 pub(in crate::mover) unsafe fn copy_through_ring(
-    mover: &Mover,
+    mover: &MoverCore,
     way: &RingWay,
     copy: &Located<'_>,
     on: Executor<'_>,
@@ -75,7 +75,7 @@ enum Cargo<'a> {
 }
 
 struct Pipeline<'a> {
-    mover: &'a Mover,
+    mover: &'a MoverCore,
     way: &'a RingWay,
     copy: &'a Located<'a>,
     engines: DriverCalls<'a>,

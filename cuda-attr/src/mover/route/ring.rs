@@ -85,6 +85,7 @@ impl RingWay {
                 chunk_bytes: limits.ring_slot_bytes,
                 bypasses_cache: false,
                 alignment: 1,
+                is_in_place: false,
             };
             let boxes = strided.filter(|_| is_strided);
             // A plan's table keeps its entries off the host, and the ring would describe each again.

@@ -68,7 +68,7 @@ impl Staged {
             return Ok(None);
         }
 
-        let staging = Staging::new(side, size.bytes, limits.slot_bytes);
+        let staging = Staging::new(copy, side, size.bytes, limits.slot_bytes);
         let bytes = staging.chunk_bytes.min(size.bytes);
         let chunk =
             CopySize::of_spans(bytes.div_ceil(size.bytes / size.rows).min(size.rows), bytes);

@@ -116,13 +116,13 @@ impl Chunk for MoverChunk<'_> {
             unsafe { self.copy_short_runs(&packed, slot, runs) };
             return Ok(());
         }
-        (range.start / bytes..range.end.div_ceil(bytes)).try_for_each(|run| {
+        let parts = (range.start / bytes..range.end.div_ceil(bytes)).map(|run| {
             let span =
                 Span::new(Axis::locate(&packed.axes[packed.run_axes..], packed.first, run), bytes);
-            let part = Part { entry: piece.entry, buffer, span, offset: run * bytes };
-            // SAFETY: the caller's contract.
-            unsafe { self.rows.copy_part(part, slot, &range) }
-        })
+            Part { entry: piece.entry, buffer, span, offset: run * bytes }
+        });
+        // SAFETY: the caller's contract.
+        unsafe { self.rows.copy_parts(parts, slot, &range) }
     }
 
     unsafe fn send_plainly(

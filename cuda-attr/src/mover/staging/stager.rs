@@ -16,7 +16,7 @@ use crate::copy::exec::{DriverCalls, Executor, Located};
 use crate::copy::staging::pipeline::{self, Slotted, Stager};
 use crate::copy::staging::{Chunk, Failure};
 use crate::mover::route::Staged;
-use crate::mover::{Mover, launch};
+use crate::mover::{MoverCore, launch};
 use crate::{CopyAttributes, Result, Route};
 
 /// Each share of a chunk steps over the parts before it, so a chunk with more is one share.
@@ -28,7 +28,7 @@ const SPIN: Duration = Duration::from_micros(200);
 ///
 /// As for [`Steps::run`](crate::copy::exec::Steps::run).
 pub(in crate::mover) unsafe fn stage(
-    mover: &Mover,
+    mover: &MoverCore,
     staged: &Staged,
     copy: &Located<'_>,
     on: Executor<'_>,
@@ -49,7 +49,7 @@ pub(in crate::mover) unsafe fn stage(
 }
 
 struct ByMover<'a> {
-    mover: &'a Mover,
+    mover: &'a MoverCore,
     staged: &'a Staged,
     calls: DriverCalls<'a>,
     workers: Option<&'a Workers>,

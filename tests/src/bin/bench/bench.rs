@@ -49,6 +49,11 @@ pub struct Outputs {
     pub heap: Vec<u8>,
 }
 
+/// As many threads as a default mover and its caller make.
+pub fn copying_threads() -> usize {
+    1 + (std::thread::available_parallelism().map_or(1, usize::from) * 3 / 4).min(12)
+}
+
 /// Where a case's bytes end up.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {

@@ -9,6 +9,7 @@ mod bench;
 mod beside;
 mod blocks;
 mod busy;
+mod disk;
 mod files;
 mod floors;
 mod layers;
@@ -72,6 +73,7 @@ fn run(arguments: Arguments) -> Result {
     slices::run(&bench, arguments.sweep)?;
     layouts::run(&bench, arguments.sweep)?;
     files::run(&bench)?;
+    disk::run(&bench)?;
     mixed::run(&bench)?;
     busy::run(&mut bench)?;
     beside::run(&bench)?;

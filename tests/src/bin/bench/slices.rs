@@ -33,7 +33,7 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
 /// Copies from the heap to pinned memory, on as many threads as a default mover and its caller make. It
 /// times that, or else an upload of other pinned memory while the threads are at it.
 fn host_copy(bench: &Bench, times_link: bool) -> Result<Duration> {
-    let threads = 1 + (thread::available_parallelism()?.get() * 3 / 4).min(12);
+    let threads = crate::bench::copying_threads();
     let (share, ready, again) =
         (POOL_BYTES.div_ceil(threads), &Barrier::new(threads + 1), &AtomicBool::new(times_link));
     let Outputs { host, gpu, .. } = &mut *bench.outputs.borrow_mut();

@@ -1,0 +1,121 @@
+//! What a mover holds. Its background transfers share that, wherever the mover itself is moved.
+
+use std::sync::{Arc, Weak};
+
+use super::MoverConfig;
+use super::background::Couriers;
+use super::kernel::Kernel;
+use super::launch::Launches;
+use super::ring::Ring;
+use super::route::Limits;
+use super::staging::Workers;
+use super::stats::Counters;
+use crate::device::{ActiveStream, FailedWait, StagingPool};
+use crate::stream::Tracker;
+use crate::sys::CUdevice_attribute;
+use crate::{Device, Error, MemoryKind, Result, trace};
+
+const MIN_PINNED_BYTES: usize = 64 << 10;
+const MAX_SLOT_BYTES: usize = 2 << 20;
+const MAX_GRID: u32 = 1 << 30;
+const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
+
+pub(super) struct MoverCore {
+    pub this: Weak<Self>,
+    pub device: Device,
+    pub config: MoverConfig,
+    pub limits: Limits,
+    /// `None` if kernels are forbidden.
+    pub kernel: Option<Result<Kernel>>,
+    pub staging: StagingPool,
+    pub ring: Arc<Ring>,
+    /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
+    unleased: Tracker,
+    pub workers: Workers,
+    pub counters: Counters,
+    pub couriers: Couriers,
+}
+
+impl MoverCore {
+    pub fn new(device: &Device, config: MoverConfig) -> Result<Arc<Self>> {
+        let found = config.pinned_bytes;
+        if found < MIN_PINNED_BYTES {
+            return Err(Error::TooSmall {
+                what: "a mover's pinned memory",
+                found,
+                min: MIN_PINNED_BYTES,
+            });
+        }
+        let multiprocessors =
+            device.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+        let whole_device = multiprocessors as u32 * THREAD_BLOCKS_PER_MULTIPROCESSOR;
+        let strided_thread_blocks = config.max_thread_blocks.min(MAX_GRID);
+        let config = config.max_thread_blocks(config.max_thread_blocks.min(whole_device));
+
+        let slot_bytes = (1 << (found / 8).ilog2()).min(MAX_SLOT_BYTES);
+        let workers = Workers::start(config.threads)?;
+        let kernel = (config.max_thread_blocks > 0).then(|| Kernel::load(device, config.priority));
+        trace::fallback(|| {
+            matches!(kernel, Some(Err(_))).then_some("a mover's kernel did not load")
+        });
+        let thread_blocks =
+            if matches!(kernel, Some(Ok(_))) { config.max_thread_blocks } else { 0 };
+        if let (Some(Ok(kernel)), true) = (&kernel, config.preload_strided) {
+            kernel.load_strided(device);
+        }
+        let ring = Arc::new(Ring::new(device.releases(), config.ring_bytes));
+        device.caches().add(&ring);
+        Ok(Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            couriers: Couriers::new(),
+            device: device.clone(),
+            unleased: Tracker::new(device, MemoryKind::Device),
+            config,
+            limits: Limits {
+                thread_blocks,
+                strided_thread_blocks,
+                link_thread_blocks: config.link_thread_blocks.min(thread_blocks),
+                has_strided_kernels: true,
+                kernel_min_entries: config.kernel_min_entries,
+                kernel_max_link_entry_bytes: config.kernel_max_link_entry_bytes,
+                staging_min_bytes: config.staging_min_bytes,
+                slot_bytes,
+                workers: config.threads,
+                ring_slot_bytes: ring.slot_bytes,
+                ring_min_run_bytes: config.ring_min_run_bytes,
+            },
+            ring,
+            workers,
+            counters: Counters::default(),
+            kernel,
+            staging: StagingPool::new(device.releases(), slot_bytes, found / slot_bytes, found),
+        }))
+    }
+
+    pub fn launches<'a>(&'a self, stream: &'a ActiveStream<'a>) -> Launches<'a> {
+        let Some(Ok(kernel)) = &self.kernel else { unreachable!("the limits allow no launch") };
+        Launches { kernel, stream, descriptors: &self.staging, unleased: &self.unleased }
+    }
+
+    pub fn count_fallback(&self, why: &'static str) {
+        self.counters.count_fallback();
+        trace::fallback(|| Some(why));
+    }
+
+    /// Loads them if that has not been tried, and returns whether they are there.
+    pub fn load_strided_kernels(&self) -> bool {
+        matches!(&self.kernel, Some(Ok(kernel)) if kernel.load_strided(&self.device))
+    }
+}
+
+impl Drop for MoverCore {
+    fn drop(&mut self) {
+        let failed = self.unleased.finish().err();
+        let is_in_doubt = failed.as_ref().is_some_and(FailedWait::is_in_doubt);
+        failed.map(|failed| failed.report(self.device.context()));
+        if !self.staging.free() || is_in_doubt {
+            // The device's last handle would unload the kernel under its work.
+            std::mem::forget(self.device.clone());
+        }
+    }
+}
