@@ -197,6 +197,7 @@ impl MoverConfig {
 
     /// Sets the worker threads that help the calling thread to copy between pinned memory and slices or
     /// files. They sleep once they have been idle for 200 µs. The default is three quarters of the cores, and at most 12.
+    /// The first large copy with `O_DIRECT` starts twice as many more, to wait for the disk.
     ///
     /// ```
     /// # use cuda_attr::*;

@@ -1,6 +1,6 @@
 //! What a mover holds. Its background transfers share that, wherever the mover itself is moved.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::MoverConfig;
 use super::background::Couriers;
@@ -32,6 +32,7 @@ pub(super) struct MoverCore {
     /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
     unleased: Tracker,
     pub workers: Workers,
+    disk_workers: OnceLock<Result<Workers>>,
     pub counters: Counters,
     pub couriers: Couriers,
 }
@@ -68,6 +69,7 @@ impl MoverCore {
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             couriers: Couriers::new(),
+            disk_workers: OnceLock::new(),
             device: device.clone(),
             unleased: Tracker::new(device, MemoryKind::Device),
             config,
@@ -95,6 +97,14 @@ impl MoverCore {
     pub fn launches<'a>(&'a self, stream: &'a ActiveStream<'a>) -> Launches<'a> {
         let Some(Ok(kernel)) = &self.kernel else { unreachable!("the limits allow no launch") };
         Launches { kernel, stream, descriptors: &self.staging, unleased: &self.unleased }
+    }
+
+    /// Threads that wait for a disk take no core, and the disk wants many reads in flight.
+    pub fn disk_workers(&self) -> &Workers {
+        self.disk_workers
+            .get_or_init(|| Workers::start(2 * self.config.threads))
+            .as_ref()
+            .unwrap_or(&self.workers)
     }
 
     pub fn count_fallback(&self, why: &'static str) {

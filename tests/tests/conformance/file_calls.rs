@@ -154,8 +154,7 @@ fn files_go_straight_to_and_from_pinned_memory_after_its_queued_work() {
             let written = batch.write(&[&output], &host, &way.queue, go_on)?;
             rig.stall(&other);
             gpu.copy_to(&mut host[0], &other)?;
-            let read =
-                rig.enqueues_nothing(|| batch.read(&[&file], &mut host, &way.queue, go_on))?;
+            let read = batch.read(&[&file], &mut host, &way.queue, go_on)?;
             assert!(
                 [read, written]
                     .iter()

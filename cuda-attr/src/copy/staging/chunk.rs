@@ -10,6 +10,7 @@ use super::uncached;
 use crate::copy::Placement;
 use crate::copy::check::positions;
 use crate::copy::exec::{DriverCalls, Located, Piece, Span};
+use crate::file::PAGE;
 use crate::{CopyAttributes, Error, Method, Result, Route, Side};
 
 /// The stream starts on a copy once its first chunk is ready, but each chunk costs it some microseconds.
@@ -30,6 +31,8 @@ pub(crate) struct Staging {
     pub alignment: usize,
     /// Whether files go straight to or from the other side, which is the host's memory, and take no slot.
     pub is_in_place: bool,
+    /// Whether some file is open with `O_DIRECT`, so that a row is best cut at the end of a page.
+    pub is_direct: bool,
 }
 
 impl Staging {
@@ -44,6 +47,9 @@ impl Staging {
             bypasses_cache: bytes >= UNCACHED_BYTES[side as usize],
             alignment: 1,
             is_in_place: staged.placement == Placement::File && other.is_on_host,
+            is_direct: copy
+                .files()
+                .is_some_and(|files| files.files.iter().any(|file| file.is_direct())),
         }
     }
 }
@@ -142,6 +148,12 @@ impl<'a> RowChunk<'a> {
         let padding =
             (row.starts()[1 - side] as usize).wrapping_sub(used) & (self.staging.alignment - 1);
         let room = self.staging.chunk_bytes.checked_sub(used + padding).filter(|&room| room > 0)?;
+        let past_page = (row.starts()[side] as usize).wrapping_add(room) % PAGE;
+        let room = if self.staging.is_direct && room < row.bytes {
+            room.checked_sub(past_page).filter(|&room| room > 0)?
+        } else {
+            room
+        };
         let span = row.part(0, room);
         self.taken += span.bytes;
         if span.bytes == row.bytes {

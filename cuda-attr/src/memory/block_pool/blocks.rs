@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::Result;
-use crate::scratch::make_room;
+use crate::scratch::{Scratch, make_room};
 
 const BLOCKS_PER_WORD: usize = u64::BITS as usize;
 /// With at most this many words for each block, marking them all is quicker than sorting the blocks.
@@ -87,26 +87,29 @@ pub(super) struct Bitmap(Vec<Word>);
 
 impl Bitmap {
     fn new(blocks: impl ExactSizeIterator<Item = usize> + Clone) -> Result<Self> {
-        let (marks, mut words) = (blocks.map(Word::of), Vec::new());
-        let widen = |(first, end): (usize, usize), word: Word| {
-            (first.min(word.index), end.max(word.index + 1))
-        };
-        let (first, end) = marks.clone().fold((usize::MAX, 0), widen);
-        if let span = (first..end).len()
-            && span <= DENSE_WORDS * marks.len()
-        {
-            make_room(&mut words, span)?;
-            words.extend((first..end).map(|index| Word { index, bits: 0 }));
-            marks.for_each(|mark| words[mark.index - first].bits |= mark.bits);
+        let widen =
+            |(first, end): (usize, usize), block: usize| (first.min(block), end.max(block + 1));
+        let (lowest, end) = blocks.clone().fold((usize::MAX, 0), widen);
+        let (indices, mut words) =
+            (lowest / BLOCKS_PER_WORD..end.div_ceil(BLOCKS_PER_WORD), Vec::new());
+        if indices.len() <= DENSE_WORDS * blocks.len() {
+            make_room(&mut words, indices.len())?;
+            words.extend(indices.clone().map(|index| Word { index, bits: 0 }));
+            blocks
+                .map(Word::of)
+                .for_each(|mark| words[mark.index - indices.start].bits |= mark.bits);
             words.retain(|word| word.bits != 0);
         } else {
-            make_room(&mut words, marks.len())?;
-            words.extend(marks);
-            words.sort_unstable_by_key(|word| word.index);
-            words.dedup_by(|next, kept| {
-                kept.bits |= if next.index == kept.index { next.bits } else { 0 };
-                next.index == kept.index
-            });
+            let mut sorted = Scratch::with_room(blocks.len())?;
+            sorted.extend(blocks);
+            sorted.sort_unstable();
+            make_room(&mut words, sorted.len())?;
+            for mark in sorted.iter().copied().map(Word::of) {
+                match words.last_mut() {
+                    Some(Word { index, bits }) if *index == mark.index => *bits |= mark.bits,
+                    _ => words.push(mark),
+                }
+            }
         }
         Ok(Self(words))
     }

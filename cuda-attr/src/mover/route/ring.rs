@@ -86,6 +86,7 @@ impl RingWay {
                 bypasses_cache: false,
                 alignment: 1,
                 is_in_place: false,
+                is_direct: false,
             };
             let boxes = strided.filter(|_| is_strided);
             // A plan's table keeps its entries off the host, and the ring would describe each again.

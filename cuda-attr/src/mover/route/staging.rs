@@ -90,7 +90,12 @@ impl Staged {
         Ok(Some(Self {
             // The kernel is fastest when both sides agree modulo a word.
             staging: Staging { alignment: if launch.is_some() { WORD } else { 1 }, ..staging },
-            share_bytes: if is_shared { share_bytes } else { 0 },
+            share_bytes: match is_shared {
+                // A disk is fastest with large reads.
+                true if staging.is_direct => staging.chunk_bytes,
+                true => share_bytes,
+                false => 0,
+            },
             launch,
             method,
             boxes,

@@ -33,7 +33,9 @@ pub(in crate::mover) unsafe fn stage(
     copy: &Located<'_>,
     on: Executor<'_>,
 ) -> Result<Route> {
-    let workers = (staged.share_bytes > 0 && mover.workers.exist()).then_some(&mover.workers);
+    let is_shared = staged.share_bytes > 0 && mover.workers.exist();
+    let workers = is_shared
+        .then(|| if staged.staging.is_direct { mover.disk_workers() } else { &mover.workers });
     workers.inspect(|workers| workers.rouse());
     let calls = DriverCalls::new(on, staged.method, copy);
     let stager = ByMover { mover, staged, calls, workers, board: Board::new() };

@@ -1,6 +1,7 @@
 //! The memory that every case uses, and interleaved timing.
 
 use std::cell::{OnceCell, RefCell};
+use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -41,6 +42,7 @@ pub struct Bench {
     pub rows: RefCell<Vec<Row>>,
     pytorch: OnceCell<Option<RefCell<PyTorch>>>,
     filters: Vec<String>,
+    pub log: Option<std::fs::File>,
 }
 
 pub struct Outputs {
@@ -93,6 +95,7 @@ impl Bench {
             rows: RefCell::default(),
             pytorch: OnceCell::new(),
             filters,
+            log: None,
         })
     }
 
@@ -178,7 +181,12 @@ impl Bench {
             let [low, median_us, high] = [1, 5, 9]
                 .map(|tenth| (times[times.len() * tenth / 10].as_secs_f64() * 1e7).round() / 10.0);
             let (case, spread_us) = (case.to_owned(), [low, high]);
-            self.rows.borrow_mut().push(Row { case, contender, median_us, spread_us });
+            let row = Row { case, contender, median_us, spread_us };
+            // A long run that is cut short keeps what it has measured.
+            if let Some(mut log) = self.log.as_ref() {
+                writeln!(log, "{}", serde_json::json!(row)).expect("the log has room");
+            }
+            self.rows.borrow_mut().push(row);
         }
     }
 

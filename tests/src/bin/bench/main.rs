@@ -36,6 +36,9 @@ struct Arguments {
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Also write each row to this file as soon as it is measured, as a line of JSON
+    #[arg(long, value_name = "PATH")]
+    log: Option<std::path::PathBuf>,
     /// Also run the sweeps over blocks, slices and random layouts, which take about two minutes
     #[arg(long)]
     sweep: bool,
@@ -65,6 +68,7 @@ fn run(arguments: Arguments) -> Result {
     config = arguments.threads.map_or(config, |count| config.threads(count));
 
     let mut bench = Bench::new(config, arguments.filters)?;
+    bench.log = arguments.log.map(std::fs::File::create).transpose()?;
     single::run(&mut bench)?;
     blocks::run(&mut bench, arguments.sweep)?;
     layers::run(&bench)?;

@@ -13,6 +13,9 @@ const ROUNDS: usize = 3;
 /// A turn lasts for this long, and this many steps, after one step that is not counted.
 const TURN: (Duration, usize) = (Duration::from_millis(40), 3);
 
+/// Beside some peers a step takes thirty times as long, and one is enough to see that.
+const LONGEST_TURN: Duration = Duration::from_millis(120);
+
 /// Enqueues one transfer by this contender.
 pub type Enqueue<'a> = dyn FnMut(&str) -> Result + 'a;
 
@@ -33,7 +36,7 @@ impl Model {
         // SAFETY: there is such a phase.
         let step = || Duration::try_from_secs_f64(unsafe { self.0(phase as u32) }).ok();
         let (mut times, start) = (Vec::new(), step().map(|_| Instant::now())?);
-        while start.elapsed() < TURN.0 || times.len() < TURN.1 {
+        while start.elapsed() < if times.len() < TURN.1 { LONGEST_TURN } else { TURN.0 } {
             times.push(step()?);
         }
         times.sort();
