@@ -1,4 +1,4 @@
-//! Compiles the C parts of the tests.
+//! Compiles the C parts of the tests, and turns the cookbook's recipes into tests.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -11,6 +11,8 @@ macro_rules! c_symbols {
         concat!($("SYMBOL(", stringify!($name), ")\n"),*)
     };
 }
+
+const COOKBOOK: &str = "../cuda-attr/COOKBOOK.md";
 
 /// Name, version, and the results of `cuInit` and `cuDriverGetVersion`.
 const DRIVERS: [(&str, u32, u32, u32); 8] = [
@@ -34,6 +36,7 @@ fn main() {
     build.files(["c/kernel_on_cpu.c", "c/strided_on_cpu.c", "c/layouts.c"]).compile("c_parts");
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    fs::write(out_dir.join("recipes.rs"), recipes()).expect("OUT_DIR is writable");
     for (name, version, init, get_version) in DRIVERS {
         let options = [
             format!("-DVERSION={version}"),
@@ -53,6 +56,21 @@ fn main() {
         ];
         link("c/forwarding.c", &options, &out_dir.join(format!("forwarding-{name}")));
     }
+}
+
+/// A test for each section of the cookbook that has a plain block of Rust.
+fn recipes() -> String {
+    println!("cargo::rerun-if-changed={COOKBOOK}");
+    let cookbook = fs::read_to_string(COOKBOOK).expect("the cookbook is text");
+    let test = |section: &str| {
+        let words = section.lines().next()?.split(|letter: char| !letter.is_alphanumeric());
+        let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("_").to_lowercase();
+        let (code, _) = section.split_once("```rust\n")?.1.split_once("```")?;
+        Some(format!(
+            "#[test]\nfn {name}() {{\nrun(async |device, stream| {{\n{code}Ok(())\n}});\n}}\n"
+        ))
+    };
+    cookbook.split("\n## ").filter_map(test).collect()
 }
 
 fn link(source: &str, options: &[String], library: &Path) {

@@ -6,6 +6,7 @@ pub mod types {
     pub const CU_MEMHOSTALLOC_DEVICEMAP: u32 = 2;
     pub const CU_MEMHOSTREGISTER_PORTABLE: u32 = 1;
     pub const CU_MEMHOSTREGISTER_DEVICEMAP: u32 = 2;
+    pub const CU_MEMHOSTREGISTER_READ_ONLY: u32 = 8;
     pub type CUdeviceptr_v2 = ::core::ffi::c_ulonglong;
     pub type CUdeviceptr = CUdeviceptr_v2;
     pub type CUdevice_v1 = ::core::ffi::c_int;
@@ -438,6 +439,7 @@ pub mod types {
         );
         pub const CUDA_ERROR_NVLINK_UNCORRECTABLE: cudaError_enum = cudaError_enum(220);
         pub const CUDA_ERROR_CONTAINED: cudaError_enum = cudaError_enum(226);
+        pub const CUDA_ERROR_OPERATING_SYSTEM: cudaError_enum = cudaError_enum(304);
         pub const CUDA_ERROR_INVALID_HANDLE: cudaError_enum = cudaError_enum(400);
         pub const CUDA_ERROR_ILLEGAL_STATE: cudaError_enum = cudaError_enum(401);
         pub const CUDA_ERROR_NOT_FOUND: cudaError_enum = cudaError_enum(500);
@@ -462,6 +464,7 @@ pub mod types {
         pub const CUDA_ERROR_INVALID_PC: cudaError_enum = cudaError_enum(718);
         pub const CUDA_ERROR_LAUNCH_FAILED: cudaError_enum = cudaError_enum(719);
         pub const CUDA_ERROR_TENSOR_MEMORY_LEAK: cudaError_enum = cudaError_enum(721);
+        pub const CUDA_ERROR_NOT_PERMITTED: cudaError_enum = cudaError_enum(800);
         pub const CUDA_ERROR_NOT_SUPPORTED: cudaError_enum = cudaError_enum(801);
         pub const CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: cudaError_enum = cudaError_enum(
             803,

@@ -123,6 +123,14 @@ pub enum AtomicOperand {
     F64,
     /// Four `f32`. Arithmetic on them is atomic for each, not for all four at once.
     F32x4,
+    /// A half-precision float. Its compare-and-swap loop works on the aligned 32 bits that hold it.
+    F16,
+    /// A `bfloat16`, as for [`F16`](Self::F16).
+    Bf16,
+    /// Two `f16` in 32 bits. Arithmetic on them is atomic for each, not for both at once.
+    F16x2,
+    /// Two `bfloat16`, as for [`F16x2`](Self::F16x2).
+    Bf16x2,
 }
 
 impl AtomicOperand {
@@ -136,6 +144,10 @@ impl AtomicOperand {
         Self::F32,
         Self::F64,
         Self::F32x4,
+        Self::F16,
+        Self::Bf16,
+        Self::F16x2,
+        Self::Bf16x2,
     ];
 }
 

@@ -342,6 +342,15 @@ pub enum Error {
     #[non_exhaustive]
     NotAVec { why: &'static str },
 
+    /// A pool cannot give its buffers back, or a buffer the slice that it was made from.
+    #[error("the memory cannot be given back, because {why}")]
+    #[non_exhaustive]
+    CannotGiveBack { why: &'static str },
+
+    /// The call needs a stream that was made from one of cudarc's.
+    #[error("this stream is not cudarc's; make it with `Stream::try_from`")]
+    NotCudarcStream,
+
     /// Only a mover's kernel can carry out a copy with indices on the device, or a safe copy in a graph.
     #[error("this copy needs a mover's kernel, but {why}")]
     #[non_exhaustive]

@@ -26,20 +26,22 @@
 //! | Copy a buffer, a part of one, or a slice | [`Buffer::copy_to`], [`Buffer::view`], [`Buffer::copy_from_slice`], [`Buffer::to_vec`] |
 //! | Copy many pieces in one call | [`Buffer::copy_blocks_to`], [`Batch`] |
 //! | Share a KV cache among threads and streams | [`BlockPool`] |
+//! | Restore it layer by layer, or spill it to disk | [`BlockPool::layers`], [`Stream::wait_transfer`], `BlockPool::in_files` |
+//! | Upload several slices in one call | [`Device::wrap_slice`] |
 //! | Check a copy once, and replay it | [`Plan`], [`BlockPool::plan_copy_to`] |
 //! | Take indices from the device, or enter a graph | `DevicePairs`, `MoverQueue::capturable` |
 //! | Allocate and drop without waiting | [`MemoryPool`] |
 //! | Cut one allocation into tensors | [`Buffer::split_off`], [`Buffer::cast`], [`Buffer::fill`] |
 //! | Read or write ranges of files | [`FileBatch`] |
 //! | Copy boxes, and strided, transposed or flipped views | [`Buffer::copy_strided_to`], [`Layout`], [`Array`] |
-//! | Use host memory that you have, unstaged | [`Stream::scope`], [`Device::register`] |
-//! | Reach the hardware's speed on scattered, strided or pageable memory | `Mover` |
+//! | Use host memory that you have, unstaged | [`Stream::scope`], [`Device::register`], [`Device::register_read_only`] |
+//! | Move scattered, strided or pageable memory fast, beside a running model | `Mover` |
 //! | Move managed memory | [`Stream::prefetch`] |
 //! | Launch your own kernels on these buffers | [`Stream::enqueue`] |
 //! | Work with cudarc | `cudarc_0_19` |
-//! | Use another library's handles | [`Stream::borrow_raw`], [`DeviceBuffer::borrow_raw`], [`raw`] |
+//! | Use another library's handles | [`Stream::borrow_raw`], [`DeviceBuffer::borrow_raw`], [`DeviceBuffer::from_owner`], [`raw`] |
 //! | Wait without blocking | [`Event`], [`Transfer`] |
-//! | Decide whether an atomic is safe | [`AtomicFacts::plan`], [`Device::host_atomic_capabilities`] |
+//! | Decide whether an atomic is safe | [`AtomicFacts::plan`], [`Buffer::residence`], [`Device::host_atomic_capabilities`] |
 //! | See what copies cost | [`Route`], `Mover::stats`, [`BlockPool::stats`], [tracing](#tracing) |
 //! | Test with no GPU | `Driver::simulated` |
 //!
@@ -60,7 +62,7 @@
 //! # Features
 //!
 //! - `bindgen` (default): generate the bindings from an installed `cuda.h`, where there is one.
-//! - `mover`: the `Mover`, which holds threads and pinned memory and launches kernels, and `DevicePairs`.
+//! - `mover`: the `Mover`, which holds threads and memory and launches kernels; `DevicePairs`; and pools in files.
 //! - `sim`: the simulated driver.
 //! - `cudarc-0_19`: safe use of cudarc's streams and slices. Your crate chooses cudarc's own features.
 //! - `tracing`: the spans and events below.
@@ -86,7 +88,8 @@ use std::panic::{self, AssertUnwindSafe};
 
 mod atomic_terms;
 mod atomics;
-#[cfg(doc)]
+// `tests/tests/cookbook.rs` runs the recipes.
+#[cfg(all(doc, not(doctest)))]
 #[doc = include_str!("../COOKBOOK.md")]
 pub mod cookbook {}
 mod copy;
@@ -132,11 +135,11 @@ pub use error::{Error, IoError, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
     Array, ArrayElement, BlockMut, BlockPool, BlockPoolStats, BlockRef, Buffer, DeviceBuffer,
-    Geometry, Layout, ManagedBuffer, MemoryPool, MemoryPoolStats, PinnedBuffer, RegisteredBuffer,
-    Scope, View, ViewMut, storage,
+    Geometry, Layout, ManagedBuffer, MemoryPool, MemoryPoolStats, PinnedBuffer, ReadOnlyBuffer,
+    RegisteredBuffer, Scope, SliceBuffer, View, ViewMut, storage,
 };
 #[cfg(feature = "mover")]
-pub use mover::{DevicePairs, Mover, MoverConfig, MoverQueue, MoverStats};
+pub use mover::{BlockIndex, DevicePairs, Mover, MoverConfig, MoverQueue, MoverStats};
 pub use stream::{Completion, Event, Method, Policy, Stream};
 pub use version::{Feature, Version};
 
@@ -158,5 +161,6 @@ const _: () = {
     assert_shareable::<(BlockPool<u8, storage::Pinned>, BlockMut<'_, u8, storage::Pinned>, Transfer)>(
     );
     assert_shareable::<(Plan, BlockPoolPlan<u8, storage::Pinned, storage::OnDevice>)>();
+    assert_shareable::<(ReadOnlyBuffer<u8>, SliceBuffer<'_, u8>)>();
     assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
 };

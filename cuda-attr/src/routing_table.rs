@@ -183,7 +183,7 @@ fn pose<R>(
     let (max_pitch, slot_bytes) = (1 << 30, 2 * MIB);
     let table = setting.table.map(|is_unchecked| {
         let entries = if is_unchecked {
-            Entries::UserPairs { count_at: 0, rejected_at: 0 }
+            Entries::UserPairs { count_at: 0, rejected_at: 0, list: None }
         } else {
             Entries::Pairs
         };
@@ -240,6 +240,7 @@ fn describe_steps(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -
         }
         Some(Way::Kernel { launch, .. }) => format!("Kernel {}", launch.width.thread_blocks),
         Some(Way::Strided(width)) => format!("Strided {}", width.thread_blocks),
+        Some(Way::Nodes(call)) => format!("{:?} nodes", call.method),
         Some(Way::Split(_)) => "Split".to_owned(),
         Some(Way::Staged(staged)) => {
             let by_kernel =

@@ -32,7 +32,7 @@ fn the_text_shows_features_strategies_and_peers() {
     for expected in [
         "Driver: CUDA 12.8 (simulated: its GPUs and links are invented)",
         "copy with attributes 13.2 too old batch (12.8 signature)",
-        "float add .....NNN .....??? .....MMM .....--- unknown",
+        "float add .....NNNNNNN .....??????? .....MMMMMMM .....------- unknown",
         "0 . native",
         "1 unknown .",
     ] {

@@ -29,6 +29,11 @@ extern "C" __global__ void add_one(u32 *values, u64 count) {
         values[i] += 1;
 }
 
+extern "C" __global__ void add(const u32 *first, const u32 *second, u32 *sums) {
+    u32 index = blockIdx.x * blockDim.x + threadIdx.x;
+    sums[index] = first[index] + second[index];
+}
+
 // Pure arithmetic, to keep multiprocessors busy.
 extern "C" __global__ void compute(float *sink, u32 iterations) {
     float a = threadIdx.x, b = blockIdx.x;

@@ -3,7 +3,9 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use cuda_attr::cudarc_0_19::{lend, lend_mut, with_view, with_view_mut};
+use cuda_attr::cudarc_0_19::{
+    lend, lend_mut, scope_without_waiting, with_view, with_view_mut, with_views,
+};
 use cuda_attr::{Device, DeviceBuffer, Stream};
 use cudarc::driver::{CudaContext, CudaSlice};
 use fastrand::Rng;
@@ -17,6 +19,14 @@ const STEPS: usize = 16;
 struct Modelled<M> {
     memory: M,
     seed: u64,
+    /// Whether a loan that did not wait may still be reading it.
+    is_lent: bool,
+}
+
+impl<M> Modelled<M> {
+    fn new(memory: M, seed: u64) -> Self {
+        Self { memory, seed, is_lent: false }
+    }
 }
 
 /// Runs the program of one seed on the system's driver.
@@ -28,20 +38,26 @@ pub fn run(seed: u64) -> Result<(), Box<dyn Error>> {
     let work = context.new_stream()?;
     let ours = [device.new_stream()?, device.new_stream()?, Stream::try_from(&work)?];
     let new_slice =
-        |seed| home.clone_htod(&pattern(seed, LEN)).map(|memory| Modelled { memory, seed });
+        |seed| home.clone_htod(&pattern(seed, LEN)).map(|memory| Modelled::new(memory, seed));
     let mut slices: [Modelled<CudaSlice<u8>>; 2] = [new_slice(0)?, new_slice(1)?];
-    let mut buffer = Modelled {
-        memory: DeviceBuffer::try_from(new_slice(2)?.memory).map_err(|refused| refused.error)?,
-        seed: 2,
+    let new_buffer = |seed| -> Result<_, Box<dyn Error>> {
+        Ok(Modelled::new(
+            DeviceBuffer::try_from(new_slice(seed)?.memory).map_err(|refused| refused.error)?,
+            seed,
+        ))
     };
-
+    let mut buffer = new_buffer(2)?;
     for step in 3..3 + STEPS as u64 {
         random.shuffle(&mut slices);
         let ([slice, other], stream) = (&mut slices, &ours[random.usize(..ours.len())]);
         let forks = random.bool();
         let own_or_fork = || if forks { home.fork() } else { Ok(Arc::clone(&work)) };
-        match random.u8(..8) {
+        // Such a loan counts as a read on the slice's own stream, which cudarc's next read makes it forget.
+        let before_reading =
+            |slice: &Modelled<_>| if slice.is_lent { work.join(&home) } else { Ok(()) };
+        match random.u8(..12) {
             0 => {
+                before_reading(other)?;
                 work.memcpy_dtod(&other.memory, &mut slice.memory)?;
                 slice.seed = other.seed;
             }
@@ -66,21 +82,53 @@ pub fn run(seed: u64) -> Result<(), Box<dyn Error>> {
                 slice.seed = buffer.seed;
             }
             4 => {
+                before_reading(slice)?;
                 with_view_mut(&mut buffer.memory, &home, |mut view| {
                     work.memcpy_dtod(&slice.memory, &mut view)
                 })??;
                 buffer.seed = slice.seed;
             }
             5 => {
-                let Modelled { memory, seed } = std::mem::replace(slice, new_slice(step)?);
-                buffer = Modelled {
-                    memory: DeviceBuffer::try_from(memory).map_err(|refused| refused.error)?,
+                let Modelled { memory, seed, .. } = std::mem::replace(slice, new_slice(step)?);
+                buffer = Modelled::new(
+                    DeviceBuffer::try_from(memory).map_err(|refused| refused.error)?,
                     seed,
-                };
+                );
             }
             6 => {
                 buffer.memory.copy_from_slice(&pattern(step, LEN), stream)?;
                 buffer.seed = step;
+            }
+            8 => {
+                scope_without_waiting(stream, |scope| {
+                    lend(&scope, slice.memory.as_view())?.copy_to(&mut buffer.memory, stream)
+                })?;
+                (buffer.seed, slice.is_lent) = (slice.seed, true);
+            }
+            9 => {
+                scope_without_waiting(stream, |scope| {
+                    lend(&scope, other.memory.as_view())?
+                        .copy_to(&mut lend_mut(&scope, slice.memory.as_view_mut())?, stream)
+                })?;
+                (slice.seed, other.is_lent) = (other.seed, true);
+            }
+            10 => {
+                let Modelled { memory, seed, .. } =
+                    std::mem::replace(&mut buffer, new_buffer(step)?);
+                *slice = Modelled::new(
+                    CudaSlice::try_from(memory).map_err(|refused| refused.error)?,
+                    seed,
+                );
+            }
+            7 => {
+                let mut copy = new_buffer(step)?;
+                with_views(&ours[2], |views| {
+                    Ok(work.memcpy_dtod(
+                        &views.read(&buffer.memory)?,
+                        &mut views.write(&mut copy.memory)?,
+                    ))
+                })??;
+                buffer.memory = copy.memory;
             }
             _ => assert_eq!(
                 buffer.memory.to_vec(stream)?,

@@ -10,7 +10,7 @@ use cuda_attr::{Buffer, Device, Result, Stream};
 
 use crate::{cu, ok};
 
-const PTX: &str = concat!(include_str!("../kernels/helpers.ptx"), "\0");
+pub const PTX: &str = concat!(include_str!("../kernels/helpers.ptx"), "\0");
 
 /// Runs `body` with the device's context current, as raw calls need.
 pub fn with_context<R>(device: &Device, body: impl FnOnce() -> R) -> R {

@@ -175,7 +175,8 @@ impl Program<'_> {
         // Later steps work on the first buffers and streams.
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
-        match self.random.u8(..54) {
+        match self.random.u8(..57) {
+            54..57 => self.upload_from_borrowed(),
             52..54 => self.short_lived_pool(),
             50..52 => self.through_a_file(),
             45..47 => self.split(),
@@ -308,6 +309,9 @@ impl Program<'_> {
                 random::attributes(&mut self.random),
             )?;
         }
+        if self.random.bool() {
+            pool.into_buffers()?[0].fill(2, &self.streams[self.streams.len() - 1])?;
+        }
         Ok(())
     }
 
@@ -403,6 +407,31 @@ impl Program<'_> {
                 )?,
             };
             expected.copy_from_slice(&bytes);
+            std::hint::black_box(&mut bytes).fill(0xee);
+            Ok(())
+        })
+    }
+
+    /// Copies from a wrapped slice that changes on return, or from an `Arc` that is dropped.
+    fn upload_from_borrowed(&mut self) -> Result<()> {
+        let (mut bytes, device) = (pattern(self.random.u64(..), self.len()), &self.rig.device);
+        let Modelled { memory, expected } = &mut self.buffers[0];
+        with_queue(self.rig, &mut self.random, &self.streams, |random, queue| {
+            let to = (&mut memory.view_mut(), &mut expected[..]);
+            match random.bool() {
+                true => copy(random, (device.wrap_slice(&bytes)?.as_bytes(), &bytes), to, queue)?,
+                false => copy(
+                    random,
+                    (
+                        device
+                            .register_read_only::<u8>(std::sync::Arc::new(bytes.clone()))?
+                            .as_bytes(),
+                        &bytes,
+                    ),
+                    to,
+                    queue,
+                )?,
+            }
             std::hint::black_box(&mut bytes).fill(0xee);
             Ok(())
         })

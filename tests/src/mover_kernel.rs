@@ -53,10 +53,12 @@ impl Job {
     }
 
     fn touch_spans(&self, touched: &mut Touched) {
-        touched.0[0].push((self.entries_at, u64::from(self.entries) * size_of::<JobSpan>() as u64));
         for index in 0..self.entries as usize {
-            // SAFETY: the mover has written this many spans.
-            let span = unsafe { host_pointer(self.entries_at).cast::<JobSpan>().add(index).read() };
+            let span = match self.entries_at {
+                // SAFETY: the mover has written this many spans after the bases.
+                0 => unsafe { self.carried[2..].as_ptr().cast::<JobSpan>().add(index).read() },
+                at => touched.read(at, index),
+            };
             for side in 0..2 {
                 let start = self.base(touched, side, span.bases[side].into()) + span.offsets[side];
                 touched.0[side].push((start, span.bytes.into()));
@@ -82,7 +84,9 @@ impl Job {
     fn touch_pairs(&self, touched: &mut Touched) {
         let entries = self.entries as usize;
         if self.entries_at != 0 {
-            touched.0[0].push((self.entries_at, 8 * u64::from(self.entries * self.repeats)));
+            let entry_bytes = if self.index_bytes == 0 { 8 } else { self.index_bytes.into() };
+            touched.0[0]
+                .push((self.entries_at, entry_bytes * u64::from(self.entries * self.repeats)));
         }
         if self.is_unchecked != 0 {
             // The pairs are not written yet, and may name any block.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use std::process::Command;
 use std::time::Duration;
 
-use cuda_attr::cudarc_0_19::{lend, lend_mut, with_view_mut};
+use cuda_attr::cudarc_0_19::{lend, lend_mut, scope_without_waiting, with_view_mut, with_views};
 use cuda_attr::raw::Direction;
 use cuda_attr::sim::{AtomicMasks, Config, Fault};
 use cuda_attr::sys::CUresult;
@@ -327,6 +327,32 @@ fn pools_in_files() {
 }
 
 #[test]
+fn owners_wrapped_slices_and_lists() {
+    fail_every_call(|device| {
+        let (mover, stream, bytes) =
+            (Mover::new(device, MoverConfig::new().threads(0))?, stream(device)?, pattern(1, 64));
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let (host, mut gpu) = (
+            device.register_read_only::<u8>(std::sync::Arc::new(bytes.clone()))?,
+            device.alloc(64)?,
+        );
+        let (slice, rows) = (device.wrap_slice(&bytes)?, Layout::contiguous(&[8, 8])?);
+        slice.copy_blocks_to(&mut gpu, 16, &PAIRS, &stream, ANY)?;
+        slice.copy_strided_to(&mut gpu, rows, rows, &stream, ANY)?;
+        host.copy_indexed_to(
+            &mut gpu,
+            16,
+            DevicePairs::gather(&device.alloc::<i64>(2)?),
+            &mover.on(&stream)?,
+        )?;
+        let pool = BlockPool::new(vec![gpu], Geometry::layer_major(1, 4, 16))?;
+        pool.copy_to(&pool, &[(0, 3)], &stream, ANY)?;
+        assert_eq!(pool.into_buffers()?[0].to_vec(&stream)?[48..], bytes[..16]);
+        device.residence_of(host.address()).map(drop)
+    });
+}
+
+#[test]
 fn parts_and_fills() {
     fail_every_call(|device| {
         let (first, second) = (stream(device)?, stream(device)?);
@@ -416,7 +442,18 @@ fn slices_and_views_of_cudarc() {
                     stream.scope(|scope| {
                         lend(&scope, lent.as_view())?.copy_to(&mut buffer, &stream)
                     })?;
-                    buffer.to_vec(&stream)
+                    scope_without_waiting(&stream, |scope| {
+                        buffer.copy_to(&mut lend_mut(&scope, lent.as_view_mut())?, &stream)
+                    })?;
+                    let home = Stream::try_from(&theirs)?;
+                    let _ = with_views(&home, |views| {
+                        Ok(theirs.memset_zeros(&mut views.write(&mut buffer)?))
+                    })?;
+                    scope_without_waiting(&stream, |scope| {
+                        lend(&scope, lent.as_view())?.copy_to(&mut buffer, &stream)
+                    })?;
+                    let slice = cudarc::driver::CudaSlice::try_from(buffer)?;
+                    stream.scope(|scope| lend(&scope, slice.as_view())?.to_vec(&stream))
                 })
             };
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(scenario))

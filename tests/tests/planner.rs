@@ -48,6 +48,15 @@ fn facts(config: Config) -> AtomicFacts {
 }
 
 fn table(facts: &AtomicFacts, residence: Residence, devices: &[usize]) -> String {
+    table_of(&AtomicOperand::ALL[..8], facts, residence, devices)
+}
+
+fn table_of(
+    operands: &[AtomicOperand],
+    facts: &AtomicFacts,
+    residence: Residence,
+    devices: &[usize],
+) -> String {
     let letter = |operation, operand| match facts.plan(operation, operand, residence, devices) {
         Err(Error::WrongOperand { .. }) => '.',
         Err(error) => panic!("{error}"),
@@ -63,9 +72,8 @@ fn table(facts: &AtomicFacts, residence: Residence, devices: &[usize]) -> String
             }
         }
     };
-    let row = |&operation| {
-        AtomicOperand::ALL.iter().map(|&operand| letter(operation, operand)).collect::<String>()
-    };
+    let row =
+        |&operation| operands.iter().map(|&operand| letter(operation, operand)).collect::<String>();
     AtomicOperation::ALL.iter().map(row).collect::<Vec<_>>().join(" ")
 }
 
@@ -199,4 +207,26 @@ fn facts_travel_as_json_and_planning_calls_no_driver() -> Result<()> {
     let elsewhere: AtomicFacts = serde_json::from_str(written).unwrap();
     assert!(table(&elsewhere, MappedHost, &[0]).starts_with("CC??-... "));
     Ok(())
+}
+
+/// The rows are exchange, CAS, add, min and max, and the letters f16, bf16, f16x2 and bf16x2.
+#[test]
+fn half_precision_operands_follow_the_ptx_manual_and_no_link_vouches_for_their_arithmetic() {
+    let cases = [
+        ((9, 0), Residence::Device(0), "CCNN NNNN NNNN CCNN CCNN"),
+        ((8, 9), Residence::Device(0), "CCNN NNNN NCNC CCCC CCCC"),
+        ((6, 0), Residence::Device(0), "CCNN CCNN CCNC CCCC CCCC"),
+        ((5, 3), Residence::Device(0), "CCNN CCNN CCCC CCCC CCCC"),
+        ((9, 0), Managed, "mmMM MMMM MMMM mmMM mmMM"),
+        ((9, 0), MappedHost, "CCNN CCNN CCCC CCCC CCCC"),
+    ];
+    let halves = &AtomicOperand::ALL[8..];
+    for (compute_capability, residence, expected) in cases {
+        let mut facts = facts(Config::default().host_atomics(AtomicMasks::FULL));
+        facts.devices[0].compute_capability = compute_capability;
+        assert_eq!(table_of(halves, &facts, residence, &[0]), ".... ".repeat(8) + expected);
+    }
+    assert!(
+        table_of(halves, &facts(Config::default()), MappedHost, &[0]).ends_with(&" ----".repeat(5))
+    );
 }

@@ -195,25 +195,22 @@ struct Question<'a> {
 impl Question<'_> {
     fn answer(&self, residence: Residence, alone: bool) -> AtomicPlan {
         let facts = self.facts;
-        if !self.has_instruction(self.operation)
-            && !self.has_instruction(AtomicOperation::CompareAndSwap)
-        {
+        if !self.has_instruction() && !self.swap().has_instruction() {
             return self.no("the GPU has no instruction for it, and no compare-and-swap that wide");
         }
         if !alone && facts.compute_capability < SYSTEM_SCOPE {
             return self.no("atomics of system scope need compute capability 6.0");
         }
         match residence {
-            Residence::Device(owner) if owner == self.device => {
-                match self.has_instruction(self.operation) {
-                    true => self
-                        .plan(Strategy::Native, "the GPU has the instruction, and owns the memory"),
-                    false => self.plan(
-                        Strategy::CasLoop,
-                        "the GPU owns the memory, but has no instruction for it",
-                    ),
+            Residence::Device(owner) if owner == self.device => match self.has_instruction() {
+                true => {
+                    self.plan(Strategy::Native, "the GPU has the instruction, and owns the memory")
                 }
-            }
+                false => self.plan(
+                    Strategy::CasLoop,
+                    "the GPU owns the memory, but has no instruction for it",
+                ),
+            },
             Residence::Device(owner) => self.over(facts.peers.get(owner).unwrap_or(&Link::Unknown)),
             Residence::MappedHost => self.over(&facts.host),
             Residence::Managed if facts.concurrent_managed_access => {
@@ -231,17 +228,7 @@ impl Question<'_> {
     }
 
     fn over(&self, link: &Link) -> AtomicPlan {
-        // `None` is unknown.
-        let is_native = |operation| match link {
-            _ if !self.has_instruction(operation) => Some(false),
-            Link::Unknown => None,
-            Link::Unreachable => Some(false),
-            Link::Native => Some(true),
-            Link::Table(table) => table
-                .get(operation)
-                .map(|capabilities| capabilities.contains(self.operand.link_needs(operation))),
-        };
-        match (is_native(self.operation), is_native(AtomicOperation::CompareAndSwap)) {
+        match (self.is_native_on(link), self.swap().is_native_on(link)) {
             _ if *link == Link::Unreachable => self.no("the device cannot reach that memory"),
             (Some(true), _) => self.plan(Strategy::Native, "the GPU and the link both support it"),
             (_, Some(true)) => self.plan(
@@ -257,9 +244,32 @@ impl Question<'_> {
         }
     }
 
-    fn has_instruction(&self, operation: AtomicOperation) -> bool {
+    /// `None` is unknown.
+    fn is_native_on(&self, link: &Link) -> Option<bool> {
+        let needs = self.operand.link_needs(self.operation);
+        match link {
+            _ if !self.has_instruction() => Some(false),
+            Link::Unknown => None,
+            Link::Unreachable => Some(false),
+            Link::Native => Some(needs.is_some()),
+            Link::Table(table) => {
+                table.get(self.operation).map(|has| needs.is_some_and(|needs| has.contains(needs)))
+            }
+        }
+    }
+
+    /// The same question about the compare-and-swap of a loop.
+    fn swap(&self) -> Self {
+        Self {
+            operation: AtomicOperation::CompareAndSwap,
+            operand: self.operand.swapped(),
+            ..*self
+        }
+    }
+
+    fn has_instruction(&self) -> bool {
         self.operand
-            .instruction_since(operation)
+            .instruction_since(self.operation)
             .is_some_and(|since| self.facts.compute_capability >= since)
     }
 
@@ -273,7 +283,7 @@ impl Question<'_> {
     }
 
     fn migrating(&self, reason: &'static str) -> AtomicPlan {
-        let needs_cas_loop = !self.has_instruction(self.operation);
+        let needs_cas_loop = !self.has_instruction();
         AtomicPlan { needs_cas_loop, ..self.plan(Strategy::PageMigration, reason) }
     }
 

@@ -64,9 +64,10 @@ impl<'a> Place<'a> {
     #[inline(always)]
     pub fn of_buffer<T: Pod>(buffer: &Buffer<T, impl Storage>, device: &Device) -> Self {
         let bases = Bases::One { address: buffer.address_of(0), len: buffer.len() };
-        let Tracker { seams, .. } = *buffer.tracker();
+        let Tracker { seams, is_short_lived, .. } = *buffer.tracker();
         Self {
             seams,
+            is_short_lived,
             is_on_host: buffer.tracker().is_on_host(),
             ..Self::new(Placement::of(buffer, device), bases)
         }
@@ -88,7 +89,13 @@ impl<'a> Place<'a> {
         let seams =
             buffers.iter().map(|buffer| buffer.tracker().seams).min().unwrap_or(Seams::NONE);
         let is_on_host = buffers.iter().all(|buffer| buffer.tracker().is_on_host());
-        Self { seams, is_on_host, ..Self::new(Placement::of_all(buffers, device), bases) }
+        let is_short_lived = buffers.iter().any(|buffer| buffer.tracker().is_short_lived);
+        Self {
+            seams,
+            is_on_host,
+            is_short_lived,
+            ..Self::new(Placement::of_all(buffers, device), bases)
+        }
     }
 
     /// What to add to the offsets in each buffer. There is none where the offsets say it all.

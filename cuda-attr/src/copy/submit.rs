@@ -6,6 +6,7 @@
 
 use std::any::Any;
 use std::slice;
+use std::sync::Arc;
 
 use super::Placement;
 use super::check::{Checked, Shape};
@@ -15,7 +16,7 @@ use super::route::{self, Capabilities, StreamState};
 use super::side::{Bases, Place};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
-use crate::stream::{Access, Both, Buffers, Tracker, track};
+use crate::stream::{Access, Both, Buffers, Keeper, Tracker, track};
 use crate::{Result, Route, Stream, trace};
 
 /// A copy's entries, where they are on the device already.
@@ -60,7 +61,7 @@ pub(crate) unsafe fn submit(
 ///
 /// # Safety
 ///
-/// Each tracker must look after the checked span at its address, and have no seams.
+/// Each tracker must look after the checked span at its address, have no seams, and not be short-lived.
 #[inline(never)]
 pub(super) unsafe fn submit_span(
     checked: &Checked<'_>,
@@ -140,26 +141,40 @@ unsafe fn carry_out(
     // SAFETY: the memory is looked after by the graph, by `track`, by the wait, or by the caller.
     let route = unsafe {
         match access {
-            Some(access) if enters_graph => {
-                let mut owners = Vec::new();
-                access.each_tracker(&mut |tracker| {
-                    // The caller cannot order a launch after work that they cannot see.
-                    tracker.wait_for_zeroing();
-                    owners.extend((!tracker.must_release_at_drop).then(|| tracker.share()));
-                });
-                steps.run(copy, on, Some(owners))
-            }
+            Some(access) if enters_graph => steps.run(copy, on, Some(graph_owners(access))),
             Some(access) => run_in_order(steps, copy, access, on),
-            None if copy.must_be_waited_for() => {
-                let (route, fence) = on.stream.fenced(None, || steps.run(copy, on, None))?;
-                let finished = fence.finish("the copy of a source that is gone on return");
-                let finished = finished.map_err(FailedWait::or_abort);
-                route.and_then(|route| finished.map(|()| route))
-            }
-            None => steps.run(copy, on, None),
+            None => run(steps, copy, on),
         }
     };
     route.map(|route| route.of_bytes(bytes))
+}
+
+/// The shares that a graph must take of this memory.
+pub(crate) fn graph_owners(access: &(impl Access + ?Sized)) -> Vec<Arc<Keeper>> {
+    let mut owners = Vec::new();
+    access.each_tracker(&mut |tracker| {
+        // The caller cannot order a launch after work that they cannot see.
+        tracker.wait_for_zeroing();
+        owners.extend((!tracker.must_release_at_drop).then(|| tracker.share()));
+    });
+    owners
+}
+
+#[inline(always)]
+unsafe fn run(
+    steps: &(impl Steps + ?Sized),
+    copy: &Located<'_>,
+    on: Executor<'_>,
+) -> Result<Route> {
+    if !copy.must_be_waited_for() {
+        // SAFETY: the caller's contract.
+        return unsafe { steps.run(copy, on, None) };
+    }
+    // SAFETY: the caller's contract, and the source lasts until the wait has returned.
+    let (route, fence) = on.stream.fenced(None, || unsafe { steps.run(copy, on, None) })?;
+    let finished =
+        fence.finish("the copy of a source that is gone on return").map_err(FailedWait::or_abort);
+    route.and_then(|route| finished.map(|()| route))
 }
 
 #[inline(always)]
@@ -179,7 +194,7 @@ unsafe fn run_in_order(
         access,
         // SAFETY: the caller's contract, and a source that may yet be written keeps stream order.
         #[inline(always)]
-        || unsafe { steps.run(&copy, on, None) },
+        || unsafe { run(steps, &copy, on) },
     )?;
     Ok(route.keeping_stream_order(written.is_some()))
 }

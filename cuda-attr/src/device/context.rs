@@ -22,7 +22,7 @@ pub(crate) struct Context {
 }
 
 /// Something of another library's, which is held only to be dropped.
-pub(crate) type Owner = AssertUnwindSafe<Box<dyn Send + Sync>>;
+pub(crate) type Owner = AssertUnwindSafe<Box<dyn std::any::Any + Send + Sync>>;
 
 impl Context {
     pub fn retain_primary(driver: &Driver, device: CUdevice) -> Result<Self> {

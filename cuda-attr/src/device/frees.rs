@@ -5,9 +5,8 @@
 
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use super::{ActiveStream, Context, Fence, RawEvent, RawStream, StreamLink};
 use crate::Result;
@@ -19,10 +18,18 @@ use crate::sys::CUstream;
 /// Private streams whose frees wait for other streams. With several, one busy stream holds up few
 /// others' frees. A stream with only waits and frees takes no hardware queue.
 const WAITING_LANES: usize = 4;
-/// How long to look for an idle stream's free to finish.
-const PATIENCE: Duration = Duration::from_millis(2);
+/// How often to look again for an idle stream's free to finish, which takes a few milliseconds in all. A
+/// deadline could pass while the thread is not running.
+const PATIENT_POLLS: u32 = 4096;
 /// Streams are first looked at unasked once this many have frees.
 const FEW_STREAMS: usize = 64;
+
+/// What to do about frees that have not finished.
+pub(super) enum Patience {
+    /// Poll this many more times in all.
+    Polls(u32),
+    Wait,
+}
 
 pub(crate) struct Frees {
     context: Arc<Context>,
@@ -90,7 +97,7 @@ impl Frees {
         });
         if self.is_crowded.load(Ordering::Relaxed) && self.is_crowded.swap(false, Ordering::Relaxed)
         {
-            self.context.driver.report(self.settle_all(Some(Instant::now())).map(drop));
+            self.context.driver.report(self.settle_all(&mut Patience::Polls(0)).map(drop));
         }
     }
 
@@ -111,21 +118,23 @@ impl Frees {
         unsafe { self.free_after(address, pending, home) };
         if let (Some(lane), true) = (self.lanes[WAITING_LANES].get(), is_idle) {
             self.context.release(|_| {
-                self.settle_one(lane.link(), Some(Instant::now() + PATIENCE)).map(drop)
+                self.settle_one(lane.link(), &mut Patience::Polls(PATIENT_POLLS)).map(drop)
             });
         }
     }
 
     /// Tells the driver of the finished frees on private streams, for which no user can wait.
     pub fn settle_lanes(&self) -> Result<()> {
-        self.lane_links().try_for_each(|link| self.settle_one(link, Some(Instant::now())).map(drop))
+        self.lane_links()
+            .try_for_each(|link| self.settle_one(link, &mut Patience::Polls(0)).map(drop))
     }
 
     /// Like [`settle`](Self::settle), but waits for the frees on the lanes and on this other private stream.
     pub fn finish(&self, private: &Arc<StreamLink>) -> Result<bool> {
         let mut links = self.lane_links().chain([private]);
-        let any = links
-            .try_fold(false, |any, link| self.settle_one(link, None).map(|done| done || any))?;
+        let any = links.try_fold(false, |any, link| {
+            self.settle_one(link, &mut Patience::Wait).map(|done| done || any)
+        })?;
         Ok(self.settle()? || any)
     }
 
@@ -135,7 +144,7 @@ impl Frees {
 
     /// Tells the driver of every finished free, and returns whether there was one. It waits for no work.
     pub fn settle(&self) -> Result<bool> {
-        self.settle_all(Some(Instant::now() + PATIENCE))
+        self.settle_all(&mut Patience::Polls(PATIENT_POLLS))
     }
 
     /// Makes the stream wait for every free so far, so that it can have their memory.
@@ -150,13 +159,12 @@ impl Frees {
         Ok(())
     }
 
-    /// With no deadline, it waits for every free.
-    pub(super) fn settle_all(&self, deadline: Option<Instant>) -> Result<bool> {
+    pub(super) fn settle_all(&self, patience: &mut Patience) -> Result<bool> {
         let links = mem::take(&mut *lock(&self.unsettled));
         links.iter().for_each(|link| link.is_listed.store(false, Ordering::SeqCst));
         let mut result = Ok(false);
         for link in &links {
-            let settled = self.settle_one(link, deadline);
+            let settled = self.settle_one(link, patience);
             result = result.and_then(|any| Ok(settled? || any));
         }
         let mut unsettled = lock(&self.unsettled);
@@ -167,12 +175,12 @@ impl Frees {
     }
 
     /// Returns whether the stream had frees, and they finished in time.
-    fn settle_one(&self, link: &Arc<StreamLink>, deadline: Option<Instant>) -> Result<bool> {
+    fn settle_one(&self, link: &Arc<StreamLink>, patience: &mut Patience) -> Result<bool> {
         if !link.has_frees.swap(false, Ordering::SeqCst) {
             return Ok(false);
         }
         let settled = self.context.enter_relaxed().and_then(|_entered| {
-            link.end(&self.context)?.map_or(Ok(false), |end| wait_until(&end, deadline))
+            link.end(&self.context)?.map_or(Ok(false), |end| wait_until(&end, patience))
         });
         if settled != Ok(true) {
             self.note_free(link);
@@ -222,16 +230,14 @@ impl Frees {
     }
 }
 
-/// Streams share hardware queues, so even an idle one could be behind a kernel. So with a deadline, the
+/// Streams share hardware queues, so even an idle one could be behind a kernel. So a polled
 /// event is waited for only once it is seen to be complete.
-fn wait_until(event: &RawEvent, deadline: Option<Instant>) -> Result<bool> {
-    while let Some(deadline) = deadline
+fn wait_until(event: &RawEvent, patience: &mut Patience) -> Result<bool> {
+    while let Patience::Polls(left) = patience
         && !event.is_complete()?
     {
-        if Instant::now() >= deadline {
-            return Ok(false);
-        }
-        thread::yield_now();
+        let Some(fewer) = left.checked_sub(1) else { return Ok(false) };
+        *left = fewer;
     }
     event.synchronize("the work on memory that is released").map(|()| true)
 }

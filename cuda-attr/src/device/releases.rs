@@ -10,8 +10,8 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Instant;
 
+use super::frees::Patience;
 use super::{
     Class, Context, DriverPool, FailedWait, Fence, Fences, Frees, RawStream, Resource, Shelf,
     Shelved,
@@ -82,7 +82,7 @@ impl Releases {
     /// Destroys a pool once it is empty, and waits for nothing. The driver may be given a pool with frees
     /// pending, but can then crash in a later wait.
     pub fn retire(&self, pool: Arc<DriverPool>) {
-        self.context.driver.report(self.frees.settle_all(Some(Instant::now())).map(drop));
+        self.context.driver.report(self.frees.settle_all(&mut Patience::Polls(0)).map(drop));
         let oldest = lock(&self.retired).pop_front();
         self.destroy_if_empty(oldest.into_iter().chain([pool]));
     }
@@ -122,7 +122,7 @@ impl Releases {
 impl Drop for Releases {
     fn drop(&mut self) {
         if !lock(&self.retired).is_empty() {
-            self.context.driver.report(self.frees.settle_all(None).map(drop));
+            self.context.driver.report(self.frees.settle_all(&mut Patience::Wait).map(drop));
         }
         self.trim();
     }

@@ -18,6 +18,8 @@ use crate::{Error, Result, contain_panic};
 const SLEEPERS: usize = 4;
 /// A thread that has had nothing to do for this long ends.
 const LINGER: Duration = Duration::from_secs(5);
+/// A sleep overruns by a tenth of a millisecond, so for this long the poller takes none.
+const WATCHED_CLOSELY: Duration = Duration::from_millis(20);
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
@@ -185,7 +187,14 @@ impl Watcher {
                 state.unwatched().map(|(key, entry)| (key, Arc::clone(&entry.task))),
             );
             drop(state);
-            pause = pause_after(newest.elapsed());
+            // No more than a hundredth of the wait is added to it.
+            let waited = newest.elapsed();
+            pause = if waited < WATCHED_CLOSELY {
+                Duration::ZERO
+            } else {
+                (waited / 128).min(LONGEST_PAUSE)
+            };
+            thread::yield_now();
             for (key, task) in tasks {
                 // The lock keeps the future's drop from returning during the query.
                 let polled = lock(&task).event.as_ref().map(|event| event.is_complete());

@@ -20,7 +20,7 @@ pub(super) struct Allocation {
     /// The start of the host memory that is released. It dangles if there is none.
     pub host: Handle<u8>,
     pub release: Release,
-    /// The element type of the `Vec` that the memory was, unless it has been split.
+    /// The element type of the `Vec` or the slice that the memory was, unless it has been split.
     pub vec_of: Option<TypeId>,
 }
 
@@ -32,7 +32,6 @@ pub(super) enum Release {
     /// Unregistering failed, so the driver may or may not still hold the memory.
     InDoubt(Backing),
     /// Dropping this frees the memory, so that must not happen by accident.
-    #[cfg(feature = "cudarc-0_19")]
     ByOwner(mem::ManuallyDrop<crate::device::Owner>),
     /// The tracker's keeper sees to it.
     Part {
@@ -105,8 +104,7 @@ impl Drop for Allocation {
                     borrowed.release(&releases.context);
                 }
                 Release::Resource(resource) => releases.release(resource, zeroing),
-                // cudarc's slice enters its context by itself.
-                #[cfg(feature = "cudarc-0_19")]
+                // An owner enters its context by itself.
                 Release::ByOwner(owner) => drop(mem::ManuallyDrop::into_inner(owner)),
                 Release::Unlocked(backing) => backing.free(self.host.0),
                 Release::ToPool(..) | Release::InDoubt(_) | Release::Part { .. } => {}

@@ -97,6 +97,30 @@ pub type ManagedBuffer<T> = Buffer<T, Managed>;
 /// ```
 pub type RegisteredBuffer<T> = Buffer<T, Registered>;
 
+/// Memory that only copies read, from [`Device::register_read_only`](crate::Device::register_read_only).
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let host: ReadOnlyBuffer<u8> = device.register_read_only(std::sync::Arc::new(vec![7_u8; 4]))?;
+/// assert_eq!(host.view(..)?.as_slice()?, [7; 4]);
+/// # Ok::<(), Error>(())
+/// ```
+pub type ReadOnlyBuffer<T> = Buffer<T, super::storage::ReadOnly>;
+
+/// An ordinary slice as a source, from [`Device::wrap_slice`](crate::Device::wrap_slice).
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let tokens: SliceBuffer<'_, u32> = device.wrap_slice(&[1, 2, 3])?;
+/// assert_eq!(tokens.view(1..)?.to_vec(&stream)?, [2, 3]);
+/// # Ok::<(), Error>(())
+/// ```
+pub type SliceBuffer<'a, T> = Buffer<T, super::storage::Slice<'a>>;
+
 /// Part of a buffer of any kind, to read. It is `Copy`.
 ///
 /// ```

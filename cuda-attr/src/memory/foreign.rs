@@ -123,7 +123,25 @@ impl<T: Pod> DeviceBuffer<T> {
         len: usize,
     ) -> Self {
         let release = Release::ByOwner(std::mem::ManuallyDrop::new(owner));
-        Buffer::new(address, len, OnDevice(Allocation::new(tracker, ptr::dangling_mut(), release)))
+        let mut allocation = Allocation::new(tracker, ptr::dangling_mut(), release);
+        allocation.vec_of = Some(std::any::TypeId::of::<T>());
+        Buffer::new(address, len, OnDevice(allocation))
+    }
+
+    /// The owner of the memory, if it has one, and its record. Nothing else may have a share of it.
+    pub(crate) fn sole_owner(
+        &mut self,
+    ) -> Result<(Option<&mut (dyn std::any::Any + Send + Sync)>, &mut Tracker)> {
+        let Allocation { tracker, release, vec_of, .. } = &mut self.storage.0;
+        let why = match release {
+            Release::ByOwner(_) | Release::Part { .. } if vec_of.is_none() => {
+                "it has been split, or was not made from a slice"
+            }
+            _ if tracker.is_shared() => "a graph still uses it",
+            Release::ByOwner(owner) => return Ok((Some(&mut *owner.0), tracker)),
+            _ => return Ok((None, tracker)),
+        };
+        Err(Error::CannotGiveBack { why })
     }
 }
 

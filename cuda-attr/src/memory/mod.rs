@@ -11,9 +11,11 @@ mod foreign;
 mod large;
 mod layout;
 mod memory_pool;
+mod owned;
 mod parts;
 mod range;
 mod register;
+mod residence;
 mod scope;
 pub mod storage;
 
@@ -24,7 +26,8 @@ pub(crate) use block_pool::{BlockSet, Claim, Uses};
 #[cfg(feature = "mover")]
 pub(crate) use block_pool::{Earlier, Failures, PoolFiles};
 pub use buffer::{
-    Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, RegisteredBuffer, View, ViewMut,
+    Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, ReadOnlyBuffer, RegisteredBuffer,
+    SliceBuffer, View, ViewMut,
 };
 pub(crate) use describe::describe;
 pub use layout::Layout;

@@ -119,7 +119,7 @@ unsafe fn page_lock<T>(allocation: &mut Allocation, len: usize, backing: Backing
     }
     let (_entered, host) = (device.context().enter_relaxed()?, allocation.host.0);
     // SAFETY: the caller vouches for the memory.
-    unsafe { register_range(device, host, bytes) }?;
+    unsafe { register_range(device, host, bytes, 0) }?;
     let seams = Vec::new();
     allocation.release =
         Release::Resource(Resource::Registration { host: Handle(host), backing, seams });
@@ -131,8 +131,13 @@ unsafe fn page_lock<T>(allocation: &mut Allocation, len: usize, backing: Backing
 /// # Safety
 ///
 /// The memory must stay mapped until it is unregistered. The device's context must be current.
-pub(super) unsafe fn register_range(device: &Device, host: *mut u8, bytes: usize) -> Result<()> {
-    let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+pub(super) unsafe fn register_range(
+    device: &Device,
+    host: *mut u8,
+    bytes: usize,
+    flags: u32,
+) -> Result<()> {
+    let flags = flags | CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
     device.making_room(|| {
         // SAFETY: the caller's contract.
         unsafe { call!(device.driver(), cuMemHostRegister_v2(host.cast(), bytes, flags)) }

@@ -8,12 +8,12 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use super::allocation::byte_len;
-use super::storage::Exclusive;
+use super::storage::{Exclusive, Slice};
 use crate::device::FailedWait;
 use crate::driver::Handle;
 use crate::stream::Tracker;
 use crate::sync::{Mutex, lock};
-use crate::{Buffer, Device, MemoryKind, Result, Stream, View, ViewMut};
+use crate::{Buffer, Device, MemoryKind, Result, SliceBuffer, Stream, View, ViewMut};
 
 /// Lends slices to copies until [`Stream::scope`] returns.
 ///
@@ -35,10 +35,20 @@ pub struct Scope<'scope, 'env: 'scope> {
 }
 
 struct Loans {
-    device: Device,
-    /// Leaked boxes, which views refer to.
-    trackers: Mutex<Vec<Handle<Tracker>>>,
+    stream: Stream,
+    /// Whether a loan that can be handed back is not waited for.
+    hands_back: bool,
+    loans: Mutex<Vec<Loan>>,
 }
+
+struct Loan {
+    /// A leaked box, which a view refers to.
+    tracker: Handle<Tracker>,
+    hand_back: Option<HandBack>,
+}
+
+/// Orders all of the lender's later uses of the memory after the work that a record has, on the GPU.
+type HandBack = Box<dyn FnOnce(&mut Tracker) -> Result<()> + Send>;
 
 impl Stream {
     /// Runs `body`, which may lend ordinary slices to copies with no staging, under any access
@@ -76,7 +86,15 @@ impl Stream {
         &self,
         body: impl for<'scope> FnOnce(Scope<'scope, 'env>) -> Result<R>,
     ) -> Result<R> {
-        let loans = Loans { device: self.device().clone(), trackers: Mutex::default() };
+        self.scope_that(false, body)
+    }
+
+    pub(crate) fn scope_that<'env, R>(
+        &self,
+        hands_back: bool,
+        body: impl for<'scope> FnOnce(Scope<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        let loans = Loans { stream: self.clone(), hands_back, loans: Mutex::default() };
         let result = body(Scope { loans: &loans, scope: PhantomData, env: PhantomData });
         // SAFETY: the views are limited to `'scope`, which has ended.
         let ended = unsafe { loans.end() };
@@ -86,6 +104,42 @@ impl Stream {
             self.device().driver().report(ended)
         }
         result
+    }
+}
+
+impl Device {
+    /// An ordinary slice as the source of any copy, with no scope. Each copy has read it by the time it returns.
+    ///
+    /// Whole copies, blocks and batches go through pinned memory, as [`copy_from_slice`](Buffer::copy_from_slice)
+    /// does, and do not wait. So a [`Batch`](crate::Batch) of these sends a step's small uploads together. A strided
+    /// copy, and a batch that has other kinds of source too, waits for the stream to run it.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (tokens, positions) = ([7_u32, 8, 9], [0_u32, 1]);
+    /// let (mut gpu, mut batch) = ([device.alloc(3)?, device.alloc(2)?], Batch::new());
+    /// batch.push((0, 0), (0, 0), 3, CopyAttributes::new())?;
+    /// batch.push((1, 0), (1, 0), 2, CopyAttributes::new())?;
+    /// let sources = [device.wrap_slice(&tokens)?, device.wrap_slice(&positions)?];
+    /// assert_eq!(batch.submit(&sources, &mut gpu, &stream)?.calls(), 1);
+    /// assert_eq!(gpu[0].to_vec(&stream)?, tokens);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnsupportedElement`](crate::Error::UnsupportedElement).
+    pub fn wrap_slice<'a, T: Pod>(&self, slice: &'a [T]) -> Result<SliceBuffer<'a, T>> {
+        byte_len::<T>(slice.len())?;
+        let mut tracker = Tracker::new(self, MemoryKind::Pageable);
+        tracker.is_short_lived = true;
+        Ok(Buffer::new(
+            slice.as_ptr().expose_provenance() as u64,
+            slice.len(),
+            Slice(tracker, PhantomData),
+        ))
     }
 }
 
@@ -108,9 +162,9 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     pub fn lend<T: Pod>(&self, slice: &'env [T]) -> Result<View<'scope, T>> {
         byte_len::<T>(slice.len())?;
         let address = slice.as_ptr().expose_provenance() as u64;
-        let tracker = Tracker::new(self.device(), MemoryKind::Pageable);
+        let tracker = Tracker::new(self.stream().device(), MemoryKind::Pageable);
         // SAFETY: the slice is borrowed for longer than the scope.
-        Ok(unsafe { self.lend_raw(tracker, address, slice.len()) }.into_view())
+        Ok(unsafe { self.lend_raw(tracker, address, slice.len(), None) }.into_view())
     }
 
     /// Lends a slice for copies to read and write.
@@ -131,13 +185,13 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     pub fn lend_mut<T: Pod>(&self, slice: &'env mut [T]) -> Result<ViewMut<'scope, T>> {
         byte_len::<T>(slice.len())?;
         let address = slice.as_mut_ptr().expose_provenance() as u64;
-        let tracker = Tracker::new(self.device(), MemoryKind::Pageable);
+        let tracker = Tracker::new(self.stream().device(), MemoryKind::Pageable);
         // SAFETY: the slice is borrowed exclusively for longer than the scope.
-        Ok(unsafe { self.lend_raw(tracker, address, slice.len()) })
+        Ok(unsafe { self.lend_raw(tracker, address, slice.len(), None) })
     }
 
-    pub(crate) fn device(&self) -> &'scope Device {
-        &self.loans.device
+    pub(crate) fn stream(&self) -> &'scope Stream {
+        &self.loans.stream
     }
 
     /// # Safety
@@ -149,9 +203,11 @@ impl<'scope, 'env> Scope<'scope, 'env> {
         tracker: Tracker,
         address: u64,
         len: usize,
+        hand_back: Option<HandBack>,
     ) -> ViewMut<'scope, T> {
         let tracker = Box::into_raw(Box::new(tracker));
-        lock(&self.loans.trackers).push(Handle(tracker));
+        let hand_back = hand_back.filter(|_| self.loans.hands_back);
+        lock(&self.loans.loans).push(Loan { tracker: Handle(tracker), hand_back });
         // SAFETY: nothing else uses the box until `'scope` has ended.
         Buffer::new(address, len, Exclusive(unsafe { &mut *tracker }))
     }
@@ -162,13 +218,17 @@ impl Loans {
     ///
     /// No view of a loan may be used again.
     unsafe fn end(&self) -> Result<()> {
-        let trackers = mem::take(&mut *lock(&self.trackers));
+        let loans = mem::take(&mut *lock(&self.loans));
         let mut result = Ok(());
-        // Every loan is waited for, even after a failure.
-        for tracker in trackers {
+        // Every loan is ended, even after a failure.
+        for Loan { tracker, hand_back } in loans {
             // SAFETY: `lend_raw` leaked this box, and its view is gone.
             let mut tracker = unsafe { Box::from_raw(tracker.0) };
-            result = result.and(tracker.finish().map_err(FailedWait::or_abort));
+            let handed = hand_back.map(|hand_back| hand_back(&mut tracker));
+            if handed != Some(Ok(())) {
+                let finished = tracker.finish().map_err(FailedWait::or_abort);
+                result = result.and(handed.unwrap_or(Ok(()))).and(finished);
+            }
         }
         result
     }
@@ -177,7 +237,7 @@ impl Loans {
 impl Drop for Loans {
     fn drop(&mut self) {
         // SAFETY: the views borrow `self`.
-        self.device.driver().report(unsafe { self.end() });
+        self.stream.device().driver().report(unsafe { self.end() });
     }
 }
 

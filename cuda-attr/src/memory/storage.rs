@@ -128,6 +128,30 @@ pub struct Managed(pub(super) Allocation);
 /// ```
 pub struct Registered(pub(super) Allocation);
 
+/// Shared host memory, page-locked, which can only be read.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let host: Buffer<u8, storage::ReadOnly> = device.register_read_only(std::sync::Arc::new([7_u8; 4]))?;
+/// assert_eq!(host.to_vec(&stream)?, [7; 4]);
+/// # Ok::<(), Error>(())
+/// ```
+pub struct ReadOnly(pub(super) Allocation);
+
+/// An ordinary slice, which each copy has read by the time it returns.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// let host: Buffer<u8, storage::Slice<'_>> = device.wrap_slice(b"ab")?;
+/// assert_eq!(host.to_vec(&stream)?, b"ab");
+/// # Ok::<(), Error>(())
+/// ```
+pub struct Slice<'a>(pub(super) Tracker, pub(super) std::marker::PhantomData<&'a [u8]>);
+
 /// A shared borrow of memory of any kind.
 ///
 /// ```
@@ -210,6 +234,8 @@ macro_rules! owned_storage {
 
 storage!(Shared<'_>, |storage| *storage.0);
 storage!(mut Exclusive<'_>, |storage| *storage.0);
+storage!(ReadOnly, |storage| storage.0.tracker);
+storage!(Slice<'_>, |storage| storage.0);
 storage!(mut OnDevice, |storage| storage.0.tracker);
 host_storage!(Pinned, Managed, Registered);
 owned_storage!(OnDevice, Pinned, Managed, Registered);

@@ -17,7 +17,7 @@ typedef struct {
 
 // A launch of the copy kernel.
 typedef struct {
-    // JobSpans, or pairs of 32-bit block indices. If it is 0, pairs are carried after the bases.
+    // JobSpans, or pairs of 32-bit block indices. If it is 0, they are carried after the bases.
     u64 entries_at;
     // The address of each source, then of each destination. If it is 0, they are carried.
     u64 bases_at;
@@ -36,10 +36,13 @@ typedef struct {
     // A tile has at most WORD << word_shift bytes.
     u32 word_shift;
     // Whether any address or size is not a multiple of a word.
-    u32 ragged;
-    u32 axis_count;
+    u16 ragged;
     // Whether the pairs are the user's, so that the kernel must check them.
-    u32 is_unchecked;
+    u16 is_unchecked;
+    // If it is not 0, each entry is one index of this size, and is paired with its position. It is the source's,
+    // unless the job scatters.
+    u16 index_bytes, scatters;
+    u32 axis_count;
     // For the thin kernel: whether the source is on the host, and whether the destination is. Each is 0 or 1.
     u32 is_upload, is_download;
     RowAxis axes[STRIDED_AXES - 1];

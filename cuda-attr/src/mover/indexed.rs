@@ -17,8 +17,8 @@ use crate::memory::BlockSet;
 use crate::storage::{OwnedStorage, Storage, StorageMut};
 use crate::stream::{Access, Buffers, Tracked};
 use crate::{
-    BlockPool, Buffer, CopyAttributes, Error, Feature, MemoryKind, Queue, Result, Route, Transfer,
-    View, ViewMut,
+    BlockPool, Buffer, CopyAttributes, Error, Feature, MemoryKind, Queue, Result, Route, Side,
+    Transfer, View, ViewMut,
 };
 
 const MAX_BYTES: usize = 1 << 44;
@@ -47,10 +47,49 @@ const MAX_BYTES: usize = 1 << 44;
 #[derive(Debug)]
 #[must_use]
 pub struct DevicePairs<'a> {
-    pairs: View<'a, [u32; 2]>,
+    pairs: View<'a, u8>,
+    entry_bytes: usize,
+    /// If the entries are the indices of one side alone: that side, and the most blocks that they can name.
+    list: Option<(Side, usize)>,
     count: Option<View<'a, u32>>,
     rejected: Option<ViewMut<'a, u32>>,
 }
+
+/// What a list of blocks on the device can hold: `u32`, `i32`, `u64` or `i64`. A negative index is out of range.
+/// This trait is sealed.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// # let stream = device.new_stream()?;
+/// fn gather(indices: &DeviceBuffer<impl BlockIndex>) -> DevicePairs<'_> {
+///     DevicePairs::gather(indices)
+/// }
+/// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(2)?);
+/// device.register(b"ab".to_vec())?.copy_indexed_to(&mut gpu, 1, gather(&device.alloc::<i64>(2)?), &mover.on(&stream)?)?;
+/// assert_eq!(gpu.to_vec(&stream)?, b"aa");
+/// # Ok::<(), Error>(())
+/// ```
+pub trait BlockIndex: Pod + sealed::Index {}
+
+mod sealed {
+    pub trait Index {
+        /// The kernel reads a negative index as a large one, which no side may have.
+        const MOST_BLOCKS: usize;
+    }
+}
+
+macro_rules! block_indices {
+    ($($type:ty: $most:expr),*) => {$(
+        impl BlockIndex for $type {}
+
+        impl sealed::Index for $type {
+            const MOST_BLOCKS: usize = $most as usize;
+        }
+    )*};
+}
+
+block_indices!(u32: u32::MAX, i32: i32::MAX, u64: u32::MAX, i64: u32::MAX);
 
 impl<'a> DevicePairs<'a> {
     /// Takes all of these pairs, which must be aligned to 8 bytes. They and the counters must be on the
@@ -69,7 +108,58 @@ impl<'a> DevicePairs<'a> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn new(pairs: &'a Buffer<[u32; 2], impl Storage>) -> Self {
-        Self { pairs: pairs.as_view(), count: None, rejected: None }
+        Self {
+            pairs: pairs.as_bytes(),
+            entry_bytes: size_of::<[u32; 2]>(),
+            list: None,
+            count: None,
+            rejected: None,
+        }
+    }
+
+    /// Copies the blocks that a plain list names, in order, to the first blocks of the destination.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mover, mut indices) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<i64>(2)?);
+    /// indices.copy_from_slice(&[2, 0], &stream)?;
+    /// let (host, mut gpu) = (device.register(b"aabbcc".to_vec())?, device.alloc(6)?);
+    /// host.copy_indexed_to(&mut gpu, 2, DevicePairs::gather(&indices), &mover.on(&stream)?)?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"ccaa\0\0");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn gather(sources: &'a Buffer<impl BlockIndex, impl Storage>) -> Self {
+        Self::of_list(sources, Side::Source)
+    }
+
+    /// Copies the first blocks of the source, in order, to the blocks that a plain list names.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mover, mut indices) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u32>(2)?);
+    /// indices.copy_from_slice(&[2, 0], &stream)?;
+    /// let (host, mut gpu) = (device.register(b"aabbcc".to_vec())?, device.alloc(6)?);
+    /// host.copy_indexed_to(&mut gpu, 2, DevicePairs::scatter(&indices), &mover.on(&stream)?)?;
+    /// assert_eq!(gpu.to_vec(&stream)?, b"bb\0\0aa");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn scatter(destinations: &'a Buffer<impl BlockIndex, impl Storage>) -> Self {
+        Self::of_list(destinations, Side::Destination)
+    }
+
+    fn of_list<I: BlockIndex>(indices: &'a Buffer<I, impl Storage>, side: Side) -> Self {
+        let list = Some((side, I::MOST_BLOCKS));
+        Self {
+            pairs: indices.as_bytes(),
+            entry_bytes: size_of::<I>(),
+            list,
+            count: None,
+            rejected: None,
+        }
     }
 
     /// Takes only as many pairs as this one element says, or all if it says more.
@@ -120,13 +210,24 @@ impl<'a> DevicePairs<'a> {
         submit: impl FnOnce(Option<DeviceEntries<'_>>) -> Result<R>,
     ) -> Result<R> {
         let Shape::Blocks(blocks) = &checked.shape else { unreachable!() };
-        let (count, limit) = (blocks.counts[0].max(blocks.counts[1]), u32::MAX as usize);
+        let limit = self.list.map_or(u32::MAX as usize, |(_, most)| most);
+        let count = blocks.counts[0].max(blocks.counts[1]);
         if count > limit {
             return Err(Error::TooLarge { what: "blocks", count, limit });
         }
-        let (address, entries) = (self.pairs.address_of(0), self.pairs.len());
+        let (address, entries) = (self.pairs.address_of(0), self.pairs.len() / self.entry_bytes);
         check_limit("entries", entries)?;
-        if !address.is_multiple_of(8) {
+        // Without a count, the host knows every block of the side that is not listed.
+        let in_order = self
+            .list
+            .map(|(side, _)| if side == Side::Source { Side::Destination } else { Side::Source });
+        if let Some(side) = in_order.filter(|&side| {
+            self.count.is_none() && entries > blocks.counts[side as usize] && blocks.row_bytes > 0
+        }) {
+            let blocks = blocks.counts[side as usize];
+            return Err(Error::BlockOutOfRange { side, entry: blocks, block: blocks, blocks });
+        }
+        if !address.is_multiple_of(self.entry_bytes as u64) {
             return Err(Error::BadAddress {
                 entry: 0,
                 address,
@@ -166,8 +267,16 @@ impl<'a> DevicePairs<'a> {
             return Err(Error::NeedsKernel { why: "it was given a stream and not a mover" });
         }
         let (len, size) = (entries as u32, CopySize::of_spans(rows, bytes));
-        let table =
-            &Table { address, len, entries: Entries::UserPairs { count_at, rejected_at }, size };
+        let table = &Table {
+            address,
+            len,
+            entries: Entries::UserPairs {
+                count_at,
+                rejected_at,
+                list: self.list.map(|(side, _)| (self.entry_bytes as u16, side)),
+            },
+            size,
+        };
         let reads = &[
             self.pairs.tracker(),
             self.count.as_ref().map_or(self.pairs.tracker(), Tracked::tracker),
@@ -211,7 +320,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::NeedsKernel`], [`Error::TooLarge`], [`Error::SizeOverflow`]; and for the buffers of the
+    /// [`Error::NeedsKernel`], [`Error::TooLarge`], [`Error::SizeOverflow`], [`Error::BlockOutOfRange`] for a list
+    /// that is longer than its other side; and for the buffers of the
     /// pairs, [`Error::WrongMemoryKind`], [`Error::WrongContext`], [`Error::BadAddress`] or
     /// [`Error::CountMismatch`].
     pub fn copy_indexed_to(

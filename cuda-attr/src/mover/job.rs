@@ -36,6 +36,8 @@ impl Job {
             ragged: 0,
             axis_count: 0,
             is_unchecked: 0,
+            index_bytes: 0,
+            scatters: 0,
             is_upload: (how.width.host == Some(Side::Source)).into(),
             is_download: (how.width.host == Some(Side::Destination)).into(),
             axes: Default::default(),
@@ -76,12 +78,12 @@ impl Job {
 
     /// Takes the bitwise or of some addresses and sizes.
     pub fn note_alignment(&mut self, bits: u64) {
-        self.ragged |= u32::from(!bits.is_multiple_of(WORD as u64));
+        self.ragged |= u16::from(!bits.is_multiple_of(WORD as u64));
     }
 
     /// Whether only the thin kernel can run it.
     pub fn is_thin(&self) -> bool {
-        self.ragged | self.is_upload | self.is_download != 0
+        u32::from(self.ragged) | self.is_upload | self.is_download != 0
     }
 
     pub fn tile_bytes(&self) -> usize {

@@ -17,7 +17,14 @@ FUNCTION u64 base(const Job *job, u32 index) {
 }
 
 FUNCTION Tile find_span(const Job *job, u64 index) {
-    JobSpan span = AT(JobSpan, job->entries_at + index * sizeof(JobSpan));
+    JobSpan span;
+    if (job->entries_at) {
+        span = AT(JobSpan, job->entries_at + index * sizeof(JobSpan));
+    } else {
+        u32 first = job->carried_bases + index * (sizeof(JobSpan) / sizeof(u64));
+        JobSpan carried = {{job->carried[first], job->carried[first + 1]}, (u32)job->carried[first + 2], {0, 0}};
+        span = carried;
+    }
     Tile tile = {base(job, span.bases[0]) + span.offsets[0],
                  base(job, job->sources + span.bases[1]) + span.offsets[1], span.bytes};
     return tile;
@@ -26,7 +33,12 @@ FUNCTION Tile find_span(const Job *job, u64 index) {
 FUNCTION Tile find_in_block(const Job *job, u64 index) {
     u32 entry = index / job->tiles_per_entry;
     u64 rest = index % job->tiles_per_entry, pair;
-    if (job->entries_at) {
+    if (job->index_bytes) {
+        u64 at = job->entries_at + (u64)entry * job->index_bytes;
+        // No side has a block with the largest index.
+        u64 listed = smaller(job->index_bytes == 8 ? AT(u64, at) : AT(u32, at), 0xffffffff);
+        pair = job->scatters ? entry | listed << 32 : listed | (u64)entry << 32;
+    } else if (job->entries_at) {
         u64 copy = (u64)(blockIdx.x % job->repeats) * job->entries + entry;
         pair = AT(u64, job->entries_at + copy * sizeof(u64));
     } else {

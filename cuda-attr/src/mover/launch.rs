@@ -170,22 +170,27 @@ impl Launches<'_> {
             (tiles(spans, how.tile_bytes).peekable(), 0, None);
         while let Some(&(entry, _)) = tiles.peek() {
             let failed = |error: Error| error.after(launches > 0, entry, entries);
-            let Some(lease) = self.lease(size_of::<JobSpan>() * capacity).map_err(failed)? else {
-                return Ok(None);
-            };
-            let table = ptr::with_exposed_provenance_mut::<JobSpan>(lease.address() as usize);
+            // A few ride in the launch itself, which saves a lease and a trip over the link.
+            let (carried, mut lease) = (&mut job.carried[job.carried_bases as usize..], None);
+            let mut table = carried.as_mut_ptr().cast::<JobSpan>();
+            if size_of::<JobSpan>() * capacity > size_of_val(carried) {
+                lease = self.lease(size_of::<JobSpan>() * capacity).map_err(failed)?;
+                let Some(lease) = &lease else { return Ok(None) };
+                table = ptr::with_exposed_provenance_mut(lease.address() as usize);
+            }
             let (mut count, mut bits) = (0, 0);
             for (_, Span { src, dst, bytes }) in tiles.by_ref().take(capacity) {
                 let span = JobSpan { offsets: [src, dst], bytes: bytes as u32, bases: [0; 2] };
-                // SAFETY: the lease is aligned, and has room for `capacity` tiles.
+                // SAFETY: the table is aligned, and has room for `capacity` tiles.
                 unsafe { table.add(count).write(span) };
                 count += 1;
                 bits |= src | dst | bytes as u64;
             }
-            (job.entries_at, job.entries) = (lease.address(), count as u32);
+            (job.entries_at, job.entries) =
+                (lease.as_ref().map_or(0, Lease::address), count as u32);
             job.note_alignment(bits);
             // SAFETY: the caller vouches for the spans.
-            last = Some(unsafe { self.launch(how, Some(lease), &job) }.map_err(failed)?);
+            last = Some(unsafe { self.launch(how, lease, &job) }.map_err(failed)?);
             launches += 1;
         }
         Ok(Some(last.map_or(Route::NOTHING, |fence| self.finish(fence, launches))))

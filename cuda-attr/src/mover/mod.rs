@@ -30,7 +30,7 @@ mod uncached;
 use self::core::MoverCore;
 pub use api::Mover;
 pub use config::MoverConfig;
-pub use indexed::DevicePairs;
+pub use indexed::{BlockIndex, DevicePairs};
 pub use queue::MoverQueue;
 pub use stats::MoverStats;
 

@@ -2,11 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use super::Mover;
+use super::{Mover, graph};
 #[cfg(doc)]
 use crate::Device;
 use crate::copy::queue::{Sealed, Target};
-use crate::{Policy, Queue, Stream};
+use crate::copy::submit::graph_owners;
+use crate::stream::{Access, Buffers};
+use crate::sys::CUstream;
+use crate::{Error, MemoryKind, Policy, Queue, Result, Stream, View, ViewMut};
 
 /// A [`Mover`] on a stream, from [`Mover::on`].
 ///
@@ -29,15 +32,16 @@ pub struct MoverQueue<'a> {
 }
 
 impl MoverQueue<'_> {
-    /// Lets [plans](crate::Plan) and copies with [`DevicePairs`](crate::DevicePairs) enter a graph that
-    /// any library is capturing on the stream, each as one kernel node; and strided copies, as a node for
-    /// each pair of layouts. Outside a capture the queue
-    /// works as before.
+    /// Lets copies and [`enqueue`](Self::enqueue) enter a graph that any library is capturing on the stream,
+    /// unless they have a slice or a file. A [plan](crate::Plan), a copy of many entries, and one with
+    /// [`DevicePairs`](crate::DevicePairs) are each one kernel node, and a strided copy is one for each pair of
+    /// layouts. Outside a capture the queue works as before.
     ///
     /// The graph keeps this crate's memory, the plan's entries and the kernel alive for as long as it
     /// can run, whatever you drop. Once the graph has gone, [`trim`](Device::trim) or
     /// [`synchronize`](Device::synchronize) releases that memory, and so does an allocation that would
-    /// otherwise fail. Capturing releases nothing, and waits only for the zeroing of new buffers.
+    /// otherwise fail. Capturing releases nothing, and waits only for the zeroing of new buffers and the
+    /// upload of entries.
     ///
     /// In a graph, the mover's [priority](crate::MoverConfig::priority) holds only if the graph is
     /// instantiated with `CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY`.
@@ -57,7 +61,8 @@ impl MoverQueue<'_> {
     ///
     /// # Safety
     ///
-    /// Buffers and pools do not see the launches of a graph. For each captured copy:
+    /// Buffers and pools do not see the launches of a graph. For each captured copy, and the work of each
+    /// `enqueue`:
     ///
     /// - You must order every launch against all other work that writes what the copy reads, or uses
     ///   what it writes. It is enough to put that work and the launches on one stream.
@@ -67,6 +72,50 @@ impl MoverQueue<'_> {
     ///   and a borrowed context must stay valid until the last launch has finished. Do not drop a `register_raw` buffer sooner.
     pub unsafe fn capturable(self) -> Self {
         Self { may_enter_graph: true, ..self }
+    }
+
+    /// Like [`Stream::enqueue`]. On a [capturable](Self::capturable) queue the work may enter a graph, which then
+    /// keeps the buffers alive.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(4)?);
+    /// let (address, fill) = (gpu.address(), device.driver().functions().cuMemsetD8Async.unwrap());
+    /// // SAFETY: the work keeps to the buffer and the stream that `enqueue` was given.
+    /// mover.on(&stream)?.enqueue(&[], &mut [gpu.as_bytes_mut()], |raw| unsafe { fill(address, 9, 4, raw) })?;
+    /// assert_eq!(gpu.to_vec(&stream)?, [9; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Stream::enqueue`].
+    pub fn enqueue<R>(
+        &self,
+        reads: &[View<'_, u8>],
+        writes: &mut [ViewMut<'_, u8>],
+        launch: impl FnOnce(CUstream) -> R,
+    ) -> Result<R> {
+        let stream = self.stream.enter()?;
+        if !self.may_enter_graph || !stream.is_capturing()? {
+            return self.stream.enqueue(reads, writes, launch);
+        }
+        if reads
+            .iter()
+            .map(View::kind)
+            .chain(writes.iter().map(ViewMut::kind))
+            .any(|kind| kind == MemoryKind::Pageable)
+        {
+            return Err(Error::Capturing {
+                why: "a graph cannot keep a slice alive; use pinned memory",
+            });
+        }
+        let buffers = Buffers { reads, writes };
+        buffers.require_driver(stream.driver())?;
+        graph::keep_alive(&stream, graph_owners(&buffers))?;
+        Ok(launch(stream.raw()))
     }
 }
 

@@ -74,12 +74,35 @@ impl Job {
 
     fn span(&self, entry: usize) -> Span {
         // SAFETY: the mover has written a span for each entry.
-        let JobSpan { offsets, bytes, bases } = unsafe { read(self.entries_at, entry) };
+        let JobSpan { offsets, bytes, bases } = unsafe {
+            match self.entries_at {
+                0 => self.carried[self.carried_bases as usize..]
+                    .as_ptr()
+                    .cast::<JobSpan>()
+                    .add(entry)
+                    .read(),
+                at => read(at, entry),
+            }
+        };
         let [src, dst] = [0, 1].map(|side| self.base(side, bases[side].into()) + offsets[side]);
         Span { src, dst, bytes: bytes as usize }
     }
 
     fn pair(&self, entry: usize) -> [u32; 2] {
+        if self.index_bytes > 0 {
+            // SAFETY: there is an index of this size for each entry.
+            let listed = unsafe {
+                match self.index_bytes {
+                    8 => read::<u64>(self.entries_at, entry).try_into().unwrap_or(u32::MAX),
+                    _ => read(self.entries_at, entry),
+                }
+            };
+            return if self.scatters == 0 {
+                [listed, entry as u32]
+            } else {
+                [entry as u32, listed]
+            };
+        }
         match self.entries_at {
             0 => bytemuck::cast(self.carried[self.carried_bases as usize + entry]),
             // SAFETY: there is a pair for each entry.
@@ -136,7 +159,11 @@ fn general(launch: &Launch) -> KernelRun {
     // SAFETY: the mover passes one `Job`.
     let job = unsafe { launch.argument::<Job>(0) };
     let entries = 0..job.entries as usize;
-    let entry_bytes = if job.row_bytes == 0 { size_of::<JobSpan>() } else { size_of::<u64>() };
+    let entry_bytes = match (job.row_bytes, job.index_bytes) {
+        (0, _) => size_of::<JobSpan>(),
+        (_, 0) => size_of::<u64>(),
+        (_, bytes) => bytes.into(),
+    };
     let table_bytes = if job.entries_at == 0 { 0 } else { entries.len() * entry_bytes };
     let run = match (job.row_bytes, job.is_unchecked) {
         (0, _) => copying(entries.map(|entry| job.span(entry)).collect()),

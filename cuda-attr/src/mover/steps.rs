@@ -16,7 +16,6 @@ use crate::copy::exec::{DriverCalls, Executor, Located, Steps};
 use crate::copy::queue::Target;
 use crate::copy::route::{Capabilities, CopySize, fallback_reason};
 use crate::copy::sides::Sides;
-use crate::device::ActiveStream;
 use crate::memory::Claim;
 use crate::stream::{Keeper, Tracked};
 use crate::{Error, Method, Result, Route, Transfer};
@@ -108,7 +107,7 @@ impl Steps for MoverSteps<'_> {
         // SAFETY: the caller's contract.
         unsafe {
             if let Some(owners) = graph_owners {
-                return self.enter_graph(copy, on.stream, owners);
+                return self.enter_graph(copy, on, owners);
             }
             if let Some(ring) = &self.ring {
                 match copy_through_ring(mover, ring, copy, on)? {
@@ -134,6 +133,7 @@ impl Steps for MoverSteps<'_> {
                     *width,
                     copy.checked.shape.entries(),
                 ),
+                Way::Nodes(_) => unreachable!("only a graph takes nodes"),
                 Way::Staged(staged) => staging::stage(mover, staged, copy, on),
             }
         }
@@ -141,7 +141,7 @@ impl Steps for MoverSteps<'_> {
 }
 
 impl MoverSteps<'_> {
-    /// Adds kernel nodes to the graph, which takes no fence, and makes it an owner of the memory.
+    /// Adds nodes to the graph, which takes no fence, and makes it an owner of the memory.
     ///
     /// # Safety
     ///
@@ -149,11 +149,30 @@ impl MoverSteps<'_> {
     unsafe fn enter_graph(
         &self,
         copy: &Located<'_>,
-        stream: &ActiveStream<'_>,
+        on: Executor<'_>,
         mut owners: Vec<Arc<Keeper>>,
     ) -> Result<Route> {
-        let kernel = self.mover.launches(stream).kernel;
-        let nodes = match (&self.way, Table::of(copy)) {
+        let (mover, stream) = (self.mover, on.stream);
+        let needs_table = matches!(self.way, Way::Kernel { .. }) && copy.table.is_none();
+        let prepare = || {
+            Table::prepare(
+                copy,
+                CopySize::of(copy, mover.device.max_pitch()),
+                &mover.device,
+                &mover.limits,
+            )
+        };
+        let prepared = needs_table.then(prepare).transpose()?.flatten();
+        owners.extend(prepared.as_ref().map(|prepared| prepared.memory.tracker().share()));
+        let table = Table::of(copy).or_else(|| prepared.as_ref()?.table.downcast_ref());
+        let nodes = match (&self.way, table) {
+            (Way::Nodes(call) | Way::Kernel { fallback: Some(call), .. }, None) => {
+                graph::keep_alive(stream, owners)?;
+                // SAFETY: the graph keeps the memory alive, and the caller vouches for the rest.
+                return unsafe {
+                    DriverCalls::new(on, call.method, copy).send(copy, call.takes_boxes)
+                };
+            }
             (Way::Kernel { launch, .. }, Some(table)) => {
                 let (job, bases) = (&mut Job::of_spans(launch), table.bases(copy));
                 if !table.fill(job, copy, bases) {
@@ -164,13 +183,13 @@ impl MoverSteps<'_> {
                 }
                 graph::keep_alive(stream, owners)?;
                 // SAFETY: the graph keeps the bases and the kernel alive, and the caller vouches for the rest.
-                unsafe { kernel.launch(stream, launch, job) }.map(|()| 1)?
+                unsafe { mover.launches(stream).kernel.launch(stream, launch, job) }.map(|()| 1)?
             }
             (Way::Strided(width), _) => {
                 graph::keep_alive(stream, owners)?;
                 // SAFETY: as above.
                 unsafe {
-                    kernel.launch_strided(
+                    mover.launches(stream).kernel.launch_strided(
                         stream,
                         copy.pieces(),
                         *width,

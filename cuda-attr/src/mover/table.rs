@@ -10,7 +10,7 @@ use crate::copy::check::{check_limit, positions};
 use crate::copy::exec::Located;
 use crate::copy::route::CopySize;
 use crate::scratch::make_room;
-use crate::{Device, Result};
+use crate::{Device, Result, Side};
 
 /// Entries in device memory: a plan's, or the user's.
 #[derive(Clone, Copy)]
@@ -29,6 +29,8 @@ pub(crate) enum Entries {
     UserPairs {
         count_at: u64,
         rejected_at: u64,
+        /// The size of an index, if the entries are one side's alone, and that side.
+        list: Option<(u16, Side)>,
     },
     /// `alignment_bits` is the bitwise or of their offsets and sizes.
     Spans {
@@ -101,7 +103,11 @@ impl Table {
         }
         match self.entries {
             Entries::Pairs => {}
-            Entries::UserPairs { count_at, rejected_at } => {
+            Entries::UserPairs { count_at, rejected_at, list } => {
+                if let Some((index_bytes, side)) = list {
+                    (job.index_bytes, job.scatters) =
+                        (index_bytes, (side == Side::Destination).into());
+                }
                 (job.count_at, job.rejected_at, job.is_unchecked) = (count_at, rejected_at, 1);
             }
             Entries::Spans { alignment_bits, .. } => job.note_alignment(alignment_bits),

@@ -5,8 +5,8 @@ use crate::device::{ActiveStream, Fence, SpareEvent};
 use crate::{Driver, Result};
 
 /// Why work on tracked memory refuses a capturing stream.
-pub(crate) const OUTLIVES_BUFFERS: &str = "a graph can outlive the buffers; capture copies with the raw layer, or plans with \
-     MoverQueue::capturable";
+pub(crate) const OUTLIVES_BUFFERS: &str = "a graph can outlive the buffers; only a copy or `enqueue` on \
+     `mover.on(&stream)?.capturable()`, or a raw copy, can enter one";
 
 /// The memory that some work reads and writes, with the records that order its uses.
 pub(crate) trait Access {

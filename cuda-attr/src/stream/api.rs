@@ -221,6 +221,12 @@ impl Stream {
         ActiveStream::enter(&self.device, &self.raw)
     }
 
+    /// The handle of another library's that this stream was made from.
+    #[cfg(feature = "cudarc-0_19")]
+    pub(crate) fn owner(&self) -> Option<&(dyn std::any::Any + Send + Sync)> {
+        self.raw.owner.as_ref().map(|owner| &*owner.0)
+    }
+
     #[inline]
     pub(crate) fn batch_limit(&self) -> usize {
         self.batch_limit.get()

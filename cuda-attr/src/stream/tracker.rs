@@ -49,6 +49,8 @@ pub struct Tracker {
     pub(crate) seams: Seams,
     /// Whether the owner may unmap the memory once the buffer has gone, so that no graph may keep it.
     pub(crate) must_release_at_drop: bool,
+    /// Whether nothing keeps the memory alive once a call has returned.
+    pub(crate) is_short_lived: bool,
     /// Set once the allocation has other owners.
     pub(crate) keeper: OnceLock<Arc<Keeper>>,
     /// The zeroing of new memory, which runs on a stream that the user cannot see.
@@ -99,6 +101,7 @@ impl Tracker {
             host_offset: 0,
             seams: Seams::NONE,
             must_release_at_drop: false,
+            is_short_lived: false,
             keeper: OnceLock::new(),
             zeroing: None,
             writer: None,
@@ -246,7 +249,7 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub(super) fn after_write(&mut self, fence: Fence) {
+    pub(crate) fn after_write(&mut self, fence: Fence) {
         ignore_poison(self.readers.get_mut()).clear();
         self.spare = self.writer.replace(fence).and_then(Fence::reclaim);
         self.zeroing.take_if(|fence| fence.is_known_complete());

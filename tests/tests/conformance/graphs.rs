@@ -106,7 +106,10 @@ fn a_capture_refuses_all_else_and_survives() {
         let plan = Plan::blocks(&host[0], &gpu[0], 4, &reversed(16), &queue, NONE)?;
         Graph::capture(&stream, || {
             assert_error!(plan.submit(&host, &mut gpu, &plain), Error::Capturing { .. });
-            assert_error!(host[0].copy_to(&mut gpu[0], &queue), Error::Capturing { .. });
+            assert_error!(host[0].copy_to(&mut gpu[0], &plain), Error::Capturing { .. });
+            assert_error!(plain.enqueue(&[], &mut [], drop), Error::Capturing { .. });
+            assert_error!(gpu[0].copy_from_slice(&bytes, &queue), Error::Capturing { why, .. } if why.contains("slice"));
+            assert_error!(queue.enqueue(&[rig.device.wrap_slice(&bytes)?.as_bytes()], &mut [], drop), Error::Capturing { .. });
             stream.scope(|scope| {
                 let lent = [scope.lend(&bytes)?];
                 let plan = Plan::blocks(&lent[0], &gpu[0], 4, &reversed(16), &queue, NONE)?;
@@ -172,4 +175,36 @@ fn a_graph_may_hold_the_last_handle_of_its_device() -> Result<()> {
     let simulator = driver.simulator().unwrap();
     assert_eq!((simulator.problems(), simulator.live_resources()), (vec![], vec![]));
     Ok(())
+}
+
+#[test]
+fn plain_copies_and_the_users_own_work_enter_a_graph_that_keeps_their_memory() {
+    each_rig(|rig| {
+        for mover in rig.movers() {
+            let (stream, bytes, mut out) =
+                (rig.stream()?, pattern(1, 4096), rig.device.alloc_pinned(4096)?);
+            let (host, queue) = (pinned(rig, &bytes)?, capturable(mover, &stream)?);
+            let [mut first, mut second, mut third] =
+                [(); 3].map(|()| rig.device.alloc::<u8>(4096).unwrap());
+            let address = third.address();
+            let graph = Graph::capture(&stream, || {
+                host.copy_to(&mut first, &queue)?;
+                first.copy_blocks_to(&mut second, 64, &reversed(64), &queue, NONE)?;
+                // SAFETY: the work keeps to the buffer and the stream that `enqueue` was given.
+                queue.enqueue(&[], &mut [third.as_bytes_mut()], |raw| unsafe {
+                    ok!(rig.driver, cuMemsetD8Async(address, 9, 4096, raw))
+                })?;
+                second.view(..0)?.copy_to(&mut out.view_mut(..0)?, &queue)?;
+                second.copy_to_with(&mut out, &queue, ANY).map(drop)
+            })?;
+            drop((host, first, second, third));
+            rig.device.synchronize()?;
+            assert_eq!(out.as_slice()?, [0; 4096]);
+            // SAFETY: see `capturable`.
+            unsafe { graph.launch() };
+            stream.synchronize()?;
+            assert!(out.as_slice()? == reverse_blocks(&bytes, 64));
+        }
+        rig.device.synchronize()
+    });
 }

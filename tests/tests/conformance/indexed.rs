@@ -122,3 +122,35 @@ fn what_the_kernel_cannot_take_is_refused() {
         })
     });
 }
+
+#[test]
+fn a_list_of_any_type_gathers_and_scatters_and_its_bad_indices_move_nothing() {
+    fn case<I: BlockIndex>(rig: &Rig, indices: [I; 5]) -> Result<()> {
+        let (stream, bytes, indices) = (rig.stream()?, pattern(1, 5 * 48), pending(rig, &indices)?);
+        let (source, queue) = (pinned(rig, &bytes)?, rig.movers()[0].on(&stream)?);
+        for (pairs, good) in [
+            (DevicePairs::gather(&indices), [(4, 0), (1, 3)]),
+            (DevicePairs::scatter(&indices), [(0, 4), (3, 1)]),
+        ] {
+            let (mut gpu, mut rejected, mut expected) =
+                (rig.device.alloc(bytes.len())?, rig.device.alloc(1)?, vec![0; bytes.len()]);
+            source.copy_indexed_to(&mut gpu, 48, pairs.rejected(&mut rejected), &queue)?;
+            random::copy_blocks(&bytes, &mut expected, 48, &good);
+            assert_eq!((gpu.to_vec(&stream)?, rejected.to_vec(&stream)?), (expected, vec![3]));
+        }
+        let too_short = source.copy_indexed_to(
+            &mut rig.device.alloc(4 * 48)?,
+            48,
+            DevicePairs::gather(&indices),
+            &queue,
+        );
+        assert_error!(too_short, Error::BlockOutOfRange { side: Side::Destination, block: 4, .. });
+        Ok(())
+    }
+    both_kernels(|rig| {
+        case(rig, [4_u32, 5, u32::MAX, 1, 1 << 31])?;
+        case(rig, [4_i32, 5, -1, 1, i32::MIN])?;
+        case(rig, [4_u64, 5, 1 << 32, 1, u64::MAX])?;
+        case(rig, [4_i64, -1, (1 << 32) + 2, 1, i64::MIN])
+    });
+}

@@ -25,6 +25,8 @@ mod mixed;
 mod mover;
 mod never_wait;
 mod ordering;
+#[cfg(target_os = "linux")]
+mod owners;
 mod parts;
 mod peers;
 mod plans;

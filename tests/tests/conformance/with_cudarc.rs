@@ -3,7 +3,9 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use cuda_attr::cudarc_0_19::{lend, lend_mut, with_view, with_view_mut};
+use cuda_attr::cudarc_0_19::{
+    lend, lend_mut, scope_without_waiting, with_view, with_view_mut, with_views,
+};
 use cuda_attr_tests::graph::Graph;
 use cuda_attr_tests::kernels::Kernels;
 use cuda_attr_tests::on_system_driver;
@@ -244,4 +246,121 @@ fn our_handles_keep_a_context_of_their_own_alive() -> Outcome {
     drop(other);
     assert_eq!(buffer.to_vec(&apart)?, [9; 4]);
     Ok(())
+}
+
+#[test]
+fn cudarcs_later_work_and_its_free_come_after_a_loan_that_does_not_wait() {
+    each_setting(|setting, bytes| {
+        let (ours, mut host) = (&setting.ours, setting.ours.device().alloc_pinned::<u8>(LEN)?);
+        for frees in [false, true] {
+            let mut slice = setting.being_written(bytes)?;
+            setting.stall(ours);
+            on_another_thread(|| {
+                scope_without_waiting(ours, |scope| {
+                    lend(&scope, slice.as_view())?.copy_to(&mut host, ours)
+                })
+            })?;
+            if frees {
+                drop(slice);
+                slice = setting.home.alloc_zeros(LEN)?;
+            }
+            setting.work.memset_zeros(&mut slice)?;
+            assert!(host.as_slice()? == pattern(1, LEN));
+        }
+
+        let mut slice = setting.being_written(bytes)?;
+        host.as_mut_slice()?.copy_from_slice(&pattern(2, LEN));
+        setting.stall(ours);
+        scope_without_waiting(ours, |scope| {
+            host.copy_to(&mut lend_mut(&scope, slice.as_view_mut())?, ours)
+        })?;
+        let found = setting.work.clone_dtoh(&slice)?;
+        setting.work.synchronize()?;
+        assert!(found == pattern(2, LEN));
+        Ok(())
+    });
+}
+
+#[test]
+fn only_a_scope_without_waiting_ends_before_its_copy_and_only_for_cudarcs_slices() {
+    on_system_driver(Config::default(), |simulator| {
+        let theirs = CudaContext::new(0).unwrap().new_stream().unwrap();
+        let (slice, ours) =
+            (theirs.clone_htod(&[1_u8; 8]).unwrap(), Stream::try_from(&theirs).unwrap());
+        let (mut gpu, mut found) = (ours.device().alloc::<u8>(8).unwrap(), [0; 8]);
+        let waits = || {
+            simulator.map(|simulator| {
+                simulator.calls("cuEventSynchronize") + simulator.calls("cuStreamSynchronize")
+            })
+        };
+        let before = waits();
+        scope_without_waiting(&ours, |scope| {
+            lend(&scope, slice.as_view())?.copy_to(&mut gpu, &ours)
+        })
+        .unwrap();
+        assert_eq!(waits(), before);
+        ours.scope(|scope| lend(&scope, slice.as_view())?.copy_to(&mut gpu, &ours)).unwrap();
+        assert_eq!(waits(), before.map(|count| count + 2));
+        scope_without_waiting(&ours, |scope| gpu.copy_to(&mut scope.lend_mut(&mut found)?, &ours))
+            .unwrap();
+        assert_eq!(found, [1; 8]);
+    });
+}
+
+#[test]
+fn a_pool_and_then_a_buffer_give_a_slice_back_after_their_work() {
+    each_setting(|setting, bytes| {
+        let (ours, buffer) = (
+            &setting.ours,
+            DeviceBuffer::try_from(setting.being_written(bytes)?).map_err(Error::from)?,
+        );
+        let (address, pool) =
+            (buffer.address(), BlockPool::new(vec![buffer], Geometry::layer_major(1, 2, LEN / 2))?);
+        setting.stall(ours);
+        pool.copy_to(&pool, &[(0, 1)], ours, NONE)?;
+        let bytes = pool.into_buffers()?.remove(0).cast::<u32>()?;
+        let refused = CudaSlice::try_from(bytes).unwrap_err();
+        assert!(matches!(refused.error, Error::CannotGiveBack { .. }));
+        let slice = CudaSlice::try_from(refused.value.cast::<u8>()?)?;
+        let found = setting.work.clone_dtoh(&slice)?;
+        setting.work.synchronize()?;
+        assert!(found == pattern(1, LEN / 2).repeat(2));
+
+        let mut again = DeviceBuffer::try_from(slice).map_err(Error::from)?;
+        assert_eq!(again.address(), address);
+        for buffer in [again.split_off(8)?, again, ours.device().alloc(8)?] {
+            assert_error!(
+                CudaSlice::try_from(buffer).map_err(Error::from),
+                Error::CannotGiveBack { .. }
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn several_buffers_are_ordered_around_one_call_of_cudarcs_on_any_stream() {
+    each_setting(|setting, _| {
+        let (ours, home, device) =
+            (&setting.ours, Stream::try_from(&setting.home)?, setting.ours.device());
+        let (mut source, mut destination) = (device.alloc::<u8>(LEN)?, device.alloc::<u8>(LEN)?);
+        for (seed, theirs) in [(2, &setting.home), (3, &setting.work)] {
+            setting.stall(ours);
+            source.copy_from_slice(&pattern(seed, LEN), ours)?;
+            with_views(&home, |views| {
+                let (from, mut to) = (views.read(&source)?, views.write(&mut destination)?);
+                setting.stall(&home);
+                Ok(theirs.memcpy_dtod(&from, &mut to))
+            })??;
+            source.fill(0, ours)?;
+            assert!(destination.to_vec(ours)? == pattern(seed, LEN));
+        }
+        let host = device.alloc_pinned::<u8>(1)?;
+        assert_error!(
+            with_views(&home, |views| views.read(&host).map(drop)),
+            Error::WrongMemoryKind { .. }
+        );
+        assert_error!(with_views(ours, |_| Ok(())), Error::NotCudarcStream);
+        Ok(())
+    });
 }

@@ -91,7 +91,7 @@ fn device(page: &mut Page, report: &Report, ordinal: usize, facts: &DeviceFacts)
         Residence::SystemAllocated,
     ];
     page.line(format!(
-        "{:<18}{:<10}{:<10}{:<10}{:<10}host link",
+        "{:<18}{:<14}{:<14}{:<14}{:<14}host link",
         "atomic", "device", "mapped", "managed", "system"
     ));
     for &operation in AtomicOperation::ALL {
@@ -109,7 +109,7 @@ fn device(page: &mut Page, report: &Report, ordinal: usize, facts: &DeviceFacts)
             link => summary(link).to_owned(),
         };
         let mask = mask.replace("scalar_", "").replace("vector_", "").replace("reduction", "red.");
-        page.line(format!("{operation:<18}{}  {mask:.40}", cells.join("  ")));
+        page.line(format!("{operation:<18}{}  {mask:.24}", cells.join("  ")));
     }
     let operands: Vec<_> = AtomicOperand::ALL.iter().map(ToString::to_string).collect();
     page.line(format!("Each cell has a letter for each of {}.", operands.join(" ")));

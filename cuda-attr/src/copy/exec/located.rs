@@ -111,13 +111,18 @@ impl<'a> Located<'a> {
         })
     }
 
-    /// Whether the source is one pageable span that may be gone on return, which is then staged.
+    /// Whether the source is pageable, may be gone on return, and is staged for that. Of a raw copy only one
+    /// span is.
     #[inline(always)]
     pub fn is_from_slice(&self) -> bool {
         let Place { is_short_lived, placement, .. } = self.places[0];
         is_short_lived
             && placement == Placement::Pageable
-            && matches!(self.checked.shape, Shape::Span(_))
+            && match self.checked.shape {
+                Shape::Span(_) => true,
+                Shape::List(_) | Shape::Blocks(_) => self.is_tracked,
+                Shape::Strided(_) => false,
+            }
     }
 
     /// Whether the source may be gone on return, and is not staged.

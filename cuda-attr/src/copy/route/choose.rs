@@ -73,7 +73,9 @@ pub(crate) fn admit(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<()> {
 #[inline(always)]
 pub(crate) fn choose(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<DriverSteps> {
     if on.stream == StreamState::Capturing && copy.is_tracked {
-        return Err(Error::Capturing { why: OUTLIVES_BUFFERS });
+        return Err(Error::Capturing {
+            why: "a graph cannot replay a copy of a slice or a file; use pinned memory",
+        });
     }
     let (size, [from, to]) = (CopySize::of(copy, on.max_pitch), copy.placement());
     check_limit(DRIVER_OPERATIONS, size.operations)?;

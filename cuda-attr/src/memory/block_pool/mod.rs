@@ -8,6 +8,7 @@ mod claim;
 #[cfg(feature = "mover")]
 mod failures;
 mod geometry;
+mod give_back;
 mod guard;
 #[cfg(feature = "mover")]
 mod in_files;

@@ -121,7 +121,7 @@ unsafe fn register_in_pieces(allocation: &mut Allocation, bytes: usize) -> Resul
         let piece =
             spacing.map_or(bytes, |spacing| spacing - start.addr() % spacing).min(bytes - done);
         // SAFETY: the piece lies in the mapping.
-        if let Err(error) = unsafe { register_range(device, start, piece) } {
+        if let Err(error) = unsafe { register_range(device, start, piece, 0) } {
             let is_too_large = matches!(error, Error::OutOfMemory { .. })
                 || error.code() == Some(CUresult::CUDA_ERROR_INVALID_VALUE);
             if !is_too_large {

@@ -21,6 +21,8 @@ pub(crate) enum Way {
     },
     /// A strided kernel, once for each layout.
     Strided(Width),
+    /// Plain copies, each a node of a graph.
+    Nodes(DriverCall),
     Split(Split),
     Staged(Staged),
 }
@@ -30,6 +32,7 @@ impl Way {
         match self {
             Self::Kernel { launch, .. } => launch.kernel == CopyKernel::Strided,
             Self::Strided(_) => true,
+            Self::Nodes(_) => false,
             Self::Split(split) => split.strided.is_some(),
             Self::Staged(staged) => staged.boxes.is_some(),
         }
@@ -60,7 +63,22 @@ pub(crate) fn choose(
     if enters_graph && is_layout {
         return Ok(Some(Way::Strided(required(strided, limits, placement)?)));
     }
-    // 2. A graph would replay anything else after the mover's memory was reused.
+    // 2. Whatever else needs no staging enters a graph too: by the driver's calls, or with a table of its own.
+    if enters_graph
+        && !placement
+            .iter()
+            .any(|&placement| placement.may_be_pageable() || placement == Placement::File)
+    {
+        check_limit(DRIVER_OPERATIONS, size.operations)?;
+        let call = driver_call(copy, size, on)?;
+        let width = limits
+            .width(placement)
+            .filter(|_| size.bytes > 0 && size.operations >= limits.kernel_min_entries);
+        let by_kernel =
+            |width| Way::Kernel { launch: CopyLaunch::general(size, width), fallback: Some(call) };
+        return Ok(Some(width.map_or(Way::Nodes(call), by_kernel)));
+    }
+    // A graph would replay the rest after the mover's memory was reused.
     if is_capturing || size.bytes == 0 {
         return Ok(None);
     }

@@ -50,8 +50,9 @@ impl RingWay {
         limits: &Limits,
     ) -> Result<Option<Self>> {
         let (width, is_strided) = match *way {
+            _ if on.stream == StreamState::Capturing => return Ok(None),
             Way::Kernel { launch, fallback: Some(_) } => (launch.width, false),
-            Way::Strided(width) if on.stream != StreamState::Capturing => (width, true),
+            Way::Strided(width) => (width, true),
             _ => return Ok(None),
         };
         let most_runs = size.bytes / limits.ring_min_run_bytes.max(1);

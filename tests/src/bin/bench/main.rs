@@ -12,6 +12,7 @@ mod busy;
 mod disk;
 mod files;
 mod floors;
+mod framework;
 mod layers;
 mod layouts;
 mod mixed;
@@ -73,6 +74,7 @@ fn run(arguments: Arguments) -> Result {
     blocks::run(&mut bench, arguments.sweep)?;
     layers::run(&bench)?;
     scheduler::run(&bench)?;
+    framework::run(&bench)?;
     shapes::run(&mut bench)?;
     slices::run(&bench, arguments.sweep)?;
     layouts::run(&bench, arguments.sweep)?;
