@@ -8,7 +8,7 @@ use crate::copy::exec::Located;
 use crate::copy::route::{Capabilities, CopySize, StreamState, admit, choose};
 use crate::copy::side::{Bases, Place};
 use crate::copy::staging::Staging;
-use crate::mover::route::{self, Limits, Way};
+use crate::mover::route::{self, Limits, RingWay, Way};
 use crate::mover::table::{Entries, Table};
 use crate::support::Support;
 use crate::{CopyAttributes, Error, Feature, Layout, Location, Policy, Result, Version};
@@ -45,6 +45,8 @@ struct Setting {
     mover: Option<u32>,
     workers: usize,
     has_strided_kernels: bool,
+    kernel_max_link_entry_bytes: Option<usize>,
+    ring_slot_bytes: usize,
     may_enter_graph: bool,
     /// If the entries are on the device, whether they are the user's.
     table: Option<bool>,
@@ -58,6 +60,8 @@ const NATIVE: Setting = Setting {
     mover: None,
     workers: 4,
     has_strided_kernels: true,
+    kernel_max_link_entry_bytes: Some(256 << 10),
+    ring_slot_bytes: 0,
     may_enter_graph: false,
     table: None,
 };
@@ -67,6 +71,8 @@ const MOVER: Setting = Setting { mover: Some(100), ..NATIVE };
 const NO_KERNEL: Setting = Setting { mover: Some(0), ..NATIVE };
 const UNSTRIDED: Setting = Setting { has_strided_kernels: false, ..MOVER };
 const FEW_WORKERS: Setting = Setting { workers: 3, ..MOVER };
+const GENTLE: Setting =
+    Setting { kernel_max_link_entry_bytes: None, ring_slot_bytes: 16 * MIB, ..MOVER };
 const IN_GRAPH: Setting =
     Setting { may_enter_graph: true, stream: StreamState::Capturing, ..MOVER };
 
@@ -201,22 +207,31 @@ fn pose<R>(
     answer(&Located { table: table.as_ref().map(|table| table as _), ..copy }, &on)
 }
 
-fn mover_way(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -> Result<Option<Way>> {
-    let Some(thread_blocks) = setting.mover else { return Ok(None) };
-    let limits = Limits {
+fn limits(setting: Setting, thread_blocks: u32) -> Limits {
+    Limits {
         thread_blocks,
         strided_thread_blocks: 10 * thread_blocks,
         link_thread_blocks: thread_blocks.min(16),
         has_strided_kernels: setting.has_strided_kernels,
         kernel_min_entries: 8,
-        kernel_max_link_entry_bytes: Some(256 << 10),
+        kernel_max_link_entry_bytes: setting.kernel_max_link_entry_bytes,
         staging_min_bytes: MIB,
         slot_bytes: 2 * MIB,
         workers: setting.workers,
-        ring_slot_bytes: 0,
-        ring_min_run_bytes: 0,
-    };
-    route::choose(copy, CopySize::of(copy, on.max_pitch), on, &limits)
+        ring_slot_bytes: setting.ring_slot_bytes,
+        ring_min_run_bytes: 256 << 10,
+    }
+}
+
+fn mover_way(
+    setting: Setting,
+    copy: &Located<'_>,
+    on: &Capabilities<'_>,
+) -> Result<Option<(Way, Option<RingWay>)>> {
+    let Some(thread_blocks) = setting.mover else { return Ok(None) };
+    let (size, limits) = (CopySize::of(copy, on.max_pitch), limits(setting, thread_blocks));
+    let Some(way) = route::choose(copy, size, on, &limits)? else { return Ok(None) };
+    Ok(Some((way, RingWay::instead_of(&way, copy, size, on, &limits)?)))
 }
 
 fn describe_steps(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -> Result<String> {
@@ -235,14 +250,15 @@ fn describe_steps(setting: Setting, copy: &Located<'_>, on: &Capabilities<'_>) -
             format!("{:?}", steps.call.method)
                 + &steps.staging.map_or(String::new(), |how| staging("caller", how))
         }
-        Some(Way::Kernel { launch, .. }) if copy.table.is_some() => {
+        Some((_, Some(ring))) => format!("Ring in {} by {:?}", ring.count, ring.method),
+        Some((Way::Kernel { launch, .. }, _)) if copy.table.is_some() => {
             format!("Table {}", launch.width.thread_blocks)
         }
-        Some(Way::Kernel { launch, .. }) => format!("Kernel {}", launch.width.thread_blocks),
-        Some(Way::Strided(width)) => format!("Strided {}", width.thread_blocks),
-        Some(Way::Nodes(call)) => format!("{:?} nodes", call.method),
-        Some(Way::Split(_)) => "Split".to_owned(),
-        Some(Way::Staged(staged)) => {
+        Some((Way::Kernel { launch, .. }, _)) => format!("Kernel {}", launch.width.thread_blocks),
+        Some((Way::Strided(width), _)) => format!("Strided {}", width.thread_blocks),
+        Some((Way::Nodes(call), _)) => format!("{:?} nodes", call.method),
+        Some((Way::Split(_), _)) => "Split".to_owned(),
+        Some((Way::Staged(staged), _)) => {
             let by_kernel =
                 staged.launch.map(|launch| format!("Kernel {}", launch.width.thread_blocks));
             by_kernel.unwrap_or(format!("{:?}", staged.method))
@@ -359,6 +375,26 @@ fn each_copy_takes_its_route() {
         (MOVER, WideBoxes(8, 128 << 10), UP, "Strided 16"),
         (MOVER, WideBoxes(8, (128 << 10) + 1), UP, "Batch"),
         (MOVER, WideBoxes(7, 128 << 10), UP, "Batch"),
+        // Beside a model: the ring, and large entries on the copy engines.
+        (GENTLE, BlockPairs(64, 4096), DOWN, "Ring in 1 by Batch"),
+        (GENTLE, BlockPairs(63, 4096), DOWN, "Kernel 16"),
+        (GENTLE, BlockPairs(8192, 4096), DOWN, "Ring in 2 by Batch"),
+        (GENTLE.on(12, 4), BlockPairs(64, 4096), DOWN, "Ring in 1 by Plain"),
+        (GENTLE, BlockPairs(64, 4096), UP, "Kernel 16"),
+        (GENTLE, BlockPairs(64, 4096), WITHIN, "Kernel 100"),
+        (GENTLE, Rows(32 << 10, 8), DOWN, "Ring in 1 by Batch"),
+        (GENTLE, Rows(32 << 10, 8), UP, "Strided 16"),
+        (GENTLE.raw(), Rows(32 << 10, 8), DOWN, "Strided 16"),
+        (GENTLE.indexed(), BlockPairs(64, 4096), DOWN, "Table 16"),
+        (GENTLE, Entries(8, (64 << 10) - 1), DOWN, "Kernel 16"),
+        (GENTLE, Entries(8, 64 << 10), DOWN, "Batch"),
+        (GENTLE, Entries(512, 64 << 10), UP, "Batch"),
+        (GENTLE, Entries(513, 64 << 10), UP, "Kernel 16"),
+        (GENTLE, Entries(513, (256 << 10) + 1), UP, "Batch"),
+        // Graphs.
+        (IN_GRAPH, CopyTo(8), UP, "Plain nodes"),
+        (IN_GRAPH, BlockPairs(7, 8), WITHIN, "Plain nodes"),
+        (IN_GRAPH, BlockPairs(8, 8), WITHIN, "Kernel 100"),
         // Pools, plans and indices.
         (NATIVE, EntryHintsAtDevice(1), UP, "NoSuchDevice"),
         (MOVER, PoolPairs(2, 2, 2), UP, "Kernel 16"),
