@@ -19,12 +19,13 @@ pub(super) type Answer<T = ()> = Result<T, CUresult>;
 pub(super) const INVALID_VALUE: CUresult = CUresult::CUDA_ERROR_INVALID_VALUE;
 
 /// Calls that a capture forbids, unless it or the calling thread is in relaxed mode.
-const FORBIDDEN_DURING_CAPTURE: [&str; 9] = [
+const FORBIDDEN_DURING_CAPTURE: [&str; 10] = [
     "cuMemAlloc",
     "cuMemFree",
     "cuMemHostAlloc",
     "cuMemHostRegister",
     "cuMemHostUnregister",
+    "cuMemPool",
     "cuEventQuery",
     "cuEventSynchronize",
     "cuStreamQuery",

@@ -145,7 +145,7 @@ impl DriverPool {
 
     pub fn reserved_bytes(&self) -> Result<usize> {
         let (attribute, mut bytes) = (Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0_u64);
-        let value = (&raw mut bytes).cast();
+        let (_entered, value) = (self.context.enter_relaxed()?, (&raw mut bytes).cast());
         // SAFETY: the attribute has 64 bits.
         unsafe {
             call!(self.context.driver, cuMemPoolGetAttribute(self.handle.0, attribute, value))
@@ -165,7 +165,7 @@ impl DriverPool {
     ///
     /// The value must have the attribute's type.
     unsafe fn set<T>(&self, attribute: Attribute, mut value: T) -> Result<()> {
-        let value = (&raw mut value).cast();
+        let (_entered, value) = (self.context.enter_relaxed()?, (&raw mut value).cast());
         // SAFETY: the caller's contract.
         unsafe {
             call!(self.context.driver, cuMemPoolSetAttribute(self.handle.0, attribute, value))
@@ -179,6 +179,7 @@ impl DriverPool {
         if map.is_empty() {
             return Ok(());
         }
+        let _entered = self.context.enter_relaxed()?;
         // SAFETY: the map is this long.
         unsafe {
             call!(self.context.driver, cuMemPoolSetAccess(self.handle.0, map.as_ptr(), map.len()))
