@@ -175,9 +175,12 @@ impl Watcher {
     fn poll_events(self: &Arc<Self>) {
         let mut pause = Duration::ZERO;
         loop {
-            let waited = self.for_poller.wait_timeout(lock(&self.state), pause);
+            let mut state = lock(&self.state);
+            // Even a wait for no time overruns.
+            if !pause.is_zero() {
+                state = ignore_poison(self.for_poller.wait_timeout(state, pause)).0;
+            }
             let is_idle = |state: &mut State| state.unwatched().next().is_none();
-            let state = ignore_poison(waited).0;
             let waited = self.for_poller.wait_timeout_while(state, LINGER, is_idle);
             let mut state = ignore_poison(waited).0;
             let Some(newest) = state.unwatched().map(|(_, entry)| entry.since).max() else {
