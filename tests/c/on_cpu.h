@@ -14,7 +14,7 @@ typedef struct {
     char *memory;
 } Range;
 
-static _Thread_local struct { unsigned x; } blockIdx, gridDim;
+static _Thread_local struct { unsigned x; } blockIdx, blockDim, gridDim;
 static _Thread_local const Range *allowed;
 static _Thread_local size_t allowed_count;
 
@@ -27,10 +27,10 @@ static void *checked(uint64_t address, size_t bytes, size_t alignment) {
     return range->memory + (address - range->start);
 }
 
-#define KERNEL(resident) static
+#define KERNEL(threads, resident) static
 #define FUNCTION static
 #define SHARED
-#define FOR_EACH_THREAD(thread) for (u32 thread = 0; thread < THREADS; thread++)
+#define FOR_EACH_THREAD(thread) for (u32 thread = 0; thread < blockDim.x; thread++)
 #define UNROLLED
 #define NOT_UNROLLED
 #define AFRESH(address) AT(u8, address)
@@ -39,10 +39,11 @@ static void *checked(uint64_t address, size_t bytes, size_t alignment) {
 #define __syncthreads()
 
 // Defines a function that runs a kernel, confined to some sorted ranges.
-#define RUNNER(name, kernel, Type)                                                       \
-    void name(const Type *job, unsigned thread_blocks, const Range *ranges, size_t count) { \
-        allowed = ranges;                                                                \
-        allowed_count = count;                                                           \
-        gridDim.x = thread_blocks;                                                       \
-        for (blockIdx.x = 0; blockIdx.x < thread_blocks; blockIdx.x++) kernel(*job);     \
+#define RUNNER(name, kernel, Type)                                                        \
+    void name(const Type *job, const unsigned *size, const Range *ranges, size_t count) { \
+        allowed = ranges;                                                                 \
+        allowed_count = count;                                                            \
+        gridDim.x = size[0];                                                              \
+        blockDim.x = size[1];                                                             \
+        for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) kernel(*job);          \
     }

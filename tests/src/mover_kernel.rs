@@ -2,23 +2,20 @@
 
 use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 
-use crate::abi::{Job, JobSpan, SmallBlocks, StridedJob};
+use crate::abi::{Job, JobSpan, SmallBlocks, StridedJob, THIN_THREADS, THREADS};
 
-type Run = unsafe extern "C" fn(&Job, u32, *const [u64; 3], usize);
-type RunStrided = unsafe extern "C" fn(&StridedJob, u32, *const [u64; 3], usize);
+/// The thread blocks, and the threads of each.
+type Size = [u32; 2];
+type Run = unsafe extern "C" fn(&Job, &Size, *const [u64; 3], usize);
+type RunStrided = unsafe extern "C" fn(&StridedJob, &Size, *const [u64; 3], usize);
 
 unsafe extern "C" {
-    fn run_rows_kernel(job: &StridedJob, grid: u32, ranges: *const [u64; 3], count: usize);
-    fn run_tiles_kernel(job: &StridedJob, grid: u32, ranges: *const [u64; 3], count: usize);
+    fn run_rows_kernel(job: &StridedJob, size: &Size, ranges: *const [u64; 3], count: usize);
+    fn run_tiles_kernel(job: &StridedJob, size: &Size, ranges: *const [u64; 3], count: usize);
     /// Each range is a start, an end, and where that memory really is.
-    fn run_mover_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
-    fn run_thin_kernel(job: &Job, thread_blocks: u32, ranges: *const [u64; 3], count: usize);
-    fn run_small_kernel(
-        job: &SmallBlocks,
-        thread_blocks: u32,
-        ranges: *const [u64; 3],
-        count: usize,
-    );
+    fn run_mover_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
+    fn run_thin_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
+    fn run_small_kernel(job: &SmallBlocks, size: &Size, ranges: *const [u64; 3], count: usize);
 }
 
 /// The starts and sizes of what a kernel reads, and of what it writes.
@@ -111,29 +108,31 @@ impl Job {
 /// Declares what the descriptors say now. The kernel itself reads them when it runs, so descriptors
 /// that are reused too early give wrong bytes or an abort.
 fn blocks_or_spans(launch: &Launch, run: Run) -> KernelRun {
-    assert_eq!(launch.block, [256, 1, 1]);
     // SAFETY: the mover passes one `Job`.
-    let (job, thread_blocks) = (unsafe { launch.argument::<Job>(0) }, launch.grid[0]);
+    let (job, size) = (unsafe { launch.argument::<Job>(0) }, [launch.grid[0], launch.block[0]]);
     let mut touched = Touched::default();
     match job.row_bytes {
         0 => job.touch_spans(&mut touched),
         _ => job.touch_pairs(&mut touched),
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
-    touched.run(move |ranges| unsafe { run(&job, thread_blocks, ranges.as_ptr(), ranges.len()) })
+    touched.run(move |ranges| unsafe { run(&job, &size, ranges.as_ptr(), ranges.len()) })
 }
 
 pub fn mover(launch: &Launch) -> KernelRun {
+    assert_eq!(launch.block, [THREADS, 1, 1]);
     blocks_or_spans(launch, run_mover_kernel)
 }
 
 pub fn thin(launch: &Launch) -> KernelRun {
+    assert!(launch.block[0] <= THIN_THREADS);
     blocks_or_spans(launch, run_thin_kernel)
 }
 
 pub fn small_blocks(launch: &Launch) -> KernelRun {
     // SAFETY: the mover passes one `SmallBlocks`.
-    let (job, thread_blocks) = (unsafe { launch.argument::<SmallBlocks>(0) }, launch.grid[0]);
+    let (job, size) =
+        (unsafe { launch.argument::<SmallBlocks>(0) }, [launch.grid[0], launch.block[0]]);
     let mut touched = Touched::default();
     for entry in 0..job.pairs as usize {
         for (side, block) in touched.read::<[u32; 2]>(job.pairs_at, entry).into_iter().enumerate() {
@@ -142,15 +141,15 @@ pub fn small_blocks(launch: &Launch) -> KernelRun {
         }
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
-    touched.run(move |ranges| unsafe {
-        run_small_kernel(&job, thread_blocks, ranges.as_ptr(), ranges.len())
-    })
+    touched
+        .run(move |ranges| unsafe { run_small_kernel(&job, &size, ranges.as_ptr(), ranges.len()) })
 }
 
 /// Each side is confined to the range from its lowest byte to its highest.
 fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
     // SAFETY: the mover passes one `Job`.
-    let (job, thread_blocks) = (unsafe { launch.argument::<StridedJob>(0) }, launch.grid[0]);
+    let (job, size) =
+        (unsafe { launch.argument::<StridedJob>(0) }, [launch.grid[0], launch.block[0]]);
     let hull = |side: usize| {
         let axes = job.axes[..job.axis_count as usize].iter();
         let reaches = axes.map(|axis| {
@@ -169,7 +168,7 @@ fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
         }
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
-    touched.run(move |ranges| unsafe { run(&job, thread_blocks, ranges.as_ptr(), ranges.len()) })
+    touched.run(move |ranges| unsafe { run(&job, &size, ranges.as_ptr(), ranges.len()) })
 }
 
 pub fn strided_rows(launch: &Launch) -> KernelRun {

@@ -3,6 +3,9 @@
 // Where there are two of something, the first is the source's and the second the destination's.
 
 #define THREADS 256
+// The most threads in a block of the thin kernel, and the words that each has in flight.
+#define THIN_THREADS 1024
+#define THIN_UNROLL 2
 #define WORD 16
 // With these, a Job fills the 4 KiB that every driver allows for parameters.
 #define CARRIED_WORDS 474

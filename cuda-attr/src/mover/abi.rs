@@ -1,6 +1,8 @@
 // Generated from abi.h by `cargo xtask regen-ptx`. Do not edit.
 
 pub const THREADS: u32 = 256;
+pub const THIN_THREADS: u32 = 1024;
+pub const THIN_UNROLL: u32 = 2;
 pub const WORD: u32 = 16;
 pub const CARRIED_WORDS: u32 = 474;
 pub const STRIDED_AXES: u32 = 9;

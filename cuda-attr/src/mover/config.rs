@@ -54,7 +54,7 @@ impl MoverConfig {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Self {
             max_thread_blocks: u32::MAX,
-            link_thread_blocks: 32,
+            link_thread_blocks: 16,
             pinned_bytes: 64 << 20,
             ring_bytes: 64 << 20,
             ring_min_run_bytes: 256 << 10,
@@ -86,9 +86,10 @@ impl MoverConfig {
         Self { max_thread_blocks: count, ..self }
     }
 
-    /// Sets how many thread blocks a copy to or from the host takes; 0 leaves such copies to the
-    /// driver. The default is 32, which just fills PCIe 5. A faster link may need more, but more than the
-    /// link can feed slows every other kernel down.
+    /// Sets how many thread blocks of 256 threads a copy to or from the host takes; 0 leaves such copies to the
+    /// driver. For blocks and spans, every four are launched as one, which takes one multiprocessor. The default
+    /// is 16, which just fills PCIe 5. A faster link may need more, but more than the link can feed slows every
+    /// other kernel down.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -99,7 +100,7 @@ impl MoverConfig {
     ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
     ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
     /// };
-    /// assert_eq!(upload_8_blocks(MoverConfig::new().link_thread_blocks(32))?, Method::Kernel);
+    /// assert_eq!(upload_8_blocks(MoverConfig::new().link_thread_blocks(16))?, Method::Kernel);
     /// assert_eq!(upload_8_blocks(MoverConfig::new().link_thread_blocks(0))?, Method::Batch);
     /// # Ok::<(), Error>(())
     /// ```

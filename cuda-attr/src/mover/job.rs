@@ -1,6 +1,8 @@
 //! Filling in what one launch of the copy kernel is told, and how its work is cut up.
 
-use super::abi::{self, CARRIED_WORDS, Job, RowAxis, SmallBlocks, THREADS};
+use super::abi::{
+    self, CARRIED_WORDS, Job, RowAxis, SmallBlocks, THIN_THREADS, THIN_UNROLL, THREADS,
+};
 use super::route::CopyLaunch;
 use crate::Side;
 use crate::copy::check::{Blocks, Shape, positions};
@@ -10,10 +12,9 @@ use crate::copy::route::CopySize;
 pub(super) const WORD: usize = abi::WORD as usize;
 /// What one thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = 32 << 10;
-/// The same for the thin kernel, whose tiles may be larger.
-const THIN_ROUND_BYTES: usize = THREADS as usize * WORD;
 
 const _: () = assert!(size_of::<Job>() == 4096);
+const _: () = assert!((THIN_THREADS * THIN_UNROLL) as usize * WORD == ROUND_BYTES);
 
 impl Job {
     /// A job whose entries are spans of at most one tile.
@@ -101,13 +102,22 @@ impl Job {
         }
     }
 
-    /// As many thread blocks as each have a full round of work, up to the limit.
-    pub fn grid(&self, thread_blocks: u32) -> u32 {
-        let round_bytes = if self.is_thin() { THIN_ROUND_BYTES } else { ROUND_BYTES };
-        let tiles_per_round = (round_bytes / self.tile_bytes()).clamp(1, THREADS as usize);
+    /// As many thread blocks as each have a full round of work, with at most the threads of this many ordinary ones.
+    pub fn grid(&self, thread_blocks: u32) -> Grid {
+        let joined = if self.is_thin() { thread_blocks.min(THIN_THREADS / THREADS) } else { 1 };
+        let threads = joined * THREADS;
+        let tiles_per_round = (ROUND_BYTES / self.tile_bytes()).clamp(1, threads as usize);
         let tiles = u64::from(self.entries) * self.tiles_per_entry;
-        tiles.div_ceil(tiles_per_round as u64).min(thread_blocks.into()) as u32
+        let blocks = tiles.div_ceil(tiles_per_round as u64).min((thread_blocks / joined).into());
+        Grid { blocks: blocks as u32, threads }
     }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Grid {
+    pub blocks: u32,
+    /// In each block.
+    pub threads: u32,
 }
 
 /// The addresses that a job's entries count from.

@@ -118,26 +118,40 @@ FUNCTION void store_word(u64 address, u32 bytes, uint4 word) {
         if (k < bytes) AT(u8, address + k) = quads[k / 4] >> k % 4 * 8;
 }
 
-// Each thread has one word in flight. Words are aligned on the host's side, or else on the destination.
+// Words are aligned on the host's side, or else on the destination.
 FUNCTION void copy_thinly(const Job *job, const Tile *tiles, u32 count, u32 thread) {
     u64 stored = 0;
-    for (u32 index = thread; index < count << job->word_shift; index += THREADS) {
-        Tile tile = tiles[index >> job->word_shift];
-        u32 offset = (index & ((1 << job->word_shift) - 1)) * WORD;
-        u32 head = smaller(-(job->is_upload ? tile.src : tile.dst) % WORD, tile.bytes);
-        if (offset == 0 && head) store_word(tile.dst, head, load_word(tile.src, head));
-        if ((offset += head) >= tile.bytes) continue;
-        u32 bytes = smaller(WORD, tile.bytes - offset), zero = after_store_to(stored, job->is_download);
-        store_word(tile.dst + offset + zero, bytes, load_word(tile.src + offset, bytes));
-        if (thread % WARP == 0) stored = tile.dst + offset;
+    for (u32 first = thread; first < count << job->word_shift; first += blockDim.x * THIN_UNROLL) {
+        uint4 words[THIN_UNROLL] = {{0}};
+        Tile parts[THIN_UNROLL] = {{0}};
+        UNROLLED for (u32 k = 0; k < THIN_UNROLL; k++) {
+            u32 index = first + k * blockDim.x;
+            if (index >= count << job->word_shift) continue;
+            Tile tile = tiles[index >> job->word_shift];
+            u32 offset = (index & ((1 << job->word_shift) - 1)) * WORD;
+            u32 head = smaller(-(job->is_upload ? tile.src : tile.dst) % WORD, tile.bytes);
+            if (offset == 0 && head) store_word(tile.dst, head, load_word(tile.src, head));
+            if ((offset += head) >= tile.bytes) continue;
+            Tile part = {tile.src + offset, tile.dst + offset, smaller(WORD, tile.bytes - offset)};
+            parts[k] = part;
+        }
+        UNROLLED for (u32 k = 0; k < THIN_UNROLL; k++)
+            if (parts[k].bytes) words[k] = load_word(parts[k].src, parts[k].bytes);
+        u32 zero = after_store_to(stored, job->is_download);
+        UNROLLED for (u32 k = 0; k < THIN_UNROLL; k++) {
+            if (!parts[k].bytes) continue;
+            store_word(parts[k].dst + zero, parts[k].bytes, words[k]);
+            if (thread % WARP == 0) stored = parts[k].dst;
+        }
     }
 }
 
 FUNCTION void copy_tiles(const Job *job, Tile *tiles, u32 is_thin) {
+    u32 threads = is_thin ? blockDim.x : THREADS;
     u64 entries = job->count_at ? smaller(AT(u32, job->count_at), job->entries) : job->entries;
     u64 all = entries * job->tiles_per_entry, end = all * (blockIdx.x + 1) / gridDim.x;
-    for (u64 first = all * blockIdx.x / gridDim.x; first < end; first += THREADS) {
-        u32 count = smaller(THREADS, end - first);
+    for (u64 first = all * blockIdx.x / gridDim.x; first < end; first += threads) {
+        u32 count = smaller(threads, end - first);
         // The descriptors may be in host memory, so they are fetched once, side by side.
         FOR_EACH_THREAD(thread) {
             u64 index = first + thread;
@@ -153,22 +167,22 @@ FUNCTION void copy_tiles(const Job *job, Tile *tiles, u32 is_thin) {
 }
 
 // Within the device, where every address and size is a multiple of a word.
-KERNEL(2) void cuda_attr_move(const Job job) {
+KERNEL(THREADS, 2) void cuda_attr_move(const Job job) {
     SHARED Tile tiles[THREADS];
     copy_tiles(&job, tiles, 0);
 }
 
 // For any alignment, and for the link. Many warps with little in flight fill the link as well as a few with
-// much, and disturb other kernels far less. A model's matrix products cannot share a multiprocessor with
-// this, so it keeps to 32 registers, and eight thread blocks take only one from them.
-KERNEL(8) void cuda_attr_move_thin(const Job job) {
-    SHARED Tile tiles[THREADS];
+// much, and disturb other kernels far less. A model's matrix products cannot share a multiprocessor with even
+// one small thread block, and small ones spread over the device, so these are few and as large as can be.
+KERNEL(THIN_THREADS, 1) void cuda_attr_move_thin(const Job job) {
+    SHARED Tile tiles[THIN_THREADS];
     copy_tiles(&job, tiles, 1);
 }
 
 // Aligned blocks within the device that one warp can have in flight at once. With no barrier, no division and few
 // parameters, this starts some microseconds sooner than the general kernel.
-KERNEL(2) void cuda_attr_move_small(const SmallBlocks job) {
+KERNEL(THREADS, 2) void cuda_attr_move_small(const SmallBlocks job) {
     FOR_EACH_THREAD(thread) {
         u32 warps = THREADS / WARP, first = thread % WARP * WORD;
         for (u32 entry = blockIdx.x * warps + thread / WARP; entry < job.pairs; entry += gridDim.x * warps) {

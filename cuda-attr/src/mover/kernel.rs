@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use super::abi::{Job, StridedJob, THREADS};
+use super::job::Grid;
 use super::route::{CopyKernel, CopyLaunch, Width};
 use super::strided::Kind;
 use crate::copy::exec::Piece;
@@ -83,9 +84,12 @@ impl Kernel {
         // SAFETY: each kernel gets its own kind of job, and the caller vouches for that.
         unsafe {
             match how.kernel {
-                CopyKernel::SmallBlocks => {
-                    self.launch_with(stream, small, most, &job.as_small_blocks())
-                }
+                CopyKernel::SmallBlocks => self.launch_with(
+                    stream,
+                    small,
+                    Grid { blocks: most, threads: THREADS },
+                    &job.as_small_blocks(),
+                ),
                 _ => self.launch_with(
                     stream,
                     if job.is_thin() { thin } else { general },
@@ -107,14 +111,9 @@ impl Kernel {
         width: Width,
     ) -> Result<()> {
         let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
-        // Fewer of these fit on a multiprocessor, and each has more in flight.
-        let most = if width.host.is_some() {
-            (crate::mover::knob("EIGHTHS", 3) as u32 * width.thread_blocks).div_ceil(8)
-        } else {
-            width.thread_blocks
-        };
+        let grid = Grid { blocks: job.tiles.min(width.thread_blocks), threads: THREADS };
         // SAFETY: the caller's contract.
-        unsafe { self.launch_with(stream, &functions[kind as usize], job.tiles.min(most), job) }
+        unsafe { self.launch_with(stream, &functions[kind as usize], grid, job) }
     }
 
     /// Launches a strided kernel for each piece, of this many entries, and returns how many there were.
@@ -143,7 +142,7 @@ impl Kernel {
         &self,
         stream: &ActiveStream<'_>,
         function: &Handle<CUfunc_st>,
-        grid: u32,
+        Grid { blocks, threads }: Grid,
         job: &T,
     ) -> Result<()> {
         let (driver, function) = (stream.driver(), function.0);
@@ -152,10 +151,10 @@ impl Kernel {
         let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
         let mut priority = CUlaunchAttribute { id, value: bytemuck::cast([self.priority; 16]) };
         let config = CUlaunchConfig {
-            gridDimX: grid,
+            gridDimX: blocks,
             gridDimY: 1,
             gridDimZ: 1,
-            blockDimX: THREADS,
+            blockDimX: threads,
             blockDimY: 1,
             blockDimZ: 1,
             sharedMemBytes: 0,
@@ -171,10 +170,10 @@ impl Kernel {
                     driver,
                     cuLaunchKernel(
                         function,
-                        grid,
+                        blocks,
                         1,
                         1,
-                        THREADS,
+                        threads,
                         1,
                         1,
                         0,

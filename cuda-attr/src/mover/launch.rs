@@ -75,7 +75,8 @@ impl Launches<'_> {
                 iter::zip(carried, pairs).for_each(|(word, pair)| *word = pack_pair(pair));
                 0
             } else {
-                ((job.grid(how.width.thread_blocks) as usize).min(per_launch) / pairs.len()).max(1)
+                ((job.grid(how.width.thread_blocks).blocks as usize).min(per_launch) / pairs.len())
+                    .max(1)
             };
             let mut lease = None;
             if let words @ 1.. = leased_bases + pairs.len() * repeats {

@@ -33,7 +33,3 @@ pub use config::MoverConfig;
 pub use indexed::{BlockIndex, DevicePairs};
 pub use queue::MoverQueue;
 pub use stats::MoverStats;
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}

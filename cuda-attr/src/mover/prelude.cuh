@@ -6,7 +6,7 @@
 #ifdef __CUDACC__
 // A bound that asks for too many resident thread blocks spills the words in flight, which makes
 // each load wait for the last.
-#define KERNEL(resident) extern "C" __global__ __launch_bounds__(THREADS, resident)
+#define KERNEL(threads, resident) extern "C" __global__ __launch_bounds__(threads, resident)
 #define FUNCTION static __device__ __forceinline__
 #define SHARED __shared__
 #define FOR_EACH_THREAD(thread) for (u32 thread = threadIdx.x, once = 1; once; once = 0)

@@ -255,7 +255,7 @@ fn boxes_go_to_a_kernel_only_if_they_have_many_rows() {
 fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
     let (sender, grids) = std::sync::mpsc::channel();
     let record = move |launch: &cuda_attr::sim::Launch| {
-        sender.send((launch.grid[0], launch.priority)).unwrap();
+        sender.send((launch.grid[0], launch.block[0], launch.priority)).unwrap();
         sim::KernelRun::new(|| ())
     };
     let config = Config::default()
@@ -277,7 +277,7 @@ fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
     }
     assert_eq!(
         Vec::from_iter(grids.try_iter()),
-        [(32, -5), (1024, -5), (3, -2), (3, -2), (20, 0), (1024, 0)]
+        [(4, 1024, -5), (1024, 256, -5), (1, 768, -2), (3, 256, -2), (5, 1024, 0), (1024, 256, 0)]
     );
     Ok(())
 }

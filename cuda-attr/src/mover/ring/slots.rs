@@ -62,8 +62,7 @@ pub(super) struct Share<'a> {
 
 impl Ring {
     pub fn new(releases: &Arc<Releases>, bytes: usize) -> Self {
-        let slot_bytes =
-            bytes / crate::mover::knob("SLOTS", SLOTS) / MIN_SLOT_BYTES * MIN_SLOT_BYTES;
+        let slot_bytes = bytes / SLOTS / MIN_SLOT_BYTES * MIN_SLOT_BYTES;
         Self { releases: Arc::clone(releases), slot_bytes, state: Mutex::default() }
     }
 
@@ -92,9 +91,7 @@ impl Ring {
             .iter()
             .try_fold(true, |so_far, fence| Ok::<_, Error>(fence.is_complete()? && so_far))?;
         // A stream that is alone leaves a slot for the next to start on.
-        let slots = crate::mover::knob("SLOTS", SLOTS);
-        let wanted =
-            wanted.min(if is_alone { crate::mover::knob("MOST", slots - 1) } else { slots / 2 });
+        let wanted = wanted.min(if is_alone { SLOTS - 1 } else { SLOTS / 2 });
 
         let mut share = Share { ring: self, slots: Scratch::with_room(SLOTS)?, helper: None };
         while share.slots.len() < wanted
@@ -118,7 +115,7 @@ impl Ring {
     fn take_slot(&self, stream: StreamId) -> Result<Option<Idle<u64>>> {
         let mut state = lock(&self.state);
         let idle = take(&mut state.slots, stream);
-        if idle.is_some() || state.count == crate::mover::knob("SLOTS", SLOTS) {
+        if idle.is_some() || state.count == SLOTS {
             return Ok(idle);
         }
         state.count += 1;

@@ -67,12 +67,8 @@ impl StridedJob {
         let share = count * row_bytes * positions(&outer)
             / width.thread_blocks.min(BUSY_THREAD_BLOCKS) as usize;
         let [least, most] = match kind {
-            Kind::Rows if width.host.is_some() => {
-                [crate::mover::knob("ROWS_TILE", LINK_TILE_BYTES); 2]
-            }
-            Kind::Tiles if width.host.is_some() => {
-                [crate::mover::knob("TILE", 2 * LINK_TILE_BYTES); 2]
-            }
+            Kind::Rows if width.host.is_some() => [LINK_TILE_BYTES; 2],
+            Kind::Tiles if width.host.is_some() => [2 * LINK_TILE_BYTES; 2],
             Kind::Rows => [1, 2].map(|rounds| (rounds * ROUND_UNITS * unit).min(16 << 10)),
             Kind::Tiles => [4 << 10, 32 << 10],
         };

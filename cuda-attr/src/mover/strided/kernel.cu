@@ -44,10 +44,9 @@ FUNCTION Offsets find_origin(const StridedJob *job, u32 index) {
     return job->origins_at ? AT(Offsets, job->origins_at + index / job->layout_tiles * sizeof(Offsets)) : none;
 }
 
-// The addresses of a tile's first element.
+// The addresses of the first element of a layout's tile.
 FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index) {
     Offsets at = {job->first[0] + origin.first, job->first[1] + origin.second};
-    if (job->origins_at) index %= job->layout_tiles;
     NOT_UNROLLED for (u32 axis = 0; index != 0 && axis < job->axis_count; axis++) {
         u32 tiles = job->axes[axis].tiles;
         if (tiles == 1) continue;
@@ -68,30 +67,46 @@ FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index) {
         type values[depth];                                                                  \
         UNROLLED for (u32 k = 0; k < depth; k++)                                             \
             indices[k] = first + k * THREADS < count ? first + k * THREADS : first;          \
-        locate_all(&job.stores, indices, at, depth);                                         \
+        locate_all(&job->stores, indices, at, depth);                                         \
         UNROLLED for (u32 k = 0; k < depth; k++) values[k] = AT(type, tile.first + at[k].second); \
         UNROLLED for (u32 k = 0; k < depth; k++)                                             \
             if (first + k * THREADS < count) AT(type, tile.second + at[k].first) = values[k]; \
     }
 
-// Each thread moves units straight across, in the destination's order. This is for wide units, and for
-// layouts whose accesses no order would gather.
-KERNEL(3) void cuda_attr_strided_rows(const StridedJob job) {
-    for (u32 index = blockIdx.x, count = job.stores.positions; index < job.tiles; index += gridDim.x) {
-        Offsets tile = find_tile(&job, find_origin(&job, index), index);
+// Layouts from a table and downloads need more registers, so they have fewer loads in flight.
+FUNCTION void copy_rows(const StridedJob *job, u32 is_plain) {
+    for (u32 index = blockIdx.x, count = job->stores.positions; index < job->tiles; index += gridDim.x) {
+        Offsets none = {0, 0};
+        Offsets tile = is_plain ? find_tile(job, none, index)
+                                : find_tile(job, find_origin(job, index), index % job->layout_tiles);
         FOR_EACH_THREAD(thread) {
-            if (job.unit == 16 && count <= THREADS) COPY_UNITS(uint4, 1)
-            else if (job.unit == 16) COPY_UNITS(uint4, 4)
-            else if (job.unit == 8) COPY_UNITS(u64, 8)
-            else if (job.unit == 4) COPY_UNITS(u32, 8)
-            else if (job.unit == 2) COPY_UNITS(u16, 8)
-            else COPY_UNITS(u8, 8)
+            if (is_plain) {
+                if (job->unit == 16) COPY_UNITS(uint4, 4)
+                else if (job->unit == 8) COPY_UNITS(u64, 8)
+                else if (job->unit == 4) COPY_UNITS(u32, 8)
+                else if (job->unit == 2) COPY_UNITS(u16, 8)
+                else COPY_UNITS(u8, 8)
+                continue;
+            }
+            if (job->unit == 16 && count <= THREADS) COPY_UNITS(uint4, 1)
+            else if (job->unit == 16) COPY_UNITS(uint4, 2)
+            else if (job->unit == 8) COPY_UNITS(u64, 4)
+            else if (job->unit == 4) COPY_UNITS(u32, 4)
+            else if (job->unit == 2) COPY_UNITS(u16, 4)
+            else COPY_UNITS(u8, 4)
             // This never returns, but the warp must wait to know that.
-            if (job.is_download && thread % WARP == 0 && thread < count &&
-                after_store_to(tile.second + locate(&job.stores, thread).first, job.is_download))
+            if (job->is_download && thread % WARP == 0 && thread < count &&
+                after_store_to(tile.second + locate(&job->stores, thread).first, job->is_download))
                 return;
         }
     }
+}
+
+// Each thread moves units straight across, in the destination's order. This is for wide units, and for
+// layouts whose accesses no order would gather.
+KERNEL(THREADS, 4) void cuda_attr_strided_rows(const StridedJob job) {
+    if (job.origins_at || job.is_download) copy_rows(&job, 0);
+    else copy_rows(&job, 1);
 }
 
 // Permutes the words of each 128 bytes, so that threads which gather from rows a word's worth of
@@ -212,7 +227,8 @@ FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 uni
     }
     u64 stored = 0;
     for (u32 index = blockIdx.x; index < job->tiles; index += gridDim.x) {
-        Offsets moved = find_origin(job, index), tile = find_tile(job, moved, index);
+        Offsets moved = find_origin(job, index);
+        Offsets tile = find_tile(job, moved, job->origins_at ? index % job->layout_tiles : index);
         u64 corner = tile.first - job->corner;
         FOR_EACH_THREAD(thread) {
             // The barrier makes the other threads wait for this one.
@@ -232,7 +248,7 @@ FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 uni
 
 // Each tile is read in the source's order and written in the destination's, through shared memory, so
 // that both sides move whole words whatever the layout and the alignment.
-KERNEL(5) void cuda_attr_strided_tiles(const StridedJob job) {
+KERNEL(THREADS, 5) void cuda_attr_strided_tiles(const StridedJob job) {
     // `read_adjoining` looks a little past what it needs.
     SHARED uint4 staged[(SHARED_TILE_BYTES + 128) / WORD];
     SHARED u32 places[MAX_PERIOD + WORD];

@@ -9,7 +9,7 @@ pub(super) const MAX_AXES: usize = STRIDED_AXES as usize;
 /// Memory is fetched in sectors of this size, so a gap within one costs nothing to load.
 pub(super) const SECTOR: usize = 32;
 /// How much longer a tile's runs are on the host than on the device.
-const HOST_RUN_FACTOR: usize = 32;
+const HOST_RUN_FACTOR: usize = 4;
 
 /// A box of a copy, counted in units. Arrays are indexed by axis.
 #[derive(Clone, Copy)]
@@ -50,8 +50,7 @@ impl<'a> Tile<'a> {
         is_staged: bool,
         host: Option<Side>,
     ) -> Self {
-        let weights =
-            host.map_or([1; 2], |host| host.pair(1, crate::mover::knob("BIAS", HOST_RUN_FACTOR)));
+        let weights = host.map_or([1; 2], |host| host.pair(1, HOST_RUN_FACTOR));
         let mut by_source = std::array::from_fn(|index| index);
         by_source[..axes.len()].sort_unstable_by_key(|&index: &usize| axes[index].pitch(0));
         let mut tile = Self { axes, extents: [1; MAX_AXES], unit, by_source };
