@@ -180,12 +180,7 @@ fn pose<R>(
         policy
     };
     let (version, old_batch) = (Version::new(major, minor), major < 13);
-    let driver = &Support {
-        version,
-        missing: [None; Feature::ALL.len()],
-        old_batch,
-        old_3d_batch: old_batch,
-    };
+    let driver = &Support::lacking(version, [None; Feature::ALL.len()], [old_batch; 2]);
     let (max_pitch, slot_bytes) = (1 << 30, 2 * MIB);
     let table = setting.table.map(|is_unchecked| {
         let entries = if is_unchecked {

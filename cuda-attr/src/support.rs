@@ -6,7 +6,9 @@ use crate::{Error, Feature, Result, Version};
 pub(crate) struct Support {
     pub version: Version,
     /// For each feature, a call that it needs and that the library lacks.
-    pub missing: [Option<&'static str>; Feature::ALL.len()],
+    missing: Missing,
+    /// For each feature, whether the version and the calls are both there.
+    available: [bool; Feature::ALL.len()],
     /// Whether the batch has only the signature of CUDA 12.8.
     pub old_batch: bool,
     pub old_3d_batch: bool,
@@ -14,17 +16,28 @@ pub(crate) struct Support {
 
 impl Support {
     pub fn new(version: Version, functions: &Functions) -> Self {
-        Self {
-            version,
-            missing: std::array::from_fn(|index| missing_symbol(functions, Feature::ALL[index])),
-            old_batch: functions.cuMemcpyBatchAsync_v2.is_none(),
-            old_3d_batch: functions.cuMemcpy3DBatchAsync_v2.is_none(),
-        }
+        let missing = std::array::from_fn(|index| missing_symbol(functions, Feature::ALL[index]));
+        let old_batches = [
+            functions.cuMemcpyBatchAsync_v2.is_none(),
+            functions.cuMemcpy3DBatchAsync_v2.is_none(),
+        ];
+        Self::lacking(version, missing, old_batches)
+    }
+
+    pub fn lacking(
+        version: Version,
+        missing: Missing,
+        [old_batch, old_3d_batch]: [bool; 2],
+    ) -> Self {
+        let available = std::array::from_fn(|index| {
+            version >= Feature::ALL[index].required_version() && missing[index].is_none()
+        });
+        Self { version, missing, available, old_batch, old_3d_batch }
     }
 
     #[inline(always)]
     pub fn has(&self, feature: Feature) -> bool {
-        self.version >= feature.required_version() && self.missing[feature as usize].is_none()
+        self.available[feature as usize]
     }
 
     pub fn require(&self, feature: Feature) -> Result<()> {
@@ -35,6 +48,8 @@ impl Support {
         self.missing[feature as usize].map_or(Ok(()), |name| Err(Error::MissingSymbol { name }))
     }
 }
+
+type Missing = [Option<&'static str>; Feature::ALL.len()];
 
 fn missing_symbol(functions: &Functions, feature: Feature) -> Option<&'static str> {
     macro_rules! unless {

@@ -29,18 +29,32 @@ fn may_be_listening() -> bool {
     STATIC_MAX_LEVEL >= LevelFilter::DEBUG && LevelFilter::current() >= LevelFilter::DEBUG
 }
 
-/// Covers a copy from its routing until it has been enqueued.
+/// Covers a copy from its routing until it has been enqueued, and records its bytes and route, or its error.
 #[inline(always)]
-pub(crate) fn copy(entries: impl FnOnce() -> usize) -> Entered {
+pub(crate) fn copy<R: Display, E: Display>(
+    entries: impl FnOnce() -> usize,
+    bytes: impl FnOnce(&R) -> usize,
+    enqueue: impl FnOnce() -> Result<R, E>,
+) -> Result<R, E> {
     #[cfg(feature = "tracing")]
-    return Entered::new(|| {
-        tracing::debug_span!(
-            target: TARGET, "copy",
-            entries = entries(), bytes = Empty, route = Empty, error = Empty
-        )
-    });
+    {
+        let entered = Entered::new(|| {
+            tracing::debug_span!(
+                target: TARGET, "copy",
+                entries = entries(), bytes = Empty, route = Empty, error = Empty
+            )
+        });
+        let outcome = enqueue();
+        if let Some(span) = &entered.0 {
+            contain_panic(|| match &outcome {
+                Ok(route) => span.record("bytes", bytes(route)).record("route", display(route)),
+                Err(error) => span.record("error", display(error)),
+            });
+        }
+        outcome
+    }
     #[cfg(not(feature = "tracing"))]
-    Entered()
+    enqueue()
 }
 
 impl Entered {
@@ -52,18 +66,6 @@ impl Entered {
         let span = contain_panic(create);
         contain_panic(|| span.as_ref()?.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
         Self(span)
-    }
-
-    /// Takes a copy's bytes and route, or its error.
-    #[inline(always)]
-    pub fn record(&self, outcome: Result<(usize, &impl Display), &impl Display>) {
-        #[cfg(feature = "tracing")]
-        if let Some(span) = &self.0 {
-            contain_panic(|| match outcome {
-                Ok((bytes, route)) => span.record("bytes", bytes).record("route", display(route)),
-                Err(error) => span.record("error", display(error)),
-            });
-        }
     }
 }
 

@@ -64,6 +64,7 @@ struct Hint {
 }
 
 impl Hint {
+    #[inline]
     const fn new(location: Option<Location>) -> Self {
         let CUmemLocation { type_, id } = raw_location(location);
         Self { kind: type_.0, id }
@@ -82,6 +83,7 @@ impl CopyAttributes {
     /// # use cuda_attr::*;
     /// assert_eq!(CopyAttributes::new(), CopyAttributes::new().src_access_order(AccessOrder::Stream));
     /// ```
+    #[inline]
     pub const fn new() -> Self {
         let (order, nowhere) = (AccessOrder::Stream, Hint::new(None));
         Self { order, src_location: nowhere, dst_location: nowhere, overlap_with_compute: false }

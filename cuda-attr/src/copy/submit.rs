@@ -91,11 +91,13 @@ unsafe fn submit_inline<A: Access + ?Sized>(
     access: Option<&mut A>,
     target: Target<'_>,
 ) -> Result<Route> {
-    let span = trace::copy(|| copy.checked.shape.entries());
-    // SAFETY: the caller's contract.
-    let result = unsafe { route_and_carry_out(copy, access, target) };
-    span.record(result.as_ref().map(|route| (route.bytes(), route)));
-    result
+    trace::copy(
+        || copy.checked.shape.entries(),
+        Route::bytes,
+        // SAFETY: the caller's contract.
+        #[inline(always)]
+        || unsafe { route_and_carry_out(copy, access, target) },
+    )
 }
 
 #[inline(always)]
@@ -141,7 +143,7 @@ unsafe fn carry_out(
     // SAFETY: the memory is looked after by the graph, by `track`, by the wait, or by the caller.
     let route = unsafe {
         match access {
-            Some(access) if enters_graph => steps.run(copy, on, Some(graph_owners(access))),
+            Some(access) if enters_graph => steps.run(copy, on, Some(&graph_owners(access))),
             Some(access) => run_in_order(steps, copy, access, on),
             None => run(steps, copy, on),
         }
@@ -171,7 +173,7 @@ unsafe fn run(
         return unsafe { steps.run(copy, on, None) };
     }
     // SAFETY: the caller's contract, and the source lasts until the wait has returned.
-    let (route, fence) = on.stream.fenced(None, || unsafe { steps.run(copy, on, None) })?;
+    let (route, fence) = on.stream.fenced(|| unsafe { steps.run(copy, on, None) })?;
     let finished =
         fence.finish("the copy of a source that is gone on return").map_err(FailedWait::or_abort);
     route.and_then(|route| finished.map(|()| route))

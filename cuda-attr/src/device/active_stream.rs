@@ -65,18 +65,30 @@ impl<'a> ActiveStream<'a> {
     /// Runs `enqueue`, and returns its result with a fence that covers its work. There is a fence even
     /// if `enqueue` fails, since a failed call may have enqueued something.
     #[inline(always)]
-    pub fn fenced<R>(
+    pub fn fenced<R>(&self, enqueue: impl FnOnce() -> Result<R>) -> Result<(Result<R>, Fence)> {
+        let (result, fence) = self.fenced_by(self.event(None)?, enqueue);
+        Ok((result.map_err(|error| *error), fence))
+    }
+
+    /// An event for a fence on this stream: the one that is offered, if that suits.
+    #[inline(always)]
+    pub fn event(&self, offered: Option<SpareEvent>) -> Result<SpareEvent> {
+        self.device.events().take(offered)
+    }
+
+    /// [`fenced`](Self::fenced), with its event at hand. An error is boxed, so that success is cheap to pass on.
+    #[inline(always)]
+    pub fn fenced_by<R>(
         &self,
-        spare: Option<SpareEvent>,
+        spare: SpareEvent,
         enqueue: impl FnOnce() -> Result<R>,
-    ) -> Result<(Result<R>, Fence)> {
-        let spare = self.device.events().take(spare)?;
-        let result = enqueue();
+    ) -> (Result<R, Box<Error>>, Fence) {
+        let result = enqueue().map_err(Box::new);
         if let Some(fence) = self.last.take() {
-            return Ok((result, fence));
+            return (result, fence);
         }
         let (fence, recorded) = spare.record(self.stream, self.id);
-        Ok((result.and_then(|value| recorded.map(|()| value)), fence))
+        (result.and_then(|value| recorded.map(|()| value)), fence)
     }
 
     /// Saves the enclosing [`fenced`](Self::fenced) its event. Nothing more may be enqueued inside that.

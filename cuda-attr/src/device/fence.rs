@@ -204,11 +204,11 @@ impl SpareEvent {
     /// Covers all that `stream`, whose context must be current, has been given. The fence is
     /// valid even if recording fails.
     #[inline(always)]
-    pub fn record(mut self, stream: &RawStream, id: StreamId) -> (Fence, Result<()>) {
+    pub fn record(mut self, stream: &RawStream, id: StreamId) -> (Fence, Result<(), Box<Error>>) {
         let inner = Arc::get_mut(&mut self.0.0).expect("a spare event is not shared");
         (inner.stream, inner.ticket) = (id, stream.next_ticket());
         *inner.complete.get_mut() = false;
-        let result = inner.event.record(stream.raw());
+        let result = inner.event.record(stream.raw()).map_err(Box::new);
         inner.recorded = result.is_ok() || inner.event.record_again(stream.raw());
         (Fence(self.0), result)
     }

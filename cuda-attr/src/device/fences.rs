@@ -66,7 +66,10 @@ impl Fences {
 
     #[inline]
     pub fn clear(&mut self) {
-        self.0.clear();
+        // The usual case then makes no call to drop nothing.
+        if !self.0.is_empty() {
+            self.0.clear();
+        }
     }
 
     pub fn retain(&mut self, keep: impl FnMut(&Fence) -> bool) {

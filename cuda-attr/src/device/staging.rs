@@ -318,7 +318,7 @@ impl Lease<'_> {
         stream: &ActiveStream<'_>,
         enqueue: impl FnOnce() -> Result<R>,
     ) -> Result<R> {
-        let (result, fence) = stream.fenced(None, enqueue)?;
+        let (result, fence) = stream.fenced(enqueue)?;
         self.last_use = Some(fence);
         result
     }

@@ -267,7 +267,7 @@ impl Launches<'_> {
     }
 
     fn unleased<R>(&self, launch: impl FnOnce() -> Result<R>) -> Result<(R, Fence)> {
-        let (result, fence) = self.stream.fenced(None, launch)?;
+        let (result, fence) = self.stream.fenced(launch)?;
         self.unleased.after_read(fence.clone());
         result.map(|value| (value, fence))
     }

@@ -59,7 +59,7 @@ pub(super) unsafe fn copy_in_shares(
     let mut route = Route::NOTHING;
     for taker in [Taker::StridedKernels, Taker::CopyKernel, Taker::Driver] {
         // A launch leaves its fence for the end of the copy, which this takes back since more may follow.
-        let sent = on.stream.fenced(None, || send(taker)).and_then(|(sent, _)| sent);
+        let sent = on.stream.fenced(|| send(taker)).and_then(|(sent, _)| sent);
         // The shares are not in the caller's order, so no entry is sure to be copied.
         route =
             route.then(sent.map_err(|error| error.after(route.calls() > 0, 0, entries))?, false);

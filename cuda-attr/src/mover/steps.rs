@@ -101,13 +101,13 @@ impl Steps for MoverSteps<'_> {
         &self,
         copy: &Located<'_>,
         on: Executor<'_>,
-        graph_owners: Option<Vec<Arc<Keeper>>>,
+        graph_owners: Option<&[Arc<Keeper>]>,
     ) -> Result<Route> {
         let mover = self.mover;
         // SAFETY: the caller's contract.
         unsafe {
             if let Some(owners) = graph_owners {
-                return self.enter_graph(copy, on, owners);
+                return self.enter_graph(copy, on, owners.to_vec());
             }
             if let Some(ring) = &self.ring {
                 match copy_through_ring(mover, ring, copy, on)? {

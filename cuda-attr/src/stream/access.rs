@@ -39,9 +39,10 @@ pub(crate) fn track<R>(
     access: &mut (impl Access + ?Sized),
     enqueue: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
-    let (result, fence) = stream.fenced(access.order(stream)?, enqueue)?;
+    let spare = stream.event(access.order(stream)?)?;
+    let (result, fence) = stream.fenced_by(spare, enqueue);
     access.record(fence);
-    result
+    result.map_err(|error| *error)
 }
 
 /// Whole buffers. With no `reads`, the sources are in `writes`.

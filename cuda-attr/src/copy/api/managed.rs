@@ -177,11 +177,9 @@ impl Ranges {
 
     /// `access` must cover the buffers that the list was made from.
     fn submit(&self, on: &Stream, access: &mut dyn Access, action: Action) -> Result<Route> {
-        let span = trace::copy(|| self.entries);
-        let result =
-            self.send(on, access, action).map(|route| route.of_bytes(self.sizes.iter().sum()));
-        span.record(result.as_ref().map(|route| (route.bytes(), route)));
-        result
+        let send =
+            || self.send(on, access, action).map(|route| route.of_bytes(self.sizes.iter().sum()));
+        trace::copy(|| self.entries, Route::bytes, send)
     }
 
     fn send(&self, on: &Stream, access: &mut dyn Access, action: Action) -> Result<Route> {

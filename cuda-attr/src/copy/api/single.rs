@@ -16,7 +16,7 @@ use crate::storage::{Storage, StorageMut};
 use crate::stream::{Seams, Tracked, TrackedMut};
 use crate::{Buffer, CopyAttributes, Error, Feature, MemoryKind, Result, Route};
 
-#[inline]
+#[inline(always)]
 fn copy<T: Pod>(
     source: &Buffer<T, impl Storage>,
     destination: &mut Buffer<T, impl StorageMut>,

@@ -17,6 +17,8 @@ pub(crate) struct Checked<'a> {
 }
 
 #[allow(clippy::large_enum_variant, reason = "a box would make a warm copy allocate")]
+// With a tag of its own, the compiler sees that a shape which was matched once is still the same.
+#[repr(u8)]
 pub(crate) enum Shape<'a> {
     /// This many bytes, from the start of the source to the start of the destination.
     Span(usize),

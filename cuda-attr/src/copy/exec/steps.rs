@@ -46,7 +46,7 @@ pub(crate) trait Steps {
         &self,
         copy: &Located<'_>,
         on: Executor<'_>,
-        graph_owners: Option<Vec<Arc<Keeper>>>,
+        graph_owners: Option<&[Arc<Keeper>]>,
     ) -> Result<Route>;
 }
 
@@ -65,14 +65,15 @@ impl Steps for DriverSteps {
         &self,
         copy: &Located<'_>,
         on: Executor<'_>,
-        _: Option<Vec<Arc<Keeper>>>,
+        _: Option<&[Arc<Keeper>]>,
     ) -> Result<Route> {
         let calls = DriverCalls::new(on, self.call.method, copy);
         // SAFETY: the caller's contract. These steps are never chosen for a graph that owns memory.
         unsafe {
             match &self.staging {
                 None => calls.send(copy, self.call.takes_boxes),
-                Some(staging) => staging::by_caller(staging, copy, calls),
+                // A copy, so that the other case can keep it in registers.
+                Some(staging) => staging::by_caller(staging, &{ *copy }, calls),
             }
         }
     }

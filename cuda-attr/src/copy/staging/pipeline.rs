@@ -178,7 +178,7 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
 
     /// Has the host copy each chunk between the files and the other side, once the stream has come this far.
     unsafe fn in_place(&mut self) -> Result<()> {
-        let (recorded, reached) = self.calls.on.stream.fenced(None, || Ok(()))?;
+        let (recorded, reached) = self.calls.on.stream.fenced(|| Ok(()))?;
         recorded.and_then(|()| reached.wait("the work before a copy of files"))?;
         while self.retired < self.leased || self.has_more() {
             let held = self.leased - self.retired;
@@ -218,7 +218,7 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
         let filled = failure.as_ref().map_or(usize::MAX, |failure| failure.offset);
         // SAFETY: the caller vouches for both sides, and the vector lives, until the wait below.
         let send = || unsafe { chunk.send_plainly(self.calls, slot, filled) };
-        let (route, fence) = self.calls.on.stream.fenced(None, send)?;
+        let (route, fence) = self.calls.on.stream.fenced(send)?;
         let finished =
             fence.finish("a chunk that had no pinned memory").map_err(FailedWait::or_abort);
         self.route = self.route.then(route?, false);

@@ -82,7 +82,7 @@ pub(in crate::mover) unsafe fn submit(
         in_files,
     };
     mover.couriers.prepare()?;
-    let (recorded, queued) = stream.fenced(None, || Ok(()))?;
+    let (recorded, queued) = stream.fenced(|| Ok(()))?;
     let work = recorded.map(|()| HostWork::new())?;
     let mut earlier = claim.hand_over(&work)?;
     earlier.fences.add(queued);

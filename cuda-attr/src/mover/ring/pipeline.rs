@@ -50,7 +50,7 @@ pub(in crate::mover) unsafe fn copy_through_ring(
             last_on_helper: None,
             calls: 0,
         };
-        stream.fenced(None, || {
+        stream.fenced(|| {
             // SAFETY: the caller's contract, and the join comes before the fence that covers it all.
             let is_whole = unsafe { pipeline.run() };
             let is_whole = pipeline.join().and(is_whole);
@@ -120,7 +120,7 @@ impl<'a> Pipeline<'a> {
         emptied.resize(self.share.len(), None);
         if !is_upload && self.share.helper().is_some() {
             // The helper reads the source, so it must come after all that is on the user's stream.
-            let (recorded, start) = user.fenced(None, || Ok(()))?;
+            let (recorded, start) = user.fenced(|| Ok(()))?;
             recorded.and_then(|()| self.helper.follow(&start))?;
         }
         let mut cargoes = cargoes.enumerate().peekable();
@@ -139,7 +139,7 @@ impl<'a> Pipeline<'a> {
                 let stream = if is_kernel { kernels } else { user };
                 last.iter().try_for_each(|fence| stream.follow(fence))?;
                 // SAFETY: the slot is ours and has room for the cargo, and the caller vouches for the sides.
-                let (route, fence) = stream.fenced(None, || unsafe {
+                let (route, fence) = stream.fenced(|| unsafe {
                     if is_kernel {
                         self.launch(&self.mover.launches(stream), cargo, slot)
                     } else {
