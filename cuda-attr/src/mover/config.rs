@@ -87,9 +87,9 @@ impl MoverConfig {
     }
 
     /// Sets how many thread blocks of 256 threads a copy to or from the host takes; 0 leaves such copies to the
-    /// driver. For blocks and spans, every four are launched as one, which takes one multiprocessor. The default
-    /// is 16, which just fills PCIe 5. A faster link may need more, but more than the link can feed slows every
-    /// other kernel down.
+    /// driver. For aligned blocks and spans, every four are launched as one, which takes one multiprocessor.
+    /// The default is 16, which just fills PCIe 5. A faster link may need more, but more than the link can feed
+    /// slows every other kernel down.
     ///
     /// ```
     /// # use cuda_attr::*;

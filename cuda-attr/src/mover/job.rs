@@ -3,7 +3,7 @@
 use super::abi::{
     self, CARRIED_WORDS, Job, RowAxis, SmallBlocks, THIN_THREADS, THIN_UNROLL, THREADS,
 };
-use super::route::CopyLaunch;
+use super::route::{CopyLaunch, Width};
 use crate::Side;
 use crate::copy::check::{Blocks, Shape, positions};
 use crate::copy::exec::{Located, Span};
@@ -12,9 +12,10 @@ use crate::copy::route::CopySize;
 pub(super) const WORD: usize = abi::WORD as usize;
 /// What one thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = 32 << 10;
+/// A row is cut no smaller than this.
+const SMALL_TILE_BYTES: usize = 4096;
 
 const _: () = assert!(size_of::<Job>() == 4096);
-const _: () = assert!((THIN_THREADS * THIN_UNROLL) as usize * WORD == ROUND_BYTES);
 
 impl Job {
     /// A job whose entries are spans of at most one tile.
@@ -104,9 +105,13 @@ impl Job {
 
     /// As many thread blocks as each have a full round of work, with at most the threads of this many ordinary ones.
     pub fn grid(&self, thread_blocks: u32) -> Grid {
-        let joined = if self.is_thin() { thread_blocks.min(THIN_THREADS / THREADS) } else { 1 };
+        // A few multiprocessors cannot make the narrow accesses of a ragged job as fast as the link moves them.
+        let is_joined = self.is_thin() && self.ragged == 0;
+        let joined = if is_joined { thread_blocks.min(THIN_THREADS / THREADS) } else { 1 };
         let threads = joined * THREADS;
-        let tiles_per_round = (ROUND_BYTES / self.tile_bytes()).clamp(1, threads as usize);
+        let round_bytes =
+            if self.is_thin() { (threads * THIN_UNROLL) as usize * WORD } else { ROUND_BYTES };
+        let tiles_per_round = (round_bytes / self.tile_bytes()).clamp(1, threads as usize);
         let tiles = u64::from(self.entries) * self.tiles_per_entry;
         let blocks = tiles.div_ceil(tiles_per_round as u64).min((thread_blocks / joined).into());
         Grid { blocks: blocks as u32, threads }
@@ -171,9 +176,18 @@ pub(super) fn pack_pair(&(from, to): &(usize, usize)) -> u64 {
 }
 
 /// A power of two: about one row, but small enough to share the bytes evenly among thread blocks.
-pub(super) fn tile_bytes(size: CopySize, thread_blocks: u32) -> usize {
-    let even_share = (size.bytes / thread_blocks as usize / 8).max(4096);
-    (size.bytes / size.rows.max(1)).min(even_share).clamp(WORD, ROUND_BYTES).next_power_of_two()
+pub(super) fn tile_bytes(size: CopySize, width: Width) -> usize {
+    let even_share = (size.bytes / width.thread_blocks as usize / 8).max(SMALL_TILE_BYTES);
+    let row = size.bytes / size.rows.max(1);
+    let mut tile = row.min(even_share).clamp(WORD, ROUND_BYTES).next_power_of_two();
+    // The threads past the end of a row are idle, and the link has none to spare.
+    while width.host.is_some()
+        && tile > SMALL_TILE_BYTES
+        && row.next_multiple_of(tile) > row + row / 8
+    {
+        tile /= 2;
+    }
+    tile
 }
 
 /// Cuts each span into tiles.

@@ -43,7 +43,7 @@ pub(crate) struct CopyLaunch {
 
 impl CopyLaunch {
     pub fn general(size: CopySize, width: Width) -> Self {
-        let tile_bytes = tile_bytes(size, width.thread_blocks);
+        let tile_bytes = tile_bytes(size, width);
         let tiles = size.rows.saturating_add(size.bytes / tile_bytes);
         Self { kernel: CopyKernel::General, width, tile_bytes, tiles }
     }
