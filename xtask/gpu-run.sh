@@ -67,8 +67,9 @@ step() {
         # the sanitizer itself makes some calls wait for other streams.
         sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
         check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts \
-            --skip never_wait --skip five_threads
-        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: ring:: layouts::random
+            --skip never_wait --skip not_wait --skip five_threads
+        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: ring:: layouts::random \
+            --skip not_wait
         ;;
     *) failures+=("there is no step called $1") ;;
     esac
