@@ -3,15 +3,16 @@
 use std::fmt;
 use std::ops::RangeBounds;
 
+use super::LayoutRef;
 use super::range::resolve;
 use crate::{Error, Result};
 
-pub(crate) const MAX_DIMENSIONS: usize = 8;
+pub(crate) const MAX_DIMENSIONS: usize = 32;
 
 /// Which elements of a buffer a strided copy touches: a shape, strides and an offset, as in NumPy
 /// or DLPack.
 ///
-/// Strides and the offset count elements. There are up to 8 dimensions, outermost first. An axis may
+/// Strides and the offset count elements. There are up to 32 dimensions, outermost first. An axis may
 /// be [reversed](Self::reverse), which changes the order of the elements and not which they are.
 ///
 /// ```
@@ -124,8 +125,8 @@ impl Layout {
 
     fn with_shape(shape: &[usize]) -> Result<Self> {
         let dimensions = shape.len();
-        let mut layout =
-            Self { dimensions, shape: [0; 8], strides: [0; 8], offset: 0, reversed: [false; 8] };
+        let (zeros, reversed) = ([0; MAX_DIMENSIONS], [false; MAX_DIMENSIONS]);
+        let mut layout = Self { dimensions, shape: zeros, strides: zeros, offset: 0, reversed };
         let too_many = Error::Dimensions { found: dimensions, min: 0, max: MAX_DIMENSIONS };
         layout.shape.get_mut(..dimensions).ok_or(too_many)?.copy_from_slice(shape);
         Ok(layout)
@@ -288,30 +289,14 @@ impl Layout {
         Ok(Self { offset, ..self })
     }
 
-    /// The position of the element whose indices are all 0, in a layout that is not empty.
-    pub(crate) fn first(&self) -> usize {
-        let reversed = (0..self.dimensions).filter(|&axis| self.reversed[axis]);
-        reversed
-            .fold(self.offset, |first, axis| first + (self.shape[axis] - 1) * self.strides[axis])
-    }
-
-    /// The bytes from one position of an axis to the next, in a layout that fits in memory.
-    pub(crate) fn step_bytes(&self, axis: usize, element_bytes: usize) -> isize {
-        let bytes = if self.shape[axis] > 1 { self.strides[axis] * element_bytes } else { 0 };
-        if self.reversed[axis] { -(bytes as isize) } else { bytes as isize }
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.shape().contains(&0)
+    pub(crate) fn by_ref(&self) -> LayoutRef<'_> {
+        let reversed = &self.reversed[..self.dimensions];
+        LayoutRef { shape: self.shape(), strides: self.strides(), reversed, offset: self.offset }
     }
 
     /// The least length of a buffer that holds every element.
     pub(crate) fn end(&self) -> usize {
-        if self.is_empty() {
-            return 0;
-        }
-        let reach = self.shape().iter().zip(self.strides()).map(|(len, stride)| (len - 1) * stride);
-        (self.offset + reach.sum::<usize>()).saturating_add(1)
+        self.by_ref().end()
     }
 
     fn len_of(&self, axis: usize) -> Result<usize> {

@@ -10,6 +10,7 @@ mod enqueue;
 mod foreign;
 mod large;
 mod layout;
+mod layout_ref;
 mod memory_pool;
 mod owned;
 mod parts;
@@ -32,6 +33,7 @@ pub use buffer::{
 pub(crate) use describe::describe;
 pub use layout::Layout;
 pub(crate) use layout::MAX_DIMENSIONS;
+pub(crate) use layout_ref::LayoutRef;
 pub use memory_pool::{MemoryPool, MemoryPoolStats};
 pub use scope::Scope;
 pub(crate) use scope::lend_briefly;

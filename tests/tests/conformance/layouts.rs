@@ -115,25 +115,33 @@ fn copy_every_way<T: Pod>(
     Ok([way(0)?, way(1)?, way(2)?, way(3)?, way(4)?])
 }
 
+fn copy_random_view<T: Pod>(
+    rig: &Rig,
+    mover: &Mover,
+    random: &mut Rng,
+    shape: &[usize],
+) -> Result<[Route; 5]> {
+    let (read, written) = (Cut::new(random, shape, true), Cut::new(random, shape, false));
+    let [mut source, before] = [(1, &read), (2, &written)].map(|(seed, cut)| {
+        let bytes = pattern(seed, cut.len() * size_of::<T>());
+        Vec::from_iter(bytes.chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>))
+    });
+    let (mut expected, source_start) = (before.clone(), source.as_ptr());
+    let (expected_start, from) = (expected.as_ptr(), read.view(&mut source));
+    let (from, mut to) = (from.broadcast(IxDyn(shape)).unwrap(), written.view(&mut expected));
+    to.assign(&from);
+    let layouts = (layout_of(&from, source_start)?, layout_of(&to.view(), expected_start)?);
+    copy_every_way(rig, mover, (&source, &before, &expected), layouts)
+}
+
 fn agree_with_ndarray<T: Pod>(rig: &Rig, seed: u64) -> Result<()> {
     let (mut random, mut by_kernel) = (Rng::with_seed(seed), 0);
     let rounds = if on_gpu() { 96 } else { 32 };
     for round in 0..rounds {
         let bytes = pick(&mut random, &[20_000, 60_000, if on_gpu() { 1 << 20 } else { 150_000 }]);
         let shape = random_shape(&mut random, 1 + round % 8, bytes / size_of::<T>());
-        let (read, written) =
-            (Cut::new(&mut random, &shape, true), Cut::new(&mut random, &shape, false));
-        let [mut source, before] = [(1, &read), (2, &written)].map(|(seed, cut)| {
-            let bytes = pattern(seed, cut.len() * size_of::<T>());
-            Vec::from_iter(bytes.chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>))
-        });
-        let (mut expected, source_start) = (before.clone(), source.as_ptr());
-        let (expected_start, from) = (expected.as_ptr(), read.view(&mut source));
-        let (from, mut to) = (from.broadcast(IxDyn(&shape)).unwrap(), written.view(&mut expected));
-        to.assign(&from);
-        let layouts = (layout_of(&from, source_start)?, layout_of(&to.view(), expected_start)?);
         let mover = &rig.movers()[round / 8 % 2];
-        let routes = copy_every_way(rig, mover, (&source, &before, &expected), layouts)?;
+        let routes = copy_random_view::<T>(rig, mover, &mut random, &shape)?;
         by_kernel += usize::from((routes[0].method(), routes[0].calls()) == (Method::Kernel, 1));
     }
     assert!(by_kernel > rounds * 3 / 4, "only {by_kernel} took one launch");
@@ -156,6 +164,55 @@ fn random_views_of_wide_elements_agree_with_ndarray() {
         agree_with_ndarray::<u64>(rig, 8)?;
         agree_with_ndarray::<[u32; 3]>(rig, 12)?;
         agree_with_ndarray::<[u64; 2]>(rig, 16)
+    });
+}
+
+#[test]
+fn random_views_of_up_to_32_axes_agree_with_ndarray() {
+    one_rig(|rig| {
+        let mut random = Rng::with_seed(6);
+        for rank in (9..=13).chain([20, 23, 32]) {
+            let mut shape = Vec::from_iter((0..rank).map(|axis| if axis < 12 { 2 } else { 1 }));
+            shape[0] = 3;
+            random.shuffle(&mut shape);
+            copy_random_view::<u16>(rig, &rig.movers()[rank % 2], &mut random, &shape)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn many_axes_are_permuted_on_a_plain_stream_and_from_a_file() {
+    each_rig(|rig| {
+        let (bytes, stream) = (pattern(3, 1 << 11), rig.stream()?);
+        let packed = Layout::contiguous(&[2; 11])?;
+        let mirrored = packed.permute(&Vec::from_iter((0..11).rev()))?;
+        let expected =
+            Vec::from_iter((0..1_u16 << 11).map(|at| bytes[usize::from(at.reverse_bits() >> 5)]));
+        let mut found = [rig.device.alloc(bytes.len())?, rig.device.alloc(bytes.len())?];
+        on_device(rig, &bytes)?.copy_strided_to(&mut found[0], mirrored, packed, &stream, NONE)?;
+        let (mut file, mut batch) = (tempfile::tempfile().unwrap(), FileBatch::new());
+        std::io::Write::write_all(&mut file, &bytes).unwrap();
+        batch.push_strided((0, 0), (1, 0), mirrored)?;
+        batch.read(&[&file], &mut found, &stream, |_| std::ops::ControlFlow::Continue(()))?;
+        found.iter().try_for_each(|found| found.to_vec(&stream).map(|all| assert!(all == expected)))
+    });
+}
+
+#[test]
+fn overlap_among_the_outermost_of_many_axes_is_found_and_too_many_pieces_are_refused() {
+    one_rig(|rig| {
+        let (stream, source) = (rig.stream()?, rig.device.alloc::<u8>(1 << 10)?);
+        let mut destination = rig.device.alloc::<u8>(1 << 16)?;
+        let mut strides = Vec::from_iter((0..10).map(|axis| 2 * 3_isize.pow(axis)));
+        let mut copy = |from, to| source.copy_strided_to(&mut destination, from, to, &stream, NONE);
+        let packed = Layout::contiguous(&[2; 10])?;
+        copy(packed, Layout::new(&[2; 10], &strides, 0)?)?;
+        strides[9] = strides[8];
+        assert_error!(copy(packed, Layout::new(&[2; 10], &strides, 0)?), Error::Overlap { .. });
+        let repeated = Layout::new(&[2; 32], &[0; 32], 0)?;
+        assert_error!(copy(repeated, repeated), Error::TooLarge { .. });
+        Ok(())
     });
 }
 

@@ -325,7 +325,7 @@ fn layouts_slice_like_numpy_and_refuse_nonsense() -> Result<()> {
         Error::CountMismatch { expected: 1, found: 2, .. }
     );
     assert_error!(Layout::new(&[3, 2], &[isize::MAX, 2], 0), Error::SizeOverflow { .. });
-    assert_error!(Layout::contiguous(&[1; 9]), Error::Dimensions { found: 9, max: 8, .. });
+    assert_error!(Layout::contiguous(&[1; 33]), Error::Dimensions { found: 33, max: 32, .. });
     assert_error!(grid.slice(3, ..), Error::BadAxis { axis: 3, dimensions: 3, .. });
     assert_error!(grid.index(0, 4), Error::InvalidRange { len: 4, .. });
     assert_error!(grid.step_by(0, 0), Error::TooSmall { .. });

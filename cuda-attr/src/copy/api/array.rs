@@ -72,7 +72,7 @@ impl<T: ArrayElement> Array<T> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         let to = self.check_box(Side::Destination, origin, from.shape())?;
-        check_fits(Side::Source, 0, &from, source.len())?;
+        check_fits(Side::Source, 0, from.by_ref(), source.len())?;
         let sides = Sides::new(CopySide::reading(source, queue.target().device()), self.writing());
         // SAFETY: both layouts were found to fit.
         unsafe { copy::<T>(sides, &from, &to, queue, attributes) }
@@ -104,7 +104,7 @@ impl<T: ArrayElement> Array<T> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         let from = self.check_box(Side::Source, origin, to.shape())?;
-        check_fits(Side::Destination, 0, &to, destination.len())?;
+        check_fits(Side::Destination, 0, to.by_ref(), destination.len())?;
         let sides =
             Sides::new(self.reading(), CopySide::writing(destination, queue.target().device()));
         // SAFETY: both layouts were found to fit.

@@ -4,7 +4,7 @@
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::panic::{self, AssertUnwindSafe};
 
 use bytemuck::Pod;
@@ -14,6 +14,7 @@ use crate::copy::side::CopySide;
 use crate::copy::sides::Sides;
 use crate::copy::staging::Files;
 use crate::file::OpenFile;
+use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::make_room;
 use crate::storage::{Storage, StorageMut};
 use crate::stream::Tracker;
@@ -50,6 +51,8 @@ use crate::{Buffer, CopyAttributes, Error, Feature, Layout, Queue, Result, Route
 #[derive(Clone, Debug, Default)]
 pub struct FileBatch {
     entries: Vec<Entry>,
+    /// For each entry its shape, its strides in the file, and its strides in the buffer.
+    axes: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,9 +60,11 @@ struct Entry {
     file: usize,
     /// The byte of the file that its layout counts from.
     offset: u64,
-    in_file: Layout,
     buffer: usize,
-    in_buffer: Layout,
+    /// The lowest element in the file, and in the buffer.
+    lowest: [usize; 2],
+    axes: Range<usize>,
+    reversed_in_file: [bool; MAX_DIMENSIONS],
 }
 
 impl FileBatch {
@@ -129,7 +134,18 @@ impl FileBatch {
         check_limit("entries", self.entries.len() + 1)?;
         let in_buffer = Layout::contiguous(layout.shape())?.starting_at(start)?;
         make_room(&mut self.entries, 1)?;
-        self.entries.push(Entry { file, offset, in_file: layout, buffer, in_buffer });
+        let (first, axes) =
+            (self.axes.len(), [layout.shape(), layout.strides(), in_buffer.strides()]);
+        make_room(&mut self.axes, axes.len() * layout.shape().len())?;
+        axes.into_iter().for_each(|values| self.axes.extend(values));
+        self.entries.push(Entry {
+            file,
+            offset,
+            buffer,
+            lowest: [layout.offset(), start],
+            axes: first..self.axes.len(),
+            reversed_in_file: std::array::from_fn(|axis| layout.is_reversed(axis)),
+        });
         Ok(())
     }
 
@@ -146,6 +162,7 @@ impl FileBatch {
     /// ```
     pub fn clear(&mut self) {
         self.entries.clear();
+        self.axes.clear();
     }
 
     /// The number of entries.
@@ -248,6 +265,17 @@ impl FileBatch {
         })
     }
 
+    /// In the file, and in the buffer.
+    fn layouts<'a>(&'a self, entry: &'a Entry) -> [LayoutRef<'a>; 2] {
+        let (shape, strides) = self.axes[entry.axes.clone()].split_at(entry.axes.len() / 3);
+        let (in_file, in_buffer) = strides.split_at(shape.len());
+        let reversed = &entry.reversed_in_file[..shape.len()];
+        [
+            LayoutRef { shape, strides: in_file, reversed, offset: entry.lowest[0] },
+            LayoutRef { shape, strides: in_buffer, reversed: &[], offset: entry.lowest[1] },
+        ]
+    }
+
     /// The files are on this side.
     fn check<T: Pod>(
         &self,
@@ -261,13 +289,12 @@ impl FileBatch {
         }
         let other_side = if side == Side::Source { Side::Destination } else { Side::Source };
         let mut rooms = vec![None; files.len()];
-        for (entry, Entry { file, offset, in_file, buffer, in_buffer }) in
-            self.entries.iter().enumerate()
+        for (entry, listed @ &Entry { file, offset, buffer, .. }) in self.entries.iter().enumerate()
         {
-            let (file, buffer) = (*file, *buffer);
+            let [in_file, in_buffer] = self.layouts(listed);
             let no_file = Error::NoSuchFile { entry, file, files: files.len() };
             let known = rooms.get_mut(file).ok_or(no_file)?;
-            let len = known.map_or_else(|| room_in(&files[file], side, entry, *offset), Ok)?;
+            let len = known.map_or_else(|| room_in(&files[file], side, entry, offset), Ok)?;
             *known = Some(len);
             let end =
                 offset.saturating_add((in_file.end() as u64).saturating_mul(size_of::<T>() as u64));
@@ -279,8 +306,11 @@ impl FileBatch {
             check_fits(other_side, entry, in_buffer, buffers.get(buffer).ok_or(no_buffer)?.len())?;
         }
         let entries = self.entries.iter().map(|entry| {
-            let in_file = Picked { buffer: entry.file, start: entry.offset, layout: entry.in_file };
-            side.pair(in_file, Picked { buffer: entry.buffer, start: 0, layout: entry.in_buffer })
+            let [in_file, in_buffer] = self.layouts(entry);
+            side.pair(
+                Picked { buffer: entry.file, start: entry.offset, layout: in_file },
+                Picked { buffer: entry.buffer, start: 0, layout: in_buffer },
+            )
         });
         let shape = Shape::Strided(Strided::check_overlap(entries, size_of::<T>(), false)?);
         Ok(Checked::new(shape, Feature::Baseline, CopyAttributes::new()))

@@ -256,7 +256,7 @@ pub unsafe fn copy_strided(
     if element_bytes == 0 {
         return Err(Error::TooSmall { what: "the size of an element", found: 0, min: 1 });
     }
-    if let Some(entry) = pairs.iter().position(|(from, _)| !from.is_empty()) {
+    if let Some(entry) = pairs.iter().position(|(from, _)| !from.by_ref().is_empty()) {
         check_addresses(entry, source, destination, element_bytes)?;
     }
     // SAFETY: the caller's contract.

@@ -10,9 +10,10 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Copies the elements that `from` picks here to those that `to` picks in `destination`. The
     /// two layouts have one shape. It needs [`Feature::Copy3dWithAttributes`].
     ///
-    /// A mover copies any layout in one launch, at about the speed of a contiguous copy. On a plain
-    /// stream, axes are collapsed and reordered into the fewest driver operations: a 2D or 3D box is
-    /// one, and more go in batches of up to 65,536. A transpose is slow there.
+    /// Axes that continue each other are merged. A mover copies up to 8 that remain in one launch, at about
+    /// the speed of a contiguous copy. More are cut into pieces of 8, of which there may be 2^20, and that is
+    /// slower. On a plain stream a 2D or 3D box is one driver operation, and more go in batches of up to
+    /// 65,536. A transpose is slow there.
     ///
     /// ```
     /// # use cuda_attr::*;

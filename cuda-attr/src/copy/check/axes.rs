@@ -2,7 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::memory::MAX_DIMENSIONS;
+/// The most axes of one piece of a copy. A layout that has more, once simplified, is cut into several.
+pub(super) const MAX_AXES: usize = 8;
 
 /// A dimension of a copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,13 +52,21 @@ impl Axis {
 }
 
 /// Axes, innermost first.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Axes {
-    axes: [Axis; MAX_DIMENSIONS],
+pub(crate) type Axes = AxisList<MAX_AXES>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct AxisList<const ROOM: usize> {
+    axes: [Axis; ROOM],
     count: usize,
 }
 
-impl Axes {
+impl<const ROOM: usize> Default for AxisList<ROOM> {
+    fn default() -> Self {
+        Self { axes: [Axis::default(); ROOM], count: 0 }
+    }
+}
+
+impl<const ROOM: usize> AxisList<ROOM> {
     /// The bytes of the longest contiguous row, and the fewest axes along which it repeats, in the
     /// destination's order and direction. It moves `first` to the row that now comes first.
     pub fn simplified(
@@ -76,6 +85,19 @@ impl Axes {
             merged.push(axes.absorb_into(innermost));
         }
         (row_bytes, merged)
+    }
+
+    /// Takes out the shortest axes until the rest fit one piece, and returns both lists. The innermost axis of
+    /// each side stays, so that the piece's accesses are still near each other.
+    pub fn split_off_excess(mut self) -> (Axes, Self) {
+        let mut excess = Self::default();
+        while self.count > MAX_AXES {
+            let source_innermost = (0..self.count).min_by_key(|&index| self[index].pitch(0));
+            let candidates = (1..self.count).rev().filter(|&index| Some(index) != source_innermost);
+            let shortest = candidates.min_by_key(|&index| self[index].len);
+            excess.push(self.remove(shortest.expect("there are many axes")));
+        }
+        (self.iter().copied().collect(), excess)
     }
 
     pub fn push(&mut self, axis: Axis) {
@@ -104,7 +126,7 @@ pub(crate) fn positions(axes: &[Axis]) -> usize {
     axes.iter().fold(1, |count, axis| count.saturating_mul(axis.len))
 }
 
-impl FromIterator<Axis> for Axes {
+impl<const ROOM: usize> FromIterator<Axis> for AxisList<ROOM> {
     fn from_iter<I: IntoIterator<Item = Axis>>(axes: I) -> Self {
         let mut all = Self::default();
         axes.into_iter().for_each(|axis| all.push(axis));
@@ -112,7 +134,7 @@ impl FromIterator<Axis> for Axes {
     }
 }
 
-impl Deref for Axes {
+impl<const ROOM: usize> Deref for AxisList<ROOM> {
     type Target = [Axis];
 
     #[inline]
@@ -121,7 +143,7 @@ impl Deref for Axes {
     }
 }
 
-impl DerefMut for Axes {
+impl<const ROOM: usize> DerefMut for AxisList<ROOM> {
     fn deref_mut(&mut self) -> &mut [Axis] {
         &mut self.axes[..self.count]
     }

@@ -106,8 +106,10 @@ impl<'a> Blocks<'a> {
                 &mut blocks.offsets,
             ),
             (Some([from, to]), _) => {
-                blocks.offsets = [from, to].map(|part| (part.first() * element_bytes) as u64);
-                let axes = layers.into_iter().chain(axes_of(from, to, element_bytes));
+                blocks.offsets =
+                    [from, to].map(|part| (part.by_ref().first() * element_bytes) as u64);
+                let axes =
+                    layers.into_iter().chain(axes_of(from.by_ref(), to.by_ref(), element_bytes));
                 Axes::simplified(axes, element_bytes, &mut blocks.offsets)
             }
         };
@@ -144,15 +146,15 @@ fn require_alike(what: &'static str, [source, destination]: [usize; 2]) -> Resul
 /// other side's part.
 fn parts(grids: [BlockGrid<'_>; 2], element_bytes: usize) -> Result<Option<[Layout; 2]>> {
     match grids.map(|grid| grid.part) {
-        [Some(from), Some(to)] => check_shapes(0, from, to)?,
+        [Some(from), Some(to)] => check_shapes(0, from.by_ref(), to.by_ref())?,
         _ => require_alike("elements in a block", grids.map(|grid| grid.copied_len()))?,
     }
     let Some(chosen) = grids[0].part.or(grids[1].part) else { return Ok(None) };
     let whole = || Layout::contiguous(chosen.shape());
     let [from, to] = grids.map(|grid| grid.part.map_or_else(whole, |part| Ok(*part)));
     let (from, to) = (from?, to?);
-    if !to.is_empty() && grids[1].layers > 0 {
-        check_written(&to, element_bytes)?;
+    if !to.by_ref().is_empty() && grids[1].layers > 0 {
+        check_written(to.by_ref(), element_bytes)?;
     }
     Ok(Some([from, to]))
 }

@@ -5,10 +5,11 @@
 //! they have. Only layouts that still interleave after that are compared row by row.
 
 use super::Picked;
-use super::overlap::{Interval, LIMIT, check_disjoint, check_limit};
-use crate::memory::MAX_DIMENSIONS;
+use super::axes::MAX_AXES;
+use super::overlap::{Interval, LIMIT, check_disjoint, check_limit, make_room_for_pieces};
+use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
-use crate::{Error, Layout, Result, Side};
+use crate::{Error, Result, Side};
 
 /// The bytes that one side of one entry touches: a contiguous row, repeated along some axes.
 #[derive(Clone, Copy)]
@@ -19,7 +20,7 @@ pub(super) struct Footprint {
     start: u64,
     row_bytes: u64,
     /// Innermost first. Unused axes have a length of 1.
-    axes: [Repeat; MAX_DIMENSIONS],
+    axes: [Repeat; MAX_AXES],
     /// Where it falls modulo the stride that is being looked at.
     range_mod_stride: Interval,
 }
@@ -31,37 +32,42 @@ struct Repeat {
     len: u64,
 }
 
+const UNUSED: Repeat = Repeat { stride: u64::MAX, len: 1 };
+
 impl Footprint {
-    /// The layout must not be empty.
-    pub fn new(side: Side, entry: usize, picked: &Picked, element_bytes: usize) -> Self {
-        const UNUSED: Repeat = Repeat { stride: u64::MAX, len: 1 };
-        let Picked { buffer, start, layout } = picked;
-        let mut axes = [UNUSED; MAX_DIMENSIONS];
-        for (axis, (&len, &stride)) in
-            axes.iter_mut().zip(layout.shape().iter().zip(layout.strides()))
-        {
-            // Reading an element again touches nothing new.
-            if len > 1 && (stride > 0 || side == Side::Destination) {
-                *axis = Repeat { stride: (stride * element_bytes) as u64, len: len as u64 };
-            }
+    /// Adds the footprint of a layout that is not empty, or several if it has too many axes for one. The list
+    /// keeps room for `later` more.
+    pub fn add(
+        all: &mut Scratch<Self>,
+        later: usize,
+        (side, entry): (Side, usize),
+        picked: &Picked<'_>,
+        element_bytes: usize,
+    ) -> Result<()> {
+        let Picked { buffer, start, layout } = *picked;
+        let start = start + (layout.offset * element_bytes) as u64;
+        let footprint = |start, row_bytes, axes| {
+            let range_mod_stride = Interval::default();
+            Self { side, entry, buffer, start, row_bytes, axes, range_mod_stride }
+        };
+        if layout.shape.len() <= MAX_AXES {
+            let (row_bytes, axes) = repeats(side, layout, element_bytes);
+            all.push(footprint(start, row_bytes, axes));
+            return Ok(());
         }
-        axes.sort_unstable();
-        let mut row_bytes = element_bytes as u64;
-        while axes[0].stride == row_bytes {
-            row_bytes *= axes[0].len;
-            axes[0] = UNUSED;
-            axes.rotate_left(1);
+        let (row_bytes, axes) = repeats::<MAX_DIMENSIONS>(side, layout, element_bytes);
+        let (&inner, outer) = axes.split_first_chunk().expect("a layout has more room");
+        let count =
+            outer.iter().fold(1, |count: usize, axis| count.saturating_mul(axis.len as usize));
+        if count > 1 {
+            make_room_for_pieces(all, count, later)?;
         }
-        let start = start + (layout.offset() * element_bytes) as u64;
-        Self {
-            side,
-            entry,
-            buffer: *buffer,
-            start,
-            row_bytes,
-            axes,
-            range_mod_stride: Interval::default(),
-        }
+        all.extend(
+            (0..count as u64).map(|index| {
+                footprint(locate(outer.iter().copied(), start, index), row_bytes, inner)
+            }),
+        );
+        Ok(())
     }
 
     fn axes(&self) -> impl Iterator<Item = Repeat> + '_ {
@@ -74,10 +80,7 @@ impl Footprint {
 
     fn rows(&self) -> impl Iterator<Item = Interval> + Clone + '_ {
         (0..self.row_count() as u64).map(|index| {
-            let step =
-                |(start, rest), Repeat { stride, len }| (start + rest % len * stride, rest / len);
-            let (start, _) = self.axes().fold((self.start, index), step);
-            Interval::new(start, self.row_bytes as usize)
+            Interval::new(locate(self.axes(), self.start, index), self.row_bytes as usize)
         })
     }
 
@@ -99,6 +102,35 @@ impl Footprint {
     }
 }
 
+/// The bytes of a row, and the axes along which it repeats, innermost first.
+fn repeats<const ROOM: usize>(
+    side: Side,
+    layout: LayoutRef<'_>,
+    element_bytes: usize,
+) -> (u64, [Repeat; ROOM]) {
+    let mut axes = [UNUSED; ROOM];
+    for (axis, (&len, &stride)) in axes.iter_mut().zip(layout.shape.iter().zip(layout.strides)) {
+        // Reading an element again touches nothing new.
+        if len > 1 && (stride > 0 || side == Side::Destination) {
+            *axis = Repeat { stride: (stride * element_bytes) as u64, len: len as u64 };
+        }
+    }
+    axes.sort_unstable();
+    let mut row_bytes = element_bytes as u64;
+    while axes[0].stride == row_bytes {
+        row_bytes *= axes[0].len;
+        axes[0] = UNUSED;
+        axes.rotate_left(1);
+    }
+    (row_bytes, axes)
+}
+
+/// Where the position with this index starts.
+fn locate(axes: impl Iterator<Item = Repeat>, start: u64, index: u64) -> u64 {
+    let step = |(start, rest), Repeat { stride, len }| (start + rest % len * stride, rest / len);
+    axes.fold((start, index), step).0
+}
+
 /// Checks that no destination overlaps itself or any other footprint.
 pub(super) fn check_footprints(all: &mut [Footprint]) -> Result<()> {
     let mut rows_compared = 0;
@@ -117,13 +149,14 @@ pub(super) fn check_footprints(all: &mut [Footprint]) -> Result<()> {
     let mut compare =
         |cluster: &mut [Footprint]| compare_rows(unresolved(cluster), &mut rows_compared);
     all.chunk_by_mut(|a, b| a.buffer == b.buffer)
-        .try_for_each(|in_buffer| separate(in_buffer, u64::MAX, MAX_DIMENSIONS, &mut compare))
+        .try_for_each(|in_buffer| separate(in_buffer, u64::MAX, MAX_AXES, &mut compare))
 }
 
 /// Checks that a lone destination, which is not empty, reaches no element twice.
-pub(super) fn check_written(layout: &Layout, element_bytes: usize) -> Result<()> {
-    let picked = Picked { buffer: 0, start: 0, layout: *layout };
-    check_footprints(&mut [Footprint::new(Side::Destination, 0, &picked, element_bytes)])
+pub(super) fn check_written(layout: LayoutRef<'_>, element_bytes: usize) -> Result<()> {
+    let (mut all, picked) = (Scratch::with_room(1)?, Picked { buffer: 0, start: 0, layout });
+    Footprint::add(&mut all, 0, (Side::Destination, 0), &picked, element_bytes)?;
+    check_footprints(&mut all)
 }
 
 /// Splits `group` by where its members fall modulo `period`, and looks closer at each cluster.
@@ -194,8 +227,7 @@ fn unresolved(cluster: &mut [Footprint]) -> &[Footprint] {
     if cluster.len().saturating_pow(2) > row_count(cluster).min(LIMIT) {
         return cluster;
     }
-    let are_apart =
-        |a, b| separate(&mut [a, b], u64::MAX, MAX_DIMENSIONS, &mut |_| Err(())).is_ok();
+    let are_apart = |a, b| separate(&mut [a, b], u64::MAX, MAX_AXES, &mut |_| Err(())).is_ok();
     let mut count = 0;
     for index in 0..cluster.len() {
         let mut others = (0..cluster.len()).filter(|&other| other != index);

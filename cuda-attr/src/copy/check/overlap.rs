@@ -5,10 +5,25 @@ use crate::{Error, Result, Side};
 
 /// The most entries, or driver operations, that one copy may have.
 pub(super) const LIMIT: usize = 1 << 24;
+/// The same for the pieces of layouts that are cut, which a few numbers of the caller's can ask for.
+const MAX_PIECES: usize = 1 << 20;
 
 #[inline]
 pub(crate) fn check_limit(what: &'static str, count: usize) -> Result<()> {
     if count > LIMIT { Err(Error::TooLarge { what, count, limit: LIMIT }) } else { Ok(()) }
+}
+
+/// Makes room in a list for the pieces of a layout that has too many axes for one, and for `others`.
+pub(super) fn make_room_for_pieces<T: Copy>(
+    list: &mut Scratch<T>,
+    pieces: usize,
+    others: usize,
+) -> Result<()> {
+    let count = list.len().saturating_add(pieces);
+    if count > MAX_PIECES {
+        return Err(Error::TooLarge { what: "pieces of 8 axes", count, limit: MAX_PIECES });
+    }
+    list.make_room(pieces + others)
 }
 
 /// A range of positions.

@@ -1,7 +1,10 @@
 //! Strided copies, between buffers or with an array.
 
+use super::axes::{AxisList, MAX_AXES};
 use super::footprint::{Footprint, check_footprints, check_written};
-use super::{Axes, Axis, check_limit};
+use super::overlap::make_room_for_pieces;
+use super::{Axes, Axis, check_limit, positions};
+use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
 use crate::{Error, Layout, Result, Side};
 
@@ -35,11 +38,11 @@ pub(crate) struct Extent {
 
 /// One side of an entry, which has been found to fit.
 #[derive(Clone, Copy)]
-pub(crate) struct Picked {
+pub(crate) struct Picked<'a> {
     pub buffer: usize,
     /// The offset of element 0 in the buffer, in bytes.
     pub start: u64,
-    pub layout: Layout,
+    pub layout: LayoutRef<'a>,
 }
 
 impl Strided {
@@ -52,49 +55,66 @@ impl Strided {
     ) -> Result<Self> {
         check_limit("entries", pairs.len())?;
         for (entry, (from, to)) in pairs.iter().enumerate() {
+            let (from, to) = (from.by_ref(), to.by_ref());
             check_shapes(entry, from, to)?;
             check_fits(Side::Source, entry, from, source.len)?;
             check_fits(Side::Destination, entry, to, destination.len)?;
         }
         let picked = |Extent { start, .. }, layout| Picked { buffer: 0, start, layout };
-        let entries =
-            pairs.iter().map(|&(from, to)| [picked(source, from), picked(destination, to)]);
+        let entries = pairs
+            .iter()
+            .map(|(from, to)| [picked(source, from.by_ref()), picked(destination, to.by_ref())]);
         Self::check_overlap(entries, element_bytes, within)
     }
 
     /// The rest of [`check`](Self::check), for entries whose sides have one shape and fit.
-    pub fn check_overlap(
-        entries: impl ExactSizeIterator<Item = [Picked; 2]> + Clone,
+    pub fn check_overlap<'a>(
+        entries: impl ExactSizeIterator<Item = [Picked<'a>; 2]> + Clone,
         element_bytes: usize,
         within: bool,
     ) -> Result<Self> {
         let count = entries.len();
         let entries = entries.enumerate().filter(|(_, [from, _])| !from.layout.is_empty());
-        let mut footprints = Scratch::with_room(count * if within { 2 } else { 1 })?;
-        for (entry, [from, to]) in entries.clone() {
-            let of = |side, picked| Footprint::new(side, entry, &picked, element_bytes);
-            footprints.extend(within.then(|| of(Side::Source, from)));
-            footprints.push(of(Side::Destination, to));
+        let sides = &[Side::Source, Side::Destination][usize::from(!within)..];
+        let mut footprints = Scratch::with_room(count * sides.len())?;
+        for (entry, picked) in entries.clone() {
+            for &side in sides {
+                let (later, picked) = ((count - entry) * sides.len(), &picked[side as usize]);
+                Footprint::add(&mut footprints, later, (side, entry), picked, element_bytes)?;
+            }
         }
         check_footprints(&mut footprints)?;
         drop(footprints);
 
         let mut regions = Scratch::with_room(count)?;
-        regions.extend(entries.map(|(entry, sides)| {
-            let [from, to] = &sides;
+        for (entry, [from, to]) in entries {
             let mut offsets =
                 [from, to].map(|side| side.start + (side.layout.first() * element_bytes) as u64);
-            let axes = axes_of(&from.layout, &to.layout, element_bytes);
-            let (row_bytes, axes) = Axes::simplified(axes, element_bytes, &mut offsets);
-            Region { entry, buffers: [from.buffer, to.buffer], offsets, row_bytes, axes }
-        }));
+            let (axes, buffers) =
+                (axes_of(from.layout, to.layout, element_bytes), [from.buffer, to.buffer]);
+            if from.layout.shape.len() <= MAX_AXES {
+                let (row_bytes, axes) = Axes::simplified(axes, element_bytes, &mut offsets);
+                regions.push(Region { entry, buffers, offsets, row_bytes, axes });
+                continue;
+            }
+            let (row_bytes, all) =
+                AxisList::<MAX_DIMENSIONS>::simplified(axes, element_bytes, &mut offsets);
+            let (axes, excess) = all.split_off_excess();
+            if !excess.is_empty() {
+                make_room_for_pieces(&mut regions, positions(&excess), count - entry)?;
+            }
+            regions.extend((0..positions(&excess)).map(|index| {
+                let offsets = Axis::locate(&excess, offsets, index);
+                Region { entry, buffers, offsets, row_bytes, axes }
+            }));
+        }
         Ok(Self { regions, entries: count })
     }
 
     /// One copy whose layouts have been found to fit. An array's axes cannot be merged or reordered,
     /// so the region has exactly three: what is left of x beside the row, y, and z.
     pub fn with_array(from: &Layout, to: &Layout, element_bytes: usize) -> Result<Self> {
-        let mut regions = Scratch::with_room(1)?;
+        let (from, to, mut regions) = (from.by_ref(), to.by_ref(), Scratch::with_room(1)?);
         if !from.is_empty() {
             check_written(to, element_bytes)?;
             let mut given = axes_of(from, to, element_bytes).rev();
@@ -116,25 +136,30 @@ impl Strided {
 
 /// Outermost first.
 pub(super) fn axes_of(
-    from: &Layout,
-    to: &Layout,
+    from: LayoutRef<'_>,
+    to: LayoutRef<'_>,
     element_bytes: usize,
 ) -> impl DoubleEndedIterator<Item = Axis> {
-    from.shape().iter().enumerate().map(move |(axis, &len)| Axis {
+    from.shape.iter().enumerate().map(move |(axis, &len)| Axis {
         len,
         strides: [from, to].map(|layout| layout.step_bytes(axis, element_bytes)),
     })
 }
 
-pub(crate) fn check_fits(side: Side, entry: usize, layout: &Layout, len: usize) -> Result<()> {
+pub(crate) fn check_fits(
+    side: Side,
+    entry: usize,
+    layout: LayoutRef<'_>,
+    len: usize,
+) -> Result<()> {
     let end = layout.end();
     if end > len { Err(Error::OutOfRange { side, entry, end, len }) } else { Ok(()) }
 }
 
-pub(super) fn check_shapes(entry: usize, from: &Layout, to: &Layout) -> Result<()> {
-    if from.shape() == to.shape() {
+pub(super) fn check_shapes(entry: usize, from: LayoutRef<'_>, to: LayoutRef<'_>) -> Result<()> {
+    if from.shape == to.shape {
         return Ok(());
     }
-    let (source_shape, destination_shape) = (from.shape().into(), to.shape().into());
+    let (source_shape, destination_shape) = (from.shape.into(), to.shape.into());
     Err(Error::ShapeMismatch { entry, source_shape, destination_shape })
 }

@@ -9,12 +9,14 @@ use bytemuck::Pod;
 use super::ledger::Ledger;
 use super::turn::Wanted;
 use super::{BlockSet, Claim, Geometry, Uses};
-use crate::memory::MAX_DIMENSIONS;
 use crate::memory::range::resolve;
 use crate::storage::OwnedStorage;
 use crate::stream::{Tracked, TrackedMut};
 use crate::sys::{CUdeviceptr, CUstream};
 use crate::{Buffer, Device, Error, Layout, Rejected, Result, Side, Stream};
+
+/// With the layers, these are all the axes that one launch takes.
+const MAX_PART_DIMENSIONS: usize = 7;
 
 /// Buffers, cut into numbered blocks that threads and streams use side by side, such as a KV cache.
 ///
@@ -175,8 +177,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// [`Error::InvalidRange`] if it leaves the block, or [`Error::Dimensions`] for more than 7.
     pub fn part(&self, layout: Layout) -> Result<Self> {
         let (found, end, len) = (layout.shape().len(), layout.end(), self.block_len());
-        if found >= MAX_DIMENSIONS {
-            return Err(Error::Dimensions { found, min: 0, max: MAX_DIMENSIONS - 1 });
+        if found > MAX_PART_DIMENSIONS {
+            return Err(Error::Dimensions { found, min: 0, max: MAX_PART_DIMENSIONS });
         }
         if end > len {
             return Err(Error::InvalidRange { start: layout.offset(), end, len });
