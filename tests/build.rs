@@ -33,7 +33,9 @@ fn main() {
     let mut build = cc::Build::new();
     // The kernel reads any memory as words.
     build.opt_level(2).flag("-fno-strict-aliasing");
-    build.files(["c/kernel_on_cpu.c", "c/strided_on_cpu.c", "c/layouts.c"]).compile("c_parts");
+    build
+        .files(["c/kernel_on_cpu.c", "c/strided_on_cpu.c", "c/convert_on_cpu.c", "c/layouts.c"])
+        .compile("c_parts");
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     fs::write(out_dir.join("recipes.rs"), recipes()).expect("OUT_DIR is writable");

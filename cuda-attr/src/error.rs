@@ -23,6 +23,10 @@ use crate::{AtomicOperand, AtomicOperation, Feature, MemoryKind, Side, Version};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) const DRIVER_OPERATIONS: &str = "driver operations";
+pub(crate) const ONLY_COPIES_CONVERT: Error =
+    Error::CannotConvert { why: "only a copy converts them, as it reads its source" };
+pub(crate) const CONVERTS_WITHOUT_MOVER: Error =
+    Error::CannotConvert { why: "that takes a mover; give the call `mover.on(&stream)`" };
 pub(crate) const BEING_A_SOURCE: &str = "being a source too";
 
 /// Why a call failed.
@@ -390,6 +394,27 @@ pub enum Error {
     )]
     #[non_exhaustive]
     FileAccess { entry: usize, side: Side },
+
+    /// Copies convert only to `f32`, `f16` and `bf16`.
+    #[cfg(feature = "convert")]
+    #[error("{from} cannot be converted to {to}; a copy converts to f32, f16 or bf16")]
+    #[non_exhaustive]
+    NoSuchConversion { from: crate::NumberType, to: crate::NumberType },
+
+    /// This call cannot take a source that is converted to another type of number.
+    #[error("the numbers cannot be converted, because {why}")]
+    #[non_exhaustive]
+    CannotConvert { why: &'static str },
+
+    /// A file of a checkpoint cannot be opened, or a tensor in it cannot be loaded.
+    #[cfg(feature = "safetensors")]
+    #[error("{}: {fault}", path.display())]
+    #[non_exhaustive]
+    Checkpoint {
+        path: PathBuf,
+        #[source]
+        fault: Box<crate::weights::Fault>,
+    },
 
     /// A pool in files cannot do this.
     #[error("a pool in files {why}")]

@@ -129,6 +129,23 @@ impl<'a> OpenFile<'a> {
     }
 }
 
+/// Sets `O_DIRECT` on an open file.
+#[cfg(all(feature = "safetensors", target_os = "linux"))]
+pub(crate) fn make_direct(file: &File) -> io::Result<()> {
+    // SAFETY: the file is open, and the command takes no pointer.
+    match unsafe {
+        libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_SETFL, libc::O_DIRECT)
+    } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+#[cfg(all(feature = "safetensors", not(target_os = "linux")))]
+pub(crate) fn make_direct(_: &File) -> io::Result<()> {
+    Ok(())
+}
+
 fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {
     #[cfg(unix)]
     return file.read_at(bytes, offset);

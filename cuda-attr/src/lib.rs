@@ -32,6 +32,8 @@
 //! | Take indices from the device, or enter a graph | `DevicePairs`, `MoverQueue::capturable` |
 //! | Allocate and drop without waiting | [`MemoryPool`] |
 //! | Cut one allocation into tensors | [`Buffer::split_off`], [`Buffer::cast`], [`Buffer::fill`] |
+//! | Convert numbers on the way | `Buffer::converted`, `BlockPool::converted`, `FileBatch::converted` |
+//! | Load a model's weights | `weights` |
 //! | Read or write ranges of files | [`FileBatch`] |
 //! | Copy boxes, and strided, transposed or flipped views | [`Buffer::copy_strided_to`], [`Layout`], [`Array`] |
 //! | Use host memory that you have, unstaged | [`Stream::scope`], [`Device::register`], [`Device::register_read_only`] |
@@ -63,6 +65,8 @@
 //!
 //! - `bindgen` (default): generate the bindings from an installed `cuda.h`, where there is one.
 //! - `mover`: the `Mover`, which holds threads and memory and launches kernels; `DevicePairs`; and pools in files.
+//! - `convert`: copies through a mover that convert numbers, with the types of `half` 2.
+//! - `safetensors`: the module `weights`, which loads a model. It turns `convert` on.
 //! - `sim`: the simulated driver.
 //! - `cudarc-0_19`: safe use of cudarc's streams and slices. Your crate chooses cudarc's own features.
 //! - `tracing`: the spans and events below.
@@ -105,6 +109,24 @@ mod kinds;
 mod memory;
 #[cfg(feature = "mover")]
 mod mover;
+#[cfg(feature = "convert")]
+mod number;
+#[cfg(not(feature = "convert"))]
+mod number {
+    /// Without the feature, no source has one.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Conversion {}
+
+    impl Conversion {
+        pub(crate) fn stored_bytes(self) -> usize {
+            match self {}
+        }
+
+        pub(crate) fn sizes(self) -> [usize; 2] {
+            match self {}
+        }
+    }
+}
 #[cfg(all(test, feature = "mover"))]
 mod routing_table;
 mod scratch;
@@ -115,6 +137,8 @@ mod support;
 mod sync;
 mod trace;
 mod version;
+#[cfg(feature = "safetensors")]
+pub mod weights;
 
 pub use atomic_terms::{AtomicOperand, AtomicOperation};
 pub use atomics::{
@@ -140,6 +164,8 @@ pub use memory::{
 };
 #[cfg(feature = "mover")]
 pub use mover::{BlockIndex, DevicePairs, Mover, MoverConfig, MoverQueue, MoverStats};
+#[cfg(feature = "convert")]
+pub use number::{Number, NumberType};
 pub use stream::{Completion, Event, Method, Policy, Stream};
 pub use version::{Feature, Version};
 

@@ -14,6 +14,7 @@ TYPES: dict[int, torch.dtype] = {
     8: torch.float64,
     16: torch.complex128,
 }
+NUMBERS: dict[str, torch.dtype] = {"u8": torch.uint8, "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 ROUNDS: int = 21
 
 
@@ -28,23 +29,22 @@ def timed(run: Callable[[], object], rounds: int) -> list[float]:
     return sorted(times[1:])
 
 
-def view(layout: dict[str, Any], element_bytes: int, on_host: bool) -> torch.Tensor:
+def view(layout: dict[str, Any], element: int | str, on_host: bool) -> torch.Tensor:
     shape, strides, offset = layout["shape"], layout["strides"], layout["offset"]
-    if element_bytes not in TYPES:
+    if isinstance(element, int) and element not in TYPES:
         # An element such as a pixel is a last axis of 3.
         shape, strides, offset = shape + [3], [3 * it for it in strides] + [1], 3 * offset
-        element_bytes //= 3
+        element //= 3
     end = offset + 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
     device = "cpu" if on_host else "cuda"
-    memory = torch.zeros(end, dtype=TYPES[element_bytes], device=device, pin_memory=on_host)
+    dtype = TYPES[element] if isinstance(element, int) else NUMBERS[element]
+    memory = torch.zeros(end, dtype=dtype, device=device, pin_memory=on_host)
     return memory.as_strided(shape, strides, offset)
 
 
 def copy(request: dict[str, Any]) -> list[float]:
-    source, target = (
-        view(layout, request["element_bytes"], on_host)
-        for layout, on_host in zip(request["layouts"], request["on_host"])
-    )
+    elements = request.get("types") or [request["element_bytes"]] * 2
+    source, target = map(view, request["layouts"], elements, request["on_host"])
     ways = [lambda: target.copy_(source, non_blocking=True)]
     if not source.is_cuda:
         # This keeps the strides over the link, and reorders on the device.

@@ -12,10 +12,16 @@ pub mod kernels;
 pub mod memory;
 pub mod model;
 mod mover_kernel;
+pub mod numbers;
 #[allow(dead_code)]
 #[rustfmt::skip]
 #[path = "../../cuda-attr/src/mover/abi.rs"]
 mod abi;
+#[allow(dead_code)]
+#[rustfmt::skip]
+#[path = "../../cuda-attr/src/mover/convert/abi.rs"]
+mod convert_abi;
+mod convert_kernel;
 pub mod pool_model;
 pub mod random;
 mod rig;

@@ -14,8 +14,9 @@ use cuda_attr::{
 use fastrand::Rng;
 
 use crate::memory::{Kind, Memory};
+use crate::numbers::{self, convert_layout};
 use crate::random::{self, pick};
-use crate::{Rig, pattern};
+use crate::{Rig, pattern, with_types};
 
 const STEPS: usize = 24;
 
@@ -175,7 +176,8 @@ impl Program<'_> {
         // Later steps work on the first buffers and streams.
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
-        match self.random.u8(..57) {
+        match self.random.u8(..61) {
+            57..61 => self.convert(),
             54..57 => self.upload_from_borrowed(),
             52..54 => self.short_lived_pool(),
             50..52 => self.through_a_file(),
@@ -392,6 +394,31 @@ impl Program<'_> {
             let to = (&mut destination.memory.view_mut(), &mut destination.expected[..]);
             copy(random, (source.memory.view(), &source.expected), to, queue)
         })
+    }
+
+    /// Converts from one buffer or its slice to another.
+    fn convert(&mut self) -> Result<()> {
+        let [source, destination, ..] = &mut self.buffers[..] else { unreachable!() };
+        let (random, mut slice) = (&mut self.random, source.expected.clone());
+        let is_from_slice = random.u8(..3) == 0;
+        let is_managed = |buffer: &Modelled| matches!(buffer.memory, Memory::Managed(_));
+        if !is_from_slice && (is_managed(source) || is_managed(destination)) {
+            return Ok(());
+        }
+        let mover = &self.rig.movers()[random.usize(..if is_from_slice { 3 } else { 2 })];
+        let stream = self.streams[0].clone().with_policy(Policy::Compatible);
+        let queue = mover.on(&stream)?;
+        let wrapped = self.rig.device.wrap_slice(&slice)?;
+        let from = (
+            if is_from_slice { wrapped.view(..)? } else { source.memory.view() },
+            &source.expected[..],
+        );
+        let to = (&mut destination.memory.view_mut(), &mut destination.expected[..]);
+        let pair = pick(random, &Vec::from_iter(numbers::conversions()));
+        with_types!(pair, convert_layout(random, from, to, &queue))?;
+        drop(wrapped);
+        std::hint::black_box(&mut slice).fill(0xee);
+        Ok(())
     }
 
     fn upload(&mut self) -> Result<()> {

@@ -5,7 +5,7 @@ use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 use crate::abi::{Job, JobSpan, SmallBlocks, StridedJob, THIN_THREADS, THREADS};
 
 /// The thread blocks, and the threads of each.
-type Size = [u32; 2];
+pub type Size = [u32; 2];
 type Run = unsafe extern "C" fn(&Job, &Size, *const [u64; 3], usize);
 type RunStrided = unsafe extern "C" fn(&StridedJob, &Size, *const [u64; 3], usize);
 
@@ -20,7 +20,7 @@ unsafe extern "C" {
 
 /// The starts and sizes of what a kernel reads, and of what it writes.
 #[derive(Default)]
-struct Touched([Vec<(u64, u64)>; 2]);
+pub struct Touched(pub [Vec<(u64, u64)>; 2]);
 
 impl Touched {
     fn read<T: Copy>(&mut self, address: u64, index: usize) -> T {
@@ -31,7 +31,7 @@ impl Touched {
     }
 
     /// Declares the accesses, and gives `body` the sorted ranges that it must keep to.
-    fn run(self, body: impl Fn(&[[u64; 3]]) + Send + Sync + 'static) -> KernelRun {
+    pub fn run(self, body: impl Fn(&[[u64; 3]]) + Send + Sync + 'static) -> KernelRun {
         let range = |&(start, bytes)| [start, start + bytes, host_pointer(start) as u64];
         let mut allowed = Vec::from_iter(self.0.iter().flatten().map(range));
         allowed.sort_unstable();

@@ -85,6 +85,39 @@ fn fail_every_call(scenario: Scenario) {
 }
 
 #[test]
+fn conversions_by_the_kernel_the_ring_and_the_host() {
+    fail_every_call(|device| {
+        let (stream, config) = (stream(device)?, MoverConfig::new().threads(0));
+        let mover = Mover::new(device, config.ring_bytes(16 << 10).ring_min_run_bytes(4096))?;
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let (queue, mut pixels) = (mover.on(&stream)?, device.alloc_pinned::<u8>(10_000)?);
+        let (mut wide, mut narrow) =
+            (device.alloc::<f32>(10_000)?, device.alloc::<half::f16>(10_000)?);
+        pixels.as_mut_slice()?.fill(3);
+        pixels.converted()?.copy_to(&mut wide, &queue)?;
+        wide.converted()?.copy_to(&mut narrow, &queue)?;
+        device.wrap_slice(&[7_u8; 2])?.converted()?.copy_to(&mut narrow.view_mut(..2)?, &queue)?;
+        assert_eq!(narrow.converted::<f32>()?.view(1..3)?.to_vec(&queue)?, [7.0, 3.0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn loading_a_checkpoint() {
+    fail_every_call(|device| {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../cuda-attr/tests/data/model");
+        let (stream, checkpoint) = (stream(device)?, weights::Checkpoint::open(folder)?);
+        let mover = Mover::new(device, MoverConfig::new().threads(0))?;
+        let [weight, bias] = ["weight", "bias"].map(|name| checkpoint.tensor(name).unwrap());
+        let (wanted, queue) =
+            ([weight.clone(), bias.converted(NumberType::F32)?], mover.on(&stream)?);
+        let loaded = weights::load(&wanted, &queue)?.collect::<Result<Vec<_>>>()?;
+        assert_eq!(loaded[1].1.view(..)?.cast::<f32>()?.to_vec(&stream)?, [0.5, -1.0]);
+        mover.kernel_error().cloned().map_or(Ok(()), Err)
+    });
+}
+
+#[test]
 fn buffers_on_several_streams() {
     fail_every_call(|device| {
         let (first, second) = (stream(device)?, stream(device)?);

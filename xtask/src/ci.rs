@@ -39,7 +39,18 @@ fn lint(sh: &Shell) -> Result<()> {
         .run()?;
     cmd!(sh, "cargo check --locked {PUBLISHED...}").run()?;
     let cudarc = format!("cudarc-0_19,{CUDARC_CHOICES}");
-    for feature in ["", "bindgen", "cli", &cudarc, "mover", "serde", "sim", "tracing"] {
+    for feature in [
+        "",
+        "bindgen",
+        "cli",
+        "convert",
+        &cudarc,
+        "mover",
+        "safetensors",
+        "serde",
+        "sim",
+        "tracing",
+    ] {
         cmd!(sh, "cargo clippy --quiet --locked -p cuda-attr --no-default-features --features={feature} -- -D warnings").run()?;
     }
     let doc = cmd!(sh, "cargo doc --locked {PUBLISHED...} {ALL_FEATURES...} --no-deps");

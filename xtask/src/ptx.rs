@@ -10,9 +10,10 @@ use xshell::Shell;
 use crate::{fetch, generated};
 
 /// Each source, and the oldest architecture that it is for.
-const KERNELS: [(&str, &CStr); 3] = [
+const KERNELS: [(&str, &CStr); 4] = [
     ("cuda-attr/src/mover/kernel", c"--gpu-architecture=compute_50"),
     ("cuda-attr/src/mover/strided/kernel", c"--gpu-architecture=compute_50"),
+    ("cuda-attr/src/mover/convert/kernel", c"--gpu-architecture=compute_50"),
     // System-scope atomics start at 6.0.
     ("tests/kernels/helpers", c"--gpu-architecture=compute_60"),
 ];
@@ -21,7 +22,9 @@ type Program = *mut c_void;
 type Names = *const *const c_char;
 
 pub fn regenerate(sh: &Shell, check: bool) -> Result<()> {
-    generated::update(sh, "cuda-attr/src/mover/abi.rs", &jobs_in_rust()?, "regen-ptx", check)?;
+    for stem in ["cuda-attr/src/mover/abi", "cuda-attr/src/mover/convert/abi"] {
+        generated::update(sh, &format!("{stem}.rs"), &jobs_in_rust(stem)?, "regen-ptx", check)?;
+    }
     let folder = fetch::NVRTC.unpack(sh)?.join("nvidia/cuda_nvrtc/lib");
     // SAFETY: these are NVIDIA's libraries, checked by hash. NVRTC opens the first by name.
     let (_builtins, nvrtc) = unsafe {
@@ -42,16 +45,16 @@ pub fn regenerate(sh: &Shell, check: bool) -> Result<()> {
 }
 
 /// The types and constants that the host shares with the kernels.
-fn jobs_in_rust() -> Result<String> {
+fn jobs_in_rust(stem: &str) -> Result<String> {
     let bindings = bindgen::Builder::default()
         .header("cuda-attr-sys/build/include/stdint.h")
-        .header("cuda-attr/src/mover/abi.h")
+        .header(format!("{stem}.h"))
         .clang_args([16, 32, 64].map(|bits| format!("-Du{bits}=uint{bits}_t")))
         .detect_include_paths(false)
         .allowlist_file(".*abi.h")
         .derive_default(true)
         .derive_debug(false)
-        .no_default("Job")
+        .no_default("Job|ConvertJob")
         .layout_tests(false)
         .disable_header_comment()
         .formatter(bindgen::Formatter::None)

@@ -11,10 +11,11 @@ use super::check::Extent;
 use super::exec::ArrayHandle;
 use super::staging::Files;
 use crate::memory::{BlockSet, Uses};
+use crate::number::Conversion;
 use crate::scratch::Scratch;
 use crate::storage::{OwnedStorage, Storage, StorageMut};
 use crate::stream::{Seams, Tracked, TrackedMut, Tracker};
-use crate::{BlockPool, Buffer, Device, Result};
+use crate::{BlockPool, Buffer, Device, Error, Result};
 
 /// `O` is what orders the side's uses: records to read (`&[_]`) or to write (`&mut [_]`), a pool's [`Uses`],
 /// or [`ByCaller`]. A side that only the call itself touches has no records.
@@ -36,6 +37,9 @@ pub(crate) struct Place<'a> {
     /// Whether the host can use all of it, at the same addresses.
     pub is_on_host: bool,
     pub bases: Bases<'a>,
+    /// Of a source. The copy's offsets and sizes then count the source's elements on both sides, so only
+    /// an accelerator can carry it out.
+    pub conversion: Option<Conversion>,
 }
 
 /// What the offsets of a checked copy count from.
@@ -58,7 +62,14 @@ pub(crate) enum Bases<'a> {
 impl<'a> Place<'a> {
     #[inline(always)]
     pub fn new(placement: Placement, bases: Bases<'a>) -> Self {
-        Self { placement, seams: Seams::NONE, is_short_lived: false, is_on_host: false, bases }
+        Self {
+            placement,
+            seams: Seams::NONE,
+            is_short_lived: false,
+            is_on_host: false,
+            bases,
+            conversion: None,
+        }
     }
 
     #[inline(always)]
@@ -69,6 +80,7 @@ impl<'a> Place<'a> {
             seams,
             is_short_lived,
             is_on_host: buffer.tracker().is_on_host(),
+            conversion: buffer.conversion(),
             ..Self::new(Placement::of(buffer, device), bases)
         }
     }
@@ -80,9 +92,15 @@ impl<'a> Place<'a> {
         if let [buffer] = buffers {
             return Ok(Self::of_buffer(buffer, device));
         }
+        let conversion = buffers.first().and_then(Buffer::conversion);
+        if buffers.iter().any(|buffer| buffer.conversion() != conversion) {
+            return Err(Error::CannotConvert {
+                why: "the sources of one copy must all convert alike",
+            });
+        }
         let mut addresses = Scratch::with_room(buffers.len())?;
         addresses.extend(buffers.iter().map(|buffer| buffer.address_of(0)));
-        Ok(Self::of_all(buffers, device, Bases::Buffers(addresses)))
+        Ok(Self { conversion, ..Self::of_all(buffers, device, Bases::Buffers(addresses)) })
     }
 
     fn of_all(buffers: &[impl Tracked], device: &Device, bases: Bases<'a>) -> Self {
@@ -110,6 +128,12 @@ impl<'a> Place<'a> {
         }
     }
 
+    /// The size of an element as it is stored, on a side that delivers `T`.
+    #[inline(always)]
+    pub fn element_bytes<T>(&self) -> usize {
+        self.conversion.map_or(size_of::<T>(), Conversion::stored_bytes)
+    }
+
     /// The elements that a pattern may pick from. The side must be one run of memory.
     pub(super) fn extent(&self, element_bytes: usize) -> Extent {
         match self.bases {
@@ -130,7 +154,7 @@ impl<'a, O> CopySide<'a, O> {
     /// itself touches that.
     #[inline(always)]
     pub unsafe fn new<T>(place: Place<'a>, order: O) -> Self {
-        Self { place, element_bytes: size_of::<T>(), order }
+        Self { element_bytes: place.element_bytes::<T>(), place, order }
     }
 }
 
@@ -176,9 +200,10 @@ impl<'a, T: Pod, S: StorageMut> CopySide<'a, &'a mut [Buffer<T, S>]> {
 
 impl<'a, O: Default> CopySide<'a, O> {
     /// Files of elements of `T`, which are read or written during the call. `O` is an empty list.
-    pub fn files<T>(files: &'a Files<'a>) -> Self {
+    pub fn files<T>(files: &'a Files<'a>, conversion: Option<Conversion>) -> Self {
+        let place = Place { conversion, ..Place::new(Placement::File, Bases::Files(files)) };
         // SAFETY: only the call touches a file.
-        unsafe { Self::new::<T>(Place::new(Placement::File, Bases::Files(files)), O::default()) }
+        unsafe { Self::new::<T>(place, O::default()) }
     }
 }
 
@@ -195,6 +220,8 @@ impl<'a> CopySide<'a, Uses<'a>> {
             (buffers, bases) => Place::of_all(buffers, device, bases),
         };
         // SAFETY: the pool's ledger orders the blocks, and keeps their buffers alive.
-        unsafe { Self::new::<T>(place, pool.uses(blocks)) }
+        unsafe {
+            Self::new::<T>(Place { conversion: pool.conversion(), ..place }, pool.uses(blocks))
+        }
     }
 }

@@ -148,6 +148,7 @@ fn require_like_slice<T: Pod>(
     buffer: &Buffer<T, impl Storage>,
     context: &CudaContext,
 ) -> Result<()> {
+    buffer.require_unconverted()?;
     let Tracker { device, kind, in_other_context, .. } = buffer.tracker();
     if *kind != MemoryKind::Device {
         return Err(Error::WrongMemoryKind {

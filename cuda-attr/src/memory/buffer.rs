@@ -8,6 +8,8 @@ use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
+use crate::error::ONLY_COPIES_CONVERT;
+use crate::number::Conversion;
 use crate::stream::{Tracked, TrackedMut, Tracker};
 use crate::sys::CUdeviceptr;
 use crate::{Device, Error, MemoryKind, Result};
@@ -218,7 +220,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [`Error::InvalidRange`].
     pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         let range = resolve(range, self.len)?;
-        Ok(Buffer::new(self.address_of(range.start), range.len(), Shared(self.tracker())))
+        let storage = Shared(self.tracker(), self.conversion());
+        Ok(Buffer::new(self.address_of(range.start), range.len(), storage))
     }
 
     /// Borrows all of the buffer as bytes, to list it beside buffers of other element types.
@@ -230,11 +233,11 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn as_bytes(&self) -> View<'_, u8> {
-        Buffer::new(self.address, self.byte_len(), Shared(self.tracker()))
+        Buffer::new(self.address, self.byte_len(), Shared(self.tracker(), None))
     }
 
     pub(crate) fn as_view(&self) -> View<'_, T> {
-        Buffer::new(self.address, self.len, Shared(self.tracker()))
+        Buffer::new(self.address, self.len, Shared(self.tracker(), self.conversion()))
     }
 
     /// A lent slice may span several host registrations, and no driver copy may cross two.
@@ -243,11 +246,26 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     pub(crate) fn byte_len(&self) -> usize {
-        self.len * size_of::<T>()
+        self.len * self.element_bytes()
+    }
+
+    /// Of an element as it is stored, which in a converted view is no `T`.
+    pub(crate) fn element_bytes(&self) -> usize {
+        self.conversion().map_or(size_of::<T>(), Conversion::stored_bytes)
+    }
+
+    pub(crate) fn conversion(&self) -> Option<Conversion> {
+        self.storage.conversion()
+    }
+
+    /// Refuses a view whose memory holds no `T`.
+    pub(crate) fn require_unconverted(&self) -> Result<()> {
+        self.conversion().map_or(Ok(()), |_| Err(ONLY_COPIES_CONVERT))
     }
 
     /// The start of `len` aligned, initialised elements.
     fn host_pointer(&self) -> Result<*mut T> {
+        self.require_unconverted()?;
         match self.kind() {
             found @ MemoryKind::Device => {
                 Err(Error::WrongMemoryKind { entry: 0, expected: MemoryKind::Pinned, found })
@@ -259,7 +277,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 
     /// Unlike [`address`](Self::address), this never waits. `index` must be at most the length.
     pub(crate) fn address_of(&self, index: usize) -> u64 {
-        self.address + (index * size_of::<T>()) as u64
+        self.address + (index * self.element_bytes()) as u64
     }
 }
 
@@ -378,7 +396,7 @@ impl<'a, T: Pod> View<'a, T> {
 
 impl<'a, T: Pod> ViewMut<'a, T> {
     pub(crate) fn into_view(self) -> View<'a, T> {
-        Buffer::new(self.address, self.len, Shared(self.storage.0))
+        Buffer::new(self.address, self.len, Shared(self.storage.0, None))
     }
 
     /// As for a [`View`].

@@ -5,6 +5,8 @@ mod allocation;
 mod array;
 mod block_pool;
 mod buffer;
+#[cfg(feature = "convert")]
+mod converted;
 mod describe;
 mod enqueue;
 mod foreign;

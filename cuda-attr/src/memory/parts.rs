@@ -54,7 +54,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     pub fn cast<U: Pod>(self) -> Result<Buffer<U, S>, Rejected<Self>> {
         let (address, bytes, align) = (self.address_of(0), self.byte_len(), align_of::<U>());
         let is_aligned = (address | self.tracker().host_offset).is_multiple_of(align as u64);
-        let error = match byte_len::<U>(1) {
+        let error = match self.require_unconverted().and_then(|()| byte_len::<U>(1)) {
             Ok(size) if bytes.is_multiple_of(size) && (is_aligned || bytes == 0) => {
                 return Ok(Buffer::new(address, bytes / size, self.storage));
             }
@@ -62,5 +62,12 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
             Err(error) => error,
         };
         Err(Rejected { error, value: self })
+    }
+}
+
+impl<T: Pod, S: OwnedStorage> Buffer<T, S> {
+    /// The same bytes, which must be whole and aligned elements of `U`.
+    pub(super) fn retyped<U: Pod>(self) -> Buffer<U, S> {
+        Buffer::new(self.address_of(0), self.byte_len() / size_of::<U>(), self.storage)
     }
 }

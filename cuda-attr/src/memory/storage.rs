@@ -6,13 +6,19 @@
 use std::fmt;
 
 use super::allocation::Allocation;
+use crate::number::Conversion;
 use crate::stream::Tracker;
 
 pub(super) mod sealed {
-    use super::Tracker;
+    use super::{Conversion, Tracker};
 
     pub trait Read {
         fn tracker(&self) -> &Tracker;
+
+        #[inline(always)]
+        fn conversion(&self) -> Option<Conversion> {
+            None
+        }
     }
 
     pub trait Write {
@@ -163,7 +169,7 @@ pub struct Slice<'a>(pub(super) Tracker, pub(super) std::marker::PhantomData<&'a
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy)]
-pub struct Shared<'a>(pub(super) &'a Tracker);
+pub struct Shared<'a>(pub(super) &'a Tracker, pub(super) Option<Conversion>);
 
 /// An exclusive borrow of memory of any kind.
 ///
@@ -191,7 +197,7 @@ macro_rules! storage {
             }
         }
     };
-    ($type:ty, |$this:ident| $tracker:expr) => {
+    ($type:ty, |$this:ident| $tracker:expr $(, $more:item)?) => {
         impl Storage for $type {}
 
         impl sealed::Read for $type {
@@ -200,6 +206,8 @@ macro_rules! storage {
                 let $this = self;
                 &$tracker
             }
+
+            $($more)?
         }
 
         impl fmt::Debug for $type {
@@ -232,7 +240,14 @@ macro_rules! owned_storage {
     )*};
 }
 
-storage!(Shared<'_>, |storage| *storage.0);
+storage!(
+    Shared<'_>,
+    |storage| *storage.0,
+    #[inline]
+    fn conversion(&self) -> Option<Conversion> {
+        self.1
+    }
+);
 storage!(mut Exclusive<'_>, |storage| *storage.0);
 storage!(ReadOnly, |storage| storage.0.tracker);
 storage!(Slice<'_>, |storage| storage.0);

@@ -73,7 +73,10 @@ impl Mover {
 
     /// Why a kernel did not load, if one did not.
     pub fn kernel_error(&self) -> Option<&Error> {
-        self.core.kernel.as_ref()?.as_ref().map_or_else(Some, Kernel::strided_error)
+        let error = self.core.kernel.as_ref()?.as_ref().map_or_else(Some, Kernel::strided_error);
+        #[cfg(feature = "convert")]
+        let error = error.or(self.core.convert_kernels.error());
+        error
     }
 
     /// The mover's counters. This does not wait for any work.

@@ -27,6 +27,8 @@ pub(super) struct MoverCore {
     pub limits: Limits,
     /// `None` if kernels are forbidden.
     pub kernel: Option<Result<Kernel>>,
+    #[cfg(feature = "convert")]
+    pub convert_kernels: super::convert::ConvertKernels,
     pub staging: StagingPool,
     pub ring: Arc<Ring>,
     /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
@@ -90,6 +92,8 @@ impl MoverCore {
             workers,
             counters: Counters::default(),
             kernel,
+            #[cfg(feature = "convert")]
+            convert_kernels: Default::default(),
             staging: StagingPool::new(device.releases(), slot_bytes, found / slot_bytes, found),
         }))
     }

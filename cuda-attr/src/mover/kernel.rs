@@ -25,16 +25,16 @@ pub(super) const NAMES: [&CStr; 3] =
 pub(super) const STRIDED_NAMES: [&CStr; 2] =
     [c"cuda_attr_strided_rows", c"cuda_attr_strided_tiles"];
 
-const fn as_c_string(text: &str) -> &CStr {
+pub(super) const fn as_c_string(text: &str) -> &CStr {
     match CStr::from_bytes_with_nul(text.as_bytes()) {
         Ok(text) => text,
         Err(_) => panic!("PTX is text"),
     }
 }
 
-type Functions = Vec<Handle<CUfunc_st>>;
+pub(super) type Functions = Vec<Handle<CUfunc_st>>;
 
-fn load(device: &Device, ptx: &'static CStr, names: &[&CStr]) -> Result<Functions> {
+pub(super) fn load(device: &Device, ptx: &'static CStr, names: &[&CStr]) -> Result<Functions> {
     names.iter().map(|name| device.function(ptx, name)).collect()
 }
 
@@ -138,7 +138,10 @@ impl Kernel {
         })
     }
 
-    unsafe fn launch_with<T>(
+    /// # Safety
+    ///
+    /// The function must take this one job, which must be safe to run when the stream reaches it.
+    pub unsafe fn launch_with<T>(
         &self,
         stream: &ActiveStream<'_>,
         function: &Handle<CUfunc_st>,

@@ -262,7 +262,11 @@ impl Launches<'_> {
         entries: usize,
     ) -> Result<Route> {
         // SAFETY: the caller's contract.
-        let launch = || unsafe { self.kernel.launch_strided(self.stream, pieces, width, entries) };
+        self.recorded(|| unsafe { self.kernel.launch_strided(self.stream, pieces, width, entries) })
+    }
+
+    /// Records launches that take no descriptors. `launch` returns how many it made.
+    pub fn recorded(&self, launch: impl FnOnce() -> Result<usize>) -> Result<Route> {
         self.unleased(launch).map(|(launches, fence)| self.finish(fence, launches))
     }
 

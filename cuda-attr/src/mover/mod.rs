@@ -5,6 +5,8 @@ mod abi;
 mod api;
 mod background;
 mod config;
+#[cfg(feature = "convert")]
+mod convert;
 mod core;
 mod graph;
 mod indexed;

@@ -14,6 +14,8 @@ const DECLARED_ROWS: usize = 4096;
 /// A kernel that the configuration has already comes first, and stays.
 pub(crate) fn with_kernels(config: Config) -> Config {
     let stand_ins: [fn(&Launch) -> KernelRun; 5] = [general, general, small_blocks, layout, layout];
+    #[cfg(feature = "convert")]
+    let config = super::convert::stand_in::with_kernels(config);
     let names = NAMES.iter().chain(&STRIDED_NAMES).map(|name| name.to_string_lossy());
     names.zip(stand_ins).fold(config, |config, (name, run)| config.kernel(&name, run))
 }
@@ -190,24 +192,44 @@ fn layout(launch: &Launch) -> KernelRun {
         };
         [0, 1].map(|side| job.first[side].wrapping_add(origin[side]))
     };
-    let firsts = Vec::from_iter((0..count).map(first_row));
-    let origins_bytes = if job.origins_at == 0 { 0 } else { size_of_val(&firsts[..]) };
-    let all_rows =
-        move |firsts: Vec<_>| firsts.into_iter().flat_map(move |first| rows(first, bytes, axes));
-    if count * positions(&axes) <= DECLARED_ROWS {
-        return copying(all_rows(firsts).collect()).reads(job.origins_at, origins_bytes);
-    }
-    let hull = |mut lowest: [u64; 2], side| {
-        let reach =
-            axes.iter().map(|axis| axis.forwards(side, &mut lowest).pitch(side) * (axis.len - 1));
-        let reach = reach.sum::<usize>() + bytes;
-        (lowest[side], reach)
-    };
-    let declared = firsts.clone();
-    // SAFETY: every row lies between the lowest byte of its side and the highest.
-    let run = KernelRun::new(move || all_rows(firsts.clone()).for_each(|row| unsafe { copy(row) }));
-    declared.into_iter().fold(run.reads(job.origins_at, origins_bytes), |run, first| {
-        let [(from, read), (to, written)] = [0, 1].map(|side| hull(first, side));
-        run.reads(from, read).writes(to, written)
+    let first_rows = Vec::from_iter((0..count).map(|index| (first_row(index), [bytes; 2])));
+    let origins_bytes = if job.origins_at == 0 { 0 } else { count * size_of::<[u64; 2]>() };
+    // SAFETY: each row is declared.
+    running_on_rows(first_rows, axes, |starts, [bytes, _]| unsafe {
+        copy(Span::new(starts, bytes))
     })
+    .reads(job.origins_at, origins_bytes)
+}
+
+/// Declares some rows, each repeated along the axes, and runs `action` on every one. A row is its start and its
+/// bytes on each side.
+pub(super) fn running_on_rows(
+    first_rows: Vec<([u64; 2], [usize; 2])>,
+    axes: Axes,
+    action: impl Fn([u64; 2], [usize; 2]) + Send + Sync + 'static,
+) -> KernelRun {
+    let repeated = move |&(first, bytes): &([u64; 2], [usize; 2])| {
+        (0..positions(&axes)).map(move |row| (Axis::locate(&axes, first, row), bytes))
+    };
+    let hull = |&(first, bytes): &([u64; 2], [usize; 2])| {
+        let [(from, read), (to, written)] = [0, 1].map(|side| {
+            let mut lowest = first;
+            let reach = axes
+                .iter()
+                .map(|axis| axis.forwards(side, &mut lowest).pitch(side) * (axis.len - 1));
+            let reach = reach.sum::<usize>() + bytes[side];
+            (lowest[side], reach)
+        });
+        ([from, to], [read, written])
+    };
+    let declared = match axes.is_empty() || first_rows.len() * positions(&axes) <= DECLARED_ROWS {
+        true => Vec::from_iter(first_rows.iter().flat_map(repeated)),
+        false => Vec::from_iter(first_rows.iter().map(hull)),
+    };
+    let run = KernelRun::new(move || {
+        first_rows.iter().flat_map(repeated).for_each(|(starts, bytes)| action(starts, bytes))
+    });
+    declared
+        .into_iter()
+        .fold(run, |run, ([from, to], [read, written])| run.reads(from, read).writes(to, written))
 }

@@ -27,6 +27,11 @@ impl Accelerator for MoverCore {
         on: &Capabilities<'_>,
         submit: &mut Submit<'_>,
     ) -> Result<Route> {
+        #[cfg(feature = "convert")]
+        if let Some(conversion) = copy.places[0].conversion {
+            return super::convert::route(self, copy, conversion, on, submit)
+                .inspect(|route| self.counters.count_copy(route));
+        }
         let size =
             Table::of(copy).map_or_else(|| CopySize::of(copy, on.max_pitch), |table| table.size);
         let choose_within = |limits: &Limits| {
@@ -62,7 +67,9 @@ impl Accelerator for MoverCore {
 
     fn prepare(&self, copy: &Located<'_>) -> Result<Option<Prepared>> {
         let size = CopySize::of(copy, self.device.max_pitch());
-        if prefers_strided_kernels(copy, size, &self.limits) && self.load_strided_kernels() {
+        if copy.places[0].conversion.is_some()
+            || prefers_strided_kernels(copy, size, &self.limits) && self.load_strided_kernels()
+        {
             return Ok(None);
         }
         Table::prepare(copy, size, &self.device, &self.limits)

@@ -1,12 +1,16 @@
-//! Decodes with a small attention model twice. The second time, blocks of candle's own cache tensors are evicted,
+//! Loads a small attention model, and decodes twice. The second time, blocks of candle's own cache tensors are evicted,
 //! overwritten and restored between the steps. The logits must be the same, and the host must never wait.
 
 #![forbid(unsafe_code)]
 
 mod glue;
 mod waits;
+mod weights;
+
+use std::collections::HashMap;
 
 use candle_core::{D, DType, Device, Result, Tensor};
+use cuda_attr::weights::Checkpoint;
 
 use glue::Offload;
 
@@ -63,22 +67,35 @@ fn decode(
 }
 
 fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
-    let waits = waits::Counter::install();
+    let (waits, file) = (waits::Counter::install(), tempfile::NamedTempFile::new()?);
+    let random = |index: usize| {
+        let tensor = Tensor::randn(0_f32, 0.06, (WIDTH, WIDTH), &Device::Cpu)?;
+        Ok((index.to_string(), tensor.to_dtype(DType::BF16)?))
+    };
+    let saved = (0..3 * LAYERS).map(random).collect::<Result<HashMap<_, _>>>()?;
+    candle_core::safetensors::save(&saved, file.path())?;
     for (name, device) in
         [("per-thread", Device::new_cuda(0)?), ("own", Device::new_cuda_with_stream(0)?)]
     {
-        let new_layer = |_| {
-            let weights = || Tensor::randn(0_f32, 0.06, (WIDTH, WIDTH), &device);
+        let ours = cuda_attr::Device::try_from(device.as_cuda_device()?.cuda_stream().context())?;
+        let (mover, stream) =
+            (cuda_attr::Mover::new(&ours, cuda_attr::MoverConfig::new())?, ours.new_stream()?);
+        let checkpoint = Checkpoint::open(file.path())?;
+        let loaded = weights::load(&checkpoint, device.as_cuda_device()?, &mover.on(&stream)?)?;
+        for (name, tensor) in &saved {
+            assert!(
+                loaded[name].to_vec2::<f32>()? == tensor.to_dtype(DType::F32)?.to_vec2::<f32>()?
+            );
+        }
+        let new_layer = |layer: usize| {
+            let weights = [0, 1, 2].map(|index| loaded[&(3 * layer + index).to_string()].clone());
             let cache = || Tensor::zeros((BLOCKS * BLOCK_TOKENS, WIDTH), DType::F32, &device);
-            Ok(Layer { weights: [weights()?, weights()?, weights()?], cache: [cache()?, cache()?] })
+            Ok(Layer { weights, cache: [cache()?, cache()?] })
         };
         let layers = (0..LAYERS).map(new_layer).collect::<Result<Vec<_>>>()?;
         let prompt = Tensor::randn(0_f32, 1.0, (1, WIDTH), &device)?;
         let expected = decode(&layers, &prompt, None)?.to_vec2::<f32>()?;
 
-        let ours = cuda_attr::Device::try_from(device.as_cuda_device()?.cuda_stream().context())?;
-        let (mover, stream) =
-            (cuda_attr::Mover::new(&ours, cuda_attr::MoverConfig::new())?, ours.new_stream()?);
         let new_offload = |_| Offload::new(&mover, &stream, BLOCKS, BLOCK_TOKENS * WIDTH);
         let mut offloads =
             (0..2 * LAYERS).map(new_offload).collect::<cuda_attr::Result<Vec<_>>>()?;

@@ -108,7 +108,8 @@ fn copy_every_way<T: Pod>(
             4 => {}
             _ => found = gpu_out.to_vec(&stream)?,
         }
-        let is_right = bytemuck::cast_slice::<T, u8>(&found) == bytemuck::cast_slice(expected);
+        let is_right =
+            bytemuck::cast_slice::<T, u8>(&found) == bytemuck::cast_slice::<T, u8>(expected);
         assert!(is_right, "way {way}, {} bytes, {route}: {from:?} to {to:?}", size_of::<T>());
         Ok::<_, Error>(route)
     };

@@ -6,6 +6,9 @@ mod bad_input;
 mod batches;
 mod block_pools;
 mod buffers;
+#[cfg(target_os = "linux")]
+mod checkpoints;
+mod converting;
 mod driver_facts;
 mod events;
 #[cfg(target_os = "linux")]

@@ -75,7 +75,7 @@ fn a_cast_checks_size_and_alignment_and_loses_nothing() {
             Error::UnsupportedElement { .. }
         );
         words = words.cast::<u32>().unwrap_err().value;
-        assert_eq!(words.split_off(9)?.cast::<u64>()?.as_slice()?, []);
+        assert_eq!(words.split_off(9)?.cast::<u64>()?.as_slice()?, [0_u64; 0]);
         words.split_off(8)?;
         assert_eq!(words.cast::<u32>()?.as_slice()?, [1, 2]);
         Ok(())

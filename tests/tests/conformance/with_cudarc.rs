@@ -174,6 +174,9 @@ fn what_cannot_be_shared_is_refused_and_nothing_is_lost() -> Outcome {
         let (stream, slice) = (Stream::try_from(&theirs)?, theirs.clone_htod(&[7_u8; 4])?);
         let pinned = stream.device().alloc_pinned::<u8>(4)?;
         assert_error!(with_view(&pinned, &theirs, |_| ()), Error::WrongMemoryKind { .. });
+        let narrow = stream.device().alloc::<u8>(4)?;
+        let converted = narrow.converted::<f32>()?;
+        assert_error!(with_view(&converted, &theirs, |_| ()), Error::CannotConvert { .. });
         let mut back = None;
         Graph::capture(&stream, || {
             let refused = DeviceBuffer::try_from(slice).expect_err("its stream is capturing");

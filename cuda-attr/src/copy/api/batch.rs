@@ -281,8 +281,8 @@ impl Batch {
             sources.get(entry.from.buffer).is_some_and(Buffer::is_one_allocation)
                 && destinations.get(entry.to.buffer).is_some_and(Buffer::is_one_allocation)
         };
+        let size = sources.first().map_or(size_of::<T>(), Buffer::element_bytes);
         let in_bytes = |Entry { from, to, len }| {
-            let size = size_of::<T>();
             let [from, to] =
                 [from, to].map(|at: Position| Position { offset: at.offset * size, ..at });
             Entry { from, to, len: len * size }
@@ -306,8 +306,8 @@ impl Batch {
 
         let (mut starts, mut end) = (Scratch::with_room(destinations.len())?, 0);
         starts.extend(destinations.iter().map(|buffer| {
-            end += buffer.byte_len() as u64;
-            end - buffer.byte_len() as u64
+            end += (buffer.len() * size) as u64;
+            end - (buffer.len() * size) as u64
         }));
         // Two lists cannot alias: one is borrowed shared, the other exclusively.
         list.check_overlap(&starts, within, entries.iter().copied().map(in_bytes), sorted)?;

@@ -62,9 +62,10 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         pairs: &'a [(usize, usize)],
         attributes: CopyAttributes,
     ) -> Result<Checked<'a>> {
+        destination.require_unconverted()?;
         let (grids, within) =
             ([self.grid(), destination.grid()], self.shares_layers_with(destination));
-        let blocks = Blocks::check(grids, size_of::<T>(), pairs, within)?;
+        let blocks = Blocks::check(grids, self.element_bytes(), pairs, within)?;
         Ok(Checked::new(Shape::Blocks(blocks), Feature::CopyBatch, attributes))
     }
 

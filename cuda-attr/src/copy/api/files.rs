@@ -13,8 +13,10 @@ use crate::copy::check::{Checked, Picked, Shape, Strided, check_fits, check_limi
 use crate::copy::side::CopySide;
 use crate::copy::sides::Sides;
 use crate::copy::staging::Files;
+use crate::error::ONLY_COPIES_CONVERT;
 use crate::file::OpenFile;
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
+use crate::number::Conversion;
 use crate::scratch::make_room;
 use crate::storage::{Storage, StorageMut};
 use crate::stream::Tracker;
@@ -53,6 +55,7 @@ pub struct FileBatch {
     entries: Vec<Entry>,
     /// For each entry its shape, its strides in the file, and its strides in the buffer.
     axes: Vec<usize>,
+    conversion: Option<Conversion>,
 }
 
 #[derive(Clone, Debug)]
@@ -149,6 +152,32 @@ impl FileBatch {
         Ok(())
     }
 
+    /// Makes every entry hold numbers of the type `from` in its file, which [`read`](Self::read) converts to `to`, as
+    /// for [a buffer](Buffer::converted). The buffers' elements must have the size of `to`, and progress counts the
+    /// files' bytes. Such a batch cannot be written.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+    /// # use std::{io::Write, ops::ControlFlow};
+    /// # let mut file = tempfile::tempfile()?;
+    /// file.write_all(&[0, 255])?;
+    /// let (mut batch, mut gpu) = (FileBatch::new().converted(NumberType::U8, NumberType::F32)?, [device.alloc::<f32>(2)?]);
+    /// batch.push((0, 0), (0, 0), 2)?;
+    /// batch.read(&[&file], &mut gpu, &mover.on(&stream)?, |_| ControlFlow::Continue(()))?;
+    /// assert_eq!(gpu[0].to_vec(&stream)?, [0.0, 255.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchConversion`].
+    #[cfg(feature = "convert")]
+    pub fn converted(self, from: crate::NumberType, to: crate::NumberType) -> Result<Self> {
+        Ok(Self { conversion: Conversion::between(from, to)?, ..self })
+    }
+
     /// Removes every entry, and keeps the memory.
     ///
     /// ```
@@ -214,7 +243,7 @@ impl FileBatch {
         let files = &Vec::from_iter(files.iter().copied().map(OpenFile::new));
         let (checked, target) = (self.check(Side::Source, files, buffers)?, queue.target());
         with_progress(files, progress, |files| {
-            let source = CopySide::<&[Tracker]>::files::<T>(files);
+            let source = CopySide::<&[Tracker]>::files::<T>(files, self.conversion);
             let mut sides = Sides::new(source, CopySide::writing_all(buffers, target.device())?);
             // SAFETY: the copy was checked for these files and buffers.
             unsafe { sides.submit(&checked, None, target) }
@@ -257,7 +286,7 @@ impl FileBatch {
         let files = &Vec::from_iter(files.iter().copied().map(OpenFile::new));
         let (checked, target) = (self.check(Side::Destination, files, buffers)?, queue.target());
         with_progress(files, progress, |files| {
-            let destination = CopySide::<&mut [Tracker]>::files::<T>(files);
+            let destination = CopySide::<&mut [Tracker]>::files::<T>(files, None);
             let mut sides =
                 Sides::new(CopySide::reading_all(buffers, target.device())?, destination);
             // SAFETY: the copy was checked for these files and buffers.
@@ -288,6 +317,17 @@ impl FileBatch {
             return Err(Error::TooLarge { what: "files or buffers", count, limit });
         }
         let other_side = if side == Side::Source { Side::Destination } else { Side::Source };
+        buffers.iter().try_for_each(Buffer::require_unconverted)?;
+        let element_bytes = match (self.conversion.map(Conversion::sizes), side) {
+            (None, _) => size_of::<T>(),
+            (Some([stored, delivered]), Side::Source) if delivered == size_of::<T>() => stored,
+            (_, Side::Source) => {
+                return Err(Error::CannotConvert {
+                    why: "the buffers' elements have another size than the result",
+                });
+            }
+            (_, Side::Destination) => return Err(ONLY_COPIES_CONVERT),
+        };
         let mut rooms = vec![None; files.len()];
         for (entry, listed @ &Entry { file, offset, buffer, .. }) in self.entries.iter().enumerate()
         {
@@ -297,7 +337,7 @@ impl FileBatch {
             let len = known.map_or_else(|| room_in(&files[file], side, entry, offset), Ok)?;
             *known = Some(len);
             let end =
-                offset.saturating_add((in_file.end() as u64).saturating_mul(size_of::<T>() as u64));
+                offset.saturating_add((in_file.end() as u64).saturating_mul(element_bytes as u64));
             if end > len {
                 return Err(Error::PastEndOfFile { entry, end, len });
             }
@@ -312,7 +352,7 @@ impl FileBatch {
                 Picked { buffer: entry.buffer, start: 0, layout: in_buffer },
             )
         });
-        let shape = Shape::Strided(Strided::check_overlap(entries, size_of::<T>(), false)?);
+        let shape = Shape::Strided(Strided::check_overlap(entries, element_bytes, false)?);
         Ok(Checked::new(shape, Feature::Baseline, CopyAttributes::new()))
     }
 }

@@ -26,6 +26,7 @@ fn copy<T: Pod>(
 ) -> Result<Route> {
     let target = queue.target();
     if target.accelerator.is_some()
+        || source.conversion().is_some()
         || source.tracker().is_short_lived
         || source.tracker().seams.min(destination.tracker().seams) != Seams::NONE
     {

@@ -5,7 +5,7 @@ use crate::copy::Placement;
 use crate::copy::check::{Shape, check_limit};
 use crate::copy::exec::Located;
 use crate::copy::staging::Staging;
-use crate::error::DRIVER_OPERATIONS;
+use crate::error::{CONVERTS_WITHOUT_MOVER, DRIVER_OPERATIONS};
 use crate::stream::OUTLIVES_BUFFERS;
 use crate::support::Support;
 use crate::{Error, Feature, Method, Policy, Result, Side};
@@ -76,6 +76,9 @@ pub(crate) fn choose(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<Driver
         return Err(Error::Capturing {
             why: "a graph cannot replay a copy of a slice or a file; use pinned memory",
         });
+    }
+    if copy.places[0].conversion.is_some() {
+        return Err(CONVERTS_WITHOUT_MOVER);
     }
     let (size, [from, to]) = (CopySize::of(copy, on.max_pitch), copy.placement());
     check_limit(DRIVER_OPERATIONS, size.operations)?;

@@ -5,8 +5,7 @@
 use std::ops::Range;
 use std::{iter, ptr};
 
-use super::files::HostPart;
-use super::uncached;
+use super::{HostPart, uncached};
 use crate::copy::Placement;
 use crate::copy::check::positions;
 use crate::copy::exec::{DriverCalls, Located, Piece, Span};
@@ -29,6 +28,8 @@ pub(crate) struct Staging {
     pub bypasses_cache: bool,
     /// In the slot, a row agrees with its other side modulo this power of two.
     pub alignment: usize,
+    /// A row is cut only at multiples of this power of two.
+    pub unit: usize,
     /// Whether files go straight to or from the other side, which is the host's memory, and take no slot.
     pub is_in_place: bool,
     /// Whether some file is open with `O_DIRECT`, so that a row is best cut at the end of a page.
@@ -46,6 +47,7 @@ impl Staging {
             chunk_bytes,
             bypasses_cache: bytes >= UNCACHED_BYTES[side as usize],
             alignment: 1,
+            unit: 1,
             is_in_place: staged.placement == Placement::File && other.is_on_host,
             is_direct: copy
                 .files()
@@ -150,7 +152,8 @@ impl<'a> RowChunk<'a> {
         let room = self.staging.chunk_bytes.checked_sub(used + padding).filter(|&room| room > 0)?;
         let past_page = (row.starts()[side] as usize).wrapping_add(room) % PAGE;
         let room = if self.staging.is_direct && room < row.bytes {
-            room.checked_sub(past_page).filter(|&room| room > 0)?
+            room.checked_sub(past_page.next_multiple_of(self.staging.unit))
+                .filter(|&room| room > 0)?
         } else {
             room
         };
@@ -213,19 +216,16 @@ impl<'a> RowChunk<'a> {
         unsafe { calls.send_spans(items, count, self.copy.checked.shape.entries()) }
     }
 
-    /// Copies what lies in `range` of the slot, of these parts.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Chunk::copy_on_host`].
-    pub unsafe fn copy_parts(
+    /// What lies in `range` of the slot, of these parts.
+    pub fn on_host(
         &self,
         parts: impl Iterator<Item = Part> + Clone,
         slot: u64,
-        range: &Range<usize>,
-    ) -> Result<(), Failure> {
-        let Staging { side, is_in_place, bypasses_cache, .. } = *self.staging;
-        let in_range = parts.filter_map(|Part { entry, buffer, span, offset: first }| {
+        range: Range<usize>,
+    ) -> impl Iterator<Item = HostPart> + Clone {
+        let Staging { side, is_in_place, .. } = *self.staging;
+        let parts = parts.take_while(move |part| part.offset < range.end);
+        parts.filter_map(move |Part { entry, buffer, span, offset: first }| {
             let offset = first.max(range.start);
             let bytes =
                 range.end.min(first + span.bytes).checked_sub(offset).filter(|&bytes| bytes > 0)?;
@@ -236,12 +236,22 @@ impl<'a> RowChunk<'a> {
                 slot + offset as u64
             });
             Some(HostPart { entry, buffer, start: starts[side as usize], host, bytes, offset })
-        });
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Chunk::copy_on_host`].
+    pub unsafe fn copy_parts(
+        &self,
+        parts: impl Iterator<Item = HostPart> + Clone,
+    ) -> Result<(), Failure> {
+        let Staging { side, bypasses_cache, .. } = *self.staging;
         if let Some(files) = self.copy.files() {
             // SAFETY: the caller's contract.
-            return unsafe { files.transfer(side, in_range) };
+            return unsafe { files.transfer(side, parts) };
         }
-        for HostPart { start, host, bytes, .. } in in_range {
+        for HostPart { start, host, bytes, .. } in parts {
             let [from, to] = side.pair(host_pointer(start), host);
             // SAFETY: the caller's contract.
             unsafe {
@@ -271,9 +281,8 @@ impl Chunk for RowChunk<'_> {
     }
 
     unsafe fn copy_on_host(self, slot: u64, range: Range<usize>) -> Result<(), Failure> {
-        let parts = self.parts().take_while(|part| part.offset < range.end);
         // SAFETY: the caller's contract.
-        unsafe { self.copy_parts(parts, slot, &range) }
+        unsafe { self.copy_parts(self.on_host(self.parts(), slot, range)) }
     }
 
     unsafe fn send_plainly(

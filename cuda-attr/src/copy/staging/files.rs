@@ -30,7 +30,7 @@ pub(crate) struct Files<'a> {
 
 /// A range of the staged side, and the host's memory that it is copied to or from.
 #[derive(Clone, Copy)]
-pub(super) struct HostPart {
+pub(crate) struct HostPart {
     pub entry: usize,
     pub buffer: usize,
     pub start: u64,
@@ -65,7 +65,7 @@ impl Files<'_> {
     /// # Safety
     ///
     /// Nothing else may write the parts' memory meanwhile, or use it if it is written here.
-    pub(super) unsafe fn transfer(
+    pub unsafe fn transfer(
         &self,
         side: Side,
         parts: impl Iterator<Item = HostPart> + Clone,

@@ -8,4 +8,4 @@ mod uncached;
 
 pub(crate) use by_caller::by_caller;
 pub(crate) use chunk::*;
-pub(crate) use files::Files;
+pub(crate) use files::{Files, HostPart};

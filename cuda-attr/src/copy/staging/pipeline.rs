@@ -9,10 +9,10 @@
 use std::task::Poll;
 
 use super::{Chunk, ChunkSize, Failure, Staging};
-use crate::copy::exec::DriverCalls;
+use crate::copy::exec::{DriverCalls, Located};
 use crate::device::{FailedWait, Lease, StagingPool};
 use crate::scratch::make_room;
-use crate::{Error, Method, Result, Route, Side};
+use crate::{Error, Method, PinnedBuffer, Result, Route, Side};
 
 /// The most chunks of one copy that are under way at once.
 pub(crate) const WINDOW: usize = 32;
@@ -54,6 +54,11 @@ pub(crate) trait Stager<C> {
     unsafe fn send(&self, chunk: Slotted<C>, filled: usize) -> Result<Route>;
 
     fn note_fallback(&self, why: &'static str);
+
+    /// Memory for a chunk that has no slot, if plain calls cannot take its place.
+    fn own_slot(&self, _copy: &Located<'_>, _bytes: usize) -> Result<Option<PinnedBuffer<u8>>> {
+        Ok(None)
+    }
 }
 
 /// A chunk for which `pool` has no slot goes by plain calls, and is waited for.
@@ -206,18 +211,24 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
         let (chunk, mut after, mut heap) = (self.next, self.next, Vec::<u8>::new());
         let (size, is_upload) = (after.advance(), chunk.cursor().staging.side == Side::Source);
         self.stager.note_fallback("there is no pinned memory for staging");
-        let mut slot = None;
-        if chunk.cursor().copy.files().is_some() {
+        let own = self.stager.own_slot(chunk.cursor().copy, size.slot_bytes)?;
+        let mut slot = own.as_ref().map(PinnedBuffer::address);
+        if own.is_none() && chunk.cursor().copy.files().is_some() {
             make_room(&mut heap, size.slot_bytes)?;
             heap.resize(size.slot_bytes, 0);
             slot = Some(heap.as_mut_ptr().expose_provenance() as u64);
         }
-        // SAFETY: the vector has room for the chunk, and the stream is not using it at that time.
+        // SAFETY: the memory has room for the chunk, and the stream is not using it at that time.
         let on_host = |slot| unsafe { chunk.copy_on_host(slot, 0..size.slot_bytes) }.err();
         let failure = slot.filter(|_| is_upload).and_then(on_host);
         let filled = failure.as_ref().map_or(usize::MAX, |failure| failure.offset);
-        // SAFETY: the caller vouches for both sides, and the vector lives, until the wait below.
-        let send = || unsafe { chunk.send_plainly(self.calls, slot, filled) };
+        // SAFETY: the caller vouches for both sides, and the memory lives, until the wait below.
+        let send = || unsafe {
+            match slot.filter(|_| own.is_some()) {
+                Some(slot) => self.stager.send(Slotted { chunk, size, slot }, filled),
+                None => chunk.send_plainly(self.calls, slot, filled),
+            }
+        };
         let (route, fence) = self.calls.on.stream.fenced(send)?;
         let finished =
             fence.finish("a chunk that had no pinned memory").map_err(FailedWait::or_abort);

@@ -1,6 +1,7 @@
 //! The pool itself, and the user's own work on it.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Range, RangeBounds};
 use std::sync::Arc;
 
@@ -9,7 +10,9 @@ use bytemuck::Pod;
 use super::ledger::Ledger;
 use super::turn::Wanted;
 use super::{BlockSet, Claim, Geometry, Uses};
+use crate::error::ONLY_COPIES_CONVERT;
 use crate::memory::range::resolve;
+use crate::number::Conversion;
 use crate::storage::OwnedStorage;
 use crate::stream::{Tracked, TrackedMut};
 use crate::sys::{CUdeviceptr, CUstream};
@@ -41,15 +44,17 @@ const MAX_PART_DIMENSIONS: usize = 7;
 /// # Ok::<(), cuda_attr::Error>(())
 /// ```
 pub struct BlockPool<T, S: OwnedStorage> {
-    pub(super) shared: Arc<Shared<T, S>>,
+    pub(super) shared: Arc<Shared<S>>,
     layers: Range<usize>,
     part: Option<Layout>,
+    conversion: Option<Conversion>,
+    element: PhantomData<fn() -> T>,
 }
 
-pub(super) struct Shared<T, S: OwnedStorage> {
+pub(super) struct Shared<S: OwnedStorage> {
     pub device: Device,
     /// A pool in files has none.
-    pub buffers: Vec<Buffer<T, S>>,
+    pub buffers: Vec<Buffer<u8, S>>,
     #[cfg(feature = "mover")]
     pub files: Option<Arc<super::PoolFiles>>,
     pub geometry: Geometry,
@@ -96,7 +101,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
             (buffers[0].device().clone(), buffers.iter().any(|buffer| buffer.tracker().foreign));
         Ok(Self::of(Shared {
             device,
-            buffers,
+            buffers: buffers.into_iter().map(Buffer::retyped).collect(),
             #[cfg(feature = "mover")]
             files: None,
             geometry,
@@ -106,8 +111,9 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         }))
     }
 
-    pub(super) fn of(shared: Shared<T, S>) -> Self {
-        Self { layers: 0..shared.addresses.len(), shared: Arc::new(shared), part: None }
+    pub(super) fn of(shared: Shared<S>) -> Self {
+        let (layers, shared) = (0..shared.addresses.len(), Arc::new(shared));
+        Self { shared, layers, part: None, conversion: None, element: PhantomData }
     }
 
     /// The number of layers.
@@ -268,7 +274,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     }
 
     /// The address of a block that exists, and its buffer.
-    pub(super) fn locate(&self, layer: usize, block: usize) -> Result<(u64, &Buffer<T, S>)> {
+    pub(super) fn locate(&self, layer: usize, block: usize) -> Result<(u64, &Buffer<u8, S>)> {
         let Some(address) = self.layer_addresses().get(layer) else {
             let (end, layers) = (layer.saturating_add(1), self.layer_count());
             return Err(Error::LayerOutOfRange { start: layer, end, layers });
@@ -276,15 +282,28 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         let buffer =
             self.shared.buffers.get((self.layers.start + layer) / self.shared.geometry.layers);
         let buffer = buffer.ok_or(Error::FilePool { why: "has no addresses" })?;
-        Ok((address + (block * self.block_stride() * size_of::<T>()) as u64, buffer))
+        Ok((address + (block * self.block_stride() * self.element_bytes()) as u64, buffer))
     }
 
-    pub(crate) fn buffers(&self) -> &[Buffer<T, S>] {
+    pub(crate) fn buffers(&self) -> &[Buffer<u8, S>] {
         &self.shared.buffers
     }
 
     pub(crate) fn layer_addresses(&self) -> &[u64] {
         &self.shared.addresses[self.layers.clone()]
+    }
+
+    /// Of an element as it is stored, which in a converted pool is no `T`.
+    pub(crate) fn element_bytes(&self) -> usize {
+        self.conversion.map_or(size_of::<T>(), Conversion::stored_bytes)
+    }
+
+    pub(crate) fn conversion(&self) -> Option<Conversion> {
+        self.conversion
+    }
+
+    pub(crate) fn require_unconverted(&self) -> Result<()> {
+        self.conversion.map_or(Ok(()), |_| Err(ONLY_COPIES_CONVERT))
     }
 
     pub(crate) fn chosen_part(&self) -> Option<&Layout> {
@@ -318,7 +337,7 @@ fn require_one_driver<T: Pod>(buffers: &[Buffer<T, impl OwnedStorage>]) -> Resul
         .try_for_each(|pair| pair[0].device().driver().require_same(pair[1].device().driver()))
 }
 
-impl<T, S: OwnedStorage> Drop for Shared<T, S> {
+impl<S: OwnedStorage> Drop for Shared<S> {
     fn drop(&mut self) {
         let mut work = self.ledger.all_work();
         work.wait_for_host();
@@ -328,9 +347,20 @@ impl<T, S: OwnedStorage> Drop for Shared<T, S> {
     }
 }
 
+impl<T, S: OwnedStorage> BlockPool<T, S> {
+    /// Another handle, which must deliver elements of `U` with this conversion.
+    pub(in crate::memory) fn with_conversion<U>(
+        &self,
+        conversion: Option<Conversion>,
+    ) -> BlockPool<U, S> {
+        let (shared, layers) = (Arc::clone(&self.shared), self.layers.clone());
+        BlockPool { shared, layers, part: self.part, conversion, element: PhantomData }
+    }
+}
+
 impl<T, S: OwnedStorage> Clone for BlockPool<T, S> {
     fn clone(&self) -> Self {
-        Self { shared: Arc::clone(&self.shared), layers: self.layers.clone(), part: self.part }
+        self.with_conversion(self.conversion)
     }
 }
 

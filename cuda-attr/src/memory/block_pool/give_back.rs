@@ -32,13 +32,18 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     #[allow(clippy::result_large_err, reason = "the pool must not be lost")]
     pub fn into_buffers(mut self) -> Result<Vec<Buffer<T, S>>, Rejected<Self>> {
         let why = "the pool has another handle, or a plan";
-        let shared = Arc::get_mut(&mut self.shared).ok_or(Error::CannotGiveBack { why });
-        shared.and_then(Shared::take_buffers).map_err(|error| Rejected { error, value: self })
+        let shared = self
+            .require_unconverted()
+            .and_then(|()| Arc::get_mut(&mut self.shared).ok_or(Error::CannotGiveBack { why }));
+        let buffers = shared
+            .and_then(Shared::take_buffers)
+            .map_err(|error| Rejected { error, value: self })?;
+        Ok(buffers.into_iter().map(Buffer::retyped).collect())
     }
 }
 
-impl<T: Pod, S: OwnedStorage> Shared<T, S> {
-    fn take_buffers(&mut self) -> Result<Vec<Buffer<T, S>>> {
+impl<S: OwnedStorage> Shared<S> {
+    fn take_buffers(&mut self) -> Result<Vec<Buffer<u8, S>>> {
         if self.buffers.is_empty() {
             return Err(Error::CannotGiveBack { why: "a pool in files has no buffers" });
         }

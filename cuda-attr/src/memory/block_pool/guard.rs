@@ -141,7 +141,7 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
         writing: bool,
         may_wait: bool,
     ) -> Result<Option<BlockRef<'_, T, S>>> {
-        self.check_block(block)?;
+        self.require_unconverted().and(self.check_block(block))?;
         let side = usize::from(writing);
         let mut wanted = [(); 2].map(|()| self.uses(BlockSet::Listed(&[])).wanted);
         wanted[side].blocks = BlockSet::Listed(slice::from_ref(&block));

@@ -20,6 +20,7 @@ use crate::file::OpenFile;
 use crate::memory::{BlockSet, Claim, Earlier, Failures, PoolFiles, Uses};
 use crate::mover::MoverCore;
 use crate::mover::route::choose;
+use crate::number::Conversion;
 use crate::stream::{Access, Buffers, NOTHING, Seams, Tracker};
 use crate::sync::lock;
 use crate::{Error, MemoryKind, Method, Policy, Result, Route, Side, Transfer};
@@ -39,6 +40,7 @@ struct PoolSide {
     placement: Placement,
     seams: Seams,
     is_on_host: bool,
+    conversion: Option<Conversion>,
     addresses: Vec<u64>,
     layers: Range<usize>,
     replaces: bool,
@@ -103,6 +105,7 @@ impl PoolSide {
             placement: place.placement,
             seams: place.seams,
             is_on_host: place.is_on_host,
+            conversion: place.conversion,
             addresses: place.addresses().to_vec(),
             layers: uses.wanted.layers.clone(),
             replaces: uses.replaces,
@@ -160,13 +163,13 @@ impl Pending {
             progress: &|_| ControlFlow::Continue(()),
         };
         let places = self.sides.each_ref().map(
-            |&PoolSide { placement, seams, is_on_host, ref addresses, .. }| {
+            |&PoolSide { placement, seams, is_on_host, conversion, ref addresses, .. }| {
                 let bases = if placement == Placement::File {
                     Bases::Files(&files)
                 } else {
                     Bases::Layers(addresses)
                 };
-                Place { seams, is_on_host, ..Place::new(placement, bases) }
+                Place { seams, is_on_host, conversion, ..Place::new(placement, bases) }
             },
         );
         let mut record = Tracker::new(&mover.device, MemoryKind::Device);

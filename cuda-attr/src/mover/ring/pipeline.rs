@@ -15,6 +15,8 @@ use crate::copy::exec::{DriverCalls, Executor, Located, Span};
 use crate::copy::staging::Chunk;
 use crate::device::{ActiveStream, FailedWait, Fence};
 use crate::mover::MoverCore;
+#[cfg(feature = "convert")]
+use crate::mover::convert::Rescaled;
 use crate::mover::job::{Bases, as_pairs};
 use crate::mover::launch::Launches;
 use crate::mover::route::{RingChunks, RingWay, Width};
@@ -203,6 +205,15 @@ impl<'a> Pipeline<'a> {
         slot: u64,
     ) -> Result<Option<Route>> {
         let (host, entries) = (self.way.host, self.copy.checked.shape.entries());
+        #[cfg(feature = "convert")]
+        if let (Some(rescaled), Cargo::Pieces { chunk, .. }) = (Rescaled::of(self.copy), cargo) {
+            let (filled, width) = ((slot, usize::MAX), self.way.launch.width);
+            // SAFETY: the caller's contract.
+            return unsafe {
+                rescaled.launch_chunk(self.mover, launches.stream, chunk, filled, width)
+            }
+            .map(Some);
+        }
         match cargo {
             Cargo::Blocks { blocks, whole, pairs } => {
                 let mut in_slot = Scratch::with_room(pairs.len())?;

@@ -122,7 +122,7 @@ pub(super) fn faster_kernel(
 }
 
 /// For a copy that only a kernel can take.
-pub(super) fn required(
+pub(in crate::mover) fn required(
     width: Option<Width>,
     limits: &Limits,
     placement: [Placement; 2],

@@ -8,6 +8,8 @@ mod split;
 mod staging;
 
 pub(crate) use choose::{Way, choose, prefers_strided_kernels};
+#[cfg(feature = "convert")]
+pub(super) use kernels::required;
 pub(crate) use kernels::{CopyKernel, CopyLaunch};
 pub(crate) use limits::{Limits, Width};
 pub(crate) use ring::{RingChunks, RingWay};

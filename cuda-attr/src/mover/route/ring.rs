@@ -86,6 +86,7 @@ impl RingWay {
                 chunk_bytes: limits.ring_slot_bytes,
                 bypasses_cache: false,
                 alignment: 1,
+                unit: 1,
                 is_in_place: false,
                 is_direct: false,
             };

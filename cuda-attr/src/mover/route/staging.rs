@@ -52,22 +52,31 @@ impl Staged {
             [Device, Pageable] | [_, File] => Side::Destination,
             _ => return Ok(None),
         };
-        let (is_file, other_side) = (placement.contains(&File), placement[1 - side as usize]);
-        let has_boxes = matches!(&copy.checked.shape, Shape::Strided(strided)
-            if strided.regions.iter().any(|region| has_many_short_rows(region.row_bytes, &region.axes)));
-        let in_slot = side.pair(Pinned, other_side);
-        let boxes = limits.strided_width(in_slot, size.bytes).filter(|_| has_boxes);
         let is_large = size.bytes >= limits.staging_min_bytes;
         // Staging hands the rows on one by one, which only a kernel does faster than a box.
         let is_faster = match limits.link_thread_blocks {
             0 => is_large && size.rows == size.operations,
-            _ if boxes.is_some() => is_large || size.operations >= limits.kernel_min_entries,
+            _ if boxes(side, copy, size, limits).is_some() => {
+                is_large || size.operations >= limits.kernel_min_entries
+            }
             _ => is_large || is_scattered(limits, size),
         };
-        if !is_faster && !is_file {
-            return Ok(None);
-        }
+        (is_faster || placement.contains(&File))
+            .then(|| Self::at(side, copy, size, on, limits))
+            .transpose()
+    }
 
+    /// Stages this side of a copy that is not empty.
+    pub(in crate::mover) fn at(
+        side: Side,
+        copy: &Located<'_>,
+        size: CopySize,
+        on: &Capabilities<'_>,
+        limits: &Limits,
+    ) -> Result<Self> {
+        let (is_file, other_side) =
+            (copy.placement().contains(&File), copy.placement()[1 - side as usize]);
+        let in_slot = side.pair(Pinned, other_side);
         let staging = Staging::new(copy, side, size.bytes, limits.slot_bytes);
         let bytes = staging.chunk_bytes.min(size.bytes);
         let chunk =
@@ -87,7 +96,7 @@ impl Staged {
         let may_read_gaps = side == Side::Source
             && copy.is_tracked
             && (is_file || limits.workers < PACKING_WORKERS);
-        Ok(Some(Self {
+        Ok(Self {
             // The kernel is fastest when both sides agree modulo a word.
             staging: Staging { alignment: if launch.is_some() { WORD } else { 1 }, ..staging },
             share_bytes: match is_shared {
@@ -98,8 +107,16 @@ impl Staged {
             },
             launch,
             method,
-            boxes,
+            boxes: boxes(side, copy, size, limits),
             max_gap: if may_read_gaps { GAP_BYTES[usize::from(is_file)] } else { 0 },
-        }))
+        })
     }
+}
+
+/// The width of the kernel that takes packed boxes, if the copy has any.
+fn boxes(side: Side, copy: &Located<'_>, size: CopySize, limits: &Limits) -> Option<Width> {
+    let has_boxes = matches!(&copy.checked.shape, Shape::Strided(strided)
+        if strided.regions.iter().any(|region| has_many_short_rows(region.row_bytes, &region.axes)));
+    let in_slot = side.pair(Pinned, copy.placement()[1 - side as usize]);
+    limits.strided_width(in_slot, size.bytes).filter(|_| has_boxes)
 }

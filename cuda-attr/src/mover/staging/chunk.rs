@@ -7,7 +7,11 @@ use std::{iter, ptr};
 
 use crate::copy::check::{Axis, positions};
 use crate::copy::exec::{DriverCalls, Located, Piece, Span};
-use crate::copy::staging::{Chunk, ChunkSize, Failure, Part, RowChunk, Staging, host_pointer};
+use crate::copy::staging::{
+    Chunk, ChunkSize, Failure, HostPart, Part, RowChunk, Staging, host_pointer,
+};
+#[cfg(feature = "convert")]
+use crate::mover::convert::Rescaled;
 use crate::mover::packed_box::{PackedBox, Packing, has_many_short_rows};
 use crate::{CopyAttributes, Method, Result, Route};
 
@@ -38,6 +42,27 @@ impl<'a> MoverChunk<'a> {
             (self.rows.staging, self.max_gap?, self.rows.piece().filter(goes_in_boxes)?);
         let packing = Packing { side: staging.side, slot_bytes: staging.chunk_bytes, max_gap };
         Some((piece, PackedBox::nth(&piece, packing, self.rows.position)))
+    }
+
+    #[cfg(feature = "convert")]
+    fn converting_on_host(&self) -> Option<&'a Rescaled> {
+        Rescaled::of(self.rows.copy).filter(|rescaled| rescaled.kernel_width().is_none())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Chunk::copy_on_host`].
+    unsafe fn copy_parts(
+        &self,
+        parts: impl Iterator<Item = HostPart> + Clone,
+    ) -> Result<(), Failure> {
+        #[cfg(feature = "convert")]
+        if let Some(rescaled) = self.converting_on_host() {
+            // SAFETY: the caller's contract.
+            return unsafe { rescaled.convert_parts(self.rows.copy.files(), parts) };
+        }
+        // SAFETY: the caller's contract.
+        unsafe { self.rows.copy_parts(parts) }
     }
 
     /// # Safety
@@ -107,10 +132,13 @@ impl Chunk for MoverChunk<'_> {
     unsafe fn copy_on_host(self, slot: u64, range: Range<usize>) -> Result<(), Failure> {
         let Some((piece, packed)) = self.packed_box() else {
             // SAFETY: the caller's contract.
-            return unsafe { self.rows.copy_on_host(slot, range) };
+            return unsafe { self.copy_parts(self.rows.on_host(self.rows.parts(), slot, range)) };
         };
         let (bytes, buffer) = (packed.run_bytes, piece.buffers[self.rows.staging.side as usize]);
-        if bytes < SHORT_RUN_BYTES && self.rows.copy.files().is_none() {
+        let is_plain = self.rows.copy.files().is_none();
+        #[cfg(feature = "convert")]
+        let is_plain = is_plain && self.converting_on_host().is_none();
+        if bytes < SHORT_RUN_BYTES && is_plain {
             let runs = range.start.div_ceil(bytes)..range.end.div_ceil(bytes);
             // SAFETY: the caller's contract.
             unsafe { self.copy_short_runs(&packed, slot, runs) };
@@ -122,7 +150,7 @@ impl Chunk for MoverChunk<'_> {
             Part { entry: piece.entry, buffer, span, offset: run * bytes }
         });
         // SAFETY: the caller's contract.
-        unsafe { self.rows.copy_parts(parts, slot, &range) }
+        unsafe { self.copy_parts(self.rows.on_host(parts, slot, range)) }
     }
 
     unsafe fn send_plainly(

@@ -15,6 +15,8 @@ use super::task::{Board, Task};
 use crate::copy::exec::{DriverCalls, Executor, Located};
 use crate::copy::staging::pipeline::{self, Slotted, Stager};
 use crate::copy::staging::{Chunk, Failure};
+#[cfg(feature = "convert")]
+use crate::mover::convert::Rescaled;
 use crate::mover::route::Staged;
 use crate::mover::{MoverCore, launch};
 use crate::{CopyAttributes, Result, Route};
@@ -103,6 +105,21 @@ impl<'a> Stager<MoverChunk<'a>> for ByMover<'_> {
         Slotted { chunk, size, slot }: Slotted<MoverChunk<'a>>,
         filled: usize,
     ) -> Result<Route> {
+        #[cfg(feature = "convert")]
+        if let Some(rescaled) = Rescaled::of(chunk.rows.copy)
+            && let Some(width) = rescaled.kernel_width()
+        {
+            // SAFETY: the caller's contract.
+            return unsafe {
+                rescaled.launch_chunk(
+                    self.mover,
+                    self.calls.on.stream,
+                    chunk,
+                    (slot, filled),
+                    width,
+                )
+            };
+        }
         let (launches, entries) =
             (|| self.mover.launches(self.calls.on.stream), chunk.rows.copy.checked.shape.entries());
         if let (Some((piece, packed)), Some(width)) = (chunk.packed_box(), self.staged.boxes) {
@@ -125,5 +142,14 @@ impl<'a> Stager<MoverChunk<'a>> for ByMover<'_> {
 
     fn note_fallback(&self, why: &'static str) {
         self.mover.count_fallback(why);
+    }
+
+    #[cfg(feature = "convert")]
+    fn own_slot(
+        &self,
+        copy: &Located<'_>,
+        bytes: usize,
+    ) -> Result<Option<crate::PinnedBuffer<u8>>> {
+        Rescaled::of(copy).map(|_| self.mover.device.alloc_pinned(bytes)).transpose()
     }
 }

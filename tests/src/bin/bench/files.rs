@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::ops::ControlFlow;
-use std::slice;
+use std::{mem, slice};
 
 use cuda_attr::{DeviceBuffer, FileBatch, Queue};
 use fastrand::Rng;
@@ -17,26 +17,24 @@ const NAME: &str = "file-weights";
 const TENSORS: usize = 400;
 const BYTES: usize = 2 * POOL_BYTES;
 
-/// Sizes from some KiB to tens of MiB, which add up to `BYTES`.
-fn sizes() -> Vec<usize> {
+/// Sizes from some KiB to tens of MiB, in whole elements, which add up to `BYTES`.
+fn sizes(element_bytes: usize) -> Vec<usize> {
     let mut random = Rng::with_seed(7);
     let weights = Vec::from_iter((0..TENSORS).map(|_| (14.0 * random.f64()).exp2()));
     let scale = BYTES as f64 / weights.iter().sum::<f64>();
-    let mut sizes = Vec::from_iter(weights.iter().map(|weight| (weight * scale) as usize / 2 * 2));
+    let mut sizes = Vec::from_iter(
+        weights.iter().map(|weight| (weight * scale) as usize / element_bytes * element_bytes),
+    );
     sizes[0] += BYTES - sizes.iter().sum::<usize>();
     sizes
 }
 
-pub fn run(bench: &Bench) -> Result {
-    if !bench.wants(NAME) {
-        return Ok(());
-    }
-    let (mut header, mut places, mut start) = (Map::new(), Vec::new(), 0);
-    for (index, bytes) in sizes().into_iter().enumerate() {
-        let tensor =
-            json!({"dtype": "F16", "shape": [bytes / 2], "data_offsets": [start, start + bytes]});
+/// A file of 2 GiB in the page cache, whose tensors have this type.
+pub fn checkpoint_of(bench: &Bench, dtype: &str, element_bytes: usize) -> Result<NamedTempFile> {
+    let (mut header, mut start) = (Map::new(), 0);
+    for (index, bytes) in sizes(element_bytes).into_iter().enumerate() {
+        let tensor = json!({"dtype": dtype, "shape": [bytes / element_bytes], "data_offsets": [start, start + bytes]});
         header.insert(index.to_string(), tensor);
-        places.push((start, bytes));
         start += bytes;
     }
     let (mut header, mut file) = (serde_json::to_vec(&header)?, NamedTempFile::new()?);
@@ -46,7 +44,17 @@ pub fn run(bench: &Bench) -> Result {
     }
     // Writing back would compete with the timed reads.
     file.as_file().sync_all()?;
+    Ok(file)
+}
 
+pub fn run(bench: &Bench) -> Result {
+    if !bench.wants(NAME) {
+        return Ok(());
+    }
+    let file = checkpoint_of(bench, "F16", 2)?;
+    let data_start = file.as_file().metadata()?.len() as usize - BYTES;
+    let place = |end: &mut usize, bytes| Some((mem::replace(end, *end + bytes), bytes));
+    let places = Vec::from_iter(sizes(2).into_iter().scan(0, place));
     let mut tensors = places
         .iter()
         .map(|tensor| bench.device.alloc::<u8>(tensor.1))
@@ -55,7 +63,7 @@ pub fn run(bench: &Bench) -> Result {
         bench.until_done(|| {
             let mut batch = FileBatch::new();
             for (index, &(start, bytes)) in places.iter().enumerate() {
-                batch.push((0, (8 + header.len() + start) as u64), (index, 0), bytes)?;
+                batch.push((0, (data_start + start) as u64), (index, 0), bytes)?;
             }
             batch.read(slice::from_ref(&file.as_file()), tensors, &queue, |_| {
                 ControlFlow::Continue(())

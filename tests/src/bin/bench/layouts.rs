@@ -13,7 +13,7 @@ use crate::blocks::{self, D2D, D2H, Direction, H2D};
 
 const RANDOM_LAYOUTS: usize = 200;
 /// The elements of a result that are compared with the source.
-const SAMPLES: usize = 20_000;
+pub const SAMPLES: usize = 20_000;
 
 #[derive(Clone, Copy)]
 struct Case {
@@ -82,7 +82,7 @@ fn random_view(random: &mut Rng, shape: &[usize]) -> cuda_attr::Result<Layout> {
 }
 
 /// The position of the element with this row-major index.
-fn position(layout: &Layout, mut index: usize) -> usize {
+pub fn position(layout: &Layout, mut index: usize) -> usize {
     (0..layout.shape().len()).rev().fold(layout.offset(), |sum, axis| {
         let (len, stride) = (layout.shape()[axis], layout.strides()[axis]);
         let step = if layout.is_reversed(axis) { len - 1 - index % len } else { index % len };

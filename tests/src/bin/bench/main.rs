@@ -9,6 +9,7 @@ mod bench;
 mod beside;
 mod blocks;
 mod busy;
+mod converting;
 mod disk;
 mod files;
 mod floors;
@@ -79,6 +80,7 @@ fn run(arguments: Arguments) -> Result {
     slices::run(&bench, arguments.sweep)?;
     layouts::run(&bench, arguments.sweep)?;
     files::run(&bench)?;
+    converting::run(&bench)?;
     disk::run(&bench)?;
     mixed::run(&bench)?;
     busy::run(&mut bench)?;

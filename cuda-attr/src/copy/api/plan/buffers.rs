@@ -12,6 +12,7 @@ use crate::copy::queue::Target;
 use crate::copy::side::{CopySide, Place};
 use crate::copy::sides::{Pattern, Sides};
 use crate::error::BEING_A_SOURCE;
+use crate::number::Conversion;
 use crate::storage::{Storage, StorageMut};
 use crate::stream::{Access, Tracked};
 use crate::{
@@ -53,17 +54,19 @@ pub struct Plan {
 struct Planned {
     bytes: usize,
     kind: MemoryKind,
+    conversion: Option<Conversion>,
 }
 
 fn describe<T: Pod>(buffer: &Buffer<T, impl Storage>) -> Planned {
-    Planned { bytes: buffer.byte_len(), kind: buffer.kind() }
+    Planned { bytes: buffer.byte_len(), kind: buffer.kind(), conversion: buffer.conversion() }
 }
 
 fn are_same<T: Pod>(these: &[Buffer<T, impl Storage>], those: &[Buffer<T, impl Storage>]) -> bool {
     these.len() == those.len()
         && these.iter().zip(those).all(|(a, b)| {
             ptr::eq(a.tracker(), b.tracker())
-                && (a.address_of(0), a.len()) == (b.address_of(0), b.len())
+                && (a.address_of(0), a.len(), a.conversion())
+                    == (b.address_of(0), b.len(), b.conversion())
         })
 }
 
@@ -181,7 +184,7 @@ impl Plan {
             target,
             |places, within| {
                 Ok(Checked::new(
-                    pattern.check(places, size_of::<T>(), within)?,
+                    pattern.check(places, places[0].element_bytes::<T>(), within)?,
                     feature,
                     attributes,
                 ))
@@ -196,6 +199,7 @@ impl Plan {
         target: Target<'_>,
         check: impl FnOnce(&[Place<'_>; 2], bool) -> Result<Checked<'a>>,
     ) -> Result<Self> {
+        destinations.iter().try_for_each(Buffer::require_unconverted)?;
         let (is_within, device) = (are_same(sources, destinations), target.device());
         let places =
             [Place::of_buffers(sources, device)?, Place::of_buffers(destinations, device)?];
@@ -287,7 +291,13 @@ impl Plan {
             planned.iter().zip(buffers.iter().map(describe)).enumerate()
         {
             if *planned != found {
-                let what = if planned.bytes == found.bytes { "its kind" } else { "its length" };
+                let what = if planned.conversion != found.conversion {
+                    "its conversion"
+                } else if planned.bytes == found.bytes {
+                    "its kind"
+                } else {
+                    "its length"
+                };
                 return Err(Error::UnlikePlan { side, buffer, what });
             }
         }

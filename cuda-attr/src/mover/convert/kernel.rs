@@ -1,0 +1,97 @@
+//! Loading and launching the converting kernels. Their entries ride in the launch, so they need no other memory.
+
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::sync::OnceLock;
+
+use super::job::Load;
+use super::rescaled::{Converter, Rescaled};
+use crate::copy::exec::Piece;
+use crate::device::ActiveStream;
+use crate::mover::MoverCore;
+use crate::mover::abi::THREADS;
+use crate::mover::job::Grid;
+use crate::mover::kernel::{Functions, as_c_string, load};
+use crate::mover::route::Width;
+use crate::mover::staging::MoverChunk;
+use crate::{Device, Error, Result, Route};
+
+static PTX: &CStr = as_c_string(concat!(include_str!("kernel.ptx"), "\0"));
+pub(super) const NAMES: [&CStr; 2] = [c"cuda_attr_convert_rows", c"cuda_attr_convert_tiles"];
+
+#[derive(Default)]
+pub(in crate::mover) struct ConvertKernels(OnceLock<Result<Functions>>);
+
+impl ConvertKernels {
+    pub fn error(&self) -> Option<&Error> {
+        self.0.get()?.as_ref().err()
+    }
+
+    /// Loads them if that has not been tried.
+    pub(super) fn load(&self, device: &Device) -> Result<()> {
+        self.0.get_or_init(|| load(device, PTX, &NAMES)).as_ref().map(drop).map_err(Clone::clone)
+    }
+}
+
+/// The `unsafe` functions need pieces of the restated copy that are safe to convert when the stream reaches them.
+impl Rescaled {
+    /// Returns how many launches there were. Nothing records them.
+    pub(super) unsafe fn launch<'p>(
+        &self,
+        mover: &MoverCore,
+        stream: &ActiveStream<'_>,
+        pieces: impl Iterator<Item = Piece<'p>>,
+        width: Width,
+        entries: usize,
+    ) -> Result<usize> {
+        let Some(Ok(functions)) = mover.convert_kernels.0.get() else {
+            unreachable!("they were loaded")
+        };
+        let (mut pieces, mut launches) = (pieces.peekable(), 0);
+        while let Some(first) = pieces.next() {
+            let mut load = Load::new(self, &first, width);
+            while pieces.next_if(|piece| load.add(piece)).is_some() {}
+            let grid = Grid {
+                blocks: load.tiles().min(width.thread_blocks.into()) as u32,
+                threads: THREADS,
+            };
+            let (kernel, function) =
+                (mover.launches(stream).kernel, &functions[load.kind as usize]);
+            // SAFETY: the job is of these pieces, and the caller vouches for them.
+            unsafe { kernel.launch_with(stream, function, grid, &load.job) }
+                .map_err(|error| error.after(launches > 0, first.entry, entries))?;
+            launches += 1;
+        }
+        Ok(launches)
+    }
+
+    /// The kernel's width, if a kernel converts.
+    pub(in crate::mover) fn kernel_width(&self) -> Option<Width> {
+        if let Converter::Kernel(width) = self.converter { Some(width) } else { None }
+    }
+
+    /// Converts between the first `filled` bytes of a chunk's slot and the device's side.
+    pub(in crate::mover) unsafe fn launch_chunk(
+        &self,
+        mover: &MoverCore,
+        stream: &ActiveStream<'_>,
+        chunk: MoverChunk<'_>,
+        (slot, filled): (u64, usize),
+        width: Width,
+    ) -> Result<Route> {
+        let (packed, entries) = (chunk.packed_box(), chunk.rows.copy.checked.shape.entries());
+        let of_box = (packed.iter().filter(|(_, packed)| filled >= packed.bytes))
+            .map(|(piece, packed)| packed.in_slot(chunk.rows.staging.side, slot, piece.entry));
+        let of_rows = (chunk.rows.spans(Some(slot), filled)).map(|(entry, first_row)| Piece {
+            entry,
+            buffers: [0; 2],
+            first_row,
+            axes: &[],
+        });
+        // SAFETY: the caller's contract.
+        mover.launches(stream).recorded(|| unsafe {
+            self.launch(mover, stream, of_box.chain(of_rows), width, entries)
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! What can be wrong with a checkpoint.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::{Error, IoError};
+
+/// What is wrong with the file that an [`Error::Checkpoint`] names.
+///
+/// ```
+/// # use cuda_attr::{Error, weights::*};
+/// let Err(Error::Checkpoint { path, fault, .. }) = Checkpoint::open("no/such/model") else { panic!() };
+/// assert!(path.ends_with("model") && matches!(*fault, Fault::Io { .. }));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Fault {
+    #[error("it cannot be read: {}", **source)]
+    #[non_exhaustive]
+    Io { source: IoError },
+
+    #[error("it has {len} bytes and needs {needed}; its download may have been cut short")]
+    #[non_exhaustive]
+    Truncated { len: u64, needed: u64 },
+
+    #[error("it is a Git LFS pointer; fetch the real file with `git lfs pull`")]
+    LfsPointer,
+
+    #[error("it is {found}, and not a safetensors file")]
+    #[non_exhaustive]
+    OtherFormat { found: &'static str },
+
+    /// It is about a file's header, or an index.
+    #[error("its JSON has {bytes} bytes, and the limit is {limit}")]
+    #[non_exhaustive]
+    JsonTooLarge { bytes: u64, limit: u64 },
+
+    /// Ranges that overlap or leave a gap are among the reasons.
+    #[error("its header is not valid: {reason}")]
+    #[non_exhaustive]
+    BadHeader { reason: String },
+
+    #[error("it is not a valid index: {reason}")]
+    #[non_exhaustive]
+    BadIndex { reason: String },
+
+    #[error("it names the shard {shard:?}, which is outside its folder")]
+    #[non_exhaustive]
+    OutsideFolder { shard: String },
+
+    #[error("it lacks the tensor {tensor:?}, which the index places there")]
+    #[non_exhaustive]
+    MissingTensor { tensor: String },
+
+    #[error("its tensor {tensor:?} is also in {}", other.display())]
+    #[non_exhaustive]
+    DuplicateTensor { tensor: String, other: PathBuf },
+
+    #[error("its tensor {tensor:?} does not fit on the device; all of them need {bytes} bytes")]
+    #[non_exhaustive]
+    DoesNotFit { tensor: String, bytes: usize },
+
+    #[error("its tensor {tensor:?} cannot be loaded: {source}")]
+    #[non_exhaustive]
+    Tensor { tensor: String, source: Error },
+}
+
+impl Fault {
+    pub(super) fn io(cause: io::Error) -> Self {
+        Self::Io { source: IoError::new(cause) }
+    }
+
+    pub(super) fn of(self, path: &Path) -> Error {
+        Error::Checkpoint { path: path.to_owned(), fault: Box::new(self) }
+    }
+}
