@@ -220,7 +220,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [`Error::InvalidRange`].
     pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         let range = resolve(range, self.len)?;
-        let storage = Shared(self.tracker(), self.conversion());
+        let storage = Shared::new(self.tracker(), self.conversion());
         Ok(Buffer::new(self.address_of(range.start), range.len(), storage))
     }
 
@@ -233,11 +233,11 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn as_bytes(&self) -> View<'_, u8> {
-        Buffer::new(self.address, self.byte_len(), Shared(self.tracker(), None))
+        Buffer::new(self.address, self.byte_len(), Shared::new(self.tracker(), None))
     }
 
     pub(crate) fn as_view(&self) -> View<'_, T> {
-        Buffer::new(self.address, self.len, Shared(self.tracker(), self.conversion()))
+        Buffer::new(self.address, self.len, Shared::new(self.tracker(), self.conversion()))
     }
 
     /// A lent slice may span several host registrations, and no driver copy may cross two.
@@ -396,7 +396,7 @@ impl<'a, T: Pod> View<'a, T> {
 
 impl<'a, T: Pod> ViewMut<'a, T> {
     pub(crate) fn into_view(self) -> View<'a, T> {
-        Buffer::new(self.address, self.len, Shared(self.storage.0, None))
+        Buffer::new(self.address, self.len, Shared::new(self.storage.0, None))
     }
 
     /// As for a [`View`].

@@ -33,7 +33,7 @@ impl<T: Number, S: Storage> Buffer<T, S> {
     pub fn converted<U: Number>(&self) -> Result<View<'_, U>> {
         let conversion =
             self.conversion().map_or(Conversion::between(T::TYPE, U::TYPE), |_| Err(TWICE))?;
-        Ok(Buffer::new(self.address_of(0), self.len, Shared(self.tracker(), conversion)))
+        Ok(Buffer::new(self.address_of(0), self.len, Shared::new(self.tracker(), conversion)))
     }
 }
 

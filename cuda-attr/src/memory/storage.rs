@@ -169,7 +169,20 @@ pub struct Slice<'a>(pub(super) Tracker, pub(super) std::marker::PhantomData<&'a
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy)]
-pub struct Shared<'a>(pub(super) &'a Tracker, pub(super) Option<Conversion>);
+pub struct Shared<'a>(Borrowed<'a>);
+
+#[derive(Clone, Copy)]
+struct Borrowed<'a> {
+    tracker: &'a Tracker,
+    conversion: Option<Conversion>,
+}
+
+impl<'a> Shared<'a> {
+    #[inline]
+    pub(super) fn new(tracker: &'a Tracker, conversion: Option<Conversion>) -> Self {
+        Self(Borrowed { tracker, conversion })
+    }
+}
 
 /// An exclusive borrow of memory of any kind.
 ///
@@ -242,10 +255,10 @@ macro_rules! owned_storage {
 
 storage!(
     Shared<'_>,
-    |storage| *storage.0,
+    |storage| *storage.0.tracker,
     #[inline]
     fn conversion(&self) -> Option<Conversion> {
-        self.1
+        self.0.conversion
     }
 );
 storage!(mut Exclusive<'_>, |storage| *storage.0);

@@ -299,18 +299,22 @@ fn pools_convert_among_the_device_the_host_and_a_file() {
 }
 
 #[cfg(target_os = "linux")]
-fn convert_a_file<F: Number, T: Number>(rig: &Rig, random: &mut Rng) -> Result<()> {
-    let (stream, bytes) = (rig.stream()?, pattern(3, 89 + 9000 * size_of::<F>()));
+fn convert_a_file<F: Number, T: Number>(rig: &Rig) -> Result<()> {
+    let (stream, bytes) = (rig.stream()?, pattern(3, 89 + 36_000 * size_of::<F>()));
     let (all, file) =
         (converted::<F, T>(&pod_collect_to_vec(&bytes[89..])), crate::files::file_of(&bytes));
     let direct = crate::file_calls::reopen(&file, [true, false], libc::O_DIRECT);
+    let [usual, eager, without_kernel] = rig.movers();
+    let ways = [(&file, usual), (&direct, eager), (&direct, without_kernel)];
     let matrix = Layout::contiguous(&[90, 100])?;
-    for from in [matrix, matrix.slice(1, 33..77)?, matrix.permute(&[1, 0])?] {
+    // The first is one row of several chunks.
+    for from in [Layout::contiguous(&[36_000])?, matrix.slice(1, 33..77)?, matrix.permute(&[1, 0])?]
+    {
         let expected = Vec::from_iter(random::positions(&from).into_iter().map(|at| all[at]));
-        for kind in [Kind::Device, Kind::Pinned, Kind::Managed] {
+        let kinds = [Kind::Device, Kind::Pinned, Kind::Managed].into_iter();
+        for (kind, (file, mover)) in kinds.flat_map(|kind| ways.map(|way| (kind, way))) {
             let (mut batch, mut done) = (FileBatch::new().converted(F::TYPE, T::TYPE)?, 0);
             batch.push_strided((0, 89), (0, 0), from)?;
-            let (file, mover) = (pick(random, &[&file, &direct]), &rig.movers()[random.usize(..3)]);
             let mut memory = kind.zeroed(&rig.device, size_of_val(&expected[..]))?;
             batch.read(
                 &[file],
@@ -335,10 +339,7 @@ fn convert_a_file<F: Number, T: Number>(rig: &Rig, random: &mut Rng) -> Result<(
 #[cfg(target_os = "linux")]
 #[test]
 fn ranges_of_files_convert_from_any_offset() {
-    one_rig(|rig| {
-        let mut random = Rng::with_seed(4);
-        conversions().try_for_each(|pair| with_types!(pair, convert_a_file(rig, &mut random)))
-    });
+    one_rig(|rig| conversions().try_for_each(|pair| with_types!(pair, convert_a_file(rig))));
 }
 
 #[cfg(target_os = "linux")]

@@ -367,3 +367,19 @@ fn several_buffers_are_ordered_around_one_call_of_cudarcs_on_any_stream() {
         Ok(())
     });
 }
+
+#[test]
+fn a_slice_is_not_given_back_while_a_graph_uses_it() -> Outcome {
+    on_system_driver(Config::default(), |_| {
+        let theirs = CudaContext::new(0)?.new_stream()?;
+        let buffer = DeviceBuffer::try_from(theirs.clone_htod(&[7_u8; 4])?)?;
+        let (device, mut copy) = (buffer.device().clone(), buffer.device().alloc(4)?);
+        let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+        // SAFETY: the graph is never launched.
+        let queue = unsafe { mover.on(&stream)?.capturable() };
+        let _graph = Graph::capture(&stream, || buffer.copy_to(&mut copy, &queue).map(drop))?;
+        let refused = cudarc::driver::CudaSlice::try_from(buffer).expect_err("the graph has it");
+        assert!(matches!(refused.error, Error::CannotGiveBack { .. }));
+        Ok(())
+    })
+}
