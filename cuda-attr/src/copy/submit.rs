@@ -190,7 +190,8 @@ unsafe fn run_in_order(
     let written = sources_being_written(copy, access)?;
     let why = "a write to the source may be pending, so it keeps stream order";
     trace::fallback(|| written.as_ref().map(|_| why));
-    let copy = Located { keeps_order: written.as_ref().map_or(&[], |flags| flags), ..*copy };
+    let keeps_order = if let Some(flags) = &written { &flags[..] } else { &[] };
+    let copy = Located { keeps_order, ..*copy };
     let route = track(
         on.stream,
         access,

@@ -70,10 +70,10 @@ impl Steps for DriverSteps {
         let calls = DriverCalls::new(on, self.call.method, copy);
         // SAFETY: the caller's contract. These steps are never chosen for a graph that owns memory.
         unsafe {
-            match &self.staging {
+            match self.staging {
                 None => calls.send(copy, self.call.takes_boxes),
-                // A copy, so that the other case can keep it in registers.
-                Some(staging) => staging::by_caller(staging, &{ *copy }, calls),
+                // Copies, so that the other case can keep both in registers.
+                Some(staging) => staging::by_caller(&staging, &{ *copy }, calls),
             }
         }
     }
