@@ -41,7 +41,7 @@ enum Task {
     GpuBundle,
     /// Check the function table and the errors against NVIDIA's real headers and user-mode drivers
     RealDrivers,
-    /// Redraw docs/throughput.svg from docs/benchmark.json
+    /// Redraw the docs' charts from docs/benchmark.json
     Chart {
         /// Fail if the committed file differs, and change nothing
         #[arg(long)]

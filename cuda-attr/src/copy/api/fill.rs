@@ -65,9 +65,9 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         let (mut done, target) = (seed.len(), stream.target());
         while let len @ 1.. = done.min(self.len().saturating_sub(done)) {
             let first = Layout::contiguous(&[len])?;
-            let pattern = Pattern::Layouts(&[(first, first.starting_at(done)?)]);
+            let pairs = [(first, first.starting_at(done)?)];
             Sides::within(self, target).copy(
-                pattern,
+                Pattern::Layouts(&pairs),
                 Feature::Baseline,
                 CopyAttributes::new(),
                 target,

@@ -46,7 +46,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let (pattern, target) = (Pattern::Layouts(&[(from, to)]), queue.target());
+        let pairs = [(from, to)];
+        let (pattern, target) = (Pattern::Layouts(&pairs), queue.target());
         Sides::between(self, destination, target).copy(
             pattern,
             Feature::Copy3dWithAttributes,
@@ -116,7 +117,8 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let (pattern, target) = (Pattern::Layouts(&[(from, to)]), queue.target());
+        let pairs = [(from, to)];
+        let (pattern, target) = (Pattern::Layouts(&pairs), queue.target());
         Sides::within(self, target).copy(pattern, Feature::Copy3dWithAttributes, attributes, target)
     }
 }
