@@ -9,15 +9,29 @@ use crate::toolchain::{ALL_FEATURES, CUDARC_CHOICES};
 use crate::{bindings, chart, fetch, package, ptx, public_api, real_drivers, toolchain};
 
 const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
+/// Under AddressSanitizer, CI has time for only the first of these lists.
+pub const QUICK_SUITES: [&str; 3] = ["context_fault", "loader", "model"];
+pub const SLOW_SUITES: [&str; 2] = ["conformance", "faults"];
 
 pub fn run(sh: &Shell) -> Result<()> {
+    // These come first, while the build of the tests is still fresh.
+    real_drivers::check(sh)?;
+    examples(sh)?;
     lint(sh)?;
     bindings::regenerate(sh, None, true)?;
     bindings::regenerate(sh, Some(fetch::NEWER_HEADER.header(sh)?), true)?;
     ptx::regenerate(sh, true)?;
     chart::draw(sh, true)?;
     build_script(sh)?;
-    real_drivers::check(sh)?;
+    cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --features tracing --test tracing")
+        .run()?;
+    address_sanitizer(sh, &QUICK_SUITES)?;
+    other_toolchains(sh)?;
+    public_api::list(sh, true)?;
+    package::check(sh)
+}
+
+fn examples(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo build --quiet --locked --workspace --examples").run()?;
     for example in
         ["tour", "double_buffer", "halo_exchange", "kv_offload", "load_weights", "ndarray_view"]
@@ -25,12 +39,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         let program = format!("target/debug/examples/{example}");
         cmd!(sh, "{program}").run()?;
     }
-    cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --features tracing --test tracing")
-        .run()?;
-    address_sanitizer(sh)?;
-    other_toolchains(sh)?;
-    public_api::list(sh, true)?;
-    package::check(sh)
+    Ok(())
 }
 
 fn lint(sh: &Shell) -> Result<()> {
@@ -94,9 +103,8 @@ fn build_script(sh: &Shell) -> Result<()> {
 }
 
 /// The simulator's memory is on the heap, so this sees a stray copy too. Some tests leak on purpose.
-fn address_sanitizer(sh: &Shell) -> Result<()> {
-    let tests = ["conformance", "context_fault", "faults", "loader", "model"]
-        .map(|name| format!("--test={name}"));
+pub fn address_sanitizer(sh: &Shell, suites: &[&str]) -> Result<()> {
+    let tests = suites.iter().map(|name| format!("--test={name}"));
     let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
     cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --target {target} --target-dir target/asan {tests...}")
         .env("RUSTC_BOOTSTRAP", "1")

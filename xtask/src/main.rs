@@ -55,6 +55,8 @@ enum Task {
     },
     /// Build and run a new crate outside the checkout, from the packages and from git
     PackageCheck,
+    /// Run the conformance cases, the fault sweep and the random programs under AddressSanitizer
+    AddressSanitizer,
     /// Every check of CI but the test suite itself
     Ci,
 }
@@ -70,6 +72,9 @@ fn main() -> Result<()> {
         Task::Chart { check } => chart::draw(&sh, check),
         Task::PublicApi { check } => public_api::list(&sh, check),
         Task::PackageCheck => package::check(&sh),
+        Task::AddressSanitizer => {
+            ci::address_sanitizer(&sh, &[&ci::QUICK_SUITES[..], &ci::SLOW_SUITES].concat())
+        }
         Task::Ci => ci::run(&sh),
     }
 }
