@@ -402,7 +402,7 @@ fn nothing_but_a_movers_copy_reads_a_converted_view() {
         file.set_len(1024).unwrap();
         batch.push((0, 0), (0, 0), 16, NONE)?;
         ranges.push((0, 0), (0, 0), 64)?;
-        let converting = ranges.clone().converted(U8, F16)?;
+        let (converting, mut odd) = (ranges.clone().converted(U8, F16)?, device.alloc::<u8>(129)?);
         let plan = Plan::batch(&mut batch, &[view], &gpu, &queue)?;
         let go_on = |_| std::ops::ControlFlow::Continue(());
         rig.enqueues_nothing(|| {
@@ -418,6 +418,9 @@ fn nothing_but_a_movers_copy_reads_a_converted_view() {
                 Plan::batch(&mut batch, &[view], &[view], &queue).map(drop),
                 ranges.write(&[&file], &[view], &queue, go_on).map(drop),
                 converting.read(&[&file], &mut gpu, &queue, go_on).map(drop),
+                converting
+                    .read(&[&file], &mut [odd.view_mut(1..)?.cast::<[u8; 2]>()?], &queue, go_on)
+                    .map(drop),
                 converting.write(&[&file], &[plain.view(..)?], &queue, go_on).map(drop),
             ];
             for (index, refusal) in refusals.into_iter().enumerate() {

@@ -153,8 +153,8 @@ impl FileBatch {
     }
 
     /// Makes every entry hold numbers of the type `from` in its file, which [`read`](Self::read) converts to `to`, as
-    /// for [a buffer](Buffer::converted). The buffers' elements must have the size of `to`, and progress counts the
-    /// files' bytes. Such a batch cannot be written.
+    /// for [a buffer](Buffer::converted). The buffers' elements must have the size and alignment of `to`, and progress
+    /// counts the files' bytes. Such a batch cannot be written.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -320,10 +320,14 @@ impl FileBatch {
         buffers.iter().try_for_each(Buffer::require_unconverted)?;
         let element_bytes = match (self.conversion.map(Conversion::sizes), side) {
             (None, _) => size_of::<T>(),
-            (Some([stored, delivered]), Side::Source) if delivered == size_of::<T>() => stored,
+            (Some([stored, delivered]), Side::Source)
+                if [size_of::<T>(), align_of::<T>()] == [delivered; 2] =>
+            {
+                stored
+            }
             (_, Side::Source) => {
                 return Err(Error::CannotConvert {
-                    why: "the buffers' elements have another size than the result",
+                    why: "the buffers' elements have another size or alignment than the result",
                 });
             }
             (_, Side::Destination) => return Err(ONLY_COPIES_CONVERT),
