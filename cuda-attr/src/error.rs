@@ -27,6 +27,9 @@ pub(crate) const ONLY_COPIES_CONVERT: Error =
     Error::CannotConvert { why: "only a copy converts them, as it reads its source" };
 pub(crate) const CONVERTS_WITHOUT_MOVER: Error =
     Error::CannotConvert { why: "that takes a mover; give the call `mover.on(&stream)`" };
+pub(crate) const STAGED_IN_GRAPH: Error = Error::Capturing {
+    why: "a graph cannot replay a copy of a slice or a file; use pinned memory",
+};
 pub(crate) const BEING_A_SOURCE: &str = "being a source too";
 
 /// Why a call failed.

@@ -116,11 +116,10 @@ impl Steps for MoverSteps<'_> {
             if let Some(owners) = graph_owners {
                 return self.enter_graph(copy, on, owners.to_vec());
             }
-            if let Some(ring) = &self.ring {
-                match copy_through_ring(mover, ring, copy, on)? {
-                    Some(route) => return Ok(route),
-                    None => mover.count_fallback("the ring has no room for this stream"),
-                }
+            if let Some(ring) = &self.ring
+                && let Some(route) = copy_through_ring(mover, ring, copy, on)?
+            {
+                return Ok(route);
             }
             match &self.way {
                 Way::Split(shares) => split::copy_in_shares(mover, shares, copy, on),

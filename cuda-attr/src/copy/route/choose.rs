@@ -5,7 +5,7 @@ use crate::copy::Placement;
 use crate::copy::check::{Shape, check_limit};
 use crate::copy::exec::Located;
 use crate::copy::staging::Staging;
-use crate::error::{CONVERTS_WITHOUT_MOVER, DRIVER_OPERATIONS};
+use crate::error::{CONVERTS_WITHOUT_MOVER, DRIVER_OPERATIONS, STAGED_IN_GRAPH};
 use crate::stream::OUTLIVES_BUFFERS;
 use crate::support::Support;
 use crate::{Error, Feature, Method, Policy, Result, Side};
@@ -73,9 +73,7 @@ pub(crate) fn admit(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<()> {
 #[inline(always)]
 pub(crate) fn choose(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<DriverSteps> {
     if on.stream == StreamState::Capturing && copy.is_tracked {
-        return Err(Error::Capturing {
-            why: "a graph cannot replay a copy of a slice or a file; use pinned memory",
-        });
+        return Err(STAGED_IN_GRAPH);
     }
     if copy.places[0].conversion.is_some() {
         return Err(CONVERTS_WITHOUT_MOVER);

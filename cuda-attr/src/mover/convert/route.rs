@@ -6,7 +6,7 @@ use crate::copy::check::{Shape, check_limit};
 use crate::copy::exec::Located;
 use crate::copy::route::{Capabilities, CopySize, StreamState};
 use crate::copy::staging::Staging;
-use crate::error::DRIVER_OPERATIONS;
+use crate::error::{DRIVER_OPERATIONS, STAGED_IN_GRAPH};
 use crate::mover::route::{Limits, RingWay, Staged, Way, Width, required};
 use crate::number::Conversion;
 use crate::{Error, Result, Side};
@@ -57,9 +57,7 @@ pub(super) fn choose_converter(
         return Ok((Converter::Kernel(width), width.host.map_or(Side::Destination, other)));
     };
     if on.stream == StreamState::Capturing {
-        return Err(Error::Capturing {
-            why: "a graph cannot replay a copy of a slice or a file; use pinned memory",
-        });
+        return Err(STAGED_IN_GRAPH);
     }
     // The narrower type crosses the link.
     let (sizes, near) = (conversion.sizes(), other(staged));

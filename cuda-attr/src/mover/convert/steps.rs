@@ -100,12 +100,11 @@ impl Steps for ConvertingSteps<'_> {
             }
             ConvertingWay::Kernel { width, ring } => (width, ring),
         };
-        if let Some(ring) = &ring {
+        if let Some(ring) = &ring
             // SAFETY: as above.
-            match unsafe { copy_through_ring(mover, ring, copy, on) }? {
-                Some(route) => return Ok(route),
-                None => mover.count_fallback("the ring has no room for this stream"),
-            }
+            && let Some(route) = unsafe { copy_through_ring(mover, ring, copy, on) }?
+        {
+            return Ok(route);
         }
         let (rescaled, entries) =
             (Rescaled::of(copy).expect("it is restated"), copy.checked.shape.entries());

@@ -24,6 +24,8 @@ use crate::mover::staging::MoverChunk;
 use crate::scratch::Scratch;
 use crate::{CopyAttributes, Method, Result, Route, Side};
 
+const NO_ROOM: &str = "the ring has no room for this stream";
+
 /// Returns `None` if there is no slot, or no memory for descriptors. Some of the copy may then be enqueued.
 ///
 /// # Safety
@@ -37,6 +39,7 @@ pub(in crate::mover) unsafe fn copy_through_ring(
 ) -> Result<Option<Route>> {
     let (stream, priority) = (on.stream, mover.launches(on.stream).kernel.priority);
     let Some(mut share) = mover.ring.share(stream.id, way.count, priority)? else {
+        mover.count_fallback(NO_ROOM);
         return Ok(None);
     };
     let (result, fence) = {
@@ -63,8 +66,9 @@ pub(in crate::mover) unsafe fn copy_through_ring(
         })?
     };
     share.used_until(&fence);
-    if !matches!(result, Ok(None)) {
-        stream.end_with(fence);
+    match result {
+        Ok(None) => mover.count_fallback(NO_ROOM),
+        _ => stream.end_with(fence),
     }
     result
 }

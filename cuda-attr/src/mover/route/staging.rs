@@ -56,10 +56,11 @@ impl Staged {
         // Staging hands the rows on one by one, which only a kernel does faster than a box.
         let is_faster = match limits.link_thread_blocks {
             0 => is_large && size.rows == size.operations,
+            _ if is_large => true,
             _ if boxes(side, copy, size, limits).is_some() => {
-                is_large || size.operations >= limits.kernel_min_entries
+                size.operations >= limits.kernel_min_entries
             }
-            _ => is_large || is_scattered(limits, size),
+            _ => is_scattered(limits, size),
         };
         (is_faster || placement.contains(&File))
             .then(|| Self::at(side, copy, size, on, limits))
