@@ -14,11 +14,26 @@ pub(super) fn check_pairs(
     within: bool,
 ) -> Result<()> {
     check_limit("entries", pairs.len())?;
-    if Bitset::accepts(pairs, counts, within) {
+    let blocks = reach(pairs, counts[1]);
+    if Bitset::accepts(pairs, [counts[0], blocks], within) {
         Ok(())
     } else {
         check_by_sorting(pairs, counts, within)
     }
+}
+
+/// How many of a destination's blocks the quick pass must cover. Pairs that keep to the start of a large buffer
+/// are then as quick to check as those of a small one.
+fn reach(pairs: &[(usize, usize)], blocks: usize) -> usize {
+    let dense = DENSE_BLOCKS * pairs.len();
+    if blocks <= dense {
+        return blocks;
+    }
+    // A bitwise or is at most twice the highest index, and unlike that can be vectorised.
+    let widen = |bits: usize, some: &[(usize, usize)]| {
+        Some(some.iter().fold(bits, |bits, &(_, to)| bits | to)).filter(|&bits| bits < dense)
+    };
+    pairs.chunks(128).try_fold(0, widen).map_or(blocks, |bits| bits + 1)
 }
 
 /// The slow pass, which names the first fault.
@@ -109,7 +124,7 @@ fn is_valid_by_counting(
     let marks = written.chunks(128).map(|marks| usize::from(marks.iter().sum::<u8>()));
     let valid = highest < sources
         && marks.sum::<usize>() == pairs.len()
-        && !(within && pairs.iter().any(|&(from, _)| written[from] != 0));
+        && !(within && pairs.iter().any(|&(from, _)| written.get(from) == Some(&1)));
     written.fill(0);
     valid
 }
@@ -141,7 +156,19 @@ fn is_valid_by_testing(
 // from inside can tell that the quick one works.
 #[cfg(test)]
 mod tests {
-    use super::Bitset;
+    use super::{Bitset, check_pairs, reach};
+
+    #[test]
+    fn pairs_at_the_start_of_a_large_buffer_are_checked_on_that_part_alone() {
+        let large = 1 << 40;
+        assert_eq!(reach(&[(large - 1, 4), (0, 9)], large), 14);
+        assert_eq!(reach(&[(0, 4), (0, 32)], large), large);
+        let check = |pairs: &[_]| check_pairs(pairs, [large; 2], true).is_ok();
+        assert!(check(&[(large - 1, 4), (0, 9)]));
+        assert!(!check(&[(large, 4), (0, 9)]));
+        assert!(!check(&[(large - 1, 4), (4, 9)]));
+        assert!(!check(&[(large - 1, 9), (0, 9)]));
+    }
 
     #[test]
     fn the_bitset_agrees_with_brute_force_and_is_left_clear() {
