@@ -52,12 +52,18 @@ def copy(request: dict[str, Any]) -> list[float]:
     return min((timed(way, ROUNDS) for way in ways), key=lambda times: times[ROUNDS // 2])
 
 
-def load(path: str) -> list[float]:
-    try:
-        from safetensors.torch import load_file
-    except ImportError:
-        return []
-    return timed(lambda: load_file(path, device="cuda"), 5)
+def compiled(request: dict[str, Any]) -> list[float]:
+    """The kernel that torch.compile tunes to pack the source, replayed in a graph."""
+    source = view(request["layouts"][0], request["element_bytes"], on_host=False)
+    torch.compiler.reset()
+    options: dict[str, Any] = {"max_autotune_pointwise": True}
+    pack = torch.compile(lambda strided: strided.contiguous(), dynamic=False, fullgraph=True, options=options)
+    if not pack(source).is_contiguous():
+        raise RuntimeError("the compiled function does not pack its source")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        pack(source)
+    return timed(graph.replay, ROUNDS)
 
 
 def main() -> None:
@@ -65,7 +71,11 @@ def main() -> None:
         print("[]", flush=True)
         for line in sys.stdin:
             request = json.loads(line)
-            times = load(request["path"]) if "path" in request else copy(request)
+            try:
+                times = compiled(request) if request.get("compiled") else copy(request)
+            except RuntimeError as error:
+                print(f"pytorch is absent from {line.strip()}: {error}", file=sys.stderr)
+                times = []
             print(json.dumps(times), flush=True)
 
 

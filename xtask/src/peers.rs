@@ -1,4 +1,4 @@
-//! The sources of the benchmark's peers: two inference servers' own copy kernels.
+//! The benchmark's peers: two inference servers' own copy kernels, and three loaders of weights.
 
 use std::path::Path;
 
@@ -9,6 +9,10 @@ use crate::fetch::download_once;
 
 const DYNAMO: &str = "1.6.1";
 const SGLANG: &str = "1.0.1";
+const LOADERS: [&str; 3] =
+    ["fastsafetensors==0.5.0", "instanttensor==0.2.2", "safetensors==0.9.0rc1"];
+/// The loaders are built for this version of Python, and are absent under another.
+const PYTHON: &str = "3.12";
 
 /// A file of SGLang's, where it goes, and how many lines come before the part that needs its
 /// Python bindings.
@@ -64,5 +68,17 @@ pub fn gather(sh: &Shell, folder: &Path) -> Result<()> {
     for file in sh.read_dir("tests/peers")? {
         sh.copy_file(file, folder)?;
     }
-    Ok(())
+
+    let loaders = download_once(sh, &format!("loaders-{}", LOADERS.join("-")), |folder| {
+        cmd!(
+            sh,
+            "python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile
+                  --only-binary=:all: --python-version {PYTHON} --platform manylinux_2_28_x86_64
+                  --platform manylinux2014_x86_64 --target {folder} {LOADERS...}"
+        )
+        .env("PIP_ROOT_USER_ACTION", "ignore")
+        .run()
+        .context("pip could not fetch the loaders")
+    })?;
+    Ok(cmd!(sh, "cp -r {loaders} {folder}/python").run()?)
 }

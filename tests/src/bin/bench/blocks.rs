@@ -14,6 +14,7 @@ use crate::Result;
 use crate::bench::{Bench, Outputs, POOL_BYTES, Place};
 use crate::peers::PEERS;
 use crate::single::in_stream_order;
+use crate::slices::host_copy;
 
 pub type Direction = (&'static str, Place, Place);
 
@@ -57,10 +58,24 @@ pub fn run(bench: &mut Bench, sweep: bool) -> Result {
         &["batch", "mover", "contiguous"],
     )?;
     for direction in [FROM_HEAP, TO_HEAP] {
+        let threads: &[_] = if direction == FROM_HEAP { &["threads"] } else { &[] };
         Case { direction, count: 1, bytes: POOL_BYTES }.race(
             bench,
             &format!("{}-1g", direction.0),
-            &[&["safe"], ALL].concat(),
+            &[&["safe"], ALL, threads].concat(),
+        )?;
+    }
+    // Somewhere in this range, the driver's batch of uploads is slower than a loop.
+    for bytes in (6..=32)
+        .step_by(2)
+        .filter(|&kibibytes| sweep && kibibytes != 16)
+        .map(|kibibytes| kibibytes << 10)
+    {
+        let name = format!("sweep-h2d-256x{bytes}");
+        Case { direction: H2D, count: 256, bytes }.race(
+            bench,
+            &name,
+            &["loop", "batch", "mover", "contiguous"],
         )?;
     }
     for direction in [H2D, D2H, D2D].into_iter().filter(|_| sweep) {
@@ -177,8 +192,8 @@ impl Case {
     pub fn verify(self, bench: &Bench, contender: &str, pairs: &[(usize, usize)]) -> Result {
         let (to, total) = (self.direction.2, self.count * self.bytes);
         let copy = || self.time(bench, contender, pairs).map(drop);
-        if contender == "contiguous" {
-            let place = if to == Place::Heap { Place::Host } else { to };
+        if let "contiguous" | "threads" = contender {
+            let place = if to == Place::Heap || contender == "threads" { Place::Host } else { to };
             return bench.verify((place, total), copy, |found| found == &bench.heap_in[..total]);
         }
         bench.verify((to, total), copy, |found| self.has_moved(bench, pairs, found))
@@ -198,6 +213,9 @@ impl Case {
         pairs: &[(usize, usize)],
     ) -> Result<Duration> {
         let Self { direction: (_, from, to), bytes, count } = self;
+        if contender == "threads" {
+            return host_copy(bench, count * bytes, false);
+        }
         let outputs = &mut *bench.outputs.borrow_mut();
         let (driver, stream) = (bench.device.driver(), bench.stream.as_raw());
         let pinned_for_heap = |place| {

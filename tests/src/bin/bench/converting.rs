@@ -1,9 +1,8 @@
-//! Copies that convert numbers, and weights that are converted as they load.
+//! Copies that convert numbers.
 
 use std::time::Duration;
 
 use cuda_attr::NumberType::{Bf16, F16, F32, U8};
-use cuda_attr::weights::{Checkpoint, Tensor, load};
 use cuda_attr::{CopyAttributes, Error, Layout, Number, NumberType};
 use cuda_attr_tests::numbers::{convert, first_difference};
 use cuda_attr_tests::with_types;
@@ -12,10 +11,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::bench::{Bench, Place};
-use crate::files::checkpoint_of;
 use crate::layouts::{SAMPLES, position};
-
-const WEIGHTS: &str = "weights-bf16";
 
 /// The destination is contiguous, and on the device.
 struct Case {
@@ -36,7 +32,7 @@ pub fn run(bench: &Bench) -> Result {
     for (name, types, from, is_upload) in cases.into_iter().filter(|case| bench.wants(case.0)) {
         Case { types, from, is_upload }.race(bench, name)?;
     }
-    if bench.wants(WEIGHTS) { weights(bench) } else { Ok(()) }
+    Ok(())
 }
 
 fn time<F: Number, T: Number>(bench: &Bench, case: &Case) -> Result<Duration> {
@@ -81,33 +77,4 @@ impl Case {
         bench.record(name, "pytorch", bench.time_pytorch(&request)?);
         Ok(())
     }
-}
-
-/// A cached file of `f32`, from opening it until it is on the device, with the allocation.
-fn weights(bench: &Bench) -> Result {
-    let (file, queue) =
-        (checkpoint_of(bench, "F32", size_of::<f32>())?, bench.mover.on(&bench.stream)?);
-    let run = |contender: &str| {
-        let mut buffers = Vec::new();
-        let elapsed = bench.until_done(|| {
-            let (checkpoint, to) =
-                (Checkpoint::open(file.path())?, if contender == "plain" { F32 } else { Bf16 });
-            let wanted = checkpoint.tensors().iter().map(|tensor| tensor.converted(to));
-            for loaded in load(&wanted.collect::<cuda_attr::Result<Vec<Tensor>>>()?, &queue)? {
-                buffers.push(loaded?.1);
-            }
-            Ok(())
-        })?;
-        Result::Ok((elapsed, buffers))
-    };
-    for (plain, converted) in run("plain")?.1.iter().zip(run("converted")?.1) {
-        let sampled = converted.len().min(2 * SAMPLES);
-        let expected =
-            convert((F32, Bf16), &plain.view(plain.len() - 2 * sampled..)?.to_vec(&queue)?);
-        let found = converted.view(converted.len() - sampled..)?.to_vec(&queue)?;
-        if first_difference(Bf16, &found, &expected).is_some() {
-            return Err("a tensor has the wrong numbers".into());
-        }
-    }
-    bench.race(WEIGHTS, &["plain", "converted"], |contender| Ok(run(contender)?.0))
 }

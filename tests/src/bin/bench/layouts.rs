@@ -1,8 +1,10 @@
 //! Strided layouts: named ones, and a sweep of random ones.
 
+use std::slice;
 use std::time::Duration;
 
-use cuda_attr::{CopyAttributes, Error, Layout, Queue};
+use cuda_attr::{CopyAttributes, Error, Layout, Plan, Queue};
+use cuda_attr_tests::graph::Graph;
 use cuda_attr_tests::random::pick;
 use fastrand::Rng;
 use serde_json::json;
@@ -38,6 +40,9 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
         ("transpose-u8-odd", D2D, 1, permuted(&[8191, 8193], &[1, 0])?),
         ("transpose-rgb-4k", D2D, 3, permuted(&[2160, 3840], &[1, 0])?),
         ("transpose-f32-many-5x7", D2D, 4, permuted(&[500_000, 5, 7], &[0, 2, 1])?),
+        ("transpose-f64-many-3x3", D2D, 8, permuted(&[1_000_000, 3, 3], &[0, 2, 1])?),
+        ("every-third-f16", D2D, 2, Layout::new(&[1 << 24], &[3], 0)?),
+        ("column-f32", D2D, 4, Layout::contiguous(&[1 << 22, 17])?.index(1, 5)?),
         (
             "h2d-pageable-channel-4k",
             blocks::FROM_HEAP,
@@ -197,39 +202,70 @@ impl Case {
         Ok(None)
     }
 
-    fn race(&self, bench: &Bench, name: &str) -> Result {
-        if !bench.wants(name) {
-            return Ok(());
-        }
-        let (mover, size, mut random) =
-            (bench.mover.on(&bench.stream)?, self.element_bytes, Rng::with_seed(6));
-        let (count, copy) = (self.bytes() / size, || self.time(bench, &mover).map(drop));
+    /// A plan of the copy, which must be within the device, in a graph.
+    fn capture(&self, bench: &Bench) -> Result<Graph> {
+        let pairs = [(self.in_bytes(&self.from)?, self.in_bytes(&self.to)?)];
+        // SAFETY: the graph is launched on this stream, and waited for.
+        let queue = unsafe { bench.mover.on(&bench.stream)?.capturable() };
+        let (source, gpu) = (&bench.gpu_in, &mut bench.outputs.borrow_mut().gpu);
+        let plan = Plan::strided(source, gpu, &pairs, &queue, CopyAttributes::new())?;
+        Ok(Graph::capture(&bench.stream, || {
+            plan.submit(slice::from_ref(source), slice::from_mut(gpu), &queue).map(drop)
+        })?)
+    }
+
+    fn verify(&self, bench: &Bench, copy: impl FnOnce() -> Result) -> Result {
+        let (size, mut random) = (self.element_bytes, Rng::with_seed(6));
+        let count = self.bytes() / size;
         bench.verify((self.direction.2, self.reach(&self.to)), copy, |found| {
             (0..SAMPLES).map(|_| random.usize(..count)).chain([0, count - 1]).all(|index| {
                 let [from, to] =
                     [&self.from, &self.to].map(|layout| position(layout, index) * size);
                 found[to..][..size] == bench.heap_in[from..][..size]
             })
-        })?;
+        })
+    }
 
-        let slow_part = self.slow_part(bench, self.time(bench, &mover)?)?;
-        let contenders = ["mover", "contiguous", "stream"];
+    fn race(&self, bench: &Bench, name: &str) -> Result {
+        if !bench.wants(name) {
+            return Ok(());
+        }
+        // Compiling takes PyTorch seconds for each layout.
+        let has_graphs = self.direction == D2D && !name.starts_with("sweep");
+        let graph = has_graphs.then(|| self.capture(bench)).transpose()?;
+        let mover = bench.mover.on(&bench.stream)?;
         let whole = blocks::Case { direction: self.direction, count: 1, bytes: self.bytes() };
-        bench.race(name, &contenders[..if slow_part.is_some() { 2 } else { 3 }], |contender| {
-            match contender {
-                "mover" => self.time(bench, &mover),
-                "stream" => self.time(bench, &bench.stream),
-                _ => whole.time(bench, contender, &[(0, 0)]),
-            }
-        })?;
+        let time = |contender: &str| match (contender, &graph) {
+            ("mover", _) => self.time(bench, &mover),
+            ("stream", _) => self.time(bench, &bench.stream),
+            ("graph", Some(graph)) => bench.until_done(|| {
+                // SAFETY: nothing else uses the pools until the stream is idle again.
+                unsafe { graph.launch() };
+                Ok(())
+            }),
+            _ => whole.time(bench, contender, &[(0, 0)]),
+        };
+        let mut contenders =
+            Vec::from_iter(["mover"].into_iter().chain(has_graphs.then_some("graph")));
+        for contender in &contenders {
+            self.verify(bench, || time(contender).map(drop))?;
+        }
+        let slow_part = self.slow_part(bench, time("mover")?)?;
+        contenders.push("contiguous");
+        contenders.extend(slow_part.is_none().then_some("stream"));
+        bench.race(name, &contenders, time)?;
         bench.record(name, "stream-part", Vec::from_iter(slow_part));
 
         // PyTorch has no reversed axes, so it gets the same elements forwards.
         let describe = |layout: Layout| json!({"shape": layout.shape(), "strides": layout.strides(), "offset": layout.offset()});
         let on_host = [self.direction.1, self.direction.2].map(|place| place != Place::Gpu);
-        let request = json!({"element_bytes": size, "layouts": ([self.from, self.to].map(describe)), "on_host": on_host});
+        let mut request = json!({"element_bytes": self.element_bytes, "layouts": ([self.from, self.to].map(describe)), "on_host": on_host});
         if self.direction.1 != Place::Heap {
             bench.record(name, "pytorch", bench.time_pytorch(&request)?);
+        }
+        if has_graphs {
+            request["compiled"] = true.into();
+            bench.record(name, "compiled", bench.time_pytorch(&request)?);
         }
         Ok(())
     }

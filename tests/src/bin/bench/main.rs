@@ -2,6 +2,8 @@
 
 use clap::Parser;
 use cuda_attr::MoverConfig;
+use cuda_attr::sim::Config;
+use cuda_attr_tests::on_system_driver;
 use serde::Serialize;
 
 mod allocating;
@@ -11,7 +13,6 @@ mod blocks;
 mod busy;
 mod converting;
 mod disk;
-mod files;
 mod floors;
 mod framework;
 mod layers;
@@ -25,6 +26,7 @@ mod shapes;
 mod single;
 mod slices;
 mod targets;
+mod weights;
 
 use bench::{Bench, Row};
 
@@ -44,6 +46,9 @@ struct Arguments {
     /// Also run the sweeps over blocks, slices and random layouts, which take about two minutes
     #[arg(long)]
     sweep: bool,
+    /// Run on the simulator, to try a case out with no GPU; the times mean nothing
+    #[arg(long)]
+    simulated: bool,
     /// Override this setting of the mover
     #[arg(long, value_name = "N")]
     link_thread_blocks: Option<u32>,
@@ -79,7 +84,7 @@ fn run(arguments: Arguments) -> Result {
     shapes::run(&mut bench)?;
     slices::run(&bench, arguments.sweep)?;
     layouts::run(&bench, arguments.sweep)?;
-    files::run(&bench)?;
+    weights::run(&bench)?;
     converting::run(&bench)?;
     disk::run(&bench)?;
     mixed::run(&bench)?;
@@ -108,7 +113,12 @@ fn run(arguments: Arguments) -> Result {
 }
 
 fn main() -> std::process::ExitCode {
-    run(Arguments::parse()).map_or_else(
+    let arguments = Arguments::parse();
+    let result = match arguments.simulated {
+        true => on_system_driver(Config::default().memory_bytes(16 << 30), |_| run(arguments)),
+        false => run(arguments),
+    };
+    result.map_or_else(
         |error| {
             eprintln!("error: {error}");
             std::process::ExitCode::FAILURE

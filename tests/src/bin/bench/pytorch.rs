@@ -29,7 +29,7 @@ impl PyTorch {
         started
     }
 
-    /// The time of each round, or of none if Python lacks a package for it.
+    /// The time of each round, or of none if PyTorch cannot do it.
     pub fn time(&mut self, request: &Value) -> Result<Vec<Duration>> {
         writeln!(self.process.stdin.as_ref().expect("it is piped"), "{request}")?;
         self.answer()

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::bench::{Bench, Outputs, POOL_BYTES};
+use crate::bench::{Bench, Outputs, POOL_BYTES, copying_threads};
 use crate::blocks::{Case, FROM_HEAP, TO_HEAP};
 
 pub fn run(bench: &Bench, sweep: bool) -> Result {
@@ -15,16 +15,14 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
         let powers = (12..=30).filter(|_| sweep).map(|power| ("sweep-", 1 << power));
         for (prefix, bytes) in named.into_iter().chain(powers) {
             let name = format!("{prefix}{way}-vec-{bytes}");
-            Case { direction, count: 1, bytes }.race(
-                bench,
-                &name,
-                &["safe", "cudarc", "mover", "contiguous"],
-            )?;
+            let mut contenders = vec!["safe", "cudarc", "mover", "contiguous"];
+            contenders.extend((name == "h2d-vec-134217728").then_some("threads"));
+            Case { direction, count: 1, bytes }.race(bench, &name, &contenders)?;
         }
     }
     if bench.wants("host-memcpy-1g") {
         bench.race("host-memcpy-1g", &["threads", "link-beside-threads"], |contender| {
-            host_copy(bench, contender != "threads")
+            host_copy(bench, POOL_BYTES, contender != "threads")
         })?;
     }
     Ok(())
@@ -32,28 +30,34 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
 
 /// Copies from the heap to pinned memory, on as many threads as a default mover and its caller make. It
 /// times that, or else an upload of other pinned memory while the threads are at it.
-fn host_copy(bench: &Bench, times_link: bool) -> Result<Duration> {
-    let threads = crate::bench::copying_threads();
-    let (share, ready, again) =
-        (POOL_BYTES.div_ceil(threads), &Barrier::new(threads + 1), &AtomicBool::new(times_link));
+pub fn host_copy(bench: &Bench, bytes: usize, times_link: bool) -> Result<Duration> {
+    let share = bytes.div_ceil(copying_threads());
+    let (ready, again) = (&Barrier::new(bytes.div_ceil(share) + 1), &AtomicBool::new(times_link));
     let Outputs { host, gpu, .. } = &mut *bench.outputs.borrow_mut();
-    let parts = host.as_mut_slice()?.chunks_mut(share).zip(bench.heap_in.chunks(share));
-    let (start, link) = thread::scope(|scope| {
-        for (to, from) in parts {
+    let parts =
+        host.as_mut_slice()?[..bytes].chunks_mut(share).zip(bench.heap_in[..bytes].chunks(share));
+    thread::scope(|scope| {
+        let threads = Vec::from_iter(parts.map(|(to, from)| {
             scope.spawn(move || {
                 ready.wait();
+                let start = Instant::now();
                 to.copy_from_slice(from);
                 while again.load(Ordering::Relaxed) {
                     to.copy_from_slice(from);
                 }
-            });
-        }
+                (start, Instant::now())
+            })
+        }));
         ready.wait();
         let upload =
             || bench.until_done(|| Ok(bench.host_in.copy_to(gpu, &bench.stream).map(drop)?));
-        let timed = (Instant::now(), times_link.then(upload));
+        let link = times_link.then(upload);
         again.store(false, Ordering::Relaxed);
-        timed
-    });
-    link.unwrap_or_else(|| Ok(start.elapsed()))
+        // Starting and ending the threads is no part of the copy.
+        let (start, end) =
+            (threads.into_iter().map(|thread| thread.join().expect("it only copies")))
+                .reduce(|(first, last), (start, end)| (first.min(start), last.max(end)))
+                .expect("there is a thread");
+        link.unwrap_or(Ok(end - start))
+    })
 }

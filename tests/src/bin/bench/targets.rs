@@ -2,8 +2,11 @@
 
 use crate::bench::Row;
 use crate::peers::PEERS;
+use crate::weights::LOADERS;
 
 const BEST_PEER: &str = "the faster of dynamo and sglang";
+const BEST_LOADER: &str = "the fastest other loader";
+const SLOWER_LIMIT: &str = "the slower of contiguous and threads";
 const LONGER_PART: &str = "the longer of restore and compute";
 
 /// In this case, this contender takes at most this many times as long as that one.
@@ -23,7 +26,7 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("h2d-4096x256", "mover", 2.5, "contiguous"),
     ("d2d-4096x4096", "mover", 2.7, "contiguous"),
     ("d2d-4096x65536", "mover", 1.2, "contiguous"),
-    ("h2d-pageable-1g", "mover", 1.3, "contiguous"),
+    ("h2d-pageable-1g", "mover", 1.15, SLOWER_LIMIT),
     ("d2h-pageable-1g", "mover", 1.35, "contiguous"),
     ("h2d-pageable-4096x65536", "mover", 2.0, "contiguous"),
     ("h2d-layers-80x16x16384", "pool", 1.15, "contiguous"),
@@ -38,35 +41,25 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("d2d-4096x4096", "plan", 1.1, "contiguous"),
     ("d2d-4096x65536", "plan", 1.1, "contiguous"),
     ("h2d-4096x256", "plan", 1.15, "contiguous"),
-    ("transpose-f32-2048", "mover", 1.3, "contiguous"),
-    ("transpose-f32-2048", "mover", 1.0, "pytorch"),
+    ("transpose-f32-2048", "mover", 1.1, "contiguous"),
     ("transpose-f32-8192", "mover", 1.2, "contiguous"),
-    ("transpose-f32-8192", "mover", 1.0, "pytorch"),
     ("transpose-f16-8192", "mover", 1.25, "contiguous"),
-    ("transpose-f16-8192", "mover", 1.0, "pytorch"),
     ("swap-heads-f16", "mover", 1.15, "contiguous"),
-    ("swap-heads-f16", "mover", 1.0, "pytorch"),
     ("five-axes-f32", "mover", 1.3, "contiguous"),
-    ("five-axes-f32", "mover", 1.0, "pytorch"),
-    ("nhwc-to-nchw-u8", "mover", 1.6, "contiguous"),
-    ("nhwc-to-nchw-u8", "mover", 1.0, "pytorch"),
+    ("nhwc-to-nchw-u8", "mover", 1.3, "contiguous"),
+    ("transpose-u8-odd", "mover", 1.5, "contiguous"),
     ("every-other-f32", "mover", 1.6, "contiguous"),
-    ("every-other-f32", "mover", 1.0, "pytorch"),
     ("h2d-transpose-f32-2048", "mover", 1.2, "contiguous"),
-    ("h2d-transpose-f32-2048", "mover", 1.0, "pytorch"),
     ("d2h-transpose-f32-2048", "mover", 1.2, "contiguous"),
-    ("d2h-transpose-f32-2048", "mover", 1.0, "pytorch"),
     ("h2d-vec-4194304", "mover", 2.5, "contiguous"),
     ("h2d-vec-16777216", "mover", 1.6, "contiguous"),
-    ("h2d-vec-134217728", "mover", 1.3, "contiguous"),
+    ("h2d-vec-134217728", "mover", 1.15, SLOWER_LIMIT),
     ("d2h-vec-4194304", "mover", 2.5, "contiguous"),
     ("d2h-vec-16777216", "mover", 1.6, "contiguous"),
     ("d2h-vec-134217728", "mover", 1.3, "contiguous"),
     ("file-weights", "mover", 1.7, "contiguous"),
-    ("convert-f32-bf16", "mover", 1.0, "pytorch"),
-    ("convert-transpose-f32-f16", "mover", 1.0, "pytorch"),
-    ("convert-nhwc-u8-f16", "mover", 1.0, "pytorch"),
-    ("convert-h2d-f32-bf16", "mover", 1.0, "pytorch"),
+    ("file-weights", "mover", 1.0, BEST_LOADER),
+    ("file-weights-cold", "mover", 1.05, BEST_LOADER),
     ("weights-bf16", "converted", 1.1, "plain"),
     ("file-pool-256m", "pool", 1.15, "batch"),
     ("file-pinned-256m", "mover", 1.15, "threads"),
@@ -95,6 +88,9 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("busy-waves-copy", "mover", 0.15, "batch"),
 ];
 
+/// In every case outside the sweeps that has both, the first contender is no slower than the second.
+const NO_SLOWER: [(&str, &str); 2] = [("mover", "pytorch"), ("graph", "compiled")];
+
 /// In each cell of a sweep, the mover takes at most 1.1 times as long as the best of these contenders,
 /// plus so many µs. A sweep's cells have its text in their names.
 const SWEEPS: [(&str, &[&str], f64); 3] = [
@@ -106,25 +102,37 @@ const SWEEPS: [(&str, &[&str], f64); 3] = [
 /// A line for each target whose case has run, and for each cell of a sweep that misses its own.
 pub fn verdicts(rows: &[Row]) -> String {
     let time = |case: &str, contender: &str| {
-        let times = |names: &[&str]| {
-            let rows = rows.iter().filter(|row| row.case == case && names.contains(&row.contender));
-            Vec::from_iter(rows.map(|row| row.median_us)).into_iter()
+        // A comparison with only some of its rivals would flatter us.
+        let pick = |names: &[&str], pick: fn(f64, f64) -> f64| {
+            let row =
+                |name: &&str| rows.iter().find(|row| row.case == case && row.contender == *name);
+            let times = names.iter().map(|name| row(name).map(|row| row.median_us));
+            times.collect::<Option<Vec<_>>>()?.into_iter().reduce(pick)
         };
         match contender {
-            BEST_PEER => times(&PEERS.map(|(name, _)| name)).reduce(f64::min),
-            LONGER_PART => times(&["restore", "compute"]).reduce(f64::max),
-            _ => times(&[contender]).next(),
+            BEST_PEER => pick(&PEERS.map(|(name, _)| name), f64::min),
+            BEST_LOADER => pick(&LOADERS, f64::min),
+            SLOWER_LIMIT => pick(&["contiguous", "threads"], f64::max),
+            LONGER_PART => pick(&["restore", "compute"], f64::max),
+            _ => pick(&[contender], f64::min),
         }
     };
     let mut text = String::new();
-    for &(case, ours, limit, theirs) in TARGETS {
-        if let Some(ratio) =
-            time(case, ours).zip(time(case, theirs)).map(|(ours, theirs)| ours / theirs)
-        {
-            let verdict = if ratio <= limit { "met" } else { "MISSED" };
-            text += &format!(
-                "{verdict:<7}{case}: {ours} is {ratio:.3}x {theirs} (at most {limit:.2})\n"
-            );
+    let no_slower = rows.iter().filter(|row| !row.case.starts_with("sweep")).filter_map(|row| {
+        let (ours, theirs) = NO_SLOWER.into_iter().find(|&(ours, _)| ours == row.contender)?;
+        time(&row.case, theirs).map(|_| (&*row.case, ours, 1.0, theirs))
+    });
+    for (case, ours, limit, theirs) in TARGETS.iter().copied().chain(no_slower) {
+        match (time(case, ours), time(case, theirs)) {
+            (Some(taken), Some(theirs_took)) => {
+                let ratio = taken / theirs_took;
+                let verdict = if ratio <= limit { "met" } else { "MISSED" };
+                text += &format!(
+                    "{verdict:<7}{case}: {ours} is {ratio:.3}x {theirs} (at most {limit:.2})\n"
+                );
+            }
+            (Some(_), None) => text += &format!("ABSENT {case}: there is no time for {theirs}\n"),
+            (None, _) => {}
         }
     }
     for (sweep, rivals, slack) in SWEEPS {
