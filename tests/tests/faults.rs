@@ -87,7 +87,8 @@ fn fail_every_call(scenario: Scenario) {
 #[test]
 fn conversions_by_the_kernel_the_ring_and_the_host() {
     fail_every_call(|device| {
-        let (stream, config) = (stream(device)?, MoverConfig::new().threads(0));
+        let (stream, config) =
+            (stream(device)?, MoverConfig::new().threads(0).preload_converting(true));
         let mover = Mover::new(device, config.ring_bytes(16 << 10).ring_min_run_bytes(4096))?;
         mover.kernel_error().cloned().map_or(Ok(()), Err)?;
         let (queue, mut pixels) = (mover.on(&stream)?, device.alloc_pinned::<u8>(10_000)?);

@@ -26,6 +26,8 @@ pub struct MoverConfig {
     pub(super) kernel_max_link_entry_bytes: Option<usize>,
     pub(super) staging_min_bytes: usize,
     pub(super) preload_strided: bool,
+    #[cfg(feature = "convert")]
+    pub(super) preload_converting: bool,
 }
 
 impl Default for MoverConfig {
@@ -64,6 +66,8 @@ impl MoverConfig {
             kernel_max_link_entry_bytes: None,
             staging_min_bytes: 1 << 20,
             preload_strided: false,
+            #[cfg(feature = "convert")]
+            preload_converting: false,
         }
     }
 
@@ -137,6 +141,24 @@ impl MoverConfig {
     /// ```
     pub fn preload_strided(self, preload: bool) -> Self {
         Self { preload_strided: preload, ..self }
+    }
+
+    /// Like [`preload_strided`](Self::preload_strided), for the kernels that [convert](crate::Buffer::converted)
+    /// numbers.
+    ///
+    /// ```
+    /// # use cuda_attr::{Driver, Mover, MoverConfig};
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let (mover, stream) = (Mover::new(&device, MoverConfig::new().preload_converting(true))?, device.new_stream()?);
+    /// let loads = || device.driver().simulator().unwrap().calls("cuModuleLoadData");
+    /// let at_the_start = loads();
+    /// device.alloc::<u8>(64)?.converted::<f32>()?.copy_to(&mut device.alloc(64)?, &mover.on(&stream)?)?;
+    /// assert_eq!(loads(), at_the_start);
+    /// # Ok::<(), cuda_attr::Error>(())
+    /// ```
+    #[cfg(feature = "convert")]
+    pub fn preload_converting(self, preload: bool) -> Self {
+        Self { preload_converting: preload, ..self }
     }
 
     /// Bounds the pinned memory for staging and for the kernel's descriptors, which is allocated as

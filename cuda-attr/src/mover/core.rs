@@ -66,6 +66,13 @@ impl MoverCore {
         if let (Some(Ok(kernel)), true) = (&kernel, config.preload_strided) {
             kernel.load_strided(device);
         }
+        #[cfg(feature = "convert")]
+        let convert_kernels = super::convert::ConvertKernels::default();
+        #[cfg(feature = "convert")]
+        if thread_blocks > 0 && config.preload_converting {
+            // `kernel_error` reports a failure.
+            let _ = convert_kernels.load(device);
+        }
         let ring = Arc::new(Ring::new(device.releases(), config.ring_bytes));
         device.caches().add(&ring);
         Ok(Arc::new_cyclic(|this| Self {
@@ -93,7 +100,7 @@ impl MoverCore {
             counters: Counters::default(),
             kernel,
             #[cfg(feature = "convert")]
-            convert_kernels: Default::default(),
+            convert_kernels,
             staging: StagingPool::new(device.releases(), slot_bytes, found / slot_bytes, found),
         }))
     }

@@ -29,7 +29,7 @@ impl ConvertKernels {
     }
 
     /// Loads them if that has not been tried.
-    pub(super) fn load(&self, device: &Device) -> Result<()> {
+    pub fn load(&self, device: &Device) -> Result<()> {
         self.0.get_or_init(|| load(device, PTX, &NAMES)).as_ref().map(drop).map_err(Clone::clone)
     }
 }
