@@ -159,6 +159,31 @@ fn random_layouts_convert_between_all_places() {
     });
 }
 
+#[test]
+fn a_long_run_converts_from_and_to_any_number() {
+    both_kernels(|rig| {
+        const LEN: usize = 10_000;
+        let (stream, source, before) = (rig.stream()?, counting(LEN + 1), [f16::NEG_ONE; LEN + 1]);
+        let queue = rig.movers()[0].on(&stream)?;
+        for [from, to] in [[0, 0], [1, 0], [0, 1]] {
+            let (found, _) = convert_between(
+                &stream,
+                [Place::Device; 2],
+                (&source, &before),
+                |source, destination| {
+                    source
+                        .view(from..from + LEN)?
+                        .copy_to(&mut destination.view_mut(to..to + LEN)?, &queue)
+                },
+            )?;
+            let mut expected = before;
+            expected[to..][..LEN].copy_from_slice(&converted(&source[from..][..LEN]));
+            assert_same(&found, &expected, (from, to));
+        }
+        Ok(())
+    });
+}
+
 fn counting(len: usize) -> Vec<f32> {
     (0..len).map(|index| index as f32 / 3.0).collect()
 }
@@ -465,6 +490,22 @@ fn a_converted_pool_is_only_a_source() {
         assert_error!(handle.into_buffers().map_err(Error::from), Error::CannotConvert { .. });
         Ok(())
     });
+}
+
+#[test]
+fn the_kernels_load_once_when_first_needed_or_at_the_start() {
+    for preload in [false, true] {
+        simulated(Config::default(), |rig, simulator| {
+            let mover = Mover::new(&rig.device, MoverConfig::new().preload_converting(preload))?;
+            let (stream, loads) = (rig.stream()?, simulator.calls("cuModuleLoadData"));
+            let (source, mut target) = (rig.device.alloc::<u8>(64)?, rig.device.alloc::<f32>(64)?);
+            for _ in 0..2 {
+                source.converted()?.copy_to(&mut target, &mover.on(&stream)?)?;
+                assert_eq!(simulator.calls("cuModuleLoadData"), loads + u64::from(!preload));
+            }
+            Ok(())
+        });
+    }
 }
 
 #[test]

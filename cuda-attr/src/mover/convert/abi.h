@@ -33,9 +33,9 @@ typedef struct {
 typedef struct {
     u32 types[2];
     u32 entry_count, axis_count;
-    // For the kernel of tiles, whose rows are single numbers: a tile is 1 << shift long on the first axis, which is
-    // the destination's innermost. The rest of it lies along the second, which is the source's.
-    u32 shift;
+    // For the kernel of tiles, whose rows are single numbers: a tile is 1 << shift long on each of the first two axes,
+    // which are the destination's innermost and the source's.
+    u32 shifts[2];
     u32 is_download;
     // The product of the axes' lengths.
     u64 rows;

@@ -29,7 +29,7 @@ pub struct ConvertJob {
     pub types: [u32; 2usize],
     pub entry_count: u32,
     pub axis_count: u32,
-    pub shift: u32,
+    pub shifts: [u32; 2usize],
     pub is_download: u32,
     pub rows: u64,
     pub axes: [ConvertAxis; 8usize],

@@ -73,7 +73,7 @@ impl<'a> Load<'a> {
             types: [rescaled.conversion.from, rescaled.conversion.to].map(code_of),
             entry_count: 0,
             axis_count: axes.len() as u32,
-            shift,
+            shifts: [shift, TILE_LEN.ilog2() - shift],
             is_download: (width.host == Some(Side::Destination)).into(),
             rows: positions(&axes) as u64,
             axes: [ConvertAxis::default(); CONVERT_AXES as usize],
@@ -101,7 +101,7 @@ impl<'a> Load<'a> {
             }
             Kind::Tiles => {
                 let ([along, across], shift) =
-                    ([0, 1].map(|index| self.job.axes[index].len), self.job.shift);
+                    ([0, 1].map(|index| self.job.axes[index].len), self.job.shifts[0]);
                 let planes = self.job.rows / along / across;
                 along.div_ceil(1 << shift) * across.div_ceil((TILE_LEN >> shift).into()) * planes
             }

@@ -141,56 +141,100 @@ FUNCTION u64 convert_groups(const ConvertJob *job, ConvertEntry entry, u64 first
     return at[0].dst;
 }
 
+// The same for a tile that is one aligned run of whole groups, which needs no arithmetic for each.
+FUNCTION u64 convert_run(const ConvertJob *job, ConvertEntry entry, u64 first, u32 from) {
+    u32 to = job->types[1], apart = THREADS * GROUP_LEN;
+    u64 src = entry.first[0] + first * GROUP_LEN * size_of(from), dst = entry.first[1] + first * GROUP_LEN * size_of(to);
+    Group groups[UNROLL];
+    UNROLLED for (u32 k = 0; k < UNROLL; k++) groups[k] = load_group(src + k * apart * size_of(from), from);
+    UNROLLED for (u32 k = 0; k < UNROLL; k++) store_group(dst + k * apart * size_of(to), groups[k], from, to);
+    return dst;
+}
+
 FUNCTION void convert_rows(const ConvertJob *job, u32 from) {
     for (u64 index = blockIdx.x; index < job->entries[job->entry_count - 1].tiles_so_far; index += gridDim.x) {
         u64 tile = index;
         ConvertEntry entry = find_entry(job, &tile);
+        u32 is_run = job->axis_count == 0 && (tile + 1) * TILE_GROUPS * GROUP_LEN <= entry.row_len &&
+                     is_group_aligned(entry.first[0], from) && is_group_aligned(entry.first[1], job->types[1]);
         FOR_EACH_THREAD(thread) {
-            u64 stored = convert_groups(job, entry, tile * TILE_GROUPS + thread, from);
+            u64 first = tile * TILE_GROUPS + thread;
+            u64 stored = is_run ? convert_run(job, entry, first, from) : convert_groups(job, entry, first, from);
             // This never returns, but the warp must wait to know that.
             if (thread % WARP == 0 && after_store_to(stored, job->is_download)) return;
         }
     }
 }
 
-// Reads a tile in the source's order, and writes it in the destination's. The lines of `staged` are one longer
-// than the tile, which spreads its columns over the banks.
-FUNCTION void convert_tiles(const ConvertJob *job, u32 *staged, u32 from) {
-    u32 to = job->types[1], width = 1 << job->shift, height = TILE_LEN >> job->shift;
+// How the threads share a tile. Neighbours take neighbouring positions of its inner axis, which is 1 << shift long,
+// and each then steps along the outer one.
+typedef struct {
+    u32 inner, outer, step;
+} Share;
+
+FUNCTION Share share_of(u32 thread, u32 shift) {
+    Share share = {thread & ((1 << shift) - 1), thread >> shift, THREADS >> shift ? THREADS >> shift : 1};
+    return share;
+}
+
+// What lies in a tile: x runs along the destination's innermost axis, and y along the source's.
+typedef struct {
+    Addresses corner;
+    u32 x_end, y_end;
+} Tile;
+
+// The lines of `staged` are one longer than the tile, which spreads its columns over the banks.
+FUNCTION u32 line_start(const ConvertJob *job, u32 y) { return (y << job->shifts[0]) + y; }
+
+FUNCTION void load_tile(const ConvertJob *job, Tile tile, float *staged, u32 thread, u32 from) {
+    Share share = share_of(thread, job->shifts[1]);
+    u64 apart = share.step * job->axes[0].strides[0];
+    NOT_UNROLLED for (u32 y = share.inner; y < tile.y_end; y += THREADS) {
+        u64 src = tile.corner.src + share.outer * job->axes[0].strides[0] + y * job->axes[1].strides[0];
+        float *line = staged + line_start(job, y);
+        NOT_UNROLLED for (u32 x = share.outer; x < tile.x_end; x += UNROLL * share.step) {
+            u64 loaded[UNROLL] = {0};
+            UNROLLED for (u32 k = 0; k < UNROLL; k++, src += apart)
+                if (x + k * share.step < tile.x_end) loaded[k] = load_one(src, from);
+            UNROLLED for (u32 k = 0; k < UNROLL; k++)
+                if (x + k * share.step < tile.x_end) line[x + k * share.step] = decode(loaded[k], from, job->types[1]);
+        }
+    }
+}
+
+FUNCTION void store_tile(const ConvertJob *job, Tile tile, const float *staged, u32 thread, u32 to) {
+    Share share = share_of(thread, job->shifts[0]);
+    u64 apart = share.step * job->axes[1].strides[1];
+    NOT_UNROLLED for (u32 x = share.inner; x < tile.x_end; x += THREADS) {
+        u64 dst = tile.corner.dst + x * job->axes[0].strides[1] + share.outer * job->axes[1].strides[1];
+        NOT_UNROLLED for (u32 y = share.outer; y < tile.y_end; y += share.step, dst += apart)
+            store_one(dst, encode(staged[line_start(job, y) + x], to), to);
+    }
+}
+
+// Reads a tile in the source's order, and writes it in the destination's.
+FUNCTION void convert_tiles(const ConvertJob *job, float *staged, u32 from) {
+    u32 width = 1 << job->shifts[0], height = 1 << job->shifts[1];
     ConvertAxis along = job->axes[0], across = job->axes[1];
-    u64 columns = (along.len + width - 1) / width, lines = (across.len + height - 1) / height;
+    u64 columns = (along.len + width - 1) >> job->shifts[0], lines = (across.len + height - 1) >> job->shifts[1];
     for (u64 index = blockIdx.x; index < job->entries[job->entry_count - 1].tiles_so_far; index += gridDim.x) {
         u64 tile = index;
         ConvertEntry entry = find_entry(job, &tile);
         u64 left = tile % columns * width, top = tile / columns % lines * height;
         Addresses in_first = {entry.first[0] + left * along.strides[0] + top * across.strides[0],
                               entry.first[1] + left * along.strides[1] + top * across.strides[1]};
-        Addresses corner = locate(job, in_first, 2, tile / columns / lines);
-        u32 x_end = along.len - left < width ? along.len - left : width;
-        u32 y_end = across.len - top < height ? across.len - top : height;
-        FOR_EACH_THREAD(thread) {
-            NOT_UNROLLED for (u32 first = thread; first < TILE_LEN; first += THREADS * UNROLL) {
-                u64 loaded[UNROLL] = {0};
-                UNROLLED for (u32 k = 0; k < UNROLL; k++) {
-                    u32 x = (first + k * THREADS) * width / TILE_LEN, y = (first + k * THREADS) & (height - 1);
-                    if (x < x_end && y < y_end)
-                        loaded[k] = load_one(corner.src + x * along.strides[0] + y * across.strides[0], from);
-                }
-                UNROLLED for (u32 k = 0; k < UNROLL; k++) {
-                    u32 x = (first + k * THREADS) * width / TILE_LEN, y = (first + k * THREADS) & (height - 1);
-                    staged[y * (width + 1) + x] = encode(decode(loaded[k], from, to), to);
-                }
-            }
-        }
+        Tile part = {locate(job, in_first, 2, tile / columns / lines),
+                     (u32)(along.len - left < width ? along.len - left : width),
+                     (u32)(across.len - top < height ? across.len - top : height)};
+        FOR_EACH_THREAD(thread) load_tile(job, part, staged, thread, from);
         __syncthreads();
         FOR_EACH_THREAD(thread) {
-            for (u32 number = thread; number < TILE_LEN; number += THREADS) {
-                u32 x = number & (width - 1), y = number >> job->shift;
-                if (x < x_end && y < y_end)
-                    store_one(corner.dst + x * along.strides[1] + y * across.strides[1], staged[number + y], to);
-            }
+            // Each branch is compiled for its constant.
+            if (job->types[1] == NUMBER_F16) store_tile(job, part, staged, thread, NUMBER_F16);
+            else if (job->types[1] == NUMBER_BF16) store_tile(job, part, staged, thread, NUMBER_BF16);
+            else store_tile(job, part, staged, thread, NUMBER_F32);
             // The barrier makes the other threads wait for this one.
-            if (thread == 0) staged[0] += after_store_to(corner.dst, job->is_download);
+            if (thread == 0) staged[0] += after_store_to(part.corner.dst, job->is_download);
         }
         __syncthreads();
     }
@@ -209,6 +253,6 @@ KERNEL(THREADS, 3) void cuda_attr_convert_rows(const ConvertJob job) { FOR_THE_S
 
 // For layouts whose two sides have different innermost axes. A tile is at least two numbers wide.
 KERNEL(THREADS, 4) void cuda_attr_convert_tiles(const ConvertJob job) {
-    SHARED u32 staged[TILE_LEN + TILE_LEN / 2];
+    SHARED float staged[TILE_LEN + TILE_LEN / 2];
     FOR_THE_SOURCE_TYPE(convert_tiles, &job, staged);
 }
