@@ -13,6 +13,8 @@
 #define STRIDED_AXES 9
 #define SHARED_TILE_BYTES 36864
 #define MAX_PERIOD 512
+// The bits that number the words within 128 bytes, which is one of each bank.
+#define SWIZZLE 0x70
 
 typedef struct {
     u64 len, strides[2];
@@ -77,6 +79,10 @@ typedef struct {
     // Where its last tile starts.
     u64 last_start;
     u32 extent, tiles;
+    // From one tile to the next. It is less than the extent if neighbours overlap by a word.
+    u32 step;
+    // How many tiles after the first are overlapped like that on both sides.
+    u32 covered;
 } TiledAxis;
 
 // An index is divided by the length of each axis in turn, and each quotient is multiplied by a carry.
@@ -119,6 +125,9 @@ typedef struct {
     u32 load_bytes, store_units;
     // The distance in shared memory between periods.
     u32 period_stride;
+    // The bits of an offset in shared memory that are permuted: SWIZZLE, or perhaps none if units have 1 or 2 bytes
+    // and the period is 1.
+    u32 swizzle;
     // Into how many groups of words a run of the destination is cut; 0 if it is too short for words.
     u32 store_groups;
     // The most words that a run of the source touches.

@@ -8,6 +8,7 @@ pub const CARRIED_WORDS: u32 = 474;
 pub const STRIDED_AXES: u32 = 9;
 pub const SHARED_TILE_BYTES: u32 = 36864;
 pub const MAX_PERIOD: u32 = 512;
+pub const SWIZZLE: u32 = 112;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct RowAxis {
@@ -69,6 +70,8 @@ pub struct TiledAxis {
     pub last_start: u64,
     pub extent: u32,
     pub tiles: u32,
+    pub step: u32,
+    pub covered: u32,
 }
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
@@ -100,6 +103,7 @@ pub struct StridedJob {
     pub load_bytes: u32,
     pub store_units: u32,
     pub period_stride: u32,
+    pub swizzle: u32,
     pub store_groups: u32,
     pub load_words: Divisor,
     pub group_words: Divisor,

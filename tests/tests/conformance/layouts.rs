@@ -169,6 +169,33 @@ fn random_views_of_wide_elements_agree_with_ndarray() {
 }
 
 #[test]
+fn long_runs_that_start_within_a_word_are_stored_to_their_ends() {
+    both_kernels(|rig| {
+        let (mut random, mover) = (Rng::with_seed(7), &rig.movers()[0]);
+        // With an odd length, the runs start at every byte of a word.
+        let (source, before) = (pattern(1, 1601 * 67), pattern(2, 1601 * 67));
+        let layouts =
+            (Layout::contiguous(&[1601, 67])?.permute(&[1, 0])?, Layout::contiguous(&[67, 1601])?);
+        copy_every_way(
+            rig,
+            &rig.movers()[1],
+            (&source, &before, &expect(&source, &before, layouts)),
+            layouts,
+        )?;
+        for round in 0..if on_gpu() { 200 } else { 24 } {
+            let shape = [random.usize(20..70), random.usize(400..1200)];
+            match round % 4 {
+                0 => copy_random_view::<u8>(rig, mover, &mut random, &shape),
+                1 => copy_random_view::<u16>(rig, mover, &mut random, &shape),
+                2 => copy_random_view::<[u8; 3]>(rig, mover, &mut random, &shape),
+                _ => copy_random_view::<u32>(rig, mover, &mut random, &shape),
+            }?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn random_views_of_up_to_32_axes_agree_with_ndarray() {
     one_rig(|rig| {
         let mut random = Rng::with_seed(6);

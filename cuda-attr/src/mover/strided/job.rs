@@ -4,7 +4,7 @@ use super::tile::{MAX_AXES, SECTOR, Tile};
 use crate::Side;
 use crate::copy::check::{Axes, Axis, positions};
 use crate::copy::exec::Piece;
-use crate::mover::abi::{Divisor, MAX_PERIOD, Step, StridedJob, TiledAxis, Walk};
+use crate::mover::abi::{Divisor, MAX_PERIOD, SWIZZLE, Step, StridedJob, TiledAxis, Walk};
 use crate::mover::job::WORD;
 use crate::mover::route::Width;
 
@@ -24,6 +24,20 @@ const LINK_TILE_BYTES: usize = 8 << 10;
 pub(crate) enum Kind {
     Rows,
     Tiles,
+}
+
+/// A contiguous range of a tile's destination.
+#[derive(Clone, Copy)]
+struct Run {
+    units: usize,
+    /// The units of one position of its outermost axis.
+    period: usize,
+    outermost: Option<usize>,
+    /// The axes that step from run to run.
+    outer: [usize; MAX_AXES],
+    outer_count: usize,
+    /// Whether every run is whole words.
+    is_aligned: bool,
 }
 
 impl Divisor {
@@ -72,7 +86,7 @@ impl StridedJob {
             Kind::Rows => [1, 2].map(|rounds| (rounds * ROUND_UNITS * unit).min(16 << 10)),
             Kind::Tiles => [4 << 10, 32 << 10],
         };
-        let tile = Tile::new(
+        let mut tile = Tile::new(
             axes,
             unit,
             share.next_power_of_two().min(most).max(least),
@@ -80,30 +94,42 @@ impl StridedJob {
             width.host,
         );
 
+        let run = (kind == Kind::Tiles).then(|| Run::of(&tile, first[1]));
+        // Units that are stored one by one cost more than loading some twice, except over the link.
+        if let Some(Run { outermost: Some(index), is_aligned: false, .. }) = run
+            && width.host.is_none()
+        {
+            tile.overlap(index);
+        }
+
         let (axis_count, unit) = (axes.len() as u32, unit as u32);
         let mut job = Self { first, tiles: 1, axis_count, unit, ..Self::default() };
-        for ((raw, axis), extent) in job.axes.iter_mut().zip(axes).zip(tile.extents) {
+        for (index, (raw, axis)) in job.axes.iter_mut().zip(axes).enumerate() {
+            let (extent, step) = (tile.extents[index], tile.step(index));
+            let tiles = 1 + (axis.len - extent).div_ceil(step) as u32;
             *raw = TiledAxis {
                 strides: axis.strides.map(|stride| stride as u64),
                 last_start: (axis.len - extent) as u64,
                 extent: extent as u32,
-                tiles: axis.len.div_ceil(extent) as u32,
+                tiles,
+                step: step as u32,
+                covered: if step < extent { tiles - 2 } else { 0 },
             };
             job.tiles *= raw.tiles;
         }
         (job.layout_tiles, job.tiles) = (job.tiles, job.tiles * count as u32);
         job.is_download = (width.host == Some(Side::Destination)).into();
-        match kind {
-            Kind::Rows => {
+        match run {
+            None => {
                 let in_tile = |(axis, len): (&Axis, _)| Axis {
                     len,
                     strides: [axis.strides[1], axis.strides[0]],
                 };
                 job.stores = Walk::of(axes.iter().zip(tile.extents).map(in_tile));
             }
-            Kind::Tiles => {
+            Some(run) => {
                 let shared_strides = job.set_loads(&tile);
-                job.set_stores(&tile, shared_strides);
+                job.set_stores(&tile, run, shared_strides);
             }
         }
         (kind, job)
@@ -141,21 +167,14 @@ impl StridedJob {
         strides
     }
 
-    fn set_stores(&mut self, tile: &Tile<'_>, shared: [isize; MAX_AXES]) {
-        let (mut units, mut period) = (1, 1);
-        let (mut outer, mut count) = ([0; MAX_AXES], 0);
-        let mut bits = tile.spacing_bits(1) | self.first[1] as usize;
-        for index in (0..tile.axes.len()).filter(|&index| tile.extents[index] > 1) {
-            let pitch = tile.axes[index].pitch(1);
-            if pitch == units * tile.unit && units <= MAX_PERIOD as usize {
-                self.period_stride = shared[index] as u32;
-                (period, units) = (units, units * tile.extents[index]);
-            } else {
-                (outer[count], count, bits) = (index, count + 1, bits | pitch);
-            }
-        }
+    fn set_stores(&mut self, tile: &Tile<'_>, run: Run, shared: [isize; MAX_AXES]) {
+        let Run { units, period, outermost, mut outer, outer_count: count, is_aligned } = run;
+        self.period_stride = outermost.map_or(0, |index| shared[index] as u32);
+        // An odd stride spreads a warp over the banks by itself, and a swizzle can undo that. Wider units take too
+        // few reads for it to matter.
+        let is_odd = self.unit < 4 && period == 1 && self.period_stride & self.unit != 0;
+        self.swizzle = if is_odd { 0 } else { SWIZZLE };
         let run_bytes = units * tile.unit;
-        let is_aligned = (bits | run_bytes).is_multiple_of(WORD);
         let words = if is_aligned || run_bytes >= 2 * WORD { run_bytes / WORD } else { 0 };
         if words > 0 {
             // Runs that one warp stores should be neighbours in shared memory.
@@ -179,6 +198,25 @@ impl StridedJob {
             _ if is_aligned => 0,
             _ => WORD / tile.unit,
         });
+    }
+}
+
+impl Run {
+    /// The destination starts at `first`.
+    fn of(tile: &Tile<'_>, first: u64) -> Self {
+        let (mut units, mut period, mut outermost) = (1, 1, None);
+        let (mut outer, mut outer_count) = ([0; MAX_AXES], 0);
+        let mut bits = tile.spacing_bits(1) | first as usize;
+        for index in (0..tile.axes.len()).filter(|&index| tile.extents[index] > 1) {
+            let pitch = tile.axes[index].pitch(1);
+            if pitch == units * tile.unit && units <= MAX_PERIOD as usize {
+                (period, units, outermost) = (units, units * tile.extents[index], Some(index));
+            } else {
+                (outer[outer_count], outer_count, bits) = (index, outer_count + 1, bits | pitch);
+            }
+        }
+        let is_aligned = (bits | (units * tile.unit)).is_multiple_of(WORD);
+        Self { units, period, outermost, outer, outer_count, is_aligned }
     }
 }
 

@@ -44,14 +44,16 @@ FUNCTION Offsets find_origin(const StridedJob *job, u32 index) {
     return job->origins_at ? AT(Offsets, job->origins_at + index / job->layout_tiles * sizeof(Offsets)) : none;
 }
 
-// The addresses of the first element of a layout's tile.
-FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index) {
+// The addresses of the first element of a layout's tile. If its neighbours on both sides overlap it, this
+// sets `is_covered`.
+FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index, u32 *is_covered) {
     Offsets at = {job->first[0] + origin.first, job->first[1] + origin.second};
     NOT_UNROLLED for (u32 axis = 0; index != 0 && axis < job->axis_count; axis++) {
         u32 tiles = job->axes[axis].tiles;
         if (tiles == 1) continue;
-        u64 start = (u64)(index % tiles) * job->axes[axis].extent;
+        u64 start = (u64)(index % tiles) * job->axes[axis].step;
         if (start > job->axes[axis].last_start) start = job->axes[axis].last_start;
+        if (index % tiles - 1 < job->axes[axis].covered) *is_covered = 1;
         at.first += start * job->axes[axis].strides[0];
         at.second += start * job->axes[axis].strides[1];
         index /= tiles;
@@ -77,8 +79,9 @@ FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index) {
 FUNCTION void copy_rows(const StridedJob *job, u32 is_plain) {
     for (u32 index = blockIdx.x, count = job->stores.positions; index < job->tiles; index += gridDim.x) {
         Offsets none = {0, 0};
-        Offsets tile = is_plain ? find_tile(job, none, index)
-                                : find_tile(job, find_origin(job, index), index % job->layout_tiles);
+        u32 unused;
+        Offsets tile = is_plain ? find_tile(job, none, index, &unused)
+                                : find_tile(job, find_origin(job, index), index % job->layout_tiles, &unused);
         FOR_EACH_THREAD(thread) {
             if (is_plain) {
                 if (job->unit == 16) COPY_UNITS(uint4, 4)
@@ -111,7 +114,7 @@ KERNEL(THREADS, 4) void cuda_attr_strided_rows(const StridedJob job) {
 
 // Permutes the words of each 128 bytes, so that threads which gather from rows a word's worth of
 // units apart use different banks.
-FUNCTION u32 swizzle(u32 offset, u32 unit) { return offset ^ (offset / (WORD / unit) & 0x70); }
+FUNCTION u32 swizzle(u32 offset, u32 bits, u32 unit) { return offset ^ (offset / (WORD / unit) & bits); }
 
 // Loads the aligned words that hold each run of the source. A byte's place in `staged` agrees with its
 // address modulo a word. No load leaves the range from the source's first byte to its last, so a word
@@ -130,7 +133,7 @@ FUNCTION void load_tile(const StridedJob *job, u64 corner, u64 first_word, u8 *s
         UNROLLED for (u32 k = 0; k < UNROLL; k++) {
             u32 skew = (corner + at[k].first) % WORD;
             u64 from = corner + at[k].first - skew + offsets[k];
-            to[k] = swizzle(corner % WORD + at[k].second - skew + offsets[k], unit);
+            to[k] = swizzle(corner % WORD + at[k].second - skew + offsets[k], job->swizzle, unit);
             if (first + k * THREADS >= count || offsets[k] >= job->load_bytes + skew) to[k] = NOWHERE;
             else if (from - first_word < job->whole_bytes) words[k] = AT(uint4, from);
             else partial |= 1 << k;
@@ -144,22 +147,22 @@ FUNCTION void load_tile(const StridedJob *job, u64 corner, u64 first_word, u8 *s
             u32 skew = (corner + start.first) % WORD;
             for (u32 byte = offset; byte < offset + WORD; byte++)
                 if (byte - skew < job->load_bytes)
-                    staged[swizzle(corner % WORD + start.second - skew + byte, unit)] =
+                    staged[swizzle(corner % WORD + start.second - skew + byte, job->swizzle, unit)] =
                         AT(u8, corner + start.first - skew + byte);
         }
     }
 }
 
-FUNCTION u32 read_unit(const u8 *staged, u32 offset, u32 unit) {
-    const u8 *at = staged + swizzle(offset, unit);
+FUNCTION u32 read_unit(const u8 *staged, u32 offset, u32 bits, u32 unit) {
+    const u8 *at = staged + swizzle(offset, bits, unit);
     return unit == 4 ? *(const u32 *)at : unit == 2 ? *(const u16 *)at : *at;
 }
 
-// Reads a word's worth of units that adjoin, forwards or backwards from `start`, 4 bytes at a time.
+// Reads a word's worth of units that adjoin, forwards or backwards from `start`, 4 bytes at a time. Those
+// are never swizzled.
 FUNCTION void read_adjoining(const u8 *staged, u32 start, u32 is_backwards, u32 *parts, u32 unit) {
     u32 lowest = is_backwards ? start + unit - WORD : start, quads[5], forwards[4];
-    UNROLLED for (u32 k = 0; k < 5; k++)
-        quads[k] = *(const u32 *)(staged + swizzle(lowest / 4 * 4 + k * 4, unit));
+    UNROLLED for (u32 k = 0; k < 5; k++) quads[k] = *(const u32 *)(staged + lowest / 4 * 4 + k * 4);
     UNROLLED for (u32 k = 0; k < 4; k++)
         forwards[k] = ((u64)quads[k + 1] << 32 | quads[k]) >> lowest % 4 * 8;
     UNROLLED for (u32 k = 0; k < 4; k++) {
@@ -168,6 +171,10 @@ FUNCTION void read_adjoining(const u8 *staged, u32 start, u32 is_backwards, u32 
         parts[k] = is_backwards ? mirror : forwards[k];
     }
 }
+
+#define GATHER_UNITS(distance, bits)             \
+    UNROLLED for (u32 k = 0; k < per_word; k++) \
+        parts[k * unit / 4] += read_unit(staged, start + distance, bits, unit) << k * unit % 4 * 8
 
 // Stores the aligned words of each run of the destination. `places` says where each unit of a period
 // lies in `staged`. A warp takes a few words of several runs, which spreads it over the banks.
@@ -183,14 +190,11 @@ FUNCTION void store_words(const StridedJob *job, u64 dst, u32 origin, const u8 *
         u32 periods = divide(first, job->period), parts[4] = {0, 0, 0, 0};
         u32 start = origin + at.second + periods * job->period_stride;
         const u32 *place = places + (first - periods * job->period.len);
-        if (unit < 4 && job->period.len == 1 && (job->period_stride == unit || job->period_stride == -unit))
+        if (job->period.len > 1) GATHER_UNITS(place[k], SWIZZLE);
+        else if (unit == 4 || job->swizzle) GATHER_UNITS(k * job->period_stride, SWIZZLE);
+        else if (job->period_stride == unit || job->period_stride == -unit)
             read_adjoining(staged, start, job->period_stride != unit, parts, unit);
-        else if (job->period.len == 1)
-            UNROLLED for (u32 k = 0; k < per_word; k++)
-                parts[k * unit / 4] += read_unit(staged, start + k * job->period_stride, unit) << k * unit % 4 * 8;
-        else
-            UNROLLED for (u32 k = 0; k < per_word; k++)
-                parts[k * unit / 4] += read_unit(staged, start + place[k], unit) << k * unit % 4 * 8;
+        else GATHER_UNITS(k * job->period_stride, 0);
         uint4 value = {parts[0], parts[1], parts[2], parts[3]};
         AT(uint4, dst + at.first + first * unit) = value;
     }
@@ -210,7 +214,7 @@ FUNCTION void store_loose_units(const StridedJob *job, u64 dst, u32 origin, cons
             if (k >= (is_tail ? units : head)) continue;
             u32 periods = divide(k, job->period);
             u32 place = places[k - periods * job->period.len] + periods * job->period_stride;
-            u32 value = read_unit(staged, origin + at.second + place, unit);
+            u32 value = read_unit(staged, origin + at.second + place, job->swizzle, unit);
             u64 to = dst + at.first + k * unit;
             if (unit == 4) AT(u32, to) = value;
             if (unit == 2) AT(u16, to) = value;
@@ -228,7 +232,8 @@ FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 uni
     u64 stored = 0;
     for (u32 index = blockIdx.x; index < job->tiles; index += gridDim.x) {
         Offsets moved = find_origin(job, index);
-        Offsets tile = find_tile(job, moved, job->origins_at ? index % job->layout_tiles : index);
+        u32 is_covered = 0;
+        Offsets tile = find_tile(job, moved, job->origins_at ? index % job->layout_tiles : index, &is_covered);
         u64 corner = tile.first - job->corner;
         FOR_EACH_THREAD(thread) {
             // The barrier makes the other threads wait for this one.
@@ -240,7 +245,8 @@ FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 uni
         FOR_EACH_THREAD(thread) {
             u32 origin = corner % WORD + job->origin;
             store_words(job, tile.second, origin, staged, places, thread, unit);
-            store_loose_units(job, tile.second, origin, staged, places, thread, unit);
+            // The ends of each run then lie in its neighbours' words.
+            if (!is_covered) store_loose_units(job, tile.second, origin, staged, places, thread, unit);
         }
         __syncthreads();
     }

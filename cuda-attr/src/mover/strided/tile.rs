@@ -10,6 +10,8 @@ pub(super) const MAX_AXES: usize = STRIDED_AXES as usize;
 pub(super) const SECTOR: usize = 32;
 /// How much longer a tile's runs are on the host than on the device.
 const HOST_RUN_FACTOR: usize = 4;
+/// Tiles overlap only if they are this many times as long as what they share, and an axis has this many.
+const MIN_OVERLAP_RATIO: usize = 6;
 
 /// A box of a copy, counted in units. Arrays are indexed by axis.
 #[derive(Clone, Copy)]
@@ -18,6 +20,8 @@ pub(super) struct Tile<'a> {
     pub axes: &'a [Axis],
     pub extents: [usize; MAX_AXES],
     pub unit: usize,
+    /// The positions that neighbouring tiles share.
+    overlaps: [usize; MAX_AXES],
     /// The axes in the source's order.
     by_source: [usize; MAX_AXES],
 }
@@ -53,7 +57,8 @@ impl<'a> Tile<'a> {
         let weights = host.map_or([1; 2], |host| host.pair(1, HOST_RUN_FACTOR));
         let mut by_source = std::array::from_fn(|index| index);
         by_source[..axes.len()].sort_unstable_by_key(|&index: &usize| axes[index].pitch(0));
-        let mut tile = Self { axes, extents: [1; MAX_AXES], unit, by_source };
+        let mut tile =
+            Self { axes, extents: [1; MAX_AXES], unit, overlaps: [0; MAX_AXES], by_source };
 
         // Each step doubles an extent or completes an axis, and is noted so that it can be undone.
         let (mut steps, mut count, mut units, most) = ([(0, 0); 32], 0, 1, bytes / unit);
@@ -88,6 +93,20 @@ impl<'a> Tile<'a> {
             let (index, extent) = steps[count];
             tile.extents[index] = extent;
         }
+    }
+
+    /// Makes neighbours along this axis share a word of the destination, unless that wastes too much.
+    pub fn overlap(&mut self, index: usize) {
+        let (axis, extent) = (self.axes[index], self.extents[index]);
+        let shared = WORD.div_ceil(axis.pitch(1));
+        if extent >= MIN_OVERLAP_RATIO * shared && axis.len >= MIN_OVERLAP_RATIO * extent {
+            self.overlaps[index] = shared;
+        }
+    }
+
+    /// The positions from one tile to the next.
+    pub fn step(&self, index: usize) -> usize {
+        self.extents[index] - self.overlaps[index]
     }
 
     pub fn units(&self) -> usize {
@@ -147,9 +166,10 @@ impl<'a> Tile<'a> {
 
     /// The bitwise or of the distances between tiles on one side.
     pub fn spacing_bits(&self, side: usize) -> usize {
-        let cut = self.axes.iter().zip(self.extents).filter(|(axis, extent)| *extent < axis.len);
-        cut.fold(0, |bits, (axis, extent)| {
-            bits | (extent * axis.pitch(side)) | ((axis.len - extent) * axis.pitch(side))
+        let cut = (0..self.axes.len()).filter(|&index| self.extents[index] < self.axes[index].len);
+        cut.fold(0, |bits, index| {
+            let (axis, extent) = (self.axes[index], self.extents[index]);
+            bits | (self.step(index) * axis.pitch(side)) | ((axis.len - extent) * axis.pitch(side))
         })
     }
 }
