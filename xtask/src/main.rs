@@ -31,7 +31,7 @@ enum Task {
         #[arg(long, value_name = "PATH")]
         header: Option<PathBuf>,
     },
-    /// Rewrite the committed PTX from the kernels' source, with NVRTC
+    /// Rewrite the committed PTX from the kernels' source, with NVRTC, and fail if a kernel spills registers
     RegenPtx {
         /// Fail if a committed file differs, and change nothing
         #[arg(long)]
