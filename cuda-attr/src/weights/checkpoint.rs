@@ -26,7 +26,7 @@ const SINGLE_FILE: &str = "model.safetensors";
 /// assert_eq!(checkpoint.metadata("format"), Some("pt"));
 /// # Ok::<(), cuda_attr::Error>(())
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Checkpoint {
     shards: Vec<Arc<Shard>>,
     tensors: Vec<Tensor>,
@@ -77,7 +77,12 @@ impl Checkpoint {
     ///
     /// As for [`open`](Self::open).
     pub fn open_shards(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let mut checkpoint = Self::default();
+        let mut checkpoint = Self {
+            shards: Vec::new(),
+            tensors: Vec::new(),
+            by_name: HashMap::new(),
+            metadata: HashMap::new(),
+        };
         for path in paths {
             checkpoint.add(path.as_ref()).map_err(|fault| fault.of(path.as_ref()))?;
         }
