@@ -5,14 +5,15 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
+use std::convert::identity;
 use std::slice;
 use std::sync::Arc;
 
 use super::Placement;
 use super::check::{Checked, Shape};
-use super::exec::{Executor, Located, Steps};
+use super::exec::{Executor, Located, OneSpan, Steps};
 use super::queue::{Sealed, Target};
-use super::route::{self, Capabilities, StreamState};
+use super::route::{self, Capabilities, DriverSteps, StreamState};
 use super::side::{Bases, Place};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
@@ -47,9 +48,14 @@ pub(crate) unsafe fn submit(
         match (access, entries) {
             (Some(own), Some(DeviceEntries { table, access: other })) => {
                 copy.table = Some(table);
-                submit_inline::<dyn Access>(&copy, Some(&mut Both { own, other }), target)
+                submit_inline::<dyn Access, _>(
+                    &copy,
+                    Some(&mut Both { own, other }),
+                    target,
+                    identity,
+                )
             }
-            (access, _) => submit_inline(&copy, access, target),
+            (access, _) => submit_inline(&copy, access, target, identity),
         }
     }
 }
@@ -81,37 +87,49 @@ pub(super) unsafe fn submit_span(
     let buffers =
         &mut Buffers { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
     // SAFETY: the caller's contract.
-    unsafe { submit_inline(&Located::new(checked, &places, true), Some(buffers), stream.target()) }
+    unsafe {
+        submit_inline(
+            &Located::new(checked, &places, true),
+            Some(buffers),
+            stream.target(),
+            OneSpan,
+        )
+    }
 }
 
-/// The `unsafe` functions from here on have the contract of [`submit`].
+/// The `unsafe` functions from here on have the contract of [`submit`]. Without an accelerator, what
+/// `as_steps` makes of the driver's steps must suit the copy.
 #[inline(always)]
-unsafe fn submit_inline<A: Access + ?Sized>(
+unsafe fn submit_inline<A: Access + ?Sized, S: Steps>(
     copy: &Located<'_>,
     access: Option<&mut A>,
     target: Target<'_>,
+    as_steps: impl FnOnce(DriverSteps) -> S,
 ) -> Result<Route> {
     trace::copy(
         || copy.checked.shape.entries(),
         Route::bytes,
         // SAFETY: the caller's contract.
         #[inline(always)]
-        || unsafe { route_and_carry_out(copy, access, target) },
+        || unsafe { route_and_carry_out(copy, access, target, as_steps) },
     )
 }
 
 #[inline(always)]
-unsafe fn route_and_carry_out<A: Access + ?Sized>(
+unsafe fn route_and_carry_out<A: Access + ?Sized, S: Steps>(
     copy: &Located<'_>,
     mut access: Option<&mut A>,
     target: Target<'_>,
+    as_steps: impl FnOnce(DriverSteps) -> S,
 ) -> Result<Route> {
     let stream = &target.stream.enter()?;
     let (on, executor) = (capabilities(stream, target)?, Executor::new(stream, target.stream));
     route::admit(copy, &on)?;
     let Some(accelerator) = target.accelerator else {
         // SAFETY: the caller's contract, and the steps are this copy's.
-        return unsafe { carry_out(&route::choose(copy, &on)?, copy, access, executor, false) };
+        return unsafe {
+            carry_out(&as_steps(route::choose(copy, &on)?), copy, access, executor, false)
+        };
     };
     let enters_graph = on.stream == StreamState::Capturing && copy.is_tracked;
     accelerator.route(copy, &on, &mut |steps| {
@@ -172,8 +190,11 @@ unsafe fn run(
         // SAFETY: the caller's contract.
         return unsafe { steps.run(copy, on, None) };
     }
-    // SAFETY: the caller's contract, and the source lasts until the wait has returned.
-    let (route, fence) = on.stream.fenced(|| unsafe { steps.run(copy, on, None) })?;
+    let (route, fence) = on.stream.fenced(
+        // SAFETY: the caller's contract, and the source lasts until the wait has returned.
+        #[inline(always)]
+        || unsafe { steps.run(copy, on, None) },
+    )?;
     let finished =
         fence.finish("the copy of a source that is gone on return").map_err(FailedWait::or_abort);
     route.and_then(|route| finished.map(|()| route))

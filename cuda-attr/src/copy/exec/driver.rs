@@ -30,27 +30,15 @@ impl<'a> DriverCalls<'a> {
         Self { method, ..self }
     }
 
-    #[inline(always)]
     pub unsafe fn send(&self, copy: &Located<'_>, takes_boxes: bool) -> Result<Route> {
-        // SAFETY: the caller's contract.
-        unsafe {
-            match copy.checked.shape {
-                Shape::Span(bytes) if !copy.has_seams() => {
-                    let attributes = copy.permitted(copy.checked.attributes, 0);
-                    self.on.single(self.method, copy.span([0; 2], [0; 2], bytes), attributes)
-                }
-                // Copies, so that the single case can keep both in registers.
-                _ => { *self }.send_many(&{ *copy }, takes_boxes),
-            }
-        }
-    }
-
-    unsafe fn send_many(&self, copy: &Located<'_>, takes_boxes: bool) -> Result<Route> {
         let entries = copy.checked.shape.entries();
         let attributes = copy.permitted(copy.checked.attributes, 0);
         // SAFETY: the caller's contract.
         unsafe {
             match &copy.checked.shape {
+                &Shape::Span(bytes) if !copy.has_seams() => {
+                    self.on.single(self.method, copy.span([0; 2], [0; 2], bytes), attributes)
+                }
                 Shape::Span(_) => self.send_spans(
                     copy.rows().map(|(entry, span)| (entry, (span, attributes))),
                     1,

@@ -10,4 +10,4 @@ pub(crate) use calls::input;
 pub(crate) use descriptors::ArrayHandle;
 pub(crate) use driver::DriverCalls;
 pub(crate) use located::{Located, Piece, Span};
-pub(crate) use steps::{Executor, Steps};
+pub(crate) use steps::{Executor, OneSpan, Steps};

@@ -72,9 +72,36 @@ impl Steps for DriverSteps {
         unsafe {
             match self.staging {
                 None => calls.send(copy, self.call.takes_boxes),
-                // Copies, so that the other case can keep both in registers.
-                Some(staging) => staging::by_caller(&staging, &{ *copy }, calls),
+                Some(staging) => staging::by_caller(&staging, copy, calls),
             }
         }
+    }
+}
+
+/// The steps of one span that has no seams and is not staged. They pass the copy to no other function, so the
+/// compiler can keep it in registers.
+pub(crate) struct OneSpan(pub DriverSteps);
+
+impl Steps for OneSpan {
+    #[inline(always)]
+    fn bytes(&self) -> usize {
+        self.0.bytes
+    }
+
+    fn fallback_reason(&self) -> Option<&'static str> {
+        self.0.fallback_reason
+    }
+
+    #[inline(always)]
+    unsafe fn run(
+        &self,
+        copy: &Located<'_>,
+        on: Executor<'_>,
+        _: Option<&[Arc<Keeper>]>,
+    ) -> Result<Route> {
+        let (span, attributes) =
+            (copy.span([0; 2], [0; 2], self.0.bytes), copy.permitted(copy.checked.attributes, 0));
+        // SAFETY: the caller's contract.
+        unsafe { on.single(self.0.call.method, span, attributes) }
     }
 }
