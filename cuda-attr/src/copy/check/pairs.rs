@@ -29,9 +29,10 @@ fn reach(pairs: &[(usize, usize)], blocks: usize) -> usize {
     if blocks <= dense {
         return blocks;
     }
+    let limit = dense.min(CACHED_MARKS);
     // A bitwise or is at most twice the highest index, and unlike that can be vectorised.
     let widen = |bits: usize, some: &[(usize, usize)]| {
-        Some(some.iter().fold(bits, |bits, &(_, to)| bits | to)).filter(|&bits| bits < dense)
+        Some(some.iter().fold(bits, |bits, &(_, to)| bits | to)).filter(|&bits| bits < limit)
     };
     pairs.chunks(128).try_fold(0, widen).map_or(blocks, |bits| bits + 1)
 }
@@ -59,6 +60,8 @@ const KEPT_BYTES: usize = 2 << 20;
 const BYTES_PER_ENTRY: usize = 128;
 /// With at most this many blocks for each pair, it is quicker to count marks than to test them.
 const DENSE_BLOCKS: usize = 16;
+/// The CPU's cache holds this many marks of a byte each.
+const CACHED_MARKS: usize = 256 << 10;
 
 /// The quick pass: a mark for each destination block. It is all zeros between uses, so a check costs
 /// nothing for the blocks that it does not name.
