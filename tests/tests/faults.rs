@@ -87,8 +87,7 @@ fn fail_every_call(scenario: Scenario) {
 #[test]
 fn conversions_by_the_kernel_the_ring_and_the_host() {
     fail_every_call(|device| {
-        let (stream, config) =
-            (stream(device)?, MoverConfig::new().threads(0).preload_converting(true));
+        let (stream, config) = (stream(device)?, MoverConfig::new().threads(0));
         let mover = Mover::new(device, config.ring_bytes(16 << 10).ring_min_run_bytes(4096))?;
         mover.kernel_error().cloned().map_or(Ok(()), Err)?;
         let (queue, mut pixels) = (mover.on(&stream)?, device.alloc_pinned::<u8>(10_000)?);
@@ -99,6 +98,20 @@ fn conversions_by_the_kernel_the_ring_and_the_host() {
         wide.converted()?.copy_to(&mut narrow, &queue)?;
         device.wrap_slice(&[7_u8; 2])?.converted()?.copy_to(&mut narrow.view_mut(..2)?, &queue)?;
         assert_eq!(narrow.converted::<f32>()?.view(1..3)?.to_vec(&queue)?, [7.0, 3.0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn preloading_the_converting_kernels() {
+    fail_every_call(|device| {
+        let mover = Mover::new(device, MoverConfig::new().threads(0).preload_converting(true))?;
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let stream = stream(device)?;
+        let (mut narrow, mut wide) = (device.alloc::<u8>(2)?, device.alloc::<f32>(2)?);
+        narrow.copy_from_slice(&[3, 7], &stream)?;
+        narrow.converted()?.copy_to(&mut wide, &mover.on(&stream)?)?;
+        assert_eq!(wide.to_vec(&stream)?, [3.0, 7.0]);
         Ok(())
     });
 }
