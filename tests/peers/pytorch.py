@@ -66,16 +66,21 @@ def compiled(request: dict[str, Any]) -> list[float]:
     return timed(graph.replay, ROUNDS)
 
 
+def try_compiled(request: dict[str, Any]) -> list[float]:
+    """Compiling needs Triton and a C compiler, which the other contender does not."""
+    try:
+        return compiled(request)
+    except RuntimeError as error:
+        print(f"compiled is absent from {request}: {error}", file=sys.stderr)
+        return []
+
+
 def main() -> None:
     with torch.cuda.stream(torch.cuda.Stream()):
         print("[]", flush=True)
         for line in sys.stdin:
             request = json.loads(line)
-            try:
-                times = compiled(request) if request.get("compiled") else copy(request)
-            except RuntimeError as error:
-                print(f"pytorch is absent from {line.strip()}: {error}", file=sys.stderr)
-                times = []
+            times = try_compiled(request) if request.get("compiled") else copy(request)
             print(json.dumps(times), flush=True)
 
 

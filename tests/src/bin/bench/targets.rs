@@ -91,6 +91,23 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
 /// In every case outside the sweeps that has both, the first contender is no slower than the second.
 const NO_SLOWER: [(&str, &str); 2] = [("mover", "pytorch"), ("graph", "compiled")];
 
+/// These cases are incomplete without PyTorch's times.
+const NEED_PYTORCH: &[&str] = &[
+    "transpose-f32-2048",
+    "transpose-f32-8192",
+    "transpose-f16-8192",
+    "swap-heads-f16",
+    "five-axes-f32",
+    "nhwc-to-nchw-u8",
+    "every-other-f32",
+    "h2d-transpose-f32-2048",
+    "d2h-transpose-f32-2048",
+    "convert-f32-bf16",
+    "convert-transpose-f32-f16",
+    "convert-nhwc-u8-f16",
+    "convert-h2d-f32-bf16",
+];
+
 /// In each cell of a sweep, the mover takes at most 1.1 times as long as the best of these contenders,
 /// plus so many µs. A sweep's cells have its text in their names.
 const SWEEPS: [(&str, &[&str], f64); 3] = [
@@ -120,7 +137,8 @@ pub fn verdicts(rows: &[Row]) -> String {
     let mut text = String::new();
     let no_slower = rows.iter().filter(|row| !row.case.starts_with("sweep")).filter_map(|row| {
         let (ours, theirs) = NO_SLOWER.into_iter().find(|&(ours, _)| ours == row.contender)?;
-        time(&row.case, theirs).map(|_| (&*row.case, ours, 1.0, theirs))
+        let applies = NEED_PYTORCH.contains(&&*row.case) || time(&row.case, theirs).is_some();
+        applies.then_some((&*row.case, ours, 1.0, theirs))
     });
     for (case, ours, limit, theirs) in TARGETS.iter().copied().chain(no_slower) {
         match (time(case, ours), time(case, theirs)) {
