@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::descriptors::{batch_operation, plain_descriptor};
-use super::{ArrayHandle, Executor, Span};
+use super::{ArrayHandle, Executor, Located, Span};
 use crate::copy::route::BoxCopy;
 use crate::driver::call;
 use crate::memory::describe;
@@ -33,6 +33,19 @@ struct BatchArrays<'a> {
 
 /// The `unsafe` functions have the contract of [`Steps::run`](super::Steps::run), for what they are given.
 impl Executor<'_> {
+    /// Sends a copy that is one span of so many bytes, with no seams.
+    #[inline(always)]
+    pub(super) unsafe fn send_span(
+        &self,
+        method: Method,
+        copy: &Located<'_>,
+        bytes: usize,
+    ) -> Result<Route> {
+        let span = copy.span([0; 2], [0; 2], bytes);
+        // SAFETY: the caller's contract.
+        unsafe { self.single(method, span, copy.permitted(copy.checked.attributes, 0)) }
+    }
+
     #[inline(always)]
     pub(super) unsafe fn single(
         &self,

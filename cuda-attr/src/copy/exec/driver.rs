@@ -37,7 +37,7 @@ impl<'a> DriverCalls<'a> {
         unsafe {
             match &copy.checked.shape {
                 &Shape::Span(bytes) if !copy.has_seams() => {
-                    self.on.single(self.method, copy.span([0; 2], [0; 2], bytes), attributes)
+                    self.on.send_span(self.method, copy, bytes)
                 }
                 Shape::Span(_) => self.send_spans(
                     copy.rows().map(|(entry, span)| (entry, (span, attributes))),

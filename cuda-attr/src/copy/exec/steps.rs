@@ -99,9 +99,7 @@ impl Steps for OneSpan {
         on: Executor<'_>,
         _: Option<&[Arc<Keeper>]>,
     ) -> Result<Route> {
-        let (span, attributes) =
-            (copy.span([0; 2], [0; 2], self.0.bytes), copy.permitted(copy.checked.attributes, 0));
         // SAFETY: the caller's contract.
-        unsafe { on.single(self.0.call.method, span, attributes) }
+        unsafe { on.send_span(self.0.call.method, copy, self.0.bytes) }
     }
 }

@@ -100,10 +100,9 @@ impl<'a> Load<'a> {
                 (row_len.div_ceil(GROUP_LEN.into()) * self.job.rows).div_ceil(TILE_GROUPS.into())
             }
             Kind::Tiles => {
-                let ([along, across], shift) =
-                    ([0, 1].map(|index| self.job.axes[index].len), self.job.shifts[0]);
-                let planes = self.job.rows / along / across;
-                along.div_ceil(1 << shift) * across.div_ceil((TILE_LEN >> shift).into()) * planes
+                let [along, across] = [0, 1].map(|index| self.job.axes[index].len);
+                let (planes, shifts) = (self.job.rows / along / across, self.job.shifts);
+                along.div_ceil(1 << shifts[0]) * across.div_ceil(1 << shifts[1]) * planes
             }
         };
         let (mut first, side) = (piece.first_row.starts(), self.rescaled.side as usize);
