@@ -1,6 +1,6 @@
 //! Downloads of other people's files. They land in `target/downloads` and are never committed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
@@ -41,15 +41,13 @@ impl Wheel {
         download_once(sh, &format!("{name}-{version}"), |folder| {
             let requirements = folder.join("requirements.txt");
             sh.write_file(&requirements, format!("{name}=={version} --hash=sha256:{sha256}\n"))?;
-            cmd!(
-                sh,
-                "python3 -m pip install --quiet --disable-pip-version-check --no-deps
-                 --only-binary=:all: --platform manylinux2014_x86_64 --platform manylinux1_x86_64
-                 --require-hashes --requirement {requirements} --target {folder}"
-            )
-            .env("PIP_ROOT_USER_ACTION", "ignore")
-            .run()
-            .context("pip could not fetch the pinned wheel")
+            let pinned = [
+                "--platform=manylinux2014_x86_64",
+                "--platform=manylinux1_x86_64",
+                "--require-hashes",
+                &format!("--requirement={}", requirements.display()),
+            ];
+            pip(sh, folder, &pinned).context("pip could not fetch the pinned wheel")
         })
     }
 
@@ -81,6 +79,16 @@ impl RealDriver {
         let prefix = conda(sh, &format!("driver-{}", self.release), &["--no-deps", &package])?;
         Ok(prefix.join("cuda-compat"))
     }
+}
+
+/// Unpacks wheels into `folder`, without their dependencies.
+pub fn pip(sh: &Shell, folder: &Path, arguments: &[&str]) -> Result<()> {
+    let install = cmd!(
+        sh,
+        "python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile
+         --only-binary=:all: --target {folder} {arguments...}"
+    );
+    Ok(install.env("PIP_ROOT_USER_ACTION", "ignore").run()?)
 }
 
 /// Installs conda-forge packages into a prefix of their own, and returns it.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::fetch::download_once;
+use crate::fetch::{download_once, pip};
 
 const DYNAMO: &str = "1.6.1";
 const SGLANG: &str = "1.0.1";
@@ -28,14 +28,7 @@ const SGLANG_FILES: [(&str, &str, Option<usize>); 6] = [
 /// Puts their sources and our launcher in `folder`.
 pub fn gather(sh: &Shell, folder: &Path) -> Result<()> {
     let sglang = download_once(sh, &format!("sglang-{SGLANG}"), |folder| {
-        cmd!(
-            sh,
-            "python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile
-                  --only-binary=:all: --target {folder} sglang=={SGLANG}"
-        )
-        .env("PIP_ROOT_USER_ACTION", "ignore")
-        .run()
-        .context("pip could not fetch SGLang")
+        pip(sh, folder, &[&format!("sglang=={SGLANG}")]).context("pip could not fetch SGLang")
     })?;
     for (from, to, lines) in SGLANG_FILES {
         let text = sh.read_file(sglang.join("sglang/kernels/jit").join(from))?;
@@ -70,15 +63,14 @@ pub fn gather(sh: &Shell, folder: &Path) -> Result<()> {
     }
 
     let loaders = download_once(sh, &format!("loaders-{}", LOADERS.join("-")), |folder| {
-        cmd!(
-            sh,
-            "python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile
-                  --only-binary=:all: --python-version {PYTHON} --platform manylinux_2_28_x86_64
-                  --platform manylinux2014_x86_64 --target {folder} {LOADERS...}"
-        )
-        .env("PIP_ROOT_USER_ACTION", "ignore")
-        .run()
-        .context("pip could not fetch the loaders")
+        let wheels = [
+            "--python-version",
+            PYTHON,
+            "--platform=manylinux_2_28_x86_64",
+            "--platform=manylinux2014_x86_64",
+        ];
+        pip(sh, folder, &[&wheels[..], &LOADERS].concat())
+            .context("pip could not fetch the loaders")
     })?;
     Ok(cmd!(sh, "cp -r {loaders} {folder}/python").run()?)
 }
