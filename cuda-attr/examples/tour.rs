@@ -81,7 +81,7 @@ fn image(stream: &Stream, mover: &Mover) -> Result<()> {
     Ok(())
 }
 
-/// Takes two blocks from the host to the device, to the disk and back. The pools order the copies.
+/// Takes two blocks to the device, and one on to the disk and back to the host. The pools order the copies.
 fn cache(stream: &Stream, mover: &Mover) -> Result<(), Box<dyn std::error::Error>> {
     const LAYERS: usize = 80;
     let (device, queue) = (stream.device(), mover.on(stream)?);
