@@ -13,6 +13,9 @@ const BATCH: usize = 128;
 impl Conversion {
     /// The two hold equally many numbers, at any alignment.
     pub(super) fn apply(self, source: &[u8], destination: &mut [u8]) {
+        if (self.from, self.to) == (NumberType::F32, NumberType::Bf16) {
+            return round_to_bf16(source, destination);
+        }
         let ([from, to], mut floats) = (self.sizes(), [0.0; BATCH]);
         let mut halves = [f16::ZERO; BATCH];
         for (source, destination) in
@@ -35,9 +38,7 @@ impl Conversion {
             }
             match self.to {
                 NumberType::F16 => halves.convert_from_f32_slice(floats),
-                NumberType::Bf16 => {
-                    cast_slice_mut::<_, bf16>(halves).convert_from_f32_slice(floats)
-                }
+                NumberType::Bf16 => round_to_bf16(cast_slice(floats), cast_slice_mut(halves)),
                 _ => {}
             }
             destination.copy_from_slice(if to == 2 {
@@ -52,6 +53,16 @@ impl Conversion {
 fn decode<T: Pod>(source: &[u8], floats: &mut [f32], widen: impl Fn(T) -> f32) {
     for (float, bytes) in floats.iter_mut().zip(source.chunks_exact(size_of::<T>())) {
         *float = widen(pod_read_unaligned(bytes));
+    }
+}
+
+/// `half` rounds one number at a time, which is slower than reading a file. This loop is vectorised.
+fn round_to_bf16(floats: &[u8], halves: &mut [u8]) {
+    for (half, &float) in halves.as_chunks_mut().0.iter_mut().zip(floats.as_chunks().0) {
+        let bits = i32::from_ne_bytes(float);
+        let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+        let kept = if f32::from_ne_bytes(float).is_nan() { i32::MAX } else { rounded };
+        *half = ((kept >> 16) as i16).to_ne_bytes();
     }
 }
 
