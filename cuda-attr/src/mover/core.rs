@@ -16,7 +16,7 @@ use crate::sys::CUdevice_attribute;
 use crate::{Device, Error, MemoryKind, Result, trace};
 
 const MIN_PINNED_BYTES: usize = 64 << 10;
-const MAX_SLOT_BYTES: usize = 2 << 20;
+const MAX_SLOT_BYTES: usize = 4 << 20;
 const MAX_GRID: u32 = 1 << 30;
 const THREAD_BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 

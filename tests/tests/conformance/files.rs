@@ -254,6 +254,24 @@ fn a_strided_range_that_fails_leaves_no_stale_byte() {
 }
 
 #[test]
+fn progress_is_reported_every_2_mib_though_chunks_are_larger() {
+    one_rig(|rig| {
+        let (stream, len) = (rig.stream()?, (40 << 20) + 5);
+        let (file, mut gpu) = (tempfile::tempfile().unwrap(), [rig.device.alloc::<u8>(len)?]);
+        file.set_len(len as u64).unwrap();
+        let (mut batch, mut reports) = (FileBatch::new(), vec![0]);
+        batch.push((0, 0), (0, 0), len)?;
+        batch.read(&[&file], &mut gpu, &rig.movers()[0].on(&stream)?, |done| {
+            reports.push(done);
+            Continue(())
+        })?;
+        assert!(reports.windows(2).all(|pair| pair[1] - pair[0] <= 2 << 20), "{reports:?}");
+        assert_eq!(reports.last(), Some(&(len as u64)));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_file_that_shrinks_fails_at_its_new_end() {
     one_rig(|rig| {
         // Chunks are of 32 KiB, and the workers are at most four of them ahead.

@@ -15,6 +15,8 @@ use crate::{CopyAttributes, Error, Method, Result, Route, Side};
 /// The stream starts on a copy once its first chunk is ready, but each chunk costs it some microseconds.
 const CHUNKS_PER_COPY: usize = 8;
 const MIN_CHUNK_BYTES: usize = 256 << 10;
+/// `FileBatch` promises this as the most between two reports of progress, and in a thread's buffer for `O_DIRECT`.
+pub(super) const FILE_STEP_BYTES: usize = 2 << 20;
 /// From these sizes on, an upload and a download are faster past the CPU's cache.
 const UNCACHED_BYTES: [usize; 2] = [512 << 10, 32 << 20];
 /// Bypassing the cache takes a memory fence for each run, so it needs runs of this size.
@@ -41,17 +43,17 @@ impl Staging {
     pub fn new(copy: &Located<'_>, side: Side, bytes: usize, slot_bytes: usize) -> Self {
         let (staged, other) = (&copy.places[side as usize], &copy.places[1 - side as usize]);
         let share = (bytes / CHUNKS_PER_COPY).max(MIN_CHUNK_BYTES);
-        let chunk_bytes = share.next_multiple_of(4096).min(slot_bytes);
+        let is_direct =
+            copy.files().is_some_and(|files| files.files.iter().any(|file| file.is_direct()));
+        let most = if is_direct { slot_bytes.min(FILE_STEP_BYTES) } else { slot_bytes };
         Self {
             side,
-            chunk_bytes,
+            chunk_bytes: share.next_multiple_of(4096).min(most),
             bypasses_cache: bytes >= UNCACHED_BYTES[side as usize],
             alignment: 1,
             unit: 1,
             is_in_place: staged.placement == Placement::File && other.is_on_host,
-            is_direct: copy
-                .files()
-                .is_some_and(|files| files.files.iter().any(|file| file.is_direct())),
+            is_direct,
         }
     }
 }

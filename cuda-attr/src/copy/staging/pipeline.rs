@@ -8,7 +8,7 @@
 
 use std::task::Poll;
 
-use super::{Chunk, ChunkSize, Failure, Staging};
+use super::{Chunk, ChunkSize, FILE_STEP_BYTES, Failure, Staging};
 use crate::copy::exec::{DriverCalls, Located};
 use crate::device::{FailedWait, Lease, StagingPool};
 use crate::scratch::make_room;
@@ -283,8 +283,12 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
 
     fn report(&mut self, done: ChunkSize) -> Result<()> {
         let Some(files) = self.next.cursor().copy.files() else { return Ok(()) };
-        self.done_bytes += done.copied_bytes as u64;
-        match ((files.progress)(self.done_bytes).is_break(), self.entry()) {
+        let mut steps = (0..done.copied_bytes).step_by(FILE_STEP_BYTES);
+        let flow = steps.try_for_each(|start| {
+            self.done_bytes += FILE_STEP_BYTES.min(done.copied_bytes - start) as u64;
+            (files.progress)(self.done_bytes)
+        });
+        match (flow.is_break(), self.entry()) {
             (true, Some(entry)) => Err(Error::Stopped { entry }),
             _ => Ok(()),
         }
