@@ -51,7 +51,7 @@ impl CUmemPoolProps {
 pub struct CUlaunchAttribute {
     /// How to read `value`.
     pub id: CUlaunchAttributeID,
-    /// The union's bytes. A priority is a `c_int` at their start.
+    /// The union's bytes. At their start, a priority is a `c_int`, and a cluster's dimensions three `c_uint`s.
     pub value: [u64; 8],
 }
 

@@ -150,10 +150,14 @@ fn copy(
                 true => vec![23, 24],
                 false => random::shape(random, shorter.min(96)),
             };
-            let (src, dst) = (
-                random::layout(random, &shape, from.len()),
-                random::layout(random, &shape, to.len()),
-            );
+            let (src, dst) = match shorter > 1100 && random.u8(..8) == 0 {
+                // Pixels to planes, which take the kernel of patches where both sides are aligned.
+                true => (Layout::new(&[3, 352], &[1, 3], 0)?, Layout::contiguous(&[3, 352])?),
+                false => (
+                    random::layout(random, &shape, from.len()),
+                    random::layout(random, &shape, to.len()),
+                ),
+            };
             match random.u8(..3) {
                 0 => Plan::strided(&source, destination, &[(src, dst)], &queue, attributes)?
                     .submit(&[source], std::slice::from_mut(destination), &queue)?,

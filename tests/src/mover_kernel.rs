@@ -2,7 +2,7 @@
 
 use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 
-use crate::abi::{Job, JobSpan, SmallBlocks, StridedJob, THIN_THREADS, THREADS};
+use crate::abi::{Job, JobSpan, PatchJob, SmallBlocks, StridedJob, THIN_THREADS, THREADS, WORD};
 
 /// The thread blocks, and the threads of each.
 pub type Size = [u32; 2];
@@ -12,6 +12,7 @@ type RunStrided = unsafe extern "C" fn(&StridedJob, &Size, *const [u64; 3], usiz
 unsafe extern "C" {
     fn run_rows_kernel(job: &StridedJob, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_tiles_kernel(job: &StridedJob, size: &Size, ranges: *const [u64; 3], count: usize);
+    fn run_patches_kernel(job: &PatchJob, size: &Size, ranges: *const [u64; 3], count: usize);
     /// Each range is a start, an end, and where that memory really is.
     fn run_mover_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_thin_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
@@ -145,25 +146,32 @@ pub fn small_blocks(launch: &Launch) -> KernelRun {
         .run(move |ranges| unsafe { run_small_kernel(&job, &size, ranges.as_ptr(), ranges.len()) })
 }
 
+/// The start and the size of the range that holds a unit at `first`, repeated along axes that reach this far.
+fn hull(first: u64, unit: u32, reaches: impl Iterator<Item = i64> + Clone) -> (u64, u64) {
+    let below: i64 = reaches.clone().map(|reach| reach.min(0)).sum();
+    (
+        first.wrapping_add_signed(below),
+        reaches.map(i64::unsigned_abs).sum::<u64>() + u64::from(unit),
+    )
+}
+
 /// Each side is confined to the range from its lowest byte to its highest.
 fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
     // SAFETY: the mover passes one `Job`.
     let (job, size) =
         (unsafe { launch.argument::<StridedJob>(0) }, [launch.grid[0], launch.block[0]]);
-    let hull = |side: usize| {
+    let hull_of = |side: usize| {
         let axes = job.axes[..job.axis_count as usize].iter();
         let reaches = axes.map(|axis| {
             (axis.last_start as i64 + i64::from(axis.extent) - 1) * axis.strides[side] as i64
         });
-        let below: i64 = reaches.clone().map(|reach| reach.min(0)).sum();
-        let bytes = reaches.map(i64::unsigned_abs).sum::<u64>() + u64::from(job.unit);
-        (job.first[side].wrapping_add_signed(below), bytes)
+        hull(job.first[side], job.unit, reaches)
     };
     let mut touched = Touched::default();
     for index in 0..(job.tiles / job.layout_tiles) as usize {
         let origin: [u64; 2] =
             if job.origins_at == 0 { [0; 2] } else { touched.read(job.origins_at, index) };
-        for (side, (start, bytes)) in [0, 1].map(hull).into_iter().enumerate() {
+        for (side, (start, bytes)) in [0, 1].map(hull_of).into_iter().enumerate() {
             touched.0[side].push((start.wrapping_add(origin[side]), bytes));
         }
     }
@@ -177,4 +185,23 @@ pub fn strided_rows(launch: &Launch) -> KernelRun {
 
 pub fn strided_tiles(launch: &Launch) -> KernelRun {
     strided(launch, run_tiles_kernel)
+}
+
+/// Each side is confined as for the other strided kernels.
+pub fn strided_patches(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `PatchJob`.
+    let (job, size) =
+        (unsafe { launch.argument::<PatchJob>(0) }, [launch.grid[0], launch.block[0]]);
+    let words = job.rows * job.columns * job.unit / WORD;
+    let touched = Touched([0, 1].map(|side| {
+        let axes = job.axes.iter().map(|axis| (axis.len, axis.strides[side]));
+        let reaches = axes
+            .chain([(words, job.word_strides[side])])
+            .map(|(len, stride)| i64::from(len - 1) * stride as i64);
+        vec![hull(job.first[side], WORD, reaches)]
+    }));
+    // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
+    touched.run(move |ranges| unsafe {
+        run_patches_kernel(&job, &size, ranges.as_ptr(), ranges.len())
+    })
 }

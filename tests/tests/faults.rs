@@ -262,6 +262,9 @@ fn layouts_and_files() {
         batch.read(&[&file], &mut second, &queue, |_| Continue(()))?;
         second[0].copy_strided_to(&mut first[0], columns, rows, &queue, ANY)?;
         assert_eq!(first[0].to_vec(&stream)?, bytes);
+        let (pixels, planes) =
+            (Layout::new(&[3, 1600], &[1, 3], 0)?, Layout::contiguous(&[3, 1600])?);
+        first[0].copy_strided_to(&mut second[0], pixels, planes, &queue, ANY)?;
         second[0].copy_strided_to(&mut first[0], columns, rows, &queue, ANY).map(drop)
     });
 }

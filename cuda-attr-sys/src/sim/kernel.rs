@@ -53,6 +53,8 @@ pub struct Launch {
     pub block: [u32; 3],
     /// The priority that the launch names, or else its stream's.
     pub priority: i32,
+    /// Thread blocks a cluster in x, y and z.
+    pub cluster: [u32; 3],
     pub(super) parameters: *mut *mut c_void,
 }
 

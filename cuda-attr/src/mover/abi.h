@@ -3,14 +3,19 @@
 // Where there are two of something, the first is the source's and the second the destination's.
 
 #define THREADS 256
-// The most threads in a block of the thin kernel, and the words that each has in flight.
+// The most threads in a block of the thin kernel.
 #define THIN_THREADS 1024
-#define THIN_UNROLL 2
+// The words that a thread has in flight, where all are aligned and where they are not.
+#define ALIGNED_UNROLL 8
+#define RAGGED_UNROLL 2
 #define WORD 16
 // With these, a Job fills the 4 KiB that every driver allows for parameters.
 #define CARRIED_WORDS 474
 // A layout's eight, and the row.
 #define STRIDED_AXES 9
+#define PATCH_AXES 3
+// A thread holds a whole patch in its registers.
+#define MAX_PATCH_WORDS 4
 #define SHARED_TILE_BYTES 36864
 #define MAX_PERIOD 512
 // The bits that number the words within 128 bytes, which is one of each bank.
@@ -148,3 +153,20 @@ typedef struct {
     // Within a run of the destination: there, and in shared memory.
     Walk units;
 } StridedJob;
+
+// An axis along which patches repeat. A thread block takes 1 << shift of them at a time.
+typedef struct {
+    u64 strides[2];
+    u32 len, shift;
+} PatchAxis;
+
+// A launch of the kernel of patches. A patch is a small matrix of units, which the source holds row by row and
+// the destination column by column, each in a few aligned words.
+typedef struct {
+    u64 first[2];
+    // From one word of a patch to the next.
+    u64 word_strides[2];
+    PatchAxis axes[PATCH_AXES];
+    u32 tiles;
+    u32 unit, rows, columns;
+} PatchJob;

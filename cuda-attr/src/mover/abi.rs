@@ -2,10 +2,13 @@
 
 pub const THREADS: u32 = 256;
 pub const THIN_THREADS: u32 = 1024;
-pub const THIN_UNROLL: u32 = 2;
+pub const ALIGNED_UNROLL: u32 = 8;
+pub const RAGGED_UNROLL: u32 = 2;
 pub const WORD: u32 = 16;
 pub const CARRIED_WORDS: u32 = 474;
 pub const STRIDED_AXES: u32 = 9;
+pub const PATCH_AXES: u32 = 3;
+pub const MAX_PATCH_WORDS: u32 = 4;
 pub const SHARED_TILE_BYTES: u32 = 36864;
 pub const MAX_PERIOD: u32 = 512;
 pub const SWIZZLE: u32 = 112;
@@ -114,4 +117,22 @@ pub struct StridedJob {
     pub loads: Walk,
     pub stores: Walk,
     pub units: Walk,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct PatchAxis {
+    pub strides: [u64; 2usize],
+    pub len: u32,
+    pub shift: u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct PatchJob {
+    pub first: [u64; 2usize],
+    pub word_strides: [u64; 2usize],
+    pub axes: [PatchAxis; 3usize],
+    pub tiles: u32,
+    pub unit: u32,
+    pub rows: u32,
+    pub columns: u32,
 }

@@ -1,7 +1,8 @@
 //! Filling in what one launch of the copy kernel is told, and how its work is cut up.
 
 use super::abi::{
-    self, CARRIED_WORDS, Job, RowAxis, SmallBlocks, THIN_THREADS, THIN_UNROLL, THREADS,
+    self, ALIGNED_UNROLL, CARRIED_WORDS, Job, RAGGED_UNROLL, RowAxis, SmallBlocks, THIN_THREADS,
+    THREADS,
 };
 use super::route::{CopyLaunch, Width};
 use crate::Side;
@@ -10,8 +11,10 @@ use crate::copy::exec::{Located, Span};
 use crate::copy::route::CopySize;
 
 pub(super) const WORD: usize = abi::WORD as usize;
-/// What one thread block has in flight at once, and the largest tile.
-const ROUND_BYTES: usize = 32 << 10;
+/// What an ordinary thread block has in flight at once, and the largest tile.
+const ROUND_BYTES: usize = (THREADS * ALIGNED_UNROLL) as usize * WORD;
+/// One large thread block of the thin kernel moves as much over the link as this many ordinary ones.
+const JOINED: u32 = 8;
 /// A row is cut no smaller than this.
 const SMALL_TILE_BYTES: usize = 4096;
 
@@ -107,14 +110,19 @@ impl Job {
     pub fn grid(&self, thread_blocks: u32) -> Grid {
         // A few multiprocessors cannot make the narrow accesses of a ragged job as fast as the link moves them.
         let is_joined = self.is_thin() && self.ragged == 0;
-        let joined = if is_joined { thread_blocks.min(THIN_THREADS / THREADS) } else { 1 };
-        let threads = joined * THREADS;
-        let round_bytes =
-            if self.is_thin() { (threads * THIN_UNROLL) as usize * WORD } else { ROUND_BYTES };
+        let (most, threads) = match is_joined {
+            true => (
+                thread_blocks.div_ceil(JOINED),
+                thread_blocks.saturating_mul(THREADS).min(THIN_THREADS),
+            ),
+            false => (thread_blocks, THREADS),
+        };
+        let in_flight = if self.ragged == 0 { ALIGNED_UNROLL } else { RAGGED_UNROLL };
+        let round_bytes = (threads * in_flight) as usize * WORD;
         let tiles_per_round = (round_bytes / self.tile_bytes()).clamp(1, threads as usize);
         let tiles = u64::from(self.entries) * self.tiles_per_entry;
-        let blocks = tiles.div_ceil(tiles_per_round as u64).min((thread_blocks / joined).into());
-        Grid { blocks: blocks as u32, threads }
+        let blocks = tiles.div_ceil(tiles_per_round as u64).min(most.into()) as u32;
+        Grid { blocks, threads, is_paired: is_joined && blocks.is_multiple_of(2) }
     }
 }
 
@@ -123,6 +131,16 @@ pub(super) struct Grid {
     pub blocks: u32,
     /// In each block.
     pub threads: u32,
+    /// Whether the blocks should run as clusters of two. A model's matrix products use multiprocessors in such pairs,
+    /// and lose both if we hold either.
+    pub is_paired: bool,
+}
+
+impl Grid {
+    /// An ordinary thread block for each tile, as far as the width allows.
+    pub fn of_tiles(tiles: u32, width: Width) -> Self {
+        Self { blocks: tiles.min(width.thread_blocks), threads: THREADS, is_paired: false }
+    }
 }
 
 /// The addresses that a job's entries count from.

@@ -2,9 +2,6 @@
 
 #include "prelude.cuh"
 
-// Loads that each thread has in flight, within the device.
-#define UNROLL 8
-
 // At most WORD << word_shift bytes.
 typedef struct {
     u64 src, dst, bytes;
@@ -71,21 +68,25 @@ FUNCTION Tile find_in_block(const Job *job, u64 index) {
 
 // The words of all tiles are numbered as one run, so that small tiles keep as many loads in flight
 // as large ones.
-FUNCTION void copy_words(const Tile *tiles, u32 count, u32 shift, u32 thread) {
-    for (u32 first = thread; first < count << shift; first += THREADS * UNROLL) {
+FUNCTION void copy_words(const Tile *tiles, u32 count, u32 shift, u32 thread, u32 threads, u32 is_download) {
+    u64 stored = 0;
+    for (u32 first = thread; first < count << shift; first += threads * ALIGNED_UNROLL) {
+        u32 zero = after_store_to(stored, is_download);
         // Without a value here, each word stays alive from one round to the next.
-        uint4 words[UNROLL] = {{0}};
-        UNROLLED for (u32 k = 0; k < UNROLL; k++) {
-            u32 word = first + k * THREADS, tile = word >> shift;
+        uint4 words[ALIGNED_UNROLL] = {{0}};
+        UNROLLED for (u32 k = 0; k < ALIGNED_UNROLL; k++) {
+            u32 word = first + k * threads, tile = word >> shift;
             u32 offset = (word - (tile << shift)) * WORD;
             if (tile < count && offset < (u32)tiles[tile].bytes)
                 words[k] = AT(uint4, tiles[tile].src + offset);
         }
-        UNROLLED for (u32 k = 0; k < UNROLL; k++) {
-            u32 word = first + k * THREADS, tile = word >> shift;
+        UNROLLED for (u32 k = 0; k < ALIGNED_UNROLL; k++) {
+            u32 word = first + k * threads, tile = word >> shift;
             u32 offset = (word - (tile << shift)) * WORD;
-            if (tile < count && offset < (u32)tiles[tile].bytes)
-                AT(uint4, tiles[tile].dst + offset) = words[k];
+            if (tile < count && offset < (u32)tiles[tile].bytes) {
+                AT(uint4, tiles[tile].dst + offset + zero) = words[k];
+                if (thread % WARP == 0) stored = tiles[tile].dst + offset;
+            }
         }
     }
 }
@@ -119,12 +120,12 @@ FUNCTION void store_word(u64 address, u32 bytes, uint4 word) {
 }
 
 // Words are aligned on the host's side, or else on the destination.
-FUNCTION void copy_thinly(const Job *job, const Tile *tiles, u32 count, u32 thread) {
+FUNCTION void copy_ragged(const Job *job, const Tile *tiles, u32 count, u32 thread) {
     u64 stored = 0;
-    for (u32 first = thread; first < count << job->word_shift; first += blockDim.x * THIN_UNROLL) {
-        uint4 words[THIN_UNROLL] = {{0}};
-        Tile parts[THIN_UNROLL] = {{0}};
-        UNROLLED for (u32 k = 0; k < THIN_UNROLL; k++) {
+    for (u32 first = thread; first < count << job->word_shift; first += blockDim.x * RAGGED_UNROLL) {
+        uint4 words[RAGGED_UNROLL] = {{0}};
+        Tile parts[RAGGED_UNROLL] = {{0}};
+        UNROLLED for (u32 k = 0; k < RAGGED_UNROLL; k++) {
             u32 index = first + k * blockDim.x;
             if (index >= count << job->word_shift) continue;
             Tile tile = tiles[index >> job->word_shift];
@@ -135,10 +136,10 @@ FUNCTION void copy_thinly(const Job *job, const Tile *tiles, u32 count, u32 thre
             Tile part = {tile.src + offset, tile.dst + offset, smaller(WORD, tile.bytes - offset)};
             parts[k] = part;
         }
-        UNROLLED for (u32 k = 0; k < THIN_UNROLL; k++)
+        UNROLLED for (u32 k = 0; k < RAGGED_UNROLL; k++)
             if (parts[k].bytes) words[k] = load_word(parts[k].src, parts[k].bytes);
         u32 zero = after_store_to(stored, job->is_download);
-        UNROLLED for (u32 k = 0; k < THIN_UNROLL; k++) {
+        UNROLLED for (u32 k = 0; k < RAGGED_UNROLL; k++) {
             if (!parts[k].bytes) continue;
             store_word(parts[k].dst + zero, parts[k].bytes, words[k]);
             if (thread % WARP == 0) stored = parts[k].dst;
@@ -159,8 +160,8 @@ FUNCTION void copy_tiles(const Job *job, Tile *tiles, u32 is_thin) {
         }
         __syncthreads();
         FOR_EACH_THREAD(thread) {
-            if (is_thin) copy_thinly(job, tiles, count, thread);
-            else copy_words(tiles, count, job->word_shift, thread);
+            if (is_thin && job->ragged) copy_ragged(job, tiles, count, thread);
+            else copy_words(tiles, count, job->word_shift, thread, threads, is_thin ? job->is_download : 0);
         }
         __syncthreads();
     }
@@ -172,9 +173,8 @@ KERNEL(THREADS, 2) void cuda_attr_move(const Job job) {
     copy_tiles(&job, tiles, 0);
 }
 
-// For any alignment, and for the link. Many warps with little in flight fill the link as well as a few with
-// much, and disturb other kernels far less. A model's matrix products cannot share a multiprocessor with even
-// one small thread block, and small ones spread over the device, so these are few and as large as can be.
+// For the link, and for any alignment. A model's matrix products cannot share a multiprocessor with even one small
+// thread block, and small ones spread over the device, so these are as large as can be: two fill PCIe 5.
 KERNEL(THIN_THREADS, 1) void cuda_attr_move_thin(const Job job) {
     SHARED Tile tiles[THIN_THREADS];
     copy_tiles(&job, tiles, 1);
@@ -189,10 +189,10 @@ KERNEL(THREADS, 2) void cuda_attr_move_small(const SmallBlocks job) {
             u64 pair = AT(u64, job.pairs_at + entry * sizeof(u64));
             u64 src = job.bases[0] + (u32)pair * job.strides[0] + first;
             u64 dst = job.bases[1] + (pair >> 32) * job.strides[1] + first;
-            uint4 words[UNROLL] = {{0}};
-            UNROLLED for (u32 k = 0; k < UNROLL; k++)
+            uint4 words[ALIGNED_UNROLL] = {{0}};
+            UNROLLED for (u32 k = 0; k < ALIGNED_UNROLL; k++)
                 if (first + k * WARP * WORD < job.bytes) words[k] = AT(uint4, src + k * WARP * WORD);
-            UNROLLED for (u32 k = 0; k < UNROLL; k++)
+            UNROLLED for (u32 k = 0; k < ALIGNED_UNROLL; k++)
                 if (first + k * WARP * WORD < job.bytes) AT(uint4, dst + k * WARP * WORD) = words[k];
         }
     }

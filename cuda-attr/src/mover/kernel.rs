@@ -6,14 +6,16 @@ use std::ffi::CStr;
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::abi::{Job, StridedJob, THREADS};
+use super::abi::{Job, PatchJob, StridedJob};
 use super::job::Grid;
 use super::route::{CopyKernel, CopyLaunch, Width};
 use super::strided::Kind;
 use crate::copy::exec::Piece;
 use crate::device::ActiveStream;
 use crate::driver::{Handle, call};
-use crate::sys::{CUfunc_st, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig};
+use crate::sys::{
+    CUdevice_attribute, CUfunc_st, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
+};
 use crate::{Device, Error, Result};
 
 static PTX: &CStr = as_c_string(concat!(include_str!("kernel.ptx"), "\0"));
@@ -21,9 +23,9 @@ static STRIDED_PTX: &CStr = as_c_string(concat!(include_str!("strided/kernel.ptx
 
 pub(super) const NAMES: [&CStr; 3] =
     [c"cuda_attr_move", c"cuda_attr_move_thin", c"cuda_attr_move_small"];
-/// In the order of the strided `Kind`.
-pub(super) const STRIDED_NAMES: [&CStr; 2] =
-    [c"cuda_attr_strided_rows", c"cuda_attr_strided_tiles"];
+/// In the order of the strided `Kind`, and then the kernel of patches.
+pub(super) const STRIDED_NAMES: [&CStr; 3] =
+    [c"cuda_attr_strided_rows", c"cuda_attr_strided_tiles", c"cuda_attr_strided_patches"];
 
 pub(super) const fn as_c_string(text: &str) -> &CStr {
     match CStr::from_bytes_with_nul(text.as_bytes()) {
@@ -38,11 +40,18 @@ pub(super) fn load(device: &Device, ptx: &'static CStr, names: &[&CStr]) -> Resu
     names.iter().map(|name| device.function(ptx, name)).collect()
 }
 
+fn attribute(id: CUlaunchAttributeID, fields: &[i32]) -> CUlaunchAttribute {
+    let mut value = [0; 16];
+    value[..fields.len()].copy_from_slice(fields);
+    CUlaunchAttribute { id, value: bytemuck::cast(value) }
+}
+
 /// The kernels, which are valid while their device lives.
 pub(super) struct Kernel {
     functions: Functions,
     strided: OnceLock<Result<Functions>>,
     pub priority: i32,
+    has_clusters: bool,
 }
 
 impl Kernel {
@@ -57,6 +66,9 @@ impl Kernel {
             functions,
             strided: OnceLock::new(),
             priority: priority.max(greatest).min(least),
+            has_clusters: device
+                .attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)?
+                != 0,
         })
     }
 
@@ -87,7 +99,7 @@ impl Kernel {
                 CopyKernel::SmallBlocks => self.launch_with(
                     stream,
                     small,
-                    Grid { blocks: most, threads: THREADS },
+                    Grid::of_tiles(most, how.width),
                     &job.as_small_blocks(),
                 ),
                 _ => self.launch_with(
@@ -110,10 +122,38 @@ impl Kernel {
         job: &StridedJob,
         width: Width,
     ) -> Result<()> {
-        let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
-        let grid = Grid { blocks: job.tiles.min(width.thread_blocks), threads: THREADS };
+        let function = &self.strided_functions()[kind as usize];
         // SAFETY: the caller's contract.
-        unsafe { self.launch_with(stream, &functions[kind as usize], grid, job) }
+        unsafe { self.launch_with(stream, function, Grid::of_tiles(job.tiles, width), job) }
+    }
+
+    fn strided_functions(&self) -> &[Handle<CUfunc_st>] {
+        let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
+        functions
+    }
+
+    /// # Safety
+    ///
+    /// The piece must be safe to copy when the stream reaches it.
+    unsafe fn launch_piece(
+        &self,
+        stream: &ActiveStream<'_>,
+        piece: &Piece<'_>,
+        width: Width,
+    ) -> Result<()> {
+        // The runs of a warp's patches are too short for the link.
+        if width.host.is_none()
+            && let Some(job) = PatchJob::new(piece)
+        {
+            let [.., patches] = self.strided_functions() else { unreachable!() };
+            // SAFETY: the job is of this piece, and the caller vouches for that.
+            return unsafe {
+                self.launch_with(stream, patches, Grid::of_tiles(job.tiles, width), &job)
+            };
+        }
+        let (kind, job) = StridedJob::new(piece, 1, width);
+        // SAFETY: as above.
+        unsafe { self.launch_layout(stream, kind, &job, width) }
     }
 
     /// Launches a strided kernel for each piece, of this many entries, and returns how many there were.
@@ -129,9 +169,8 @@ impl Kernel {
         entries: usize,
     ) -> Result<usize> {
         pieces.try_fold(0, |launches, piece| {
-            let (kind, job) = StridedJob::new(&piece, 1, width);
-            // SAFETY: the job is of this piece, and the caller vouches for that.
-            let launched = unsafe { self.launch_layout(stream, kind, &job, width) };
+            // SAFETY: the caller's contract.
+            let launched = unsafe { self.launch_piece(stream, &piece, width) };
             launched
                 .map(|()| launches + 1)
                 .map_err(|error| error.after(launches > 0, piece.entry, entries))
@@ -145,14 +184,16 @@ impl Kernel {
         &self,
         stream: &ActiveStream<'_>,
         function: &Handle<CUfunc_st>,
-        Grid { blocks, threads }: Grid,
+        Grid { blocks, threads, is_paired }: Grid,
         job: &T,
     ) -> Result<()> {
         let (driver, function) = (stream.driver(), function.0);
         let mut parameters = [ptr::from_ref(job).cast_mut().cast()];
         let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
-        let id = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
-        let mut priority = CUlaunchAttribute { id, value: bytemuck::cast([self.priority; 16]) };
+        let mut attributes = [
+            attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY, &[self.priority]),
+            attribute(CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &[2, 1, 1]),
+        ];
         let config = CUlaunchConfig {
             gridDimX: blocks,
             gridDimY: 1,
@@ -162,8 +203,8 @@ impl Kernel {
             blockDimZ: 1,
             sharedMemBytes: 0,
             hStream: stream.raw(),
-            attrs: &mut priority,
-            numAttrs: 1,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: 1 + u32::from(is_paired && self.has_clusters),
         };
         // SAFETY: the kernel takes that one job, which the driver copies, and the caller vouches for it.
         unsafe {

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use super::abi::{Job, JobSpan, RowAxis, SmallBlocks, StridedJob};
+use super::abi::{Job, JobSpan, PatchAxis, PatchJob, RowAxis, SmallBlocks, StridedJob};
+use super::job::WORD;
 use super::kernel::{NAMES, STRIDED_NAMES};
 use crate::copy::check::{Axes, Axis, positions};
 use crate::copy::exec::Span;
@@ -13,7 +14,8 @@ const DECLARED_ROWS: usize = 4096;
 
 /// A kernel that the configuration has already comes first, and stays.
 pub(crate) fn with_kernels(config: Config) -> Config {
-    let stand_ins: [fn(&Launch) -> KernelRun; 5] = [general, general, small_blocks, layout, layout];
+    let stand_ins: [fn(&Launch) -> KernelRun; 6] =
+        [general, general, small_blocks, layout, layout, patches];
     #[cfg(feature = "convert")]
     let config = super::convert::stand_in::with_kernels(config);
     let names = NAMES.iter().chain(&STRIDED_NAMES).map(|name| name.to_string_lossy());
@@ -199,6 +201,30 @@ fn layout(launch: &Launch) -> KernelRun {
         copy(Span::new(starts, bytes))
     })
     .reads(job.origins_at, origins_bytes)
+}
+
+fn patches(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `PatchJob`.
+    let job = unsafe { launch.argument::<PatchJob>(0) };
+    let [unit, rows, columns] = [job.unit, job.rows, job.columns].map(|count| count as usize);
+    // A line that is shorter than a word adjoins the next.
+    let pitch = |side: usize, line: usize| match line * unit {
+        WORD => job.word_strides[side] as isize,
+        bytes => bytes as isize,
+    };
+    let within = [
+        Axis { len: rows, strides: [pitch(0, columns), unit as isize] },
+        Axis { len: columns, strides: [unit as isize, pitch(1, rows)] },
+    ];
+    let between = job.axes.map(|PatchAxis { strides, len, .. }| Axis {
+        len: len as usize,
+        strides: strides.map(|stride| stride as isize),
+    });
+    let axes = Axes::from_iter(within.into_iter().chain(between));
+    // SAFETY: each row is declared.
+    running_on_rows(vec![(job.first, [unit; 2])], axes, |starts, [bytes, _]| unsafe {
+        copy(Span::new(starts, bytes))
+    })
 }
 
 /// Declares some rows, each repeated along the axes, and runs `action` on every one. A row is its start and its

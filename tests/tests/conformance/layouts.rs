@@ -1,6 +1,6 @@
 //! The mover's strided kernels, against `ndarray`.
 
-use cuda_attr::sim::Fault;
+use cuda_attr::sim::{self, Fault};
 use cuda_attr::sys::CUresult;
 use cuda_attr_tests::graph::Graph;
 use ndarray::{ArrayViewD, ArrayViewMutD, Axis, IxDyn, Slice};
@@ -300,6 +300,76 @@ fn expect(source: &[u8], before: &[u8], (from, to): (Layout, Layout)) -> Vec<u8>
     let mut expected = before.to_vec();
     random::copy_strided(source, &mut expected, &from, &to);
     expected
+}
+
+/// Three matrices of this shape in bytes, each with its lines `padding` bytes apart, and their packed transposes.
+fn matrices(unit: usize, [rows, columns]: [usize; 2], padding: usize) -> Result<(Layout, Layout)> {
+    let stored = Layout::contiguous(&[3, rows, columns + padding / unit, unit])?;
+    let from = stored.slice(2, ..columns)?.permute(&[0, 2, 1, 3])?.reverse(0)?;
+    Ok((from, Layout::contiguous(from.shape())?))
+}
+
+#[test]
+fn channels_and_matrices_are_transposed_whether_or_not_their_words_are_whole() {
+    both_kernels(|rig| {
+        let mover = &rig.movers()[0];
+        let stream = rig.stream()?;
+        for (unit, short, padding) in [1, 2, 4].into_iter().flat_map(|unit| {
+            [(2, 0), (3, 0), (4, 0), (5, 0), (36, 0), (36, 16), (36, 4), (3, 4)]
+                .map(|(short, padding)| (unit, short, padding))
+        }) {
+            for shape in [[short, 1200], [1200, short], [short, 1202]] {
+                let (from, to) = matrices(unit, shape, padding)?;
+                let bytes = 3 * shape[0] * (shape[1] * unit + padding);
+                let (source, before) = (pattern(1, bytes), pattern(2, bytes + 64));
+                let mut found = on_device(rig, &before)?;
+                on_device(rig, &source)?.copy_strided_to(
+                    &mut found,
+                    from,
+                    to,
+                    &mover.on(&stream)?,
+                    NONE,
+                )?;
+                assert!(found.to_vec(&stream)? == expect(&source, &before, (from, to)), "{from:?}");
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn only_transposes_of_whole_aligned_words_take_the_kernel_of_patches() -> Result<()> {
+    let (sender, launches) = std::sync::mpsc::channel();
+    let device =
+        Driver::simulated(Config::default().kernel("cuda_attr_strided_patches", move |_| {
+            sender.send(()).unwrap();
+            sim::KernelRun::new(|| ())
+        }))?
+        .device(0)?;
+    let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+    let (source, mut destination) = (device.alloc::<u8>(1 << 20)?, device.alloc(1 << 20)?);
+    for (unit, shape, padding, start, expected) in [
+        (4, [36, 1200], 0, 0, 1),
+        (4, [36, 1200], 16, 16, 1),
+        (1, [1200, 3], 0, 0, 1),
+        (2, [3, 1200], 0, 0, 1),
+        (4, [36, 1200], 4, 0, 0),
+        (4, [36, 1200], 0, 4, 0),
+        (4, [36, 1202], 0, 0, 0),
+        (1, [1200, 5], 0, 0, 0),
+        (2, [4, 1200], 0, 0, 0),
+    ] {
+        let (from, to) = matrices(unit, shape, padding)?;
+        source.view(start..)?.copy_strided_to(
+            &mut destination,
+            from,
+            to,
+            &mover.on(&stream)?,
+            NONE,
+        )?;
+        assert_eq!(launches.try_iter().count(), expected, "{from:?} from {start}");
+    }
+    Ok(())
 }
 
 #[test]

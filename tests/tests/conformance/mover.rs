@@ -252,33 +252,47 @@ fn boxes_go_to_a_kernel_only_if_they_have_many_rows() {
 }
 
 #[test]
-fn launches_keep_to_the_cap_and_carry_their_priority() -> Result<()> {
-    let (sender, grids) = std::sync::mpsc::channel();
-    let record = move |launch: &cuda_attr::sim::Launch| {
-        sender.send((launch.grid[0], launch.block[0], launch.priority)).unwrap();
-        sim::KernelRun::new(|| ())
-    };
-    let config = Config::default()
-        .kernel("cuda_attr_move", record.clone())
-        .kernel("cuda_attr_move_thin", record.clone())
-        .kernel("cuda_attr_move_small", record);
-    let device = Driver::simulated(config)?.device(0)?;
-    let (stream, host) = (device.new_stream()?, device.alloc_pinned::<u8>(32 << 20)?);
-    let (gpu, mut out) = (device.alloc::<u8>(32 << 20)?, device.alloc(32 << 20)?);
-    for config in [
-        MoverConfig::new(),
-        MoverConfig::new().max_thread_blocks(3).priority(-2),
-        MoverConfig::new().link_thread_blocks(20).priority(9),
-    ] {
-        let mover = Mover::new(&device, config.ring_bytes(0))?;
-        for source in [host.as_bytes(), gpu.as_bytes()] {
-            source.copy_blocks_to(&mut out, 4096, &reversed(8192), &mover.on(&stream)?, NONE)?;
+fn launches_keep_to_the_cap_carry_their_priority_and_pair_up_where_they_can() -> Result<()> {
+    for (major, pair) in [(9, 2), (8, 1)] {
+        let (sender, grids) = std::sync::mpsc::channel();
+        let record = move |launch: &cuda_attr::sim::Launch| {
+            sender
+                .send((launch.grid[0], launch.cluster[0], launch.block[0], launch.priority))
+                .unwrap();
+            sim::KernelRun::new(|| ())
+        };
+        let config = Config::default()
+            .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, major)
+            .kernel("cuda_attr_move", record.clone())
+            .kernel("cuda_attr_move_thin", record.clone())
+            .kernel("cuda_attr_move_small", record);
+        let device = Driver::simulated(config)?.device(0)?;
+        let (stream, host) = (device.new_stream()?, device.alloc_pinned::<u8>(32 << 20)?);
+        let (gpu, mut out) = (device.alloc::<u8>(32 << 20)?, device.alloc(32 << 20)?);
+        for (config, expected) in [
+            (MoverConfig::new(), [(2, pair, 1024, -5), (1024, 1, 256, -5)]),
+            (
+                MoverConfig::new().max_thread_blocks(3).priority(-2),
+                [(1, 1, 768, -2), (3, 1, 256, -2)],
+            ),
+            (
+                MoverConfig::new().link_thread_blocks(20).priority(9),
+                [(3, 1, 1024, 0), (1024, 1, 256, 0)],
+            ),
+        ] {
+            let mover = Mover::new(&device, config.ring_bytes(0))?;
+            for source in [host.as_bytes(), gpu.as_bytes()] {
+                source.copy_blocks_to(
+                    &mut out,
+                    4096,
+                    &reversed(8192),
+                    &mover.on(&stream)?,
+                    NONE,
+                )?;
+            }
+            assert_eq!(Vec::from_iter(grids.try_iter()), expected);
         }
     }
-    assert_eq!(
-        Vec::from_iter(grids.try_iter()),
-        [(4, 1024, -5), (1024, 256, -5), (1, 768, -2), (3, 256, -2), (5, 1024, 0), (1024, 256, 0)]
-    );
     Ok(())
 }
 

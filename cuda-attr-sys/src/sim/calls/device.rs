@@ -74,6 +74,10 @@ impl State {
                 false
             }
             Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED => true,
+            Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH => {
+                self.attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+                    >= 9
+            }
             Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => {
                 require(version >= 12020).map(|()| false)?
             }

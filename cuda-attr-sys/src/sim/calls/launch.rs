@@ -95,7 +95,11 @@ impl State {
         let (grid, block, stream) =
             ([grid_x, grid_y, grid_z], [block_x, block_y, block_z], self.stream(stream)?);
         let priority = self.streams[&stream].priority;
-        self.launch(function, &Launch { grid, block, priority, parameters }, stream)
+        self.launch(
+            function,
+            &Launch { grid, block, priority, cluster: [1; 3], parameters },
+            stream,
+        )
     }
 
     pub unsafe fn cuLaunchKernelEx(
@@ -108,17 +112,26 @@ impl State {
         // SAFETY: the real call's contract.
         let config = unsafe { array(config, 1) }?[0];
         let stream = self.stream(config.hStream)?;
-        let mut priority = self.streams[&stream].priority;
+        let (mut priority, mut cluster) = (self.streams[&stream].priority, [1; 3]);
         // SAFETY: the real call's contract, which allows no attributes.
         let attributes = unsafe { array(config.attrs, config.numAttrs as usize) };
         for attribute in attributes.unwrap_or_default() {
             if attribute.id == CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PRIORITY {
                 priority = attribute.value[0] as i32;
             }
+            if attribute.id == CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION {
+                let [both, z, ..] = attribute.value;
+                cluster = [both as u32, (both >> 32) as u32, z as u32];
+            }
         }
         let grid = [config.gridDimX, config.gridDimY, config.gridDimZ];
+        let device = self.current()?;
+        let has_clusters =
+            self.attribute(device, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)? != 0;
+        require(has_clusters || cluster == [1; 3])?;
+        require(grid.iter().zip(cluster).all(|(blocks, each)| blocks.is_multiple_of(each)))?;
         let block = [config.blockDimX, config.blockDimY, config.blockDimZ];
-        self.launch(function, &Launch { grid, block, priority, parameters }, stream)
+        self.launch(function, &Launch { grid, block, priority, cluster, parameters }, stream)
     }
 
     fn launch(&mut self, function: CUfunction, launch: &Launch, stream: usize) -> Answer {

@@ -10,7 +10,6 @@ use super::rescaled::{Converter, Rescaled};
 use crate::copy::exec::Piece;
 use crate::device::ActiveStream;
 use crate::mover::MoverCore;
-use crate::mover::abi::THREADS;
 use crate::mover::job::Grid;
 use crate::mover::kernel::{Functions, as_c_string, load};
 use crate::mover::route::Width;
@@ -52,10 +51,7 @@ impl Rescaled {
         while let Some(first) = pieces.next() {
             let mut load = Load::new(self, &first, width);
             while pieces.next_if(|piece| load.add(piece)).is_some() {}
-            let grid = Grid {
-                blocks: load.tiles().min(width.thread_blocks.into()) as u32,
-                threads: THREADS,
-            };
+            let grid = Grid::of_tiles(load.tiles().try_into().unwrap_or(u32::MAX), width);
             let (kernel, function) =
                 (mover.launches(stream).kernel, &functions[load.kind as usize]);
             // SAFETY: the job is of these pieces, and the caller vouches for them.

@@ -3,6 +3,8 @@
 #[forbid(unsafe_code)]
 mod job;
 #[forbid(unsafe_code)]
+mod patches;
+#[forbid(unsafe_code)]
 mod tile;
 
 pub(super) use job::Kind;
