@@ -59,10 +59,10 @@ pub(super) fn choose_converter(
     if on.stream == StreamState::Capturing {
         return Err(STAGED_IN_GRAPH);
     }
-    // The narrower type crosses the link, unless the threads have a file to read, which alone keeps them busy.
+    // The narrower type crosses the link.
     let (sizes, near) = (conversion.sizes(), other(staged));
-    let suits_kernel = placement[near as usize] == Device
-        && (placement[0] == File || sizes[staged as usize] <= sizes[near as usize]);
+    let suits_kernel =
+        placement[near as usize] == Device && sizes[staged as usize] <= sizes[near as usize];
     Ok(match width(staged.pair(Pinned, Device)).filter(|_| suits_kernel) {
         Some(width) => (Converter::Kernel(width), near),
         None => (Converter::Host, staged),
