@@ -91,7 +91,7 @@ impl MoverConfig {
     }
 
     /// Sets how many thread blocks of 256 threads a copy to or from the host takes; 0 leaves such copies to the
-    /// driver. For aligned blocks and spans, one large one stands for every eight, and takes one multiprocessor.
+    /// driver. For aligned blocks and spans, one large one stands for up to eight, and takes one multiprocessor.
     /// The default is 16, which just fills PCIe 5. A faster link may need more, but more than the link can feed
     /// slows every other kernel down.
     ///

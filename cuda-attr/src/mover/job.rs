@@ -13,8 +13,10 @@ use crate::copy::route::CopySize;
 pub(super) const WORD: usize = abi::WORD as usize;
 /// What an ordinary thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = (THREADS * ALIGNED_UNROLL) as usize * WORD;
-/// One large thread block of the thin kernel moves as much over the link as this many ordinary ones.
-const JOINED: u32 = 8;
+/// Up to these sizes, a copy over the link is spread over twice the multiprocessors, and an upload over four times.
+/// It ends much sooner for that, and holds them too briefly to slow a model. A download as wide would.
+const SHORT_COPY_BYTES: u64 = 16 << 20;
+const SHORT_UPLOAD_BYTES: u64 = 2 << 20;
 /// A row is cut no smaller than this.
 const SMALL_TILE_BYTES: usize = 4096;
 
@@ -110,17 +112,19 @@ impl Job {
     pub fn grid(&self, thread_blocks: u32) -> Grid {
         // A few multiprocessors cannot make the narrow accesses of a ragged job as fast as the link moves them.
         let is_joined = self.is_thin() && self.ragged == 0;
-        let (most, threads) = match is_joined {
-            true => (
-                thread_blocks.div_ceil(JOINED),
-                thread_blocks.saturating_mul(THREADS).min(THIN_THREADS),
-            ),
-            false => (thread_blocks, THREADS),
+        let tiles = u64::from(self.entries) * self.tiles_per_entry;
+        // How many ordinary thread blocks one stands for, and its threads.
+        let (joined, threads) = match tiles.saturating_mul(self.tile_bytes() as u64) {
+            _ if !is_joined => (1, THREADS),
+            ..=SHORT_UPLOAD_BYTES if self.is_upload != 0 => (2, THIN_THREADS / 2),
+            ..=SHORT_COPY_BYTES => (4, THIN_THREADS / 2),
+            _ => (8, THIN_THREADS),
         };
+        let (most, threads) =
+            ((thread_blocks / joined).max(1), thread_blocks.saturating_mul(THREADS).min(threads));
         let in_flight = if self.ragged == 0 { ALIGNED_UNROLL } else { RAGGED_UNROLL };
         let round_bytes = (threads * in_flight) as usize * WORD;
         let tiles_per_round = (round_bytes / self.tile_bytes()).clamp(1, threads as usize);
-        let tiles = u64::from(self.entries) * self.tiles_per_entry;
         let blocks = tiles.div_ceil(tiles_per_round as u64).min(most.into()) as u32;
         Grid { blocks, threads, is_paired: is_joined && blocks.is_multiple_of(2) }
     }

@@ -252,6 +252,30 @@ fn boxes_go_to_a_kernel_only_if_they_have_many_rows() {
 }
 
 #[test]
+fn short_copies_over_the_link_take_more_multiprocessors() -> Result<()> {
+    let (sender, grids) = std::sync::mpsc::channel();
+    let config = Config::default().kernel("cuda_attr_move_thin", move |launch| {
+        sender.send((launch.grid[0], launch.block[0])).unwrap();
+        sim::KernelRun::new(|| ())
+    });
+    let device = Driver::simulated(config)?.device(0)?;
+    let (stream, mover) =
+        (device.new_stream()?, Mover::new(&device, MoverConfig::new().ring_bytes(0))?);
+    let (mut host, mut gpu) = (device.alloc_pinned::<u8>(32 << 20)?, device.alloc(32 << 20)?);
+    for (blocks, expected) in [
+        (512, [(8, 512), (4, 512)]),
+        (513, [(4, 512), (4, 512)]),
+        (4096, [(4, 512), (4, 512)]),
+        (4097, [(2, 1024), (2, 1024)]),
+    ] {
+        host.copy_blocks_to(&mut gpu, 4096, &reversed(blocks), &mover.on(&stream)?, NONE)?;
+        gpu.copy_blocks_to(&mut host, 4096, &reversed(blocks), &mover.on(&stream)?, NONE)?;
+        assert_eq!(Vec::from_iter(grids.try_iter()), expected, "{blocks} blocks");
+    }
+    Ok(())
+}
+
+#[test]
 fn launches_keep_to_the_cap_carry_their_priority_and_pair_up_where_they_can() -> Result<()> {
     for (major, pair) in [(9, 2), (8, 1)] {
         let (sender, grids) = std::sync::mpsc::channel();
@@ -276,7 +300,7 @@ fn launches_keep_to_the_cap_carry_their_priority_and_pair_up_where_they_can() ->
                 [(1, 1, 768, -2), (3, 1, 256, -2)],
             ),
             (
-                MoverConfig::new().link_thread_blocks(20).priority(9),
+                MoverConfig::new().link_thread_blocks(24).priority(9),
                 [(3, 1, 1024, 0), (1024, 1, 256, 0)],
             ),
         ] {
