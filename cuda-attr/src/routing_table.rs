@@ -407,7 +407,7 @@ fn each_copy_takes_its_route() {
         (NATIVE.on(12, 0), Rows(1, 8), [File, Device], "Plain, source by caller in 256 KiB"),
         (NATIVE, Rows(4, MIB), [Pinned, File], "Plain, destination by caller in 512 KiB"),
         (MOVER, Rows(1, 8), [File, Other], "Plain, source by mover in 256 KiB, gaps of 4096"),
-        (MOVER, Rows(64, MIB), [Device, File], "Batch, destination by mover in 2048 KiB uncached, shares of 1024"),
+        (MOVER, Rows(64, MIB), [Device, File], "Batch, destination by mover in 2048 KiB uncached, shares of 512"),
         (MOVER, Rows(513, 8), [File, Device], "Kernel 16, source by mover in 256 KiB, boxes by 16, gaps of 4096"),
         (MOVER, Rows(513, 8), [File, Pinned], "Plain, source by mover in 256 KiB, gaps of 4096"),
         // A mover's staging.
