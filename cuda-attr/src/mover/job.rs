@@ -13,10 +13,11 @@ use crate::copy::route::CopySize;
 pub(super) const WORD: usize = abi::WORD as usize;
 /// What an ordinary thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = (THREADS * ALIGNED_UNROLL) as usize * WORD;
-/// Up to these sizes, a copy over the link is spread over twice the multiprocessors, and an upload over four times.
-/// It ends much sooner for that, and holds them too briefly to slow a model. A download as wide would.
-const SHORT_COPY_BYTES: u64 = 16 << 20;
-const SHORT_UPLOAD_BYTES: u64 = 2 << 20;
+/// A copy over the link of up to this size takes twice the multiprocessors. It ends much sooner, and costs a model
+/// little more.
+const WIDE_COPY_BYTES: u64 = 16 << 20;
+/// An upload of up to this size takes four times as many. A download as wide slows a decoding model by a third.
+const WIDEST_UPLOAD_BYTES: u64 = 2 << 20;
 /// A row is cut no smaller than this.
 const SMALL_TILE_BYTES: usize = 4096;
 
@@ -116,8 +117,8 @@ impl Job {
         // How many ordinary thread blocks one stands for, and its threads.
         let (joined, threads) = match tiles.saturating_mul(self.tile_bytes() as u64) {
             _ if !is_joined => (1, THREADS),
-            ..=SHORT_UPLOAD_BYTES if self.is_upload != 0 => (2, THIN_THREADS / 2),
-            ..=SHORT_COPY_BYTES => (4, THIN_THREADS / 2),
+            ..=WIDEST_UPLOAD_BYTES if self.is_upload != 0 => (2, THIN_THREADS / 2),
+            ..=WIDE_COPY_BYTES => (4, THIN_THREADS / 2),
             _ => (8, THIN_THREADS),
         };
         let (most, threads) =
