@@ -7,6 +7,7 @@ use cuda_attr_tests::numbers::{conversions, convert, first_difference, magnitude
 use cuda_attr_tests::with_types;
 use half::{bf16, f16};
 
+use crate::files::{file_of, go_on};
 use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -254,6 +255,21 @@ fn the_narrower_type_of_a_slice_crosses_the_link() {
             rig.device.wrap_slice(&vec![f16::ONE; len])?.converted()?.copy_to(&mut wide, &queue)?;
         assert_eq!(wide.converted::<f16>()?.to_vec(&queue)?, vec![f16::ONE; len]);
         assert_eq!((route.method(), by_engines()), (Method::Kernel, 0));
+        Ok(())
+    });
+}
+
+#[test]
+fn the_host_narrows_what_is_read_from_a_file() {
+    one_rig(|rig| {
+        let (stream, wide) = (rig.stream()?, counting(1000));
+        let (file, mut narrow) =
+            (file_of(bytemuck::cast_slice(&wide)), [rig.device.alloc::<f16>(1000)?]);
+        let mut batch = FileBatch::new().converted(F32, F16)?;
+        batch.push((0, 0), (0, 0), 1000)?;
+        let route = batch.read(&[&file], &mut narrow, &rig.movers()[0].on(&stream)?, go_on)?;
+        assert_ne!(route.method(), Method::Kernel);
+        assert_eq!(narrow[0].to_vec(&stream)?, converted(&wide));
         Ok(())
     });
 }

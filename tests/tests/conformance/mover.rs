@@ -303,6 +303,7 @@ fn launches_keep_to_the_cap_carry_their_priority_and_pair_up_where_they_can() ->
                 MoverConfig::new().link_thread_blocks(24).priority(9),
                 [(3, 1, 1024, 0), (1024, 1, 256, 0)],
             ),
+            (MoverConfig::new().link_thread_blocks(20), [(2, pair, 1024, -5), (1024, 1, 256, -5)]),
         ] {
             let mover = Mover::new(&device, config.ring_bytes(0))?;
             for source in [host.as_bytes(), gpu.as_bytes()] {
