@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-const VERSION: &str = "1.2.0";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_DEPENDENCIES: usize = 12;
 
 pub fn check(sh: &Shell) -> Result<()> {
