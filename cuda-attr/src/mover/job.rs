@@ -14,10 +14,8 @@ pub(super) const WORD: usize = abi::WORD as usize;
 /// What an ordinary thread block has in flight at once, and the largest tile.
 const ROUND_BYTES: usize = (THREADS * ALIGNED_UNROLL) as usize * WORD;
 /// A copy over the link of up to this size takes twice the multiprocessors. It ends much sooner, and costs a model
-/// little more.
+/// little more. Any wider, it would slow a decoding model.
 const WIDE_COPY_BYTES: u64 = 16 << 20;
-/// An upload of up to this size takes four times as many. A download as wide slows a decoding model by a third.
-const WIDEST_UPLOAD_BYTES: u64 = 2 << 20;
 /// A row is cut no smaller than this.
 const SMALL_TILE_BYTES: usize = 4096;
 
@@ -117,7 +115,6 @@ impl Job {
         // How many ordinary thread blocks one stands for, and its threads.
         let (joined, threads) = match tiles.saturating_mul(self.tile_bytes() as u64) {
             _ if !is_joined => (1, THREADS),
-            ..=WIDEST_UPLOAD_BYTES if self.is_upload != 0 => (2, THIN_THREADS / 2),
             ..=WIDE_COPY_BYTES => (4, THIN_THREADS / 2),
             _ => (8, THIN_THREADS),
         };

@@ -262,15 +262,10 @@ fn short_copies_over_the_link_take_more_multiprocessors() -> Result<()> {
     let (stream, mover) =
         (device.new_stream()?, Mover::new(&device, MoverConfig::new().ring_bytes(0))?);
     let (mut host, mut gpu) = (device.alloc_pinned::<u8>(32 << 20)?, device.alloc(32 << 20)?);
-    for (blocks, expected) in [
-        (512, [(8, 512), (4, 512)]),
-        (513, [(4, 512), (4, 512)]),
-        (4096, [(4, 512), (4, 512)]),
-        (4097, [(2, 1024), (2, 1024)]),
-    ] {
+    for (blocks, expected) in [(512, (4, 512)), (4096, (4, 512)), (4097, (2, 1024))] {
         host.copy_blocks_to(&mut gpu, 4096, &reversed(blocks), &mover.on(&stream)?, NONE)?;
         gpu.copy_blocks_to(&mut host, 4096, &reversed(blocks), &mover.on(&stream)?, NONE)?;
-        assert_eq!(Vec::from_iter(grids.try_iter()), expected, "{blocks} blocks");
+        assert_eq!(Vec::from_iter(grids.try_iter()), [expected; 2], "{blocks} blocks");
     }
     Ok(())
 }
