@@ -38,7 +38,9 @@ def view(layout: dict[str, Any], element: int | str, on_host: bool) -> torch.Ten
     end = offset + 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
     device = "cpu" if on_host else "cuda"
     dtype = TYPES[element] if isinstance(element, int) else NUMBERS[element]
-    memory = torch.zeros(end, dtype=dtype, device=device, pin_memory=on_host)
+    memory = torch.empty(end, dtype=dtype, device=device, pin_memory=on_host)
+    # The other contenders move random bytes, and zeros can be faster.
+    memory.view(torch.uint8).random_()
     return memory.as_strided(shape, strides, offset)
 
 

@@ -245,13 +245,15 @@ impl Case {
             }),
             _ => whole.time(bench, contender, &[(0, 0)]),
         };
-        let mut contenders =
-            Vec::from_iter(["mover"].into_iter().chain(has_graphs.then_some("graph")));
-        for contender in &contenders {
+        for contender in ["mover"].into_iter().chain(has_graphs.then_some("graph")) {
             self.verify(bench, || time(contender).map(drop))?;
         }
         let slow_part = self.slow_part(bench, time("mover")?)?;
-        contenders.push("contiguous");
+        // `compiled` is replayed with nothing between its rounds, so the graph is too.
+        if has_graphs {
+            bench.race(name, &["graph"], time)?;
+        }
+        let mut contenders = vec!["mover", "contiguous"];
         contenders.extend(slow_part.is_none().then_some("stream"));
         bench.race(name, &contenders, time)?;
         bench.record(name, "stream-part", Vec::from_iter(slow_part));
