@@ -68,7 +68,8 @@ step() {
         # the sanitizer itself makes some calls wait for other streams.
         sanitizer=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
         check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts \
-            --skip never_wait --skip not_wait --skip five_threads
+            --skip never_wait --skip not_wait --skip five_threads --skip stream_without_waiting \
+            --skip old_work_on_other_layers --skip one_layer_passes_another
         check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: ring:: layouts::random \
             --skip not_wait
         ;;
