@@ -150,10 +150,15 @@ fn copy(
                 true => vec![23, 24],
                 false => random::shape(random, shorter.min(96)),
             };
-            let (src, dst) = match shorter > 1100 && random.u8(..8) == 0 {
-                // Pixels to planes, which take the kernel of patches where both sides are aligned.
-                true => (Layout::new(&[3, 352], &[1, 3], 0)?, Layout::contiguous(&[3, 352])?),
-                false => (
+            // Where both sides are aligned, the first takes the kernel of patches and the second the gathering one.
+            let (src, dst) = match random.u8(..8) {
+                0 if shorter > 1100 => {
+                    (Layout::new(&[3, 352], &[1, 3], 0)?, Layout::contiguous(&[3, 352])?)
+                }
+                1 | 2 if shorter > 2100 => {
+                    (Layout::new(&[520, 2], &[4, 1], 0)?, Layout::contiguous(&[520, 2])?)
+                }
+                _ => (
                     random::layout(random, &shape, from.len()),
                     random::layout(random, &shape, to.len()),
                 ),
@@ -220,7 +225,7 @@ impl Program<'_> {
         match self.random.u8(..40) {
             0 => 0,
             1 => self.random.usize(65_000..90_000),
-            _ => self.random.usize(1..1500),
+            _ => self.random.usize(1..3000),
         }
     }
 

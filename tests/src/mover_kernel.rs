@@ -2,7 +2,9 @@
 
 use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 
-use crate::abi::{Job, JobSpan, PatchJob, SmallBlocks, StridedJob, THIN_THREADS, THREADS, WORD};
+use crate::abi::{
+    GatherJob, Job, JobSpan, PatchJob, SmallBlocks, StridedJob, THIN_THREADS, THREADS, WORD,
+};
 
 /// The thread blocks, and the threads of each.
 pub type Size = [u32; 2];
@@ -13,6 +15,7 @@ unsafe extern "C" {
     fn run_rows_kernel(job: &StridedJob, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_tiles_kernel(job: &StridedJob, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_patches_kernel(job: &PatchJob, size: &Size, ranges: *const [u64; 3], count: usize);
+    fn run_gather_kernel(job: &GatherJob, size: &Size, ranges: *const [u64; 3], count: usize);
     /// Each range is a start, an end, and where that memory really is.
     fn run_mover_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_thin_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
@@ -204,4 +207,18 @@ pub fn strided_patches(launch: &Launch) -> KernelRun {
     touched.run(move |ranges| unsafe {
         run_patches_kernel(&job, &size, ranges.as_ptr(), ranges.len())
     })
+}
+
+pub fn strided_gather(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `GatherJob`.
+    let (job, size) =
+        (unsafe { launch.argument::<GatherJob>(0) }, [launch.grid[0], launch.block[0]]);
+    let reaches = job.axes[..job.axis_count as usize]
+        .iter()
+        .map(|axis| i64::from(axis.len - 1) * i64::from(axis.stride as i32) * i64::from(job.unit));
+    let source = hull(job.first[0], job.unit, reaches);
+    let destination = (job.first[1], u64::from(job.units) * u64::from(job.unit));
+    // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
+    Touched([vec![source], vec![destination]])
+        .run(move |ranges| unsafe { run_gather_kernel(&job, &size, ranges.as_ptr(), ranges.len()) })
 }

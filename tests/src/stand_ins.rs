@@ -8,7 +8,7 @@ use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
 
 use crate::convert_kernel;
 use crate::mover_kernel::{
-    mover, small_blocks, strided_patches, strided_rows, strided_tiles, thin,
+    mover, small_blocks, strided_gather, strided_patches, strided_rows, strided_tiles, thin,
 };
 
 fn stall(launch: &Launch) -> KernelRun {
@@ -51,6 +51,7 @@ pub fn with_kernels(config: Config) -> Config {
         .kernel("cuda_attr_strided_rows", strided_rows)
         .kernel("cuda_attr_strided_tiles", strided_tiles)
         .kernel("cuda_attr_strided_patches", strided_patches)
+        .kernel("cuda_attr_strided_gather", strided_gather)
         .kernel("cuda_attr_convert_rows", convert_kernel::rows)
         .kernel("cuda_attr_convert_tiles", convert_kernel::tiles)
 }

@@ -265,6 +265,9 @@ fn layouts_and_files() {
         let (pixels, planes) =
             (Layout::new(&[3, 1600], &[1, 3], 0)?, Layout::contiguous(&[3, 1600])?);
         first[0].copy_strided_to(&mut second[0], pixels, planes, &queue, ANY)?;
+        let (sparse, packed) =
+            (Layout::new(&[800, 4], &[12, 1], 0)?, Layout::contiguous(&[800, 4])?);
+        first[0].copy_strided_to(&mut second[0], sparse, packed, &queue, ANY)?;
         second[0].copy_strided_to(&mut first[0], columns, rows, &queue, ANY).map(drop)
     });
 }

@@ -14,6 +14,7 @@
 // A layout's eight, and the row.
 #define STRIDED_AXES 9
 #define PATCH_AXES 3
+#define GATHER_AXES 5
 // A thread holds a whole patch in its registers.
 #define MAX_PATCH_WORDS 4
 #define SHARED_TILE_BYTES 36864
@@ -170,3 +171,19 @@ typedef struct {
     u32 tiles;
     u32 unit, rows, columns;
 } PatchJob;
+
+// An axis of the source, counted in units. A negative stride wraps around.
+typedef struct {
+    u32 len, stride;
+    // As for a Step: the stride, less all of the inner axis.
+    u32 carry;
+    // The length is at most 1 << shift. With 2^(31 + shift) over it, division is exact for every index below 2^31.
+    u32 shift, reciprocal;
+} GatherAxis;
+
+// A launch of the gathering kernel. The axes are in the order of the destination, which is packed.
+typedef struct {
+    u64 first[2];
+    u32 unit, units, axis_count;
+    GatherAxis axes[GATHER_AXES];
+} GatherJob;

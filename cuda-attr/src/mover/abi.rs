@@ -8,6 +8,7 @@ pub const WORD: u32 = 16;
 pub const CARRIED_WORDS: u32 = 474;
 pub const STRIDED_AXES: u32 = 9;
 pub const PATCH_AXES: u32 = 3;
+pub const GATHER_AXES: u32 = 5;
 pub const MAX_PATCH_WORDS: u32 = 4;
 pub const SHARED_TILE_BYTES: u32 = 36864;
 pub const MAX_PERIOD: u32 = 512;
@@ -135,4 +136,22 @@ pub struct PatchJob {
     pub unit: u32,
     pub rows: u32,
     pub columns: u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct GatherAxis {
+    pub len: u32,
+    pub stride: u32,
+    pub carry: u32,
+    pub shift: u32,
+    pub reciprocal: u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct GatherJob {
+    pub first: [u64; 2usize],
+    pub unit: u32,
+    pub units: u32,
+    pub axis_count: u32,
+    pub axes: [GatherAxis; 5usize],
 }

@@ -6,7 +6,7 @@ use std::ffi::CStr;
 use std::ptr;
 use std::sync::OnceLock;
 
-use super::abi::{Job, PatchJob, StridedJob};
+use super::abi::{GatherJob, Job, PatchJob, StridedJob};
 use super::job::Grid;
 use super::route::{CopyKernel, CopyLaunch, Width};
 use super::strided::Kind;
@@ -23,9 +23,13 @@ static STRIDED_PTX: &CStr = as_c_string(concat!(include_str!("strided/kernel.ptx
 
 pub(super) const NAMES: [&CStr; 3] =
     [c"cuda_attr_move", c"cuda_attr_move_thin", c"cuda_attr_move_small"];
-/// In the order of the strided `Kind`, and then the kernel of patches.
-pub(super) const STRIDED_NAMES: [&CStr; 3] =
-    [c"cuda_attr_strided_rows", c"cuda_attr_strided_tiles", c"cuda_attr_strided_patches"];
+/// In the order of the strided `Kind`, and then the two for special layouts.
+pub(super) const STRIDED_NAMES: [&CStr; 4] = [
+    c"cuda_attr_strided_rows",
+    c"cuda_attr_strided_tiles",
+    c"cuda_attr_strided_patches",
+    c"cuda_attr_strided_gather",
+];
 
 pub(super) const fn as_c_string(text: &str) -> &CStr {
     match CStr::from_bytes_with_nul(text.as_bytes()) {
@@ -141,19 +145,22 @@ impl Kernel {
         piece: &Piece<'_>,
         width: Width,
     ) -> Result<()> {
-        // The runs of a warp's patches are too short for the link.
-        if width.host.is_none()
-            && let Some(job) = PatchJob::new(piece)
-        {
-            let [.., patches] = self.strided_functions() else { unreachable!() };
-            // SAFETY: the job is of this piece, and the caller vouches for that.
-            return unsafe {
+        let [.., patches, gather] = self.strided_functions() else { unreachable!() };
+        // The special kernels' accesses are too short for the link, and they do not pace a download.
+        let within_device = width.host.is_none().then_some(piece);
+        // SAFETY: each kernel gets its own kind of job, which is of this piece, and the caller vouches for that.
+        unsafe {
+            if let Some(job) = within_device.and_then(PatchJob::new) {
                 self.launch_with(stream, patches, Grid::of_tiles(job.tiles, width), &job)
-            };
+            } else if let Some(job) = within_device.and_then(GatherJob::new)
+                && job.thread_blocks() <= width.thread_blocks
+            {
+                self.launch_with(stream, gather, Grid::of_tiles(job.thread_blocks(), width), &job)
+            } else {
+                let (kind, job) = StridedJob::new(piece, 1, width);
+                self.launch_layout(stream, kind, &job, width)
+            }
         }
-        let (kind, job) = StridedJob::new(piece, 1, width);
-        // SAFETY: as above.
-        unsafe { self.launch_layout(stream, kind, &job, width) }
     }
 
     /// Launches a strided kernel for each piece, of this many entries, and returns how many there were.

@@ -2,7 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use super::abi::{Job, JobSpan, PatchAxis, PatchJob, RowAxis, SmallBlocks, StridedJob};
+use super::abi::{
+    GatherAxis, GatherJob, Job, JobSpan, PatchAxis, PatchJob, RowAxis, SmallBlocks, StridedJob,
+};
 use super::job::WORD;
 use super::kernel::{NAMES, STRIDED_NAMES};
 use crate::copy::check::{Axes, Axis, positions};
@@ -14,8 +16,8 @@ const DECLARED_ROWS: usize = 4096;
 
 /// A kernel that the configuration has already comes first, and stays.
 pub(crate) fn with_kernels(config: Config) -> Config {
-    let stand_ins: [fn(&Launch) -> KernelRun; 6] =
-        [general, general, small_blocks, layout, layout, patches];
+    let stand_ins: [fn(&Launch) -> KernelRun; 7] =
+        [general, general, small_blocks, layout, layout, patches, gather];
     #[cfg(feature = "convert")]
     let config = super::convert::stand_in::with_kernels(config);
     let names = NAMES.iter().chain(&STRIDED_NAMES).map(|name| name.to_string_lossy());
@@ -196,11 +198,7 @@ fn layout(launch: &Launch) -> KernelRun {
     };
     let first_rows = Vec::from_iter((0..count).map(|index| (first_row(index), [bytes; 2])));
     let origins_bytes = if job.origins_at == 0 { 0 } else { count * size_of::<[u64; 2]>() };
-    // SAFETY: each row is declared.
-    running_on_rows(first_rows, axes, |starts, [bytes, _]| unsafe {
-        copy(Span::new(starts, bytes))
-    })
-    .reads(job.origins_at, origins_bytes)
+    copying_rows(first_rows, axes).reads(job.origins_at, origins_bytes)
 }
 
 fn patches(launch: &Launch) -> KernelRun {
@@ -221,8 +219,23 @@ fn patches(launch: &Launch) -> KernelRun {
         strides: strides.map(|stride| stride as isize),
     });
     let axes = Axes::from_iter(within.into_iter().chain(between));
+    copying_rows(vec![(job.first, [unit; 2])], axes)
+}
+
+fn gather(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `GatherJob`.
+    let job = unsafe { launch.argument::<GatherJob>(0) };
+    let (unit, mut axes) = (job.unit as usize, Axes::default());
+    for GatherAxis { len, stride, .. } in &job.axes[..job.axis_count as usize] {
+        let strides = [*stride as i32 as isize, positions(&axes) as isize];
+        axes.push(Axis { len: *len as usize, strides: strides.map(|units| units * unit as isize) });
+    }
+    copying_rows(vec![(job.first, [unit; 2])], axes)
+}
+
+fn copying_rows(first_rows: Vec<([u64; 2], [usize; 2])>, axes: Axes) -> KernelRun {
     // SAFETY: each row is declared.
-    running_on_rows(vec![(job.first, [unit; 2])], axes, |starts, [bytes, _]| unsafe {
+    running_on_rows(first_rows, axes, |starts, [bytes, _]| unsafe {
         copy(Span::new(starts, bytes))
     })
 }

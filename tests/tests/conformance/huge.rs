@@ -143,6 +143,30 @@ fn a_layout_of_more_than_2_to_the_32_elements_is_transposed() {
 }
 
 #[test]
+#[ignore = "needs a GPU with 40 GiB"]
+fn sparse_words_are_packed_from_either_side_of_2_to_the_31() {
+    const ROWS: usize = 1025;
+    Rig::gpu().run(|rig| {
+        for pitch in [(1 << 23) - 4, (1 << 23) + 4] {
+            let (sparse, packed) = (
+                Layout::new(&[ROWS, 4], &[pitch as isize, 1], 0)?,
+                Layout::contiguous(&[ROWS, 4])?,
+            );
+            let (lowest, highest) = (0, (ROWS - 1) * pitch);
+            for (from, ends) in
+                [(sparse, [lowest, highest]), (sparse.reverse(0)?, [highest, lowest])]
+            {
+                let probes = [(ends[0], 0), (ends[1], 4 * (ROWS - 1))];
+                check_far(rig, &probes, |source, destination, queue| {
+                    source.copy_strided_to(destination, from, packed, &queue, NONE)
+                })?;
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn indices_on_the_device_cannot_name_2_to_the_32_blocks() {
     simulated(Config::default(), |rig, _| {
         let (stream, pairs) = (rig.stream()?, rig.device.alloc(0)?);

@@ -372,6 +372,84 @@ fn only_transposes_of_whole_aligned_words_take_the_kernel_of_patches() -> Result
     Ok(())
 }
 
+/// The layout in bytes of a view whose elements have this size, and its packed copy.
+fn packing(unit: usize, shape: &[usize], strides: &[isize]) -> Result<(Layout, Layout)> {
+    let strides = Vec::from_iter(strides.iter().map(|stride| stride * unit as isize).chain([1]));
+    let below =
+        shape.iter().zip(&strides).map(|(len, stride)| (len - 1) * -stride.min(&0) as usize);
+    let from = Layout::signed(&[shape, &[unit]].concat(), &strides, below.sum())?;
+    Ok((from, Layout::contiguous(from.shape())?))
+}
+
+#[test]
+fn sparse_views_and_small_matrices_are_packed() {
+    both_kernels(|rig| {
+        let (stream, source) = (rig.stream()?, pattern(1, 1 << 20));
+        let (queue, gpu) = (rig.movers()[0].on(&stream)?, on_device(rig, &source)?);
+        for (shape, strides) in [
+            (&[2049][..], &[3][..]),
+            (&[4096], &[-2]),
+            (&[1025], &[17]),
+            (&[301, 7, 5], &[35, 1, 7]),
+            (&[301, 3, 3], &[-9, 1, -3]),
+            (&[700, 3], &[1, 0]),
+            (&[600, 33], &[35, 1]),
+            (&[5, 6, 7, 3, 32], &[32, 160, 960, 6720, 1]),
+            (&[7, 5, 3, 3, 2], &[500, 70, 20, 5, 2]),
+        ] {
+            for unit in [2, 4, 8, 16] {
+                let (from, to) = packing(unit, shape, strides)?;
+                let before = pattern(2, unit * shape.iter().product::<usize>() + 64);
+                let mut found = on_device(rig, &before)?;
+                let route = gpu.copy_strided_to(&mut found, from, to, &queue, NONE)?;
+                assert_eq!(route.method(), Method::Kernel, "{from:?}");
+                assert!(found.to_vec(&stream)? == expect(&source, &before, (from, to)), "{from:?}");
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn only_sources_that_are_read_nearly_in_order_take_the_gathering_kernel() -> Result<()> {
+    let (sender, launches) = std::sync::mpsc::channel();
+    let device =
+        Driver::simulated(Config::default().kernel("cuda_attr_strided_gather", move |_| {
+            sender.send(()).unwrap();
+            sim::KernelRun::new(|| ())
+        }))?
+        .device(0)?;
+    let (stream, source) = (device.new_stream()?, device.alloc::<u8>(1 << 20)?);
+    let mut destination = device.alloc(1 << 20)?;
+    let mut launches = |(from, to), config| {
+        let mover = Mover::new(&device, config)?;
+        source.copy_strided_to(&mut destination, from, to, &mover.on(&stream)?, NONE)?;
+        Ok::<_, Error>(launches.try_iter().count())
+    };
+    for (unit, shape, strides, expected) in [
+        (2, &[4000][..], &[3][..], 1),
+        (2, &[4000], &[-1], 0),
+        (1, &[4000], &[3], 0),
+        (4, &[300, 7, 5], &[35, 1, 7], 1),
+        (2, &[300, 7, 5], &[35, 1, 7], 0),
+        (4, &[30, 17, 15], &[255, 1, 17], 0),
+        (16, &[30, 40, 8], &[8, 240, 1], 1),
+        (16, &[30, 40, 7], &[7, 210, 1], 0),
+        (4, &[7, 5, 3, 3, 2], &[500, 70, 20, 5, 2], 1),
+        (4, &[2, 7, 5, 3, 3, 2], &[4000, 500, 70, 20, 5, 2], 0),
+    ] {
+        let found = launches(packing(unit, shape, strides)?, MoverConfig::new())?;
+        assert_eq!(found, expected, "{unit} bytes, {shape:?} by {strides:?}");
+    }
+    let (sparse, packed) = packing(4, &[4000], &[3])?;
+    assert_eq!(launches((sparse, sparse), MoverConfig::new())?, 0);
+    for (thread_blocks, expected) in [(4, 1), (3, 0)] {
+        let config = MoverConfig::new().max_thread_blocks(thread_blocks);
+        assert_eq!(launches((sparse, packed), config)?, expected);
+    }
+    Ok(())
+}
+
 #[test]
 fn one_channel_of_an_image_takes_a_kernel_whatever_the_memory() {
     both_kernels(|rig| {

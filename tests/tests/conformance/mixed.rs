@@ -107,7 +107,7 @@ fn transposed_blocks_of_a_pool_take_the_strided_kernels() {
                 host.copy_to(&gpu.part(columns)?, &reversed(10), &queue, NONE)?.route().method(),
                 method
             );
-            assert_eq!(loads(), before.map(|count| count + 3));
+            assert_eq!(loads(), before.map(|count| count + 4));
             gpu.part(columns.reverse(1)?)?.copy_to(&back, &reversed(10), &queue, NONE)?;
             for (block, layer) in (0..10).flat_map(|block| [(block, 0), (block, 1)]) {
                 let mut expected = vec![0; LEN];

@@ -5,6 +5,7 @@
 // a bounds check. Negative strides wrap around.
 
 #include "../prelude.cuh"
+#include "gather.cuh"
 #include "patches.cuh"
 
 #define UNROLL 4
