@@ -28,7 +28,7 @@ impl GatherJob {
         let axes = Axes::from_iter(axes);
         let is_packed =
             (0..axes.len()).all(|index| axes[index].pitch(1) == unit * positions(&axes[..index]));
-        // Narrow units are faster in whole words, by the kernel of tiles, unless gaps take most of the time.
+        // The kernel of tiles moves narrow units in whole words, which is no help where gaps take most of the time.
         let suits = match unit {
             1 => false,
             2 => axes.len() == 1 && axes[0].pitch(0) > unit,
