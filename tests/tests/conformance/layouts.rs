@@ -1,5 +1,7 @@
 //! The mover's strided kernels, against `ndarray`.
 
+use std::sync::mpsc;
+
 use cuda_attr::sim::{self, Fault};
 use cuda_attr::sys::CUresult;
 use cuda_attr_tests::graph::Graph;
@@ -337,15 +339,19 @@ fn channels_and_matrices_are_transposed_whether_or_not_their_words_are_whole() {
     });
 }
 
+/// A simulated device on which this kernel moves nothing, and reports each launch.
+fn watching(kernel: &str) -> Result<(Device, mpsc::Receiver<()>)> {
+    let (sender, launches) = mpsc::channel();
+    let config = Config::default().kernel(kernel, move |_| {
+        sender.send(()).unwrap();
+        sim::KernelRun::new(|| ())
+    });
+    Ok((Driver::simulated(config)?.device(0)?, launches))
+}
+
 #[test]
 fn only_transposes_of_whole_aligned_words_take_the_kernel_of_patches() -> Result<()> {
-    let (sender, launches) = std::sync::mpsc::channel();
-    let device =
-        Driver::simulated(Config::default().kernel("cuda_attr_strided_patches", move |_| {
-            sender.send(()).unwrap();
-            sim::KernelRun::new(|| ())
-        }))?
-        .device(0)?;
+    let (device, launches) = watching("cuda_attr_strided_patches")?;
     let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
     let (source, mut destination) = (device.alloc::<u8>(1 << 20)?, device.alloc(1 << 20)?);
     for (unit, shape, padding, start, expected) in [
@@ -412,13 +418,7 @@ fn sparse_views_and_small_matrices_are_packed() {
 
 #[test]
 fn only_sources_that_are_read_nearly_in_order_take_the_gathering_kernel() -> Result<()> {
-    let (sender, launches) = std::sync::mpsc::channel();
-    let device =
-        Driver::simulated(Config::default().kernel("cuda_attr_strided_gather", move |_| {
-            sender.send(()).unwrap();
-            sim::KernelRun::new(|| ())
-        }))?
-        .device(0)?;
+    let (device, launches) = watching("cuda_attr_strided_gather")?;
     let (stream, source) = (device.new_stream()?, device.alloc::<u8>(1 << 20)?);
     let mut destination = device.alloc(1 << 20)?;
     let mut launches = |(from, to), config| {
