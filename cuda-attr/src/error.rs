@@ -156,10 +156,13 @@ pub enum Error {
     #[non_exhaustive]
     Capturing { why: &'static str },
 
-    /// An allocation is too large.
-    #[error("cannot allocate {bytes} bytes of {kind} memory: out of memory")]
+    /// An allocation is too large. `available` is what the operating system has left, where that was the limit.
+    #[error(
+        "cannot allocate {bytes} bytes of {kind} memory: out of memory{}",
+        available.map_or(String::new(), |bytes| format!("; the system and this process's cgroup leave it {bytes} bytes"))
+    )]
     #[non_exhaustive]
-    OutOfMemory { bytes: usize, kind: MemoryKind },
+    OutOfMemory { bytes: usize, kind: MemoryKind, available: Option<usize> },
 
     /// An allocation would take a memory pool over its limit. `held` counts its live buffers.
     #[error("cannot allocate {bytes} bytes: the pool holds {held} of its limit of {limit}")]
@@ -227,6 +230,19 @@ pub enum Error {
     #[error("entry {entry} names block {block} of the {side}, which has {blocks} blocks")]
     #[non_exhaustive]
     BlockOutOfRange { side: Side, entry: usize, block: usize, blocks: usize },
+
+    /// An index on the device named a block that its side does not have. The copy moved its other blocks.
+    #[error(
+        "entry {entry} of the indices on the device names none of the {side}'s {blocks} blocks, so it was not \
+         copied; to skip such entries, count them with DevicePairs::rejected"
+    )]
+    #[non_exhaustive]
+    DeviceIndexOutOfRange { side: Side, entry: usize, blocks: usize },
+
+    /// A count on the device was larger than its list of indices. The copy moved the blocks that are listed.
+    #[error("the count on the device is {count}, but its list has only {len} entries")]
+    #[non_exhaustive]
+    DeviceCountOutOfRange { count: usize, len: usize },
 
     /// An entry names a buffer that was not submitted.
     #[error("entry {entry} names {side} buffer {buffer}, but {buffers} were submitted")]
@@ -404,6 +420,13 @@ pub enum Error {
     #[non_exhaustive]
     NoSuchConversion { from: crate::NumberType, to: crate::NumberType },
 
+    /// Numbers of one type would be written into a buffer of another.
+    #[error(
+        "the numbers are {numbers}, but the buffer's elements are {element}; convert them, or use a buffer of their type"
+    )]
+    #[non_exhaustive]
+    WrongNumberType { numbers: String, element: &'static str },
+
     /// This call cannot take a source that is converted to another type of number.
     #[error("the numbers cannot be converted, because {why}")]
     #[non_exhaustive]
@@ -478,6 +501,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn out_of_memory(bytes: usize, kind: MemoryKind) -> Self {
+        Self::OutOfMemory { bytes, kind, available: None }
+    }
+
     pub(crate) fn is_context_fault(&self) -> bool {
         self.code().is_some_and(CUresult::is_context_fault)
     }
@@ -495,7 +522,7 @@ impl Error {
     /// Names the size and the kind, if the driver ran out of memory.
     pub(crate) fn allocating(self, bytes: usize, kind: MemoryKind) -> Self {
         match self.code() {
-            Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Self::OutOfMemory { bytes, kind },
+            Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Self::out_of_memory(bytes, kind),
             _ => self,
         }
     }

@@ -103,7 +103,7 @@ mod device;
 mod driver;
 mod error;
 mod file;
-#[cfg(test)]
+#[cfg(all(test, shuttle))]
 mod interleavings;
 mod kinds;
 mod memory;
@@ -135,6 +135,7 @@ mod simulated;
 mod stream;
 mod support;
 mod sync;
+mod threads;
 mod trace;
 mod version;
 #[cfg(feature = "safetensors")]

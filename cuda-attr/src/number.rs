@@ -1,5 +1,6 @@
 //! The types of number that a copy can convert.
 
+use std::any::TypeId;
 use std::fmt;
 
 use bytemuck::Pod;
@@ -103,5 +104,22 @@ impl Conversion {
     /// Of an element of the source, and of the destination.
     pub(crate) fn sizes(self) -> [usize; 2] {
         [self.from.bytes(), self.to.bytes()]
+    }
+}
+
+/// Refuses if `T` is a type of number other than the one with this name, such as `bf16` or `I64`. Any other
+/// element, such as a framework's own newtype, says nothing of what it holds, and passes.
+pub(crate) fn require_number_type<T: Pod>(name: &str) -> Result<()> {
+    use half::{bf16, f16};
+    macro_rules! named {
+        ($($number:ident),*) => { [$((TypeId::of::<$number>(), stringify!($number))),*] };
+    }
+    let numbers = named![u8, i8, u16, i16, u32, i32, u64, i64, u128, i128, f16, bf16, f32, f64];
+    let pointer_sized = [(TypeId::of::<usize>(), "u64"), (TypeId::of::<isize>(), "i64")];
+    match numbers.into_iter().chain(pointer_sized).find(|&(id, _)| id == TypeId::of::<T>()) {
+        Some((_, element)) if !element.eq_ignore_ascii_case(name) => {
+            Err(Error::WrongNumberType { numbers: name.to_lowercase(), element })
+        }
+        _ => Ok(()),
     }
 }

@@ -184,7 +184,11 @@ fn pose<R>(
     let (max_pitch, slot_bytes) = (1 << 30, 2 * MIB);
     let table = setting.table.map(|is_unchecked| {
         let entries = if is_unchecked {
-            Entries::UserPairs { count_at: 0, rejected_at: 0, list: None }
+            Entries::UserPairs {
+                count_at: 0,
+                faults: crate::mover::table::Faults::CountedAt(0),
+                list: None,
+            }
         } else {
             Entries::Pairs
         };

@@ -30,7 +30,7 @@ pub(crate) fn make_room<T>(vector: &mut Vec<T>, count: usize) -> Result<()> {
 #[cold]
 fn grow<T>(vector: &mut Vec<T>, count: usize) -> Result<()> {
     let bytes = vector.len().saturating_add(count).saturating_mul(size_of::<T>());
-    vector.try_reserve(count).or(Err(Error::OutOfMemory { bytes, kind: MemoryKind::Pageable }))
+    vector.try_reserve(count).or(Err(Error::out_of_memory(bytes, MemoryKind::Pageable)))
 }
 
 /// A vector that owns its memory, and may be stored or sent like any other.

@@ -1,14 +1,14 @@
-//! Locks and atomics. In this crate's unit tests they are those of the model checker, shuttle.
+//! Locks and atomics. Under `--cfg shuttle` they are those of that model checker, which `cargo xtask interleavings` runs.
 
 use std::sync::PoisonError;
-#[cfg(not(test))]
+#[cfg(not(shuttle))]
 pub(crate) use std::sync::{Condvar, Mutex, MutexGuard, RwLock, atomic};
-#[cfg(not(test))]
+#[cfg(not(shuttle))]
 pub(crate) use std::thread;
 
-#[cfg(test)]
+#[cfg(shuttle)]
 pub(crate) use shuttle::sync::{Condvar, Mutex, MutexGuard, RwLock, atomic};
-#[cfg(test)]
+#[cfg(shuttle)]
 pub(crate) use shuttle::thread;
 
 /// No lock here guards an invariant that a panic could break, so poison is ignored.
@@ -25,6 +25,6 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Lets the model checker run another thread, as a driver call would.
 #[inline(always)]
 pub(crate) fn may_switch_threads() {
-    #[cfg(test)]
+    #[cfg(shuttle)]
     thread::sleep(std::time::Duration::ZERO);
 }

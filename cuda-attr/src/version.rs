@@ -93,8 +93,8 @@ pub enum Feature {
     #[doc(alias = "cuMemcpy3DWithAttributesAsync")]
     #[cfg_attr(feature = "serde", serde(rename = "copy_3d_with_attributes"))]
     Copy3dWithAttributes,
-    /// The driver's own pools of pinned memory: CUDA 12.9.
-    #[doc(alias = "CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED")]
+    /// The driver's own pools of pinned memory: CUDA 12.2.
+    #[doc(alias = "CU_MEM_LOCATION_TYPE_HOST_NUMA")]
     PinnedPool,
 }
 
@@ -128,7 +128,7 @@ impl Feature {
             Self::PrefetchBatch | Self::Discard | Self::AtomicCapabilities => {
                 (Version::new(13, 0), 580)
             }
-            Self::PinnedPool => (Version::new(12, 9), 575),
+            Self::PinnedPool => (Version::new(12, 2), 535),
             Self::AtomicReductionQuery => (Version::new(13, 1), 590),
             Self::CopyWithAttributes | Self::Copy3dWithAttributes => (Version::new(13, 2), 595),
         }

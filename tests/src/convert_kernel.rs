@@ -23,26 +23,32 @@ extern "C" fn to_f16(value: f32) -> u16 {
     f16::from_f32(value).to_bits()
 }
 
-/// Each side of each entry is confined to the range from its lowest byte to its highest.
+/// Each side of each entry is confined to its rows.
 fn convert(launch: &Launch, run: Run) -> KernelRun {
     // SAFETY: the mover passes one `ConvertJob`.
     let (job, size) =
         (unsafe { launch.argument::<ConvertJob>(0) }, [launch.grid[0], launch.block[0]]);
     let mut touched = Touched::default();
     for (side, ranges) in touched.0.iter_mut().enumerate() {
-        let axes = job.axes[..job.axis_count as usize].iter();
-        let reaches = axes.map(|axis| (axis.len as i64 - 1) * axis.strides[side] as i64);
-        let below: i64 = reaches.clone().map(|reach| reach.min(0)).sum();
-        let reach: u64 = reaches.map(i64::unsigned_abs).sum();
+        let mut offsets = vec![0_u64];
+        for axis in &job.axes[..job.axis_count as usize] {
+            let along = |offset: u64| {
+                (0..axis.len)
+                    .map(move |step| offset.wrapping_add(step.wrapping_mul(axis.strides[side])))
+            };
+            offsets = offsets.into_iter().flat_map(along).collect();
+        }
         let number_bytes = match job.types[side] {
             NUMBER_U8 => 1,
             NUMBER_F32 => 4,
             NUMBER_F64 => 8,
             _ => 2,
         };
-        ranges.extend(job.entries[..job.entry_count as usize].iter().map(|entry| {
-            (entry.first[side].wrapping_add_signed(below), reach + entry.row_len * number_bytes)
-        }));
+        for entry in &job.entries[..job.entry_count as usize] {
+            ranges.extend(offsets.iter().map(|&offset| {
+                (entry.first[side].wrapping_add(offset), entry.row_len * number_bytes)
+            }));
+        }
     }
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
     touched.run(move |ranges| unsafe { run(&job, &size, ranges.as_ptr(), ranges.len()) })

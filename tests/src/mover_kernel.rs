@@ -3,7 +3,8 @@
 use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 
 use crate::abi::{
-    GatherJob, Job, JobSpan, PatchJob, SmallBlocks, StridedJob, THIN_THREADS, THREADS, WORD,
+    GatherJob, Job, JobSpan, PatchJob, REPORTS_FAULTS, SmallBlocks, StridedJob, THIN_THREADS,
+    THREADS, WORD,
 };
 
 /// The thread blocks, and the threads of each.
@@ -93,7 +94,9 @@ impl Job {
             // The pairs are not written yet, and may name any block.
             for (side, counter) in [self.count_at, self.rejected_at].into_iter().enumerate() {
                 (0..self.blocks[side]).for_each(|block| self.touch_block(touched, side, block));
-                touched.0[side].extend((counter != 0).then_some((counter, 4)));
+                let is_report = side == 1 && u32::from(self.is_unchecked) == REPORTS_FAULTS;
+                touched.0[side]
+                    .extend((counter != 0).then_some((counter, if is_report { 16 } else { 4 })));
             }
             return;
         }

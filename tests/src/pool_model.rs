@@ -217,13 +217,19 @@ impl Program<'_> {
         let (form, stream) = (random.u8(..8), &self.streams[random.usize(..3)]);
         let by_mover = self.rig.movers()[random.usize(..3)].on(stream)?;
         let queue = if has_files { &by_mover } else { queue };
-        let is_indexed = form == 0 && (from, to) != (HOST, HOST) && !has_files;
-        let mut indices = self.rig.device.alloc(if is_indexed { pairs.len() + 1 } else { 0 })?;
+        let is_indexed = form == 0 && !pairs.is_empty() && (from, to) != (HOST, HOST) && !has_files;
+        let (has_bad_pair, counts_bad_pairs) = (is_indexed && random.bool(), random.bool());
+        let mut indices = self.rig.device.alloc(if is_indexed {
+            pairs.len() + usize::from(has_bad_pair)
+        } else {
+            0
+        })?;
+        let mut rejected = self.rig.device.alloc(is_indexed.into())?;
         let ranges = firsts.map(|first| first..first + count);
         let mut locked = if is_indexed {
             let good = pairs.iter().map(|pair| [pair.0 as u32, pair.1 as u32]);
             indices.copy_from_slice(
-                &Vec::from_iter(good.chain([[0, BLOCKS as u32]])),
+                &Vec::from_iter(good.chain(has_bad_pair.then_some([0, BLOCKS as u32]))),
                 &self.streams[0],
             )?;
             let all = |pool| Vec::from_iter((0..BLOCKS).map(|index| (pool, index)));
@@ -238,9 +244,10 @@ impl Program<'_> {
                 let target = $to.layers(ranges[1].clone())?.part(parts[1])?;
                 let attributes = random::attributes(random);
                 if is_indexed {
+                    let all = DevicePairs::new(&indices);
                     source.copy_indexed_to(
                         &target,
-                        DevicePairs::new(&indices),
+                        if counts_bad_pairs { all.rejected(&mut rejected) } else { all },
                         &self.rig.movers()[0].on(stream)?,
                     )
                 } else if form == 1 {
@@ -261,6 +268,12 @@ impl Program<'_> {
             (_, HOST, _) => copy!(gpu, host),
             _ => copy!(gpu, gpu),
         };
+        if let (Ok(transfer), true) = (&result, has_bad_pair && !counts_bad_pairs) {
+            crate::assert_error!(
+                transfer.wait(),
+                Error::DeviceIndexOutOfRange { blocks: BLOCKS, .. }
+            );
+        }
         if locked.agrees(result) {
             for (source, destination) in pairs {
                 let read = locked.reads.iter().map(|held| (held.0, &held.1.bytes));

@@ -242,3 +242,28 @@ fn ten_thousand_queued_transfers_of_a_large_file_keep_to_the_movers_bound() {
         Ok(())
     });
 }
+
+#[test]
+fn cancelled_futures_of_a_pending_transfer_hold_nothing() {
+    cuda_attr_tests::simulated(Default::default(), |rig, _| {
+        let mover = &rig.movers()[0];
+        let (file, geometry) = (tempfile::tempfile().unwrap(), Geometry::layer_major(1, 1, 8));
+        file.set_len(8).unwrap();
+        let disk = BlockPool::in_files(&rig.device, vec![file], geometry)?;
+        let (host, gate) = (
+            BlockPool::new(vec![rig.device.alloc_pinned::<u8>(8)?], geometry)?,
+            rig.gate(&rig.stream()?)?,
+        );
+        let spill =
+            host.copy_to(&disk, &[(0, 0)], &mover.on(&gate.stream)?, CopyAttributes::new())?;
+        let cancel = || {
+            let polled = futures_lite::future::poll_once(spill.clone().into_future());
+            assert!(futures_lite::future::block_on(polled).is_none());
+        };
+        cancel();
+        let before = LIVE_BYTES.get();
+        (0..10_000).for_each(|_| cancel());
+        assert_eq!(LIVE_BYTES.get(), before);
+        Ok(())
+    });
+}

@@ -636,3 +636,64 @@ fn a_vec_that_may_still_be_registered_is_not_given_back() -> Result<()> {
     assert!(value == [7; 100] && value.as_ptr() != pointer);
     Ok(())
 }
+
+#[test]
+fn waits_that_fail_for_good_are_errors_unless_the_gpu_was_given_lent_memory() -> Result<()> {
+    type Case = fn(&mut DeviceBuffer<u8>, &Stream, &Mover) -> Result<()>;
+    let cases: [Case; 5] = [
+        |gpu, stream, _| gpu.to_vec(stream).map(drop),
+        |gpu, stream, mover| gpu.to_vec(&mover.on(stream)?).map(drop),
+        // These slices are staged, so the GPU never sees them.
+        |gpu, stream, mover| {
+            gpu.copy_to_slice(&mut vec![0; gpu.len()], &mover.on(stream)?).map(drop)
+        },
+        |gpu, stream, mover| {
+            let slice = vec![0; gpu.len()];
+            stream.scope(|scope| scope.lend(&slice)?.copy_to(gpu, &mover.on(stream)?).map(drop))
+        },
+        // The ring's helper stream cannot be joined.
+        |gpu, stream, mover| {
+            let (host, pairs) = (
+                stream.device().alloc_pinned(gpu.len())?,
+                Vec::from_iter((0..512).map(|at| (at, 511 - at))),
+            );
+            host.copy_blocks_to(gpu, 4096, &pairs, &mover.on(stream)?, CopyAttributes::new())?;
+            stream.synchronize()
+        },
+    ];
+    for (case, failing) in cases
+        .iter()
+        .flat_map(|case| ["cuEventSynchronize", "cuStreamWaitEvent"].map(|call| (case, call)))
+    {
+        for calls_before in 0..4 {
+            let device = Driver::simulated(Config::default())?.device(0)?;
+            let mover = Mover::new(&device, MoverConfig::new().ring_bytes(1 << 20))?;
+            let (stream, mut gpu) = (device.new_stream()?, device.alloc::<u8>(2 << 20)?);
+            let simulator = device.driver().simulator().unwrap().clone();
+            simulator.set_fault(Some(
+                Fault::new(CUresult::CUDA_ERROR_UNKNOWN).on(failing).after(calls_before).for_good(),
+            ));
+            let result = case(&mut gpu, &stream, &mover);
+            let is_struck = device.name().is_err();
+            // A fault that strikes only in a drop goes to the drop errors.
+            let is_reported = result.is_err() || !device.driver().take_drop_errors().is_empty();
+            assert_eq!(is_reported, is_struck, "{failing} after {calls_before}");
+            drop((gpu, mover, stream, device));
+            assert_eq!(simulator.problems(), []);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_slice_that_had_no_pinned_memory_is_no_reason_to_abort() -> Result<()> {
+    let device = Driver::simulated(Config::default().memory_bytes(1 << 20))?.device(0)?;
+    let (stream, mut gpu) = (device.new_stream()?, device.alloc::<u8>(8)?);
+    let fault = Fault::new(CUresult::CUDA_ERROR_UNKNOWN).on("cuEventSynchronize").for_good();
+    device.driver().simulator().unwrap().set_fault(Some(fault));
+    assert_eq!(
+        gpu.copy_from_slice(&[1; 8], &stream).unwrap_err().code(),
+        Some(CUresult::CUDA_ERROR_UNKNOWN)
+    );
+    Ok(())
+}

@@ -147,3 +147,56 @@ fn a_graph_that_outlives_its_memory_is_noticed() -> Result<()> {
     assert!(matches!(found[..], [Problem::UseAfterFree(_)]), "{found:?}");
     Ok(())
 }
+
+#[test]
+fn an_attribute_that_is_not_modelled_is_refused() -> Result<()> {
+    let device = Driver::simulated(Config::default())?.device(0)?;
+    let (warp_size, mut value) = (cuda_attr::sys::CUdevice_attribute(10), -1);
+    // SAFETY: `value` is writable.
+    let code = unsafe { cu!(device.driver(), cuDeviceGetAttribute(&mut value, warp_size, 0)) };
+    assert_eq!((code, value), (CUresult::CUDA_ERROR_INVALID_VALUE, -1));
+    Ok(())
+}
+
+#[test]
+fn a_kernel_reaches_another_devices_memory_only_with_peer_access() -> Result<()> {
+    let linked = Config::default().devices(2).peer_link(0, 1, cuda_attr::sim::AtomicMasks::FULL);
+    for has_access in [false, true] {
+        let driver = Driver::simulated(cuda_attr_tests::with_kernels(linked.clone()))?;
+        let (ours, theirs) = (driver.device(0)?, driver.device(1)?);
+        if has_access {
+            ours.enable_peer_access(&theirs)?;
+        }
+        let (stream, mut counter) = (ours.new_stream()?, theirs.alloc::<u32>(1)?);
+        let (mut address, mut count) = (counter.address(), 1_usize);
+        let (mut module, mut kernel) = (ptr::null_mut(), ptr::null_mut());
+        let mut arguments = [(&raw mut address).cast(), (&raw mut count).cast()];
+        // SAFETY: these are the kernel's arguments, and it keeps to the buffer.
+        let code = stream.enqueue(&[], &mut [counter.as_bytes_mut()], |raw| unsafe {
+            cuda_attr_tests::ok!(driver, cuModuleLoadData(&mut module, c"".as_ptr().cast()));
+            cuda_attr_tests::ok!(
+                driver,
+                cuModuleGetFunction(&mut kernel, module, c"add_one".as_ptr())
+            );
+            cu!(
+                driver,
+                cuLaunchKernel(
+                    kernel,
+                    1,
+                    1,
+                    1,
+                    1,
+                    1,
+                    1,
+                    0,
+                    raw,
+                    arguments.as_mut_ptr(),
+                    ptr::null_mut()
+                )
+            )
+        })?;
+        assert_eq!(code == CUresult::CUDA_SUCCESS, has_access);
+        assert_eq!(driver.simulator().unwrap().problems().is_empty(), has_access);
+    }
+    Ok(())
+}

@@ -6,7 +6,9 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::toolchain::{ALL_FEATURES, CUDARC_CHOICES};
-use crate::{bindings, chart, fetch, package, ptx, public_api, real_drivers, toolchain};
+use crate::{
+    bindings, chart, fetch, interleavings, package, ptx, public_api, real_drivers, toolchain,
+};
 
 const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
 /// Under AddressSanitizer, CI has time for only the first of these lists.
@@ -17,6 +19,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     // These come first, while the build of the tests is still fresh.
     real_drivers::check(sh)?;
     examples(sh)?;
+    interleavings::check(sh)?;
     lint(sh)?;
     bindings::regenerate(sh, None, true)?;
     bindings::regenerate(sh, Some(fetch::NEWER_HEADER.header(sh)?), true)?;

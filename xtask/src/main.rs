@@ -12,6 +12,7 @@ mod chart;
 mod ci;
 mod fetch;
 mod generated;
+mod interleavings;
 mod package;
 mod peers;
 mod ptx;
@@ -57,6 +58,8 @@ enum Task {
     PackageCheck,
     /// Run the conformance cases, the fault sweep and the random programs under AddressSanitizer
     AddressSanitizer,
+    /// Run the locking of fences and block pools under many schedules of a model checker
+    Interleavings,
     /// Every check of CI but the test suite itself
     Ci,
 }
@@ -75,6 +78,7 @@ fn main() -> Result<()> {
         Task::AddressSanitizer => {
             ci::address_sanitizer(&sh, &[&ci::QUICK_SUITES[..], &ci::SLOW_SUITES].concat())
         }
+        Task::Interleavings => interleavings::check(&sh),
         Task::Ci => ci::run(&sh),
     }
 }

@@ -18,7 +18,7 @@ use super::side::{Bases, Place};
 use crate::device::{ActiveStream, FailedWait};
 use crate::scratch::Scratch;
 use crate::stream::{Access, Both, Buffers, Keeper, Tracker, track};
-use crate::{Result, Route, Stream, trace};
+use crate::{Result, Route, Side, Stream, trace};
 
 /// A copy's entries, where they are on the device already.
 pub(crate) struct DeviceEntries<'a> {
@@ -186,7 +186,9 @@ unsafe fn run(
     copy: &Located<'_>,
     on: Executor<'_>,
 ) -> Result<Route> {
-    if !copy.must_be_waited_for() {
+    if !copy.must_be_waited_for()
+        || steps.staging().is_some_and(|staging| staging.side == Side::Source)
+    {
         // SAFETY: the caller's contract.
         return unsafe { steps.run(copy, on, None) };
     }
@@ -213,6 +215,13 @@ unsafe fn run_in_order(
     trace::fallback(|| written.as_ref().map(|_| why));
     let keeps_order = if let Some(flags) = &written { &flags[..] } else { &[] };
     let copy = Located { keeps_order, ..*copy };
+    let is_staged =
+        |side| steps.staging().is_some_and(|staging| staging.side == side || staging.is_in_place);
+    let is_exposed =
+        |side: Side| copy.placement()[side as usize].may_be_pageable() && !is_staged(side);
+    if is_exposed(Side::Source) || is_exposed(Side::Destination) {
+        access.each_tracker(&mut Tracker::mark_exposed);
+    }
     let route = track(
         on.stream,
         access,

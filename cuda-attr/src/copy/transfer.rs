@@ -3,9 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::device::{Fence, Watched, Watcher};
-#[cfg(feature = "mover")]
-use crate::device::{HostWatch, HostWork};
+use crate::device::{Fence, FollowUps, Watched, Watcher};
 use crate::{Completion, Device, Result, Route, Stream};
 
 /// A copy between [block pools](crate::BlockPool) that has been enqueued. Poll it, wait for it, or
@@ -27,20 +25,13 @@ pub struct Transfer {
     route: Route,
     /// `None` if there was nothing to copy, or the host does it.
     fence: Option<Fence>,
-    #[cfg(feature = "mover")]
-    pub(crate) on_host: Option<Arc<HostWork>>,
+    pub(crate) follow_ups: FollowUps,
     watcher: Arc<Watcher>,
 }
 
 impl Transfer {
     pub(crate) fn new(route: Route, fence: Option<Fence>, device: &Device) -> Self {
-        Self {
-            route,
-            fence,
-            #[cfg(feature = "mover")]
-            on_host: None,
-            watcher: Arc::clone(device.watcher()),
-        }
+        Self { route, fence, follow_ups: FollowUps::NONE, watcher: Arc::clone(device.watcher()) }
     }
 
     /// How the copy is carried out.
@@ -66,13 +57,8 @@ impl Transfer {
     /// [`Error::Driver`](crate::Error::Driver), if some work faulted. With a pool in files, also
     /// [`Error::FileBlock`](crate::Error::FileBlock) or [`Error::SpoiledBlock`](crate::Error::SpoiledBlock).
     pub fn is_complete(&self) -> Result<bool> {
-        #[cfg(feature = "mover")]
-        if let Some(work) = &self.on_host {
-            return work
-                .outcome()
-                .map_or(Ok(false), |outcome| outcome.result.clone().map(|()| true));
-        }
-        self.fence.as_ref().map_or(Ok(true), Fence::is_complete)
+        Ok(self.fence.as_ref().map_or(Ok(true), Fence::is_complete)?
+            && self.follow_ups.have_ended()?)
     }
 
     /// Waits until the copy has finished.
@@ -92,11 +78,8 @@ impl Transfer {
     /// [`Error::Driver`](crate::Error::Driver), if some work faulted. With a pool in files, also
     /// [`Error::FileBlock`](crate::Error::FileBlock) or [`Error::SpoiledBlock`](crate::Error::SpoiledBlock).
     pub fn wait(&self) -> Result<()> {
-        #[cfg(feature = "mover")]
-        if let Some(work) = &self.on_host {
-            return work.wait().result.clone();
-        }
-        self.fence.as_ref().map_or(Ok(()), |fence| fence.wait("a transfer"))
+        self.fence.as_ref().map_or(Ok(()), |fence| fence.wait("a transfer"))?;
+        self.follow_ups.wait()
     }
 }
 
@@ -135,10 +118,7 @@ impl IntoFuture for Transfer {
     type IntoFuture = Completion;
 
     fn into_future(self) -> Completion {
-        let completion = Completion::new(self.fence.map(Watched::Fence), self.watcher);
-        #[cfg(feature = "mover")]
-        let completion = completion.after(self.on_host.map(HostWatch::new));
-        completion
+        Completion::new(self.fence.map(Watched::Fence), self.follow_ups, self.watcher)
     }
 }
 

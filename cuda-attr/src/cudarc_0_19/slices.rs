@@ -58,7 +58,8 @@ impl<T: Pod> TryFrom<Buffer<T, OnDevice>> for CudaSlice<T> {
     fn try_from(mut buffer: Buffer<T, OnDevice>) -> Result<Self, Self::Error> {
         let mut give_back = || {
             let (owner, tracker) = buffer.sole_owner()?;
-            let why = "it was not made from a slice of cudarc's with this element";
+            let why = "it is not a whole slice of cudarc's with this element; to load weights into cudarc's \
+                       memory, allocate the slices first and pass them to `weights::load_into`";
             let OwnedSlice { slice, device } = owner
                 .and_then(|owner| owner.downcast_mut::<OwnedSlice<T>>())
                 .ok_or(Error::CannotGiveBack { why })?;

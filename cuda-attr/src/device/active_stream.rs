@@ -16,6 +16,8 @@ pub(crate) struct ActiveStream<'a> {
     pub id: StreamId,
     /// A fence after the last work of the innermost [`fenced`](Self::fenced), which that can share.
     last: Cell<Option<Fence>>,
+    /// Whether this call has put work on another stream, and could not make this one wait for it.
+    has_stray_work: Cell<bool>,
     _entered: Entered<'a>,
 }
 
@@ -24,7 +26,14 @@ impl<'a> ActiveStream<'a> {
     #[inline(always)]
     pub fn enter(device: &'a Device, stream: &'a RawStream) -> Result<Self> {
         let _entered = device.context().enter()?;
-        Ok(Self { device, stream, id: stream.id(), last: Cell::new(None), _entered })
+        Ok(Self {
+            device,
+            stream,
+            id: stream.id(),
+            last: Cell::new(None),
+            has_stray_work: Cell::new(false),
+            _entered,
+        })
     }
 
     #[inline]
@@ -87,6 +96,9 @@ impl<'a> ActiveStream<'a> {
         if let Some(fence) = self.last.take() {
             return (result, fence);
         }
+        if self.has_stray_work.get() {
+            return (result, spare.for_whole_context());
+        }
         let (fence, recorded) = spare.record(self.stream, self.id);
         (result.and_then(|value| recorded.map(|()| value)), fence)
     }
@@ -95,6 +107,12 @@ impl<'a> ActiveStream<'a> {
     #[cfg(feature = "mover")]
     pub fn end_with(&self, fence: Fence) {
         self.last.set(Some(fence));
+    }
+
+    /// Orders later work after `fence`, which is of a helper stream's share of this call. If that fails, each fence
+    /// that this call records from now on stands for the whole context, so that no memory is freed under the helper.
+    pub fn join(&self, fence: &Fence) -> Result<()> {
+        self.follow(fence).inspect_err(|_| self.has_stray_work.set(true))
     }
 
     /// Whether later work on this stream is ordered after `fence` as things stand.

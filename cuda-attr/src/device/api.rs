@@ -6,7 +6,9 @@ use std::ffi::CStr;
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::{Context, EventPool, PoolAccess, Releases, Returned, StagingPool, Watcher};
+use super::{
+    Context, EventPool, FollowUpList, PoolAccess, Releases, Returned, StagingPool, Watcher,
+};
 use crate::driver::call;
 use crate::sync::ignore_poison;
 use crate::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult};
@@ -45,6 +47,7 @@ struct Inner {
     ordinal: usize,
     device_count: usize,
     max_pitch: usize,
+    follow_ups: FollowUpList,
     events: Arc<EventPool>,
     staging: StagingPool,
     releases: Arc<Releases>,
@@ -170,6 +173,7 @@ impl Device {
         let context = Arc::new(context);
         let releases = Releases::new(&context, is_stream_ordered)?;
         let inner = Arc::new(Inner {
+            follow_ups: FollowUpList::default(),
             events: EventPool::new(&context),
             staging: StagingPool::new(&releases, STAGING_SLOT_BYTES, STAGING_SLOTS, STAGING_QUOTA),
             returned: Arc::default(),
@@ -288,7 +292,12 @@ impl Device {
     /// [`Error::Driver`], if any of that work faulted or a stream is capturing.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.0.context.synchronize().map(|()| _ = self.release_dropped())
+        let follow_ups = self.0.follow_ups.all();
+        self.0.context.synchronize()?;
+        let result = follow_ups.wait();
+        drop(follow_ups);
+        self.release_dropped();
+        result
     }
 
     /// Releases the memory that dropped buffers, arrays and movers have left for reuse, what only a
@@ -322,7 +331,9 @@ impl Device {
     }
 
     fn release_dropped(&self) -> bool {
-        self.0.returned.collect() | self.0.releases.trim()
+        let any_returned = self.0.returned.collect();
+        self.0.follow_ups.sweep();
+        self.0.releases.trim() || any_returned
     }
 
     #[cfg(feature = "mover")]
@@ -332,6 +343,7 @@ impl Device {
 
     /// Runs `allocate`, and once more after a trim if it ran out of memory.
     pub(crate) fn making_room<R>(&self, mut allocate: impl FnMut() -> Result<R>) -> Result<R> {
+        self.driver().report(self.0.releases.settle());
         match allocate() {
             Err(Error::OutOfMemory { .. }) if self.release_unused() => allocate(),
             result => result,
@@ -353,6 +365,7 @@ impl Device {
     /// [`Error::Driver`].
     #[doc(alias = "cuMemGetInfo")]
     pub fn free_memory(&self) -> Result<usize> {
+        self.0.releases.settle()?;
         self.memory_info().map(|info| info.free)
     }
 
@@ -483,6 +496,11 @@ impl Device {
 
     pub(super) fn pool_access(&self) -> &PoolAccess {
         &self.0.pool_access
+    }
+
+    #[inline]
+    pub(crate) fn follow_ups(&self) -> &FollowUpList {
+        &self.0.follow_ups
     }
 
     pub(crate) fn watcher(&self) -> &Arc<Watcher> {

@@ -170,6 +170,10 @@ impl FailedWait {
         self.outcome == Outcome::Unknown
     }
 
+    pub fn into_error(self) -> Error {
+        self.error
+    }
+
     /// For memory that we own, and can leak. Returns whether it may be freed.
     pub fn report(self, context: &Arc<Context>) -> bool {
         context.driver.report(Err(self.error.clone()));
@@ -211,6 +215,16 @@ impl SpareEvent {
         let result = inner.event.record(stream.raw()).map_err(Box::new);
         inner.recorded = result.is_ok() || inner.event.record_again(stream.raw());
         (Fence(self.0), result)
+    }
+
+    /// Makes a fence that stands for all work in the context, since no event covers some of that work.
+    #[cold]
+    pub fn for_whole_context(mut self) -> Fence {
+        let inner = Arc::get_mut(&mut self.0.0).expect("a spare event is not shared");
+        // An id of its own keeps later work on any stream from counting as ordered after it.
+        (inner.stream, inner.recorded) = (StreamId::unique(), false);
+        *inner.complete.get_mut() = false;
+        Fence(self.0)
     }
 }
 

@@ -149,14 +149,16 @@ impl Frees {
 
     /// Makes the stream wait for every free so far, so that it can have their memory.
     pub fn follow_all(&self, stream: &ActiveStream<'_>) -> Result<()> {
-        let links = lock(&self.unsettled).clone();
-        for link in links {
-            if let Some(end) = link.end(&self.context)? {
-                // SAFETY: both handles are alive.
-                unsafe { call!(stream.driver(), cuStreamWaitEvent(stream.raw(), end.raw(), 0)) }?;
-            }
-        }
-        Ok(())
+        self.ends()?.iter().try_for_each(|end| {
+            // SAFETY: both handles are alive.
+            unsafe { call!(stream.driver(), cuStreamWaitEvent(stream.raw(), end.raw(), 0)) }
+        })
+    }
+
+    /// An event after the frees of each stream that has any.
+    pub(super) fn ends(&self) -> Result<Vec<Arc<RawEvent>>> {
+        let (_entered, links) = (self.context.enter_relaxed()?, lock(&self.unsettled).clone());
+        links.iter().filter_map(|link| link.end(&self.context).transpose()).collect()
     }
 
     pub(super) fn settle_all(&self, patience: &mut Patience) -> Result<bool> {

@@ -36,6 +36,10 @@ impl StreamId {
         Self { stream, thread }
     }
 
+    pub(super) fn is_on_thread_of(self, other: Self) -> bool {
+        self.thread == other.thread
+    }
+
     /// Spreads streams over `0..count`.
     pub(super) fn bucket(self, count: usize) -> usize {
         (self.stream + self.thread) as usize % count
@@ -83,6 +87,10 @@ impl RawStream {
     #[inline]
     pub fn raw(&self) -> CUstream {
         self.handle.0
+    }
+
+    pub fn is_owned(&self) -> bool {
+        self.owned
     }
 
     #[inline]

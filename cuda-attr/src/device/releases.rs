@@ -13,9 +13,10 @@ use std::sync::Arc;
 
 use super::frees::Patience;
 use super::{
-    Class, Context, DriverPool, FailedWait, Fence, Fences, Frees, RawStream, Resource, Shelf,
-    Shelved,
+    Class, Context, DriverPool, FailedWait, Fence, Fences, Frees, RawEvent, RawStream, Resource,
+    Shelf, Shelved,
 };
+use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Mutex, lock};
 use crate::{MemoryKind, Result, trace};
 
@@ -30,8 +31,16 @@ pub(crate) struct Releases {
     pub is_stream_ordered: bool,
     pub frees: Frees,
     pub deferred: Shelf,
-    /// Dropped pools whose frees the driver has not seen finish, oldest first.
-    retired: Mutex<VecDeque<Arc<DriverPool>>>,
+    /// Dropped pools whose frees the driver has not seen finish.
+    retired: Mutex<VecDeque<RetiredPool>>,
+    /// Lets an allocation skip that list's lock.
+    has_retired: AtomicBool,
+}
+
+struct RetiredPool {
+    pool: Arc<DriverPool>,
+    /// An event after the frees of each stream that had any when the pool was dropped.
+    ends: Vec<Arc<RawEvent>>,
 }
 
 impl Releases {
@@ -43,6 +52,7 @@ impl Releases {
             frees: Frees::new(context),
             deferred: Shelf::default(),
             retired: Mutex::default(),
+            has_retired: false.into(),
         }))
     }
 
@@ -82,18 +92,55 @@ impl Releases {
     /// Destroys a pool once it is empty, and waits for nothing. The driver may be given a pool with frees
     /// pending, but can then crash in a later wait.
     pub fn retire(&self, pool: Arc<DriverPool>) {
-        self.context.driver.report(self.frees.settle_all(&mut Patience::Polls(0)).map(drop));
-        let oldest = lock(&self.retired).pop_front();
-        self.destroy_if_empty(oldest.into_iter().chain([pool]));
+        self.destroy_finished_pools();
+        self.destroy_if_empty(pool);
     }
 
-    fn destroy_if_empty(&self, pools: impl IntoIterator<Item = Arc<DriverPool>>) {
-        for pool in pools {
-            let drained = pool.drain();
-            if drained != Ok(true) {
-                self.context.driver.report(drained.map(drop));
-                lock(&self.retired).push_back(pool);
+    /// Lets the driver hand out the memory whose frees have finished. This waits for no work.
+    pub fn settle(&self) -> Result<()> {
+        self.destroy_finished_pools();
+        self.frees.settle_lanes()
+    }
+
+    /// Stops at the first retired pool that is still busy, which goes to the back. So a call costs one poll while
+    /// nothing has finished, and each pool gets its turn.
+    #[inline]
+    pub fn destroy_finished_pools(&self) {
+        if !self.has_retired.load(Ordering::Relaxed) {
+            return;
+        }
+        let count = lock(&self.retired).len();
+        for _ in 0..count {
+            let Some(mut retired) = self.take_retired() else { return };
+            while retired.ends.pop_if(|end| end.is_complete() != Ok(false)).is_some() {}
+            if !retired.ends.is_empty() {
+                return self.keep_retired(retired);
             }
+            self.destroy_if_empty(retired.pool);
+        }
+    }
+
+    fn take_retired(&self) -> Option<RetiredPool> {
+        let mut retired = lock(&self.retired);
+        self.has_retired.store(retired.len() > 1, Ordering::Relaxed);
+        retired.pop_front()
+    }
+
+    fn keep_retired(&self, pool: RetiredPool) {
+        let mut retired = lock(&self.retired);
+        retired.push_back(pool);
+        self.has_retired.store(true, Ordering::Relaxed);
+    }
+
+    fn destroy_if_empty(&self, pool: Arc<DriverPool>) {
+        let driver = &self.context.driver;
+        driver.report(self.frees.settle_all(&mut Patience::Polls(0)).map(drop));
+        let drained = pool.drain();
+        if drained != Ok(true) {
+            driver.report(drained.map(drop));
+            // Without the events, each later look at the pool only costs more.
+            let ends = self.frees.ends().inspect_err(|error| driver.report(Err(error.clone())));
+            self.keep_retired(RetiredPool { pool, ends: ends.unwrap_or_default() });
         }
     }
 
@@ -114,7 +161,7 @@ impl Releases {
         let any = any || settled == Ok(true);
         self.context.driver.report(settled.map(drop));
         let retired = mem::take(&mut *lock(&self.retired));
-        self.destroy_if_empty(retired);
+        retired.into_iter().for_each(|retired| self.destroy_if_empty(retired.pool));
         any
     }
 }

@@ -8,18 +8,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::thread;
+
 use std::time::{Duration, Instant};
 
-use super::{Fence, RawEvent, StreamId};
+use super::wakers::LINGER;
+use super::{Fence, RawEvent, StreamId, WakerThreads};
 use crate::sync::{Condvar, Mutex, MutexGuard, ignore_poison, lock};
-use crate::{Error, Result, contain_panic};
+use crate::{Result, threads};
 
 const SLEEPERS: usize = 4;
-/// A thread that has had nothing to do for this long ends.
-const LINGER: Duration = Duration::from_secs(5);
-/// A sleep overruns by a tenth of a millisecond, so for this long the poller takes none.
-const WATCHED_CLOSELY: Duration = Duration::from_millis(20);
+
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
@@ -57,6 +55,7 @@ pub(crate) struct Watcher {
     state: Mutex<State>,
     for_sleepers: Condvar,
     for_poller: Condvar,
+    pub waker_threads: Arc<WakerThreads>,
 }
 
 /// Where an entry stands: its stream, and its ticket there with a number that breaks ties.
@@ -97,6 +96,7 @@ impl State {
 }
 
 impl Watcher {
+    /// One of our threads runs `waker` once the event is complete, so it must be one of this crate's, and must not block.
     pub fn watch(self: &Arc<Self>, event: &Watched, waker: Waker) -> Result<Watch> {
         let (position, may_sleep) = match event {
             Watched::Event(event, at) => (*at, at.is_some() && !event.context.is_borrowed()),
@@ -145,10 +145,8 @@ impl Watcher {
     }
 
     fn spawn(self: &Arc<Self>, body: fn(&Arc<Self>)) -> Result<()> {
-        let (watcher, what) = (Arc::clone(self), "a thread to wait for an event");
-        let thread =
-            thread::Builder::new().name("cuda-attr-wait".to_owned()).spawn(move || body(&watcher));
-        thread.map(drop).map_err(|reason| Error::CannotStart { what, reason: reason.to_string() })
+        let watcher = Arc::clone(self);
+        threads::spawn("wait", "a thread to wait for an event", move || body(&watcher)).map(drop)
     }
 
     fn sleep_on_events(self: &Arc<Self>) {
@@ -190,14 +188,8 @@ impl Watcher {
                 state.unwatched().map(|(key, entry)| (key, Arc::clone(&entry.task))),
             );
             drop(state);
-            // No more than a hundredth of the wait is added to it.
-            let waited = newest.elapsed();
-            pause = if waited < WATCHED_CLOSELY {
-                Duration::ZERO
-            } else {
-                (waited / 128).min(LONGEST_PAUSE)
-            };
-            thread::yield_now();
+            // A long wait grows by less than a hundredth, and a short one by a pause.
+            pause = (newest.elapsed() / 128).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             for (key, task) in tasks {
                 // The lock keeps the future's drop from returning during the query.
                 let polled = lock(&task).event.as_ref().map(|event| event.is_complete());
@@ -215,8 +207,7 @@ impl Watcher {
         task.result = Some(result);
         let waker = task.waker.take();
         drop(task);
-        // One task's broken waker must not strand the others.
-        contain_panic(|| waker.map(Waker::wake));
+        waker.into_iter().for_each(Waker::wake);
     }
 
     fn forget(self: &Arc<Self>, (stream, place): Key) {
@@ -240,15 +231,8 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub fn poll(&self, waker: Waker) -> Poll<Result<()>> {
-        let mut task = lock(&self.task);
-        if let Some(result) = &task.result {
-            return Poll::Ready(result.clone());
-        }
-        // A waker's destructor is the user's code, so it runs outside the lock.
-        let _stale = task.waker.replace(waker);
-        drop(task);
-        Poll::Pending
+    pub fn poll(&self) -> Poll<Result<()>> {
+        lock(&self.task).result.clone().map_or(Poll::Pending, Poll::Ready)
     }
 }
 

@@ -120,6 +120,7 @@ impl Device {
         if bytes == 0 {
             return Ok((0, allocation));
         }
+        self.releases().destroy_finished_pools();
         let resource = match self.releases().reuse(Class::fitting(kind, bytes)) {
             Some(Shelved { resource, pending }) => {
                 allocation.tracker.inherit(pending);

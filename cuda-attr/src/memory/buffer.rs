@@ -325,6 +325,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     pub(crate) fn host_slice_mut(&mut self) -> Result<&mut [T]> {
         let pointer = self.host_pointer()?;
         self.tracker_mut().wait_for_all()?;
+        self.tracker().follow_up_result()?;
         // SAFETY: no work is queued, and queuing any needs a borrow of `self`.
         Ok(unsafe { slice::from_raw_parts_mut(pointer, self.len) })
     }
@@ -389,6 +390,7 @@ impl<'a, T: Pod> View<'a, T> {
     pub fn as_slice(&self) -> Result<&'a [T]> {
         let pointer = self.host_pointer()?;
         self.tracker().wait_for_writer()?;
+        self.tracker().follow_up_result()?;
         // SAFETY: no write is queued, and queuing one needs the borrow of the buffer to end.
         Ok(unsafe { slice::from_raw_parts(pointer, self.len) })
     }

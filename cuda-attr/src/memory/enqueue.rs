@@ -2,7 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::stream::{Access, Buffers, OUTLIVES_BUFFERS, track};
+use crate::stream::{Access, Buffers, OUTLIVES_BUFFERS, Tracker, track};
 use crate::sys::CUstream;
 use crate::{Result, Stream, View, ViewMut};
 
@@ -50,6 +50,7 @@ impl Stream {
         stream.refuse_capture(OUTLIVES_BUFFERS)?;
         access.require_driver(stream.driver())?;
         access.claim()?;
+        access.each_tracker(&mut Tracker::mark_exposed);
         let mut panicked = None;
         let tracked = track(&stream, access, || {
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| launch(stream.raw())));

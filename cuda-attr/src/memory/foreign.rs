@@ -135,7 +135,7 @@ impl<T: Pod> DeviceBuffer<T> {
         let Allocation { tracker, release, vec_of, .. } = &mut self.storage.0;
         let why = match release {
             Release::ByOwner(_) | Release::Part { .. } if vec_of.is_none() => {
-                "it has been split, or was not made from a slice"
+                return Ok((None, tracker));
             }
             _ if tracker.is_shared() => "a graph still uses it",
             Release::ByOwner(owner) => return Ok((Some(&mut *owner.0), tracker)),

@@ -38,4 +38,4 @@ pub(crate) use layout::MAX_DIMENSIONS;
 pub(crate) use layout_ref::LayoutRef;
 pub use memory_pool::{MemoryPool, MemoryPoolStats};
 pub use scope::Scope;
-pub(crate) use scope::lend_briefly;
+pub(crate) use scope::{lend_briefly, write_new_vec};

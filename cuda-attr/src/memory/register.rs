@@ -199,6 +199,7 @@ impl<T: Pod> RegisteredBuffer<T> {
 /// Takes the backing out of the allocation.
 fn unregister(allocation: &mut Allocation) -> Result<Backing> {
     allocation.tracker.wait_for_all()?;
+    allocation.tracker.follow_up_result()?;
     let (device, host) = (&allocation.tracker.device, allocation.host.0);
     let (backing, is_registered) = match allocation.release {
         Release::Resource(Resource::Registration { backing, .. }) => (backing, true),

@@ -9,11 +9,11 @@ use bytemuck::Pod;
 
 use super::allocation::byte_len;
 use super::storage::{Exclusive, Slice};
-use crate::device::FailedWait;
+
 use crate::driver::Handle;
 use crate::stream::Tracker;
 use crate::sync::{Mutex, lock};
-use crate::{Buffer, Device, MemoryKind, Result, SliceBuffer, Stream, View, ViewMut};
+use crate::{Buffer, Device, Error, MemoryKind, Result, SliceBuffer, Stream, View, ViewMut};
 
 /// Lends slices to copies until [`Stream::scope`] returns.
 ///
@@ -81,7 +81,7 @@ impl Stream {
     /// # Aborts
     ///
     /// If a wait fails, the scope waits for the whole context. If that fails too, and not because
-    /// a fault has ended all work, the GPU may still use the slices, and the process aborts.
+    /// a fault has ended all work, the GPU may still use a slice that it was given, and the process aborts.
     pub fn scope<'env, R>(
         &self,
         body: impl for<'scope> FnOnce(Scope<'scope, 'env>) -> Result<R>,
@@ -226,7 +226,7 @@ impl Loans {
             let mut tracker = unsafe { Box::from_raw(tracker.0) };
             let handed = hand_back.map(|hand_back| hand_back(&mut tracker));
             if handed != Some(Ok(())) {
-                let finished = tracker.finish().map_err(FailedWait::or_abort);
+                let finished = tracker.finish_loan();
                 result = result.and(handed.unwrap_or(Ok(()))).and(finished);
             }
         }
@@ -247,20 +247,44 @@ impl fmt::Debug for Scope<'_, '_> {
     }
 }
 
-/// A scope of one loan, which may be uninitialised, around this crate's own code.
-///
-/// # Safety
-///
-/// `pointer` must have room for `len` elements, and `copy` must not read them.
-pub(crate) unsafe fn lend_briefly<T: Pod, R>(
+/// Lends a slice to `copy`, which is this crate's own code, and waits for the work that it enqueues.
+pub(crate) fn lend_briefly<T: Pod, R>(
     device: &Device,
-    pointer: *mut T,
-    len: usize,
+    slice: &mut [T],
     copy: impl FnOnce(&mut ViewMut<'_, T>) -> Result<R>,
 ) -> Result<R> {
     let mut tracker = Tracker::new(device, MemoryKind::Pageable);
-    let address = pointer.expose_provenance() as u64;
-    let result = copy(&mut Buffer::new(address, len, Exclusive(&mut tracker)));
-    let finished = tracker.finish().map_err(FailedWait::or_abort);
+    let address = slice.as_mut_ptr().expose_provenance() as u64;
+    let result = copy(&mut Buffer::new(address, slice.len(), Exclusive(&mut tracker)));
+    let finished = tracker.finish_loan();
     result.and_then(|value| finished.map(|()| value))
+}
+
+/// Makes a `Vec` of `len` elements, which `copy` writes. If the GPU may still be writing after a failure, the memory
+/// is leaked.
+///
+/// # Safety
+///
+/// `copy` must not read the elements, and if it succeeds, it must have enqueued a write of them all.
+pub(crate) unsafe fn write_new_vec<T: Pod, R>(
+    device: &Device,
+    len: usize,
+    copy: impl FnOnce(&mut ViewMut<'_, T>) -> Result<R>,
+) -> Result<Vec<T>> {
+    let (mut vec, mut tracker) = (Vec::<T>::new(), Tracker::new(device, MemoryKind::Pageable));
+    let too_large =
+        |_| Error::out_of_memory(len.saturating_mul(size_of::<T>()), MemoryKind::Pageable);
+    vec.try_reserve_exact(len).map_err(too_large)?;
+    let address = vec.as_mut_ptr().expose_provenance() as u64;
+    let enqueued = copy(&mut Buffer::new(address, len, Exclusive(&mut tracker)));
+    if let Err(failed) = tracker.finish() {
+        if failed.is_in_doubt() && tracker.is_exposed() {
+            mem::forget(vec);
+        }
+        return enqueued.and(Err(failed.into_error()));
+    }
+    enqueued.and(tracker.follow_up_result())?;
+    // SAFETY: the `Vec` has room for `len` elements, and the write of all of them has finished.
+    unsafe { vec.set_len(len) };
+    Ok(vec)
 }

@@ -22,6 +22,10 @@
 // The bits that number the words within 128 bytes, which is one of each bank.
 #define SWIZZLE 0x70
 
+// The values of a Job's is_unchecked besides 0: what the kernel does about an index that is out of range.
+#define COUNTS_FAULTS 1
+#define REPORTS_FAULTS 2
+
 typedef struct {
     u64 len, strides[2];
 } RowAxis;
@@ -34,7 +38,10 @@ typedef struct {
     u64 bases_at;
     // If it is not 0, a u32 that may lower the number of entries.
     u64 count_at;
-    // If it is not 0, a u32 that counts the pairs with a block out of range.
+    // Under COUNTS_FAULTS, a u32 that counts the pairs with a block out of range. Under REPORTS_FAULTS, two u64s that
+    // stay 0 while all is well. The first describes one bad pair: its position plus 1 in bits 0 to 30, whether the
+    // destination's block was the bad one in bit 31, and above that the number of blocks on that side. The second
+    // holds a count that exceeded the list, and above that the list's length. If this is 0, nothing is written.
     u64 rejected_at;
     // It is 0 if the entries are spans.
     u64 row_bytes;
@@ -48,7 +55,7 @@ typedef struct {
     u32 word_shift;
     // Whether any address or size is not a multiple of a word.
     u16 ragged;
-    // Whether the pairs are the user's, so that the kernel must check them.
+    // It is not 0 if the pairs are the user's, so that the kernel must check them.
     u16 is_unchecked;
     // If it is not 0, each entry is one index of this size, and is paired with its position. It is the source's,
     // unless the job scatters.

@@ -13,6 +13,8 @@ pub const MAX_PATCH_WORDS: u32 = 4;
 pub const SHARED_TILE_BYTES: u32 = 36864;
 pub const MAX_PERIOD: u32 = 512;
 pub const SWIZZLE: u32 = 112;
+pub const COUNTS_FAULTS: u32 = 1;
+pub const REPORTS_FAULTS: u32 = 2;
 #[repr(C)]
 #[derive(Default, Copy, Clone)]
 pub struct RowAxis {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::core::MoverCore;
-use super::kernel::Kernel;
+
 use super::{MoverConfig, MoverQueue, MoverStats};
 use crate::{Device, Error, Result, Stream};
 #[cfg(doc)]
@@ -71,9 +71,10 @@ impl Mover {
         MoverCore::new(device, config).map(|core| Self { core })
     }
 
-    /// Why a kernel did not load, if one did not.
+    /// Why a kernel did not load, if one did not. If memory ran out, later copies try again, and this is `None` once
+    /// one has succeeded.
     pub fn kernel_error(&self) -> Option<&Error> {
-        let error = self.core.kernel.as_ref()?.as_ref().map_or_else(Some, Kernel::strided_error);
+        let error = self.core.kernel.copying.error().or(self.core.kernel.strided.error());
         #[cfg(feature = "convert")]
         let error = error.or(self.core.convert_kernels.error());
         error

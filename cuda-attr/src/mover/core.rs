@@ -24,17 +24,17 @@ pub(super) struct MoverCore {
     pub this: Weak<Self>,
     pub device: Device,
     pub config: MoverConfig,
-    pub limits: Limits,
-    /// `None` if kernels are forbidden.
-    pub kernel: Option<Result<Kernel>>,
+    /// The limits that hold once the copy kernels have loaded.
+    limits: Limits,
+    pub kernel: Kernel,
     #[cfg(feature = "convert")]
-    pub convert_kernels: super::convert::ConvertKernels,
+    pub convert_kernels: super::lazy_module::LazyModule,
     pub staging: StagingPool,
     pub ring: Arc<Ring>,
     /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
     unleased: Tracker,
     pub workers: Workers,
-    disk_workers: OnceLock<Result<Workers>>,
+    disk_workers: OnceLock<Workers>,
     pub counters: Counters,
     pub couriers: Couriers,
 }
@@ -57,19 +57,17 @@ impl MoverCore {
 
         let slot_bytes = (1 << (found / 8).ilog2()).min(MAX_SLOT_BYTES);
         let workers = Workers::start(config.threads)?;
-        let kernel = (config.max_thread_blocks > 0).then(|| Kernel::load(device, config.priority));
-        trace::fallback(|| {
-            matches!(kernel, Some(Err(_))).then_some("a mover's kernel did not load")
-        });
-        let thread_blocks =
-            if matches!(kernel, Some(Ok(_))) { config.max_thread_blocks } else { 0 };
-        if let (Some(Ok(kernel)), true) = (&kernel, config.preload_strided) {
-            kernel.load_strided(device);
+        let (kernel, thread_blocks) =
+            (Kernel::new(device, config.priority)?, config.max_thread_blocks);
+        let has_kernels = thread_blocks > 0 && kernel.copying.load(device).is_ok();
+        trace::fallback(|| kernel.copying.error().map(|_| "a mover's kernel did not load"));
+        if has_kernels && config.preload_strided {
+            let _ = kernel.strided.load(device);
         }
         #[cfg(feature = "convert")]
-        let convert_kernels = super::convert::ConvertKernels::default();
+        let convert_kernels = super::convert::converting_kernels();
         #[cfg(feature = "convert")]
-        if thread_blocks > 0 && config.preload_converting {
+        if has_kernels && config.preload_converting {
             // `kernel_error` reports a failure.
             let _ = convert_kernels.load(device);
         }
@@ -105,17 +103,30 @@ impl MoverCore {
         }))
     }
 
+    /// What a copy may use now. If the copy kernels ran out of memory while they loaded, this tries them again.
+    pub fn limits(&self) -> Limits {
+        let has_kernels =
+            self.limits.thread_blocks > 0 && self.kernel.copying.load(&self.device).is_ok();
+        self.limits.without_kernels_if(!has_kernels)
+    }
+
     pub fn launches<'a>(&'a self, stream: &'a ActiveStream<'a>) -> Launches<'a> {
-        let Some(Ok(kernel)) = &self.kernel else { unreachable!("the limits allow no launch") };
-        Launches { kernel, stream, descriptors: &self.staging, unleased: &self.unleased }
+        Launches {
+            kernel: &self.kernel,
+            stream,
+            descriptors: &self.staging,
+            unleased: &self.unleased,
+        }
     }
 
     /// Threads that wait for a disk take no core, and the disk wants many reads in flight.
     pub fn disk_workers(&self) -> &Workers {
-        self.disk_workers
-            .get_or_init(|| Workers::start(2 * self.config.threads))
-            .as_ref()
-            .unwrap_or(&self.workers)
+        let start = || {
+            Workers::start(2 * self.config.threads)
+                .ok()
+                .map(|started| self.disk_workers.get_or_init(|| started))
+        };
+        self.disk_workers.get().or_else(start).unwrap_or(&self.workers)
     }
 
     pub fn count_fallback(&self, why: &'static str) {
@@ -123,9 +134,9 @@ impl MoverCore {
         trace::fallback(|| Some(why));
     }
 
-    /// Loads them if that has not been tried, and returns whether they are there.
+    /// Returns whether they are there.
     pub fn load_strided_kernels(&self) -> bool {
-        matches!(&self.kernel, Some(Ok(kernel)) if kernel.load_strided(&self.device))
+        self.kernel.strided.load(&self.device).is_ok()
     }
 }
 

@@ -2,20 +2,23 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
 use std::{iter, slice};
 
 use bytemuck::Pod;
 
-use super::table::{Entries, Table};
+use super::index_report::IndexReport;
+use super::table::{Entries, Faults, Table};
 use crate::copy::Placement;
 use crate::copy::check::{Checked, Shape, check_limit};
 use crate::copy::queue::Target;
 use crate::copy::route::CopySize;
 use crate::copy::sides::{Pattern, Sides};
 use crate::copy::submit::DeviceEntries;
+use crate::device::FollowUps;
 use crate::memory::BlockSet;
 use crate::storage::{OwnedStorage, Storage, StorageMut};
-use crate::stream::{Access, Buffers, Tracked};
+use crate::stream::{Access, Buffers, Tracked, TrackedMut, Tracker};
 use crate::{
     BlockPool, Buffer, CopyAttributes, Error, Feature, MemoryKind, Queue, Result, Route, Side,
     Transfer, View, ViewMut,
@@ -26,7 +29,11 @@ const MAX_BYTES: usize = 1 << 44;
 /// Pairs of a source block and a destination block in device memory, where your own kernel may have
 /// just written them. A copy reads them when it runs, and is ordered on these buffers as on its own.
 ///
-/// A pair with a block out of range moves nothing, so no index can reach memory outside the two sides.
+/// A pair with a block out of range moves nothing, so no index can reach memory outside the two sides. The next wait
+/// for the copy then fails with [`Error::DeviceIndexOutOfRange`], unless you asked to skip such pairs with
+/// [`rejected`](Self::rejected). That wait may be for the stream, an event, the transfer, the device, or host access
+/// to what the stream wrote. For a copy in a graph, it is a wait for any stream.
+///
 /// If two pairs have one destination, each of its bytes comes from either source. Within one buffer or
 /// pool, a block that is both read and written gives each byte from before or after.
 ///
@@ -162,7 +169,8 @@ impl<'a> DevicePairs<'a> {
         }
     }
 
-    /// Takes only as many pairs as this one element says, or all if it says more.
+    /// Takes only as many pairs as this one element says. If it says more than there are, all are taken, and the next
+    /// wait fails with [`Error::DeviceCountOutOfRange`] unless there is a [`rejected`](Self::rejected) counter.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -182,7 +190,8 @@ impl<'a> DevicePairs<'a> {
         Self { count: Some(count.as_view()), ..self }
     }
 
-    /// Adds 1 to this one element for each pair that is out of range. It is never reset.
+    /// Skips each pair that is out of range, without an error, and adds 1 to this one element for it. The element is
+    /// never reset.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -208,7 +217,7 @@ impl<'a> DevicePairs<'a> {
         checked: &Checked<'_>,
         target: Target<'_>,
         submit: impl FnOnce(Option<DeviceEntries<'_>>) -> Result<R>,
-    ) -> Result<R> {
+    ) -> Result<(R, Option<Arc<IndexReport>>)> {
         let Shape::Blocks(blocks) = &checked.shape else { unreachable!() };
         let limit = self.list.map_or(u32::MAX as usize, |(_, most)| most);
         let count = blocks.counts[0].max(blocks.counts[1]);
@@ -267,12 +276,16 @@ impl<'a> DevicePairs<'a> {
             return Err(Error::NeedsKernel { why: "it was given a stream and not a mover" });
         }
         let (len, size) = (entries as u32, CopySize::of_spans(rows, bytes));
+        let report =
+            if self.rejected.is_none() { Some(IndexReport::new(target.device())?) } else { None };
         let table = &Table {
             address,
             len,
             entries: Entries::UserPairs {
                 count_at,
-                rejected_at,
+                faults: report.as_ref().map_or(Faults::CountedAt(rejected_at), |report| {
+                    Faults::ReportedAt(report.address())
+                }),
                 list: self.list.map(|(side, _)| (self.entry_bytes as u16, side)),
             },
             size,
@@ -281,8 +294,15 @@ impl<'a> DevicePairs<'a> {
             self.pairs.tracker(),
             self.count.as_ref().map_or(self.pairs.tracker(), Tracked::tracker),
         ];
-        let writes = self.rejected.as_mut().map_or(&mut [][..], slice::from_mut);
-        submit(Some(DeviceEntries { table, access: &mut Buffers { reads, writes } }))
+        let mut report_tracker = Tracker::new(target.device(), MemoryKind::Pinned);
+        let written = self.rejected.as_mut().map_or(&mut report_tracker, TrackedMut::tracker_mut);
+        let result = submit(Some(DeviceEntries {
+            table,
+            access: &mut Buffers { reads, writes: slice::from_mut(written) },
+        }));
+        // A call that failed may have launched the kernel all the same.
+        report.as_ref().inspect(|report| report.list(report_tracker, target.stream));
+        Ok((result?, report))
     }
 
     fn copy(
@@ -294,9 +314,10 @@ impl<'a> DevicePairs<'a> {
         let shape = sides.check(Pattern::Blocks { block_len, pairs: &[] })?;
         let checked = Checked::new(shape, Feature::Baseline, CopyAttributes::new());
         // SAFETY: the kernel keeps to the blocks that the sides have.
-        self.with_entries(&checked, target, |entries| unsafe {
+        let (route, _) = self.with_entries(&checked, target, |entries| unsafe {
             sides.submit(&checked, entries, target)
-        })
+        })?;
+        Ok(route)
     }
 }
 
@@ -398,8 +419,13 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
             (self.check_copy(destination, &[], CopyAttributes::new())?, queue.target());
         let sides = self.sides(destination, [BlockSet::All; 2], target);
         // SAFETY: the kernel keeps to the blocks that the pools have, and the sides cover them all.
-        pairs.with_entries(&checked, target, |entries| unsafe {
+        let (mut transfer, report) = pairs.with_entries(&checked, target, |entries| unsafe {
             sides.transfer(&checked, entries, target)
-        })
+        })?;
+        if let Some(report) = report {
+            destination.follow_ups().add_for_every_stream(Arc::clone(&report) as _);
+            transfer.follow_ups = FollowUps::of_call(report);
+        }
+        Ok(transfer)
     }
 }

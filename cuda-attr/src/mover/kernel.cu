@@ -44,7 +44,11 @@ FUNCTION Tile find_in_block(const Job *job, u64 index) {
     u32 from = pair, to = pair >> 32;
     Tile tile = {0, 0, 0};
     if (job->is_unchecked && (from >= job->blocks[0] || to >= job->blocks[1])) {
-        if (rest == 0 && job->rejected_at) INCREMENT(job->rejected_at);
+        if (rest != 0 || !job->rejected_at) return tile;
+        u32 side = from < job->blocks[0];
+        u32 blocks = side ? job->blocks[1] : job->blocks[0];
+        if (job->is_unchecked == COUNTS_FAULTS) INCREMENT(job->rejected_at);
+        else AT(u64, job->rejected_at) = (u64)blocks << 32 | side << 31 | (entry + 1);
         return tile;
     }
     u64 tile_bytes = (u64)WORD << job->word_shift;
@@ -149,7 +153,13 @@ FUNCTION void copy_ragged(const Job *job, const Tile *tiles, u32 count, u32 thre
 
 FUNCTION void copy_tiles(const Job *job, Tile *tiles, u32 is_thin) {
     u32 threads = is_thin ? blockDim.x : THREADS;
-    u64 entries = job->count_at ? smaller(AT(u32, job->count_at), job->entries) : job->entries;
+    u32 count_given = job->count_at ? AT(u32, job->count_at) : job->entries;
+    if (count_given > job->entries && job->is_unchecked == REPORTS_FAULTS && job->rejected_at && blockIdx.x == 0) {
+        FOR_EACH_THREAD(thread) {
+            if (thread == 0) AT(u64, job->rejected_at + sizeof(u64)) = (u64)job->entries << 32 | count_given;
+        }
+    }
+    u64 entries = smaller(count_given, job->entries);
     u64 all = entries * job->tiles_per_entry, end = all * (blockIdx.x + 1) / gridDim.x;
     for (u64 first = all * blockIdx.x / gridDim.x; first < end; first += threads) {
         u32 count = smaller(threads, end - first);

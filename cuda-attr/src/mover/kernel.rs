@@ -4,10 +4,10 @@
 
 use std::ffi::CStr;
 use std::ptr;
-use std::sync::OnceLock;
 
 use super::abi::{GatherJob, Job, PatchJob, StridedJob};
 use super::job::Grid;
+use super::lazy_module::LazyModule;
 use super::route::{CopyKernel, CopyLaunch, Width};
 use super::strided::Kind;
 use crate::copy::exec::Piece;
@@ -16,7 +16,7 @@ use crate::driver::{Handle, call};
 use crate::sys::{
     CUdevice_attribute, CUfunc_st, CUlaunchAttribute, CUlaunchAttributeID, CUlaunchConfig,
 };
-use crate::{Device, Error, Result};
+use crate::{Device, Result};
 
 static PTX: &CStr = as_c_string(concat!(include_str!("kernel.ptx"), "\0"));
 static STRIDED_PTX: &CStr = as_c_string(concat!(include_str!("strided/kernel.ptx"), "\0"));
@@ -38,12 +38,6 @@ pub(super) const fn as_c_string(text: &str) -> &CStr {
     }
 }
 
-pub(super) type Functions = Vec<Handle<CUfunc_st>>;
-
-pub(super) fn load(device: &Device, ptx: &'static CStr, names: &[&CStr]) -> Result<Functions> {
-    names.iter().map(|name| device.function(ptx, name)).collect()
-}
-
 fn attribute(id: CUlaunchAttributeID, fields: &[i32]) -> CUlaunchAttribute {
     let mut value = [0; 16];
     value[..fields.len()].copy_from_slice(fields);
@@ -52,37 +46,28 @@ fn attribute(id: CUlaunchAttributeID, fields: &[i32]) -> CUlaunchAttribute {
 
 /// The kernels, which are valid while their device lives.
 pub(super) struct Kernel {
-    functions: Functions,
-    strided: OnceLock<Result<Functions>>,
+    pub copying: LazyModule,
+    pub strided: LazyModule,
     pub priority: i32,
     has_clusters: bool,
 }
 
 impl Kernel {
-    pub fn load(device: &Device, priority: i32) -> Result<Self> {
-        let (driver, functions) = (device.driver(), load(device, PTX, &NAMES)?);
+    pub fn new(device: &Device, priority: i32) -> Result<Self> {
+        let driver = device.driver();
         let (_entered, mut least, mut greatest) = (device.context().enter()?, 0, 0);
         if driver.functions().cuCtxGetStreamPriorityRange.is_some() {
             // SAFETY: both are writable.
             unsafe { call!(driver, cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
         }
         Ok(Self {
-            functions,
-            strided: OnceLock::new(),
+            copying: LazyModule::new(PTX, &NAMES),
+            strided: LazyModule::new(STRIDED_PTX, &STRIDED_NAMES),
             priority: priority.max(greatest).min(least),
             has_clusters: device
                 .attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH)?
                 != 0,
         })
-    }
-
-    /// Loads the strided kernels if that has not been tried, and returns whether they are there.
-    pub fn load_strided(&self, device: &Device) -> bool {
-        self.strided.get_or_init(|| load(device, STRIDED_PTX, &STRIDED_NAMES)).is_ok()
-    }
-
-    pub fn strided_error(&self) -> Option<&Error> {
-        self.strided.get()?.as_ref().err()
     }
 
     /// # Safety
@@ -94,7 +79,8 @@ impl Kernel {
         how: &CopyLaunch,
         job: &Job,
     ) -> Result<()> {
-        let ([general, thin, small], most) = (&self.functions[..], how.width.thread_blocks) else {
+        let ([general, thin, small], most) = (self.copying.functions(), how.width.thread_blocks)
+        else {
             unreachable!()
         };
         // SAFETY: each kernel gets its own kind of job, and the caller vouches for that.
@@ -126,14 +112,9 @@ impl Kernel {
         job: &StridedJob,
         width: Width,
     ) -> Result<()> {
-        let function = &self.strided_functions()[kind as usize];
+        let function = &self.strided.functions()[kind as usize];
         // SAFETY: the caller's contract.
         unsafe { self.launch_with(stream, function, Grid::of_tiles(job.tiles, width), job) }
-    }
-
-    fn strided_functions(&self) -> &[Handle<CUfunc_st>] {
-        let Some(Ok(functions)) = self.strided.get() else { unreachable!("they were loaded") };
-        functions
     }
 
     /// # Safety
@@ -145,7 +126,7 @@ impl Kernel {
         piece: &Piece<'_>,
         width: Width,
     ) -> Result<()> {
-        let [.., patches, gather] = self.strided_functions() else { unreachable!() };
+        let [.., patches, gather] = self.strided.functions() else { unreachable!() };
         // The special kernels' accesses are too short for the link, and they do not pace a download.
         let within_device = width.host.is_none().then_some(piece);
         // SAFETY: each kernel gets its own kind of job, which is of this piece, and the caller vouches for that.

@@ -9,10 +9,12 @@ mod config;
 mod convert;
 mod core;
 mod graph;
+mod index_report;
 mod indexed;
 mod job;
 mod kernel;
 mod launch;
+mod lazy_module;
 #[forbid(unsafe_code)]
 mod packed_box;
 mod queue;

@@ -3,16 +3,14 @@
 #![allow(unsafe_code)]
 
 use super::abi::{
-    GatherAxis, GatherJob, Job, JobSpan, PatchAxis, PatchJob, RowAxis, SmallBlocks, StridedJob,
+    GatherAxis, GatherJob, Job, JobSpan, PatchAxis, PatchJob, REPORTS_FAULTS, RowAxis, SmallBlocks,
+    StridedJob,
 };
 use super::job::WORD;
 use super::kernel::{NAMES, STRIDED_NAMES};
 use crate::copy::check::{Axes, Axis, positions};
 use crate::copy::exec::Span;
 use crate::sim::{Config, KernelRun, Launch, host_pointer};
-
-/// A layout with more rows is declared as one range on each side, gaps included.
-const DECLARED_ROWS: usize = 4096;
 
 /// A kernel that the configuration has already comes first, and stays.
 pub(crate) fn with_kernels(config: Config) -> Config {
@@ -131,21 +129,28 @@ impl Job {
 
     /// The user's pairs are not written yet at the launch, and may name any block.
     fn copying_unchecked(self) -> KernelRun {
-        let mut run = KernelRun::new(move || {
-            let count = match self.count_at {
-                0 => u32::MAX,
-                // SAFETY: the count is declared below.
-                at => unsafe { read(at, 0) },
-            };
-            for pair in (0..count.min(self.entries) as usize).map(|entry| self.pair(entry)) {
-                // SAFETY: every block, and the counter, is declared below.
-                unsafe {
-                    if pair[0] < self.blocks[0] && pair[1] < self.blocks[1] {
-                        self.rows_of(pair).for_each(|row| copy(row));
-                    } else if self.rejected_at != 0 {
-                        let rejected = host_pointer(self.rejected_at).cast::<u32>();
-                        rejected.write(rejected.read().wrapping_add(1));
+        let reports = u32::from(self.is_unchecked) == REPORTS_FAULTS;
+        // SAFETY: every block, the count and the place for faults are declared below.
+        let mut run = KernelRun::new(move || unsafe {
+            let count = if self.count_at == 0 { self.entries } else { read(self.count_at, 0) };
+            let faults = (self.rejected_at != 0).then(|| host_pointer(self.rejected_at));
+            if let Some(report) = faults.filter(|_| reports && count > self.entries) {
+                report.cast::<u64>().add(1).write(u64::from(self.entries) << 32 | u64::from(count));
+            }
+            for entry in 0..count.min(self.entries) {
+                let pair = self.pair(entry as usize);
+                match ((0..2).find(|&side| pair[side] >= self.blocks[side]), faults) {
+                    (None, _) => self.rows_of(pair).for_each(|row| copy(row)),
+                    (Some(side), Some(report)) if reports => {
+                        let low = (side as u32) << 31 | (entry + 1);
+                        report
+                            .cast::<u64>()
+                            .write(u64::from(self.blocks[side]) << 32 | u64::from(low));
                     }
+                    (Some(_), Some(counter)) => {
+                        *counter.cast::<u32>() = counter.cast::<u32>().read().wrapping_add(1)
+                    }
+                    (Some(_), None) => {}
                 }
             }
         });
@@ -155,9 +160,10 @@ impl Job {
         for block in 0..self.blocks[1] {
             run = self.rows_of([0, block]).fold(run, |run, row| run.writes(row.dst, row.bytes));
         }
-        let size = |address| if address == 0 { 0 } else { size_of::<u32>() };
-        run.reads(self.count_at, size(self.count_at))
-            .writes(self.rejected_at, size(self.rejected_at))
+        let size = |address, bytes| if address == 0 { 0 } else { bytes };
+        let fault_bytes = if reports { size_of::<[u64; 2]>() } else { size_of::<u32>() };
+        run.reads(self.count_at, size(self.count_at, size_of::<u32>()))
+            .writes(self.rejected_at, size(self.rejected_at, fault_bytes))
     }
 }
 
@@ -250,25 +256,34 @@ pub(super) fn running_on_rows(
     let repeated = move |&(first, bytes): &([u64; 2], [usize; 2])| {
         (0..positions(&axes)).map(move |row| (Axis::locate(&axes, first, row), bytes))
     };
-    let hull = |&(first, bytes): &([u64; 2], [usize; 2])| {
-        let [(from, read), (to, written)] = [0, 1].map(|side| {
-            let mut lowest = first;
-            let reach = axes
+    let [reads, writes] = [0, 1].map(|side| {
+        Vec::from_iter(
+            first_rows
                 .iter()
-                .map(|axis| axis.forwards(side, &mut lowest).pitch(side) * (axis.len - 1));
-            let reach = reach.sum::<usize>() + bytes[side];
-            (lowest[side], reach)
-        });
-        ([from, to], [read, written])
-    };
-    let declared = match axes.is_empty() || first_rows.len() * positions(&axes) <= DECLARED_ROWS {
-        true => Vec::from_iter(first_rows.iter().flat_map(repeated)),
-        false => Vec::from_iter(first_rows.iter().map(hull)),
-    };
+                .flat_map(|(first, bytes)| touched_ranges(first[side], bytes[side], &axes, side)),
+        )
+    });
     let run = KernelRun::new(move || {
         first_rows.iter().flat_map(repeated).for_each(|(starts, bytes)| action(starts, bytes))
     });
-    declared
-        .into_iter()
-        .fold(run, |run, ([from, to], [read, written])| run.reads(from, read).writes(to, written))
+    let run = reads.into_iter().fold(run, |run, (start, bytes)| run.reads(start, bytes));
+    writes.into_iter().fold(run, |run, (start, bytes)| run.writes(start, bytes))
+}
+
+/// The start and size of each range that one side touches, exactly. The other side's order does not matter here, so
+/// that a transpose is one range and not one for each element.
+fn touched_ranges(
+    first: u64,
+    row_bytes: usize,
+    axes: &[Axis],
+    side: usize,
+) -> impl Iterator<Item = (u64, usize)> + use<> {
+    let moving = axes.iter().filter(|axis| axis.strides[side] != 0);
+    let mut first = [first; 2];
+    let (bytes, axes) = Axes::simplified(
+        moving.map(|axis| Axis { len: axis.len, strides: [axis.strides[side]; 2] }),
+        row_bytes,
+        &mut first,
+    );
+    rows(first, bytes, axes).map(|row| (row.src, row.bytes))
 }

@@ -16,6 +16,7 @@ use crate::copy::exec::{DriverCalls, Executor, Located, Steps};
 use crate::copy::queue::Target;
 use crate::copy::route::{Capabilities, CopySize, fallback_reason};
 use crate::copy::sides::Sides;
+use crate::copy::staging::Staging;
 use crate::memory::Claim;
 use crate::stream::{Keeper, Tracked};
 use crate::{Error, Method, Result, Route, Transfer};
@@ -41,12 +42,13 @@ impl Accelerator for MoverCore {
                 .map_or(Ok(None), |way| RingWay::instead_of(way, copy, size, on, limits))?;
             Ok::<_, Error>((way, ring))
         };
-        let (mut way, mut ring) = choose_within(&self.limits)?;
+        let limits = self.limits();
+        let (mut way, mut ring) = choose_within(&limits)?;
         let needs_strided = way.is_some_and(|way| way.needs_strided_kernels())
             || ring.is_some_and(|ring| ring.needs_strided_kernels());
         if needs_strided && !self.load_strided_kernels() {
             self.count_fallback("the strided kernels did not load");
-            (way, ring) = choose_within(&Limits { has_strided_kernels: false, ..self.limits })?;
+            (way, ring) = choose_within(&Limits { has_strided_kernels: false, ..limits })?;
         }
         let fallback_reason = match way {
             Some(Way::Staged(staged)) if staged.launch.is_none() => {
@@ -68,11 +70,11 @@ impl Accelerator for MoverCore {
     fn prepare(&self, copy: &Located<'_>) -> Result<Option<Prepared>> {
         let size = CopySize::of(copy, self.device.max_pitch());
         if copy.places[0].conversion.is_some()
-            || prefers_strided_kernels(copy, size, &self.limits) && self.load_strided_kernels()
+            || prefers_strided_kernels(copy, size, &self.limits()) && self.load_strided_kernels()
         {
             return Ok(None);
         }
-        Table::prepare(copy, size, &self.device, &self.limits)
+        Table::prepare(copy, size, &self.device, &self.limits())
     }
 
     unsafe fn defer(
@@ -102,6 +104,10 @@ impl Steps for MoverSteps<'_> {
 
     fn fallback_reason(&self) -> Option<&'static str> {
         self.fallback_reason
+    }
+
+    fn staging(&self) -> Option<&Staging> {
+        if let Way::Staged(staged) = &self.way { Some(&staged.staging) } else { None }
     }
 
     unsafe fn run(
@@ -165,7 +171,7 @@ impl MoverSteps<'_> {
                 copy,
                 CopySize::of(copy, mover.device.max_pitch()),
                 &mover.device,
-                &mover.limits,
+                &mover.limits(),
             )
         };
         let prepared = needs_table.then(prepare).transpose()?.flatten();

@@ -2,7 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 
-use super::abi::Job;
+use super::abi::{COUNTS_FAULTS, Job, REPORTS_FAULTS};
 use super::job::{Bases, as_pairs, pack_pair, tiles};
 use super::route::{CopyLaunch, Limits};
 use crate::copy::accelerator::Prepared;
@@ -25,10 +25,10 @@ pub(crate) struct Table {
 #[derive(Clone, Copy)]
 pub(crate) enum Entries {
     Pairs,
-    /// The host has not seen these. Each address is 0 if there is no such counter.
+    /// The host has not seen these. `count_at` is 0 if there is no count.
     UserPairs {
         count_at: u64,
-        rejected_at: u64,
+        faults: Faults,
         /// The size of an index, if the entries are one side's alone, and that side.
         list: Option<(u16, Side)>,
     },
@@ -37,6 +37,15 @@ pub(crate) enum Entries {
         tile_bytes: usize,
         alignment_bits: u64,
     },
+}
+
+/// Where the kernel notes a user's pair that is out of range.
+#[derive(Clone, Copy)]
+pub(crate) enum Faults {
+    /// The address of the user's counter.
+    CountedAt(u64),
+    /// The address of an [`IndexReport`](super::index_report::IndexReport).
+    ReportedAt(u64),
 }
 
 impl Table {
@@ -103,12 +112,16 @@ impl Table {
         }
         match self.entries {
             Entries::Pairs => {}
-            Entries::UserPairs { count_at, rejected_at, list } => {
+            Entries::UserPairs { count_at, faults, list } => {
                 if let Some((index_bytes, side)) = list {
                     (job.index_bytes, job.scatters) =
                         (index_bytes, (side == Side::Destination).into());
                 }
-                (job.count_at, job.rejected_at, job.is_unchecked) = (count_at, rejected_at, 1);
+                job.count_at = count_at;
+                (job.rejected_at, job.is_unchecked) = match faults {
+                    Faults::CountedAt(address) => (address, COUNTS_FAULTS as u16),
+                    Faults::ReportedAt(address) => (address, REPORTS_FAULTS as u16),
+                };
             }
             Entries::Spans { alignment_bits, .. } => job.note_alignment(alignment_bits),
         }

@@ -190,7 +190,7 @@ impl Stream {
         Ok(priority)
     }
 
-    /// Waits for all the work on this stream.
+    /// Waits for all the work that this stream has been given, including any that goes on in the background on the host.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -211,9 +211,15 @@ impl Stream {
         let stream = self.enter()?;
         stream.refuse_capture("waiting for it would ruin the graph")?;
         let _span = trace::wait("a stream", || true);
+        let follow_ups = self.device.follow_ups().of_stream(&self.raw);
         // SAFETY: the stream is alive.
         unsafe { call!(stream.driver(), cuStreamSynchronize(stream.raw())) }?;
-        self.device.releases().frees.settle_lanes()
+        self.device.releases().settle()?;
+        follow_ups.wait()
+    }
+
+    pub(crate) fn raw_stream(&self) -> &RawStream {
+        &self.raw
     }
 
     #[inline(always)]

@@ -1,18 +1,19 @@
 //! Awaiting an event.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
-use crate::device::{Watch, Watched, Watcher};
+use crate::device::{FollowUp, FollowUps, Relay, Subscription, Watch, Watched, Watcher};
 use crate::{Event, Result};
 
 /// The future of an [`Event`] or a [`Transfer`](crate::Transfer). It needs no particular executor.
 ///
 /// It resolves with an error if the context faults. Dropping or forgetting it is harmless: the work
 /// goes on, and the buffers look after themselves. At most five threads wait for a device's events,
-/// however many are awaited.
+/// however many are awaited. Wakers run on a thread of their own, and one that blocks holds up nothing else.
 ///
 /// ```
 /// # use cuda_attr::*;
@@ -26,30 +27,51 @@ use crate::{Event, Result};
 /// ```
 #[must_use = "futures do nothing unless they are polled"]
 pub struct Completion {
-    /// `None` if there is nothing to wait for.
+    /// The GPU's work, or `None` if there is none left to wait for.
     event: Option<Watched>,
+    follow_ups: FollowUps,
     watcher: Arc<Watcher>,
+    /// These three are set once a poll has found something to wait for.
+    relay: Option<Arc<Relay>>,
     watch: Option<Watch>,
-    #[cfg(feature = "mover")]
-    on_host: Option<crate::device::HostWatch>,
+    subscription: Option<(Arc<dyn FollowUp>, Subscription)>,
 }
 
+impl UnwindSafe for Completion {}
+impl RefUnwindSafe for Completion {}
+
 impl Completion {
-    pub(crate) fn new(event: Option<Watched>, watcher: Arc<Watcher>) -> Self {
-        Self {
-            event,
-            watcher,
-            watch: None,
-            #[cfg(feature = "mover")]
-            on_host: None,
-        }
+    pub(crate) fn new(
+        event: Option<Watched>,
+        follow_ups: FollowUps,
+        watcher: Arc<Watcher>,
+    ) -> Self {
+        Self { event, follow_ups, watcher, relay: None, watch: None, subscription: None }
     }
 
-    /// Awaits this work of the host's instead, if there is any.
-    #[cfg(feature = "mover")]
-    pub(crate) fn after(mut self, on_host: Option<crate::device::HostWatch>) -> Self {
-        self.on_host = on_host;
-        self
+    /// Makes the relay wake the task that is polling now.
+    fn relay_to(&mut self, context: &Context<'_>) -> Arc<Relay> {
+        let relay = self.relay.get_or_insert_with(|| Relay::new(&self.watcher.waker_threads));
+        relay.replace(Some(context.waker().clone()));
+        Arc::clone(relay)
+    }
+
+    fn poll_event(&mut self, context: &Context<'_>) -> Poll<Result<()>> {
+        let Some(event) = self.event.clone() else { return Poll::Ready(Ok(())) };
+        if self.watch.is_some() {
+            self.relay_to(context);
+        } else if !event.is_complete()? {
+            let relay = self.relay_to(context);
+            self.watch = Some(self.watcher.watch(&event, relay.into())?);
+            return Poll::Pending;
+        }
+        self.watch.as_ref().map_or(Poll::Ready(Ok(())), Watch::poll)
+    }
+
+    fn unsubscribe(&mut self) {
+        if let Some((follow_up, subscription)) = self.subscription.take() {
+            follow_up.latch().inspect(|latch| latch.unsubscribe(subscription));
+        }
     }
 }
 
@@ -58,7 +80,11 @@ impl IntoFuture for Event {
     type IntoFuture = Completion;
 
     fn into_future(self) -> Completion {
-        Completion::new(Some(Watched::Event(self.raw, self.position)), self.watcher)
+        Completion::new(
+            Some(Watched::Event(self.raw, self.position)),
+            self.follow_ups,
+            self.watcher,
+        )
     }
 }
 
@@ -66,26 +92,24 @@ impl Future for Completion {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        #[cfg(feature = "mover")]
-        if let Some(watch) = &self.on_host {
-            return watch.poll(context.waker().clone());
-        }
-        let Self { event, watcher, watch, .. } = &mut *self;
-        match (&watch, event) {
-            (Some(watch), _) => return watch.poll(context.waker().clone()),
-            (None, Some(event)) if !event.is_complete()? => {
-                *watch = Some(watcher.watch(event, context.waker().clone())?)
-            }
-            _ => return Poll::Ready(Ok(())),
-        }
+        ready!(self.poll_event(context))?;
+        self.unsubscribe();
+        let Some(running) = self.follow_ups.last_running().cloned() else {
+            return Poll::Ready(self.follow_ups.result());
+        };
+        let relay = self.relay_to(context);
+        let subscription = running.latch().map(|latch| latch.subscribe(relay.into()));
+        self.subscription = subscription.map(|subscription| (running, subscription));
         Poll::Pending
     }
 }
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        // First, so that the event is destroyed here and not on a waiting thread.
+        // The watch goes first, so that the event is destroyed here and not on a waiting thread.
         self.watch = None;
+        self.unsubscribe();
+        self.relay.as_ref().map(|relay| relay.replace(None));
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use crate::device::{RawEvent, StreamId, Watcher, pause_after};
+use crate::device::{FollowUps, RawEvent, StreamId, Watcher, pause_after};
 use crate::driver::call;
 use crate::sys::{CUevent, CUevent_flags};
 use crate::{Device, Error, Result, Stream, trace};
@@ -32,6 +32,7 @@ pub struct Event {
     pub(super) raw: Arc<RawEvent>,
     /// The stream and the place in it, if we recorded the event.
     pub(super) position: Option<(StreamId, u64)>,
+    pub(super) follow_ups: FollowUps,
     pub(super) watcher: Arc<Watcher>,
 }
 
@@ -60,7 +61,13 @@ impl Stream {
         let position = Some((stream.id, self.raw.next_ticket()));
         // SAFETY: both handles are alive.
         unsafe { call!(stream.driver(), cuEventRecord(raw.raw(), stream.raw())) }?;
-        Ok(Event { raw: Arc::new(raw), position, watcher: Arc::clone(self.device.watcher()) })
+        let follow_ups = self.device.follow_ups().of_stream(&self.raw);
+        Ok(Event {
+            raw: Arc::new(raw),
+            position,
+            follow_ups,
+            watcher: Arc::clone(self.device.watcher()),
+        })
     }
 
     /// Makes later work on this stream wait for `event`, on the GPU. The event may be of another
@@ -113,7 +120,12 @@ impl Event {
     pub unsafe fn borrow_raw(device: &Device, event: CUevent) -> Self {
         // SAFETY: the caller keeps the event alive.
         let raw = Arc::new(unsafe { RawEvent::borrow(device.context(), event) });
-        Self { raw, position: None, watcher: Arc::clone(device.watcher()) }
+        Self {
+            raw,
+            position: None,
+            follow_ups: FollowUps::NONE,
+            watcher: Arc::clone(device.watcher()),
+        }
     }
 
     /// The event's handle, which is valid while this event lives.
@@ -138,7 +150,7 @@ impl Event {
     /// [`Error::Driver`], if some work faulted.
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> Result<bool> {
-        self.raw.is_complete()
+        Ok(self.raw.is_complete()? && self.follow_ups.have_ended()?)
     }
 
     /// Waits until the work before the event has finished.
@@ -158,7 +170,8 @@ impl Event {
     /// [`Error::Driver`], if some work faulted.
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        self.raw.synchronize("an event")
+        self.raw.synchronize("an event")?;
+        self.follow_ups.wait()
     }
 
     /// Waits for at most `timeout`, and returns whether the event is complete. The driver has no
@@ -176,7 +189,7 @@ impl Event {
     ///
     /// [`Error::Driver`], if some work faulted.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
-        let _span = trace::wait("an event", || self.is_complete() == Ok(false));
+        let _span = trace::wait("an event", || self.raw.is_complete() == Ok(false));
         let start = Instant::now();
         while !self.is_complete()? {
             let waited = start.elapsed();

@@ -27,6 +27,7 @@
 //!    with the higher ticket covers both, and is the one that is kept.
 
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use super::{Keeper, Seams};
@@ -51,6 +52,7 @@ pub struct Tracker {
     pub(crate) must_release_at_drop: bool,
     /// Whether nothing keeps the memory alive once a call has returned.
     pub(crate) is_short_lived: bool,
+    is_exposed: AtomicBool,
     /// Set once the allocation has other owners.
     pub(crate) keeper: OnceLock<Arc<Keeper>>,
     /// The zeroing of new memory, which runs on a stream that the user cannot see.
@@ -102,6 +104,7 @@ impl Tracker {
             seams: Seams::NONE,
             must_release_at_drop: false,
             is_short_lived: false,
+            is_exposed: false.into(),
             keeper: OnceLock::new(),
             zeroing: None,
             writer: None,
@@ -114,6 +117,7 @@ impl Tracker {
     pub(crate) fn split(&mut self) -> Self {
         Self {
             device: self.device.clone(),
+            is_exposed: self.is_exposed().into(),
             keeper: self.share().into(),
             zeroing: self.zeroing.clone(),
             writer: self.writer.clone(),
@@ -168,6 +172,22 @@ impl Tracker {
         self.writer.as_ref().map_or(Ok(()), |fence| fence.wait("a write to a buffer"))
     }
 
+    /// The error of a follow-up on the stream that wrote the memory last. That write must have been waited for.
+    #[inline]
+    pub(crate) fn follow_up_result(&self) -> Result<()> {
+        self.writer.as_ref().map_or(Ok(()), |fence| self.device.follow_ups().result_up_to(fence))
+    }
+
+    /// Notes that the driver has been given the memory's own address, and not a staged copy of its bytes.
+    pub(crate) fn mark_exposed(&self) {
+        self.is_exposed.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether queued work may touch the memory. A slice that was only staged has fences, but the GPU never sees it.
+    pub(crate) fn is_exposed(&self) -> bool {
+        self.kind != MemoryKind::Pageable || self.is_exposed.load(Ordering::Relaxed)
+    }
+
     /// After this, the host may write the memory.
     pub(crate) fn wait_for_all(&mut self) -> Result<()> {
         self.fences().try_for_each(|fence| fence.wait("the work on a buffer"))
@@ -176,6 +196,15 @@ impl Tracker {
     /// Like [`wait_for_all`](Self::wait_for_all), for memory that is about to go away.
     pub(crate) fn finish(&mut self) -> Result<(), FailedWait> {
         FailedWait::finish_all(self.fences(), "the work on borrowed memory")
+    }
+
+    /// Waits for the work on memory that the user lent and is about to get back. It aborts if the GPU may still use it.
+    pub(crate) fn finish_loan(&mut self) -> Result<()> {
+        match self.finish() {
+            Ok(()) => self.follow_up_result(),
+            Err(failed) if self.is_exposed() => Err(failed.or_abort()),
+            Err(failed) => Err(failed.into_error()),
+        }
     }
 
     /// Waits from a `Drop` for the user's work. It returns our own zeroing, which may be behind someone

@@ -1,21 +1,22 @@
 //! The files of a model, and the tensors in them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::path::{Component, Path};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
-use serde::Deserialize;
-
-use super::shard::{Shard, read_json};
+use super::folder::{ModelFiles, find_model, several_models};
+use super::header::Metadata;
+use super::index::Index;
+use super::shard::Shard;
 use super::{Fault, Tensor};
 #[cfg(doc)]
 use crate::Error;
 use crate::Result;
 
-const INDEX: &str = "model.safetensors.index.json";
-const SINGLE_FILE: &str = "model.safetensors";
-
-/// The open files of a model. Only their headers have been read, and nothing is mapped.
+/// The files of a model. Only their headers have been read, and nothing is mapped.
+///
+/// A process keeps up to 128 of its checkpoints' files open. Any others are opened again for each load, which fails
+/// if one has been replaced or changed since.
 ///
 /// ```
 /// # use cuda_attr::weights::*;
@@ -30,32 +31,25 @@ const SINGLE_FILE: &str = "model.safetensors";
 pub struct Checkpoint {
     shards: Vec<Arc<Shard>>,
     tensors: Vec<Tensor>,
-    by_name: HashMap<String, usize>,
-    metadata: HashMap<String, String>,
-}
-
-#[derive(Deserialize)]
-struct Index {
-    /// For each tensor, its shard.
-    weight_map: BTreeMap<String, String>,
+    by_name: HashMap<Arc<str>, usize>,
+    /// One for each shard.
+    metadata: Vec<Arc<Metadata>>,
 }
 
 impl Checkpoint {
-    /// Opens one file, an index that ends in `.json`, or a folder that has `model.safetensors.index.json` or else
-    /// `model.safetensors`. Symbolic links are followed, wherever they lead, as a model cache needs.
+    /// Opens a safetensors file, an index whose name ends in `.json`, or a model's folder.
+    ///
+    /// In a folder, `model.safetensors` comes first and `model.safetensors.index.json` second, as in transformers.
+    /// Without those, the folder opens if it holds just one model: one file, one index, or one complete set of
+    /// numbered shards. An index decides which shard each tensor comes from, and a tensor that it omits is not listed.
+    /// Symbolic links are followed wherever they lead, as a model cache needs.
     ///
     /// # Errors
     ///
-    /// [`Error::Checkpoint`]. A header or an index may have up to 32 MiB.
+    /// [`Error::Checkpoint`]. A header may have up to 100 MB, and an index up to 256 MiB and 2^22 tensors.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         match path.as_ref() {
-            folder if folder.is_dir() => {
-                let has_index = folder.join(INDEX).symlink_metadata().is_ok();
-                match has_index {
-                    true => Self::open_index(&folder.join(INDEX)),
-                    false => Self::open_shards([folder.join(SINGLE_FILE)]),
-                }
-            }
+            folder if folder.is_dir() => Self::open_folder(folder),
             index if index.extension().is_some_and(|extension| extension == "json") => {
                 Self::open_index(index)
             }
@@ -77,14 +71,9 @@ impl Checkpoint {
     ///
     /// As for [`open`](Self::open).
     pub fn open_shards(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let mut checkpoint = Self {
-            shards: Vec::new(),
-            tensors: Vec::new(),
-            by_name: HashMap::new(),
-            metadata: HashMap::new(),
-        };
+        let mut checkpoint = Self::empty();
         for path in paths {
-            checkpoint.add(path.as_ref()).map_err(|fault| fault.of(path.as_ref()))?;
+            checkpoint.add(path.as_ref(), |_| true).map_err(|fault| fault.of(path.as_ref()))?;
         }
         Ok(checkpoint)
     }
@@ -101,7 +90,7 @@ impl Checkpoint {
 
     /// A value of `__metadata__`, from the first file that has this key.
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        self.metadata.get(key).map(String::as_str)
+        self.metadata.iter().find_map(|metadata| metadata.get(key))
     }
 
     /// Makes every later load of these files read with `O_DIRECT`. That is for files that are not in the page
@@ -122,55 +111,70 @@ impl Checkpoint {
     ///
     /// [`Error::Checkpoint`], if a file's system does not allow it. The tensors can still be loaded.
     pub fn bypass_cache(&self) -> Result<()> {
-        let bypass = |shard: &Arc<Shard>| {
-            crate::file::make_direct(&shard.file).map_err(|cause| Fault::io(cause).of(&shard.path))
-        };
+        let bypass =
+            |shard: &Arc<Shard>| shard.bypass_cache().map_err(|fault| fault.of(&shard.path));
         self.shards.iter().try_for_each(bypass)
     }
 
-    fn open_index(path: &Path) -> Result<Self> {
-        let parse = |text: Vec<u8>| {
-            serde_json::from_slice(&text)
-                .map_err(|cause| Fault::BadIndex { reason: cause.to_string() })
-        };
-        let Index { weight_map } =
-            read_json(path).and_then(parse).map_err(|fault| fault.of(path))?;
-        let stays_inside =
-            |part: Component<'_>| matches!(part, Component::Normal(_) | Component::CurDir);
-        if let Some(shard) =
-            weight_map.values().find(|shard| !Path::new(shard).components().all(stays_inside))
-        {
-            return Err(Fault::OutsideFolder { shard: shard.clone() }.of(path));
+    fn empty() -> Self {
+        Self {
+            shards: Vec::new(),
+            tensors: Vec::new(),
+            by_name: HashMap::new(),
+            metadata: Vec::new(),
         }
-        let checkpoint = Self::open_shards(BTreeSet::from_iter(
-            weight_map.values().map(|shard| path.with_file_name(shard)),
-        ))?;
-        for (tensor, shard) in weight_map {
-            let shard = path.with_file_name(shard);
-            if checkpoint.tensor(&tensor).is_none_or(|found| found.path() != shard) {
-                return Err(Fault::MissingTensor { tensor }.of(&shard));
+    }
+
+    fn open_folder(folder: &Path) -> Result<Self> {
+        match find_model(folder).map_err(|fault| fault.of(folder))? {
+            ModelFiles::Shards(names) => {
+                Self::open_shards(names.iter().map(|name| folder.join(name)))
+            }
+            ModelFiles::Index { name, mut rivals } => {
+                let checkpoint = Self::open_index(&folder.join(&name))?;
+                let shards =
+                    HashSet::<&Path>::from_iter(checkpoint.shards.iter().map(|shard| &*shard.path));
+                rivals.retain(|rival| !shards.contains(&*folder.join(rival)));
+                if !rivals.is_empty() {
+                    rivals.insert(0, name);
+                    return Err(several_models(&rivals).of(folder));
+                }
+                Ok(checkpoint)
+            }
+        }
+    }
+
+    fn open_index(path: &Path) -> Result<Self> {
+        let shards = Index::read(path).and_then(|index| index.into_shards(path));
+        let mut checkpoint = Self::empty();
+        for (shard, tensors) in shards.map_err(|fault| fault.of(path))? {
+            let mut missing = HashSet::<Box<str>>::from_iter(tensors);
+            checkpoint
+                .add(&shard, |name| missing.remove(name))
+                .map_err(|fault| fault.of(&shard))?;
+            if let Some(tensor) = missing.into_iter().min() {
+                return Err(Fault::MissingTensor { tensor: tensor.into() }.of(&shard));
             }
         }
         Ok(checkpoint)
     }
 
-    fn add(&mut self, path: &Path) -> Result<(), Fault> {
-        let (shard, header) = Shard::open(path)?;
+    /// Adds a shard, and those of its tensors whose name `is_wanted`.
+    fn add(&mut self, path: &Path, mut is_wanted: impl FnMut(&str) -> bool) -> Result<(), Fault> {
+        let (shard, mut header) = Shard::open(path)?;
         let shard = Arc::new(shard);
-        for name in header.offset_keys() {
-            if let Some(other) = self.tensor(&name) {
-                return Err(Fault::DuplicateTensor {
-                    tensor: name,
-                    other: other.path().to_owned(),
-                });
+        header.tensors.retain(|(name, _)| is_wanted(name));
+        let count = header.tensors.len();
+        let reserved = self.tensors.try_reserve(count).and(self.by_name.try_reserve(count));
+        reserved.map_err(|cause| Fault::io(cause.into()))?;
+        for (name, entry) in header.tensors {
+            if let Some(other) = self.by_name.insert(Arc::clone(&name), self.tensors.len()) {
+                let other = self.tensors[other].path().to_owned();
+                return Err(Fault::DuplicateTensor { tensor: name.to_string(), other });
             }
-            let info = header.info(&name).expect("the header lists it");
-            self.by_name.insert(name.clone(), self.tensors.len());
-            self.tensors.push(Tensor::new(name, info, &shard));
+            self.tensors.push(Tensor::new(name, entry, &shard));
         }
-        for (key, value) in header.metadata().iter().flatten() {
-            self.metadata.entry(key.clone()).or_insert_with(|| value.clone());
-        }
+        self.metadata.push(Arc::new(header.metadata));
         self.shards.push(shard);
         Ok(())
     }

@@ -24,6 +24,41 @@ pub enum Fault {
     #[non_exhaustive]
     Truncated { len: u64, needed: u64 },
 
+    #[error(
+        "it has {len} bytes, but its header describes {expected}; a resumed download may have been appended \
+         to the wrong place, so download it again"
+    )]
+    #[non_exhaustive]
+    TooLong { len: u64, expected: u64 },
+
+    #[error("it is empty or has zeros in place of its JSON; its download probably did not finish")]
+    Unfinished,
+
+    #[error("it is a link to {}, which does not exist; its download probably did not finish", target.display())]
+    #[non_exhaustive]
+    DanglingLink { target: PathBuf },
+
+    #[error("it has been changed or replaced since the checkpoint was opened")]
+    Changed,
+
+    #[error(
+        "it holds no safetensors file, only {found}; other formats, such as PyTorch's .bin files, must be \
+         converted first"
+    )]
+    #[non_exhaustive]
+    NoModel { found: String },
+
+    #[error("it holds more than one model: {found}; open the file or the index that you want")]
+    #[non_exhaustive]
+    SeveralModels { found: String },
+
+    #[error("it has no index, and lacks the shard {shard}; its download probably did not finish")]
+    #[non_exhaustive]
+    MissingShard { shard: String },
+
+    #[error("it is encoded as UTF-16, but an index must be UTF-8")]
+    Utf16,
+
     #[error("it is a Git LFS pointer; fetch the real file with `git lfs pull`")]
     LfsPointer,
 
@@ -56,6 +91,12 @@ pub enum Fault {
     #[error("its tensor {tensor:?} is also in {}", other.display())]
     #[non_exhaustive]
     DuplicateTensor { tensor: String, other: PathBuf },
+
+    #[error(
+        "its tensor {tensor:?} has elements of {bits} bits, and this slice would start or end inside a byte"
+    )]
+    #[non_exhaustive]
+    SplitsByte { tensor: String, bits: usize },
 
     #[error("its tensor {tensor:?} does not fit on the device; all of them need {bytes} bytes")]
     #[non_exhaustive]

@@ -1,21 +1,26 @@
 //! Reading tensors into buffers, a group at a time.
 
+use std::any::TypeId;
 use std::collections::VecDeque;
-use std::fs::File;
+
 use std::iter::FusedIterator;
 use std::ops::ControlFlow::Continue;
-use std::{fmt, mem, ptr};
+use std::sync::Arc;
+use std::{fmt, mem};
 
 use bytemuck::Pod;
 
 use super::{Fault, Tensor};
-use crate::number::Conversion;
+use crate::number::{Conversion, require_number_type};
 use crate::storage::{OnDevice, StorageMut};
-use crate::{Buffer, Device, DeviceBuffer, Error, FileBatch, Queue, Rejected, Result, ViewMut};
+use crate::{
+    Buffer, Device, DeviceBuffer, Error, FileBatch, NumberType, Queue, Rejected, Result, ViewMut,
+};
 
-/// Tensors are read together until they have this size or number. The readers pause between groups.
+/// Tensors are read together until they have this size, number, or number of files. The readers pause between groups.
 const GROUP_BYTES: usize = 256 << 20;
 const GROUP_TENSORS: usize = 4096;
+const GROUP_FILES: usize = 32;
 /// Each tensor starts on such a boundary, as kernels like it to.
 const ALIGNMENT: usize = 256;
 
@@ -53,7 +58,8 @@ pub fn load<'a>(tensors: &'a [Tensor], queue: &'a impl Queue) -> Result<Loading<
     Ok(load_into(tensors, buffers, queue)?)
 }
 
-/// Like [`load`], into a buffer of yours for each tensor, such as a framework's. Each must have just that many bytes.
+/// Like [`load`], into a buffer of yours for each tensor, such as a framework's. Each must have exactly the
+/// tensor's size. A buffer of numbers must also have the tensor's type, and a buffer of `u8` takes any.
 /// The iterator gives them back, and drops those that it has not; to keep them either way, pass views.
 ///
 /// ```
@@ -146,10 +152,11 @@ impl<T: Pod, S: StorageMut> Loading<'_, T, S> {
             let alike;
             (alike, rest) =
                 rest.into_iter().partition(|(tensor, _)| tensor.conversion == conversion);
-            match conversion.map(|conversion| conversion.to.bytes()) {
+            match conversion.map(|conversion| conversion.to) {
                 None => read::<u8>(alike, conversion, self.queue),
-                Some(2) => read::<u16>(alike, conversion, self.queue),
-                Some(_) => read::<u32>(alike, conversion, self.queue),
+                Some(NumberType::F16) => read::<half::f16>(alike, conversion, self.queue),
+                Some(NumberType::Bf16) => read::<half::bf16>(alike, conversion, self.queue),
+                Some(_) => read::<f32>(alike, conversion, self.queue),
             }?;
         }
         self.ready = group.len();
@@ -183,13 +190,15 @@ impl<T, S> fmt::Debug for Loading<'_, T, S> {
 }
 
 fn first_group(tensors: &[Tensor]) -> &[Tensor] {
-    let mut bytes = 0;
-    let has_room = |tensor: &&Tensor| {
-        let before = bytes;
+    let (mut bytes, mut files) = (0, 0);
+    for (index, tensor) in tensors.iter().enumerate() {
+        files += usize::from(index == 0 || !Arc::ptr_eq(&tensors[index - 1].shard, &tensor.shard));
+        if bytes >= GROUP_BYTES || index == GROUP_TENSORS || files > GROUP_FILES {
+            return &tensors[..index];
+        }
         bytes += tensor.bytes();
-        before < GROUP_BYTES
-    };
-    &tensors[..tensors.iter().take(GROUP_TENSORS).take_while(has_room).count()]
+    }
+    tensors
 }
 
 fn allocate(device: &Device, group: &[Tensor], buffers: &mut Vec<DeviceBuffer<u8>>) -> Result<()> {
@@ -210,6 +219,9 @@ fn check<T: Pod>(
     buffer: &Buffer<T, impl StorageMut>,
     queue: &impl Queue,
 ) -> Result<()> {
+    if TypeId::of::<T>() != TypeId::of::<u8>() {
+        require_number_type::<T>(tensor.dtype())?;
+    }
     let (expected, found) = (tensor.bytes(), buffer.byte_len());
     if expected != found {
         return Err(Error::CountMismatch { what: "bytes in its buffer", expected, found });
@@ -234,10 +246,10 @@ fn read<E: Pod>(
     let mut batch = conversion.map_or(Ok(FileBatch::new()), |Conversion { from, to }| {
         FileBatch::new().converted(from, to)
     })?;
-    let (mut files, mut tensors, mut buffers) = (Vec::<&File>::new(), Vec::new(), Vec::new());
+    let (mut files, mut tensors, mut buffers) = (Vec::new(), Vec::<&Tensor>::new(), Vec::new());
     for (tensor, buffer) in alike {
-        if files.last().is_none_or(|&last| !ptr::eq(last, &tensor.shard.file)) {
-            files.push(&tensor.shard.file);
+        if tensors.last().is_none_or(|last| !Arc::ptr_eq(&last.shard, &tensor.shard)) {
+            files.push(tensor.shard.file().map_err(|fault| fault.of(tensor.path()))?);
         }
         batch.push_strided(
             (files.len() - 1, tensor.offset),
@@ -247,6 +259,7 @@ fn read<E: Pod>(
         tensors.push(tensor);
         buffers.push(buffer.cast::<E>()?);
     }
+    let files = Vec::from_iter(files.iter().map(|file| &**file));
     batch.read(&files, &mut buffers, &queue, |_| Continue(())).map(drop).map_err(
         |error| match error {
             Error::File { entry, .. } | Error::PastEndOfFile { entry, .. } => {

@@ -21,7 +21,11 @@
 
 mod checkpoint;
 mod fault;
+mod folder;
+mod header;
+mod index;
 mod loading;
+mod reading;
 mod shard;
 mod tensor;
 

@@ -4,11 +4,11 @@ use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::Arc;
 
-use safetensors::tensor::{Dtype, TensorInfo};
+use safetensors::tensor::Dtype;
 
 use super::Fault;
+use super::header::Entry;
 use super::shard::Shard;
-use crate::memory::MAX_DIMENSIONS;
 use crate::number::Conversion;
 use crate::{Error, Layout, NumberType, Result};
 
@@ -21,7 +21,7 @@ const NUMBERS: [(Dtype, NumberType); 5] = [
 ];
 
 /// What to load: a tensor of a checkpoint, or a part of one, as it is stored or converted. It describes the result,
-/// which is packed in row-major order, and keeps its file open.
+/// which is packed in row-major order, and can outlive its checkpoint.
 ///
 /// ```
 /// # use cuda_attr::{NumberType, weights::*};
@@ -36,30 +36,30 @@ const NUMBERS: [(Dtype, NumberType); 5] = [
 /// ```
 #[derive(Clone, Debug)]
 pub struct Tensor {
-    name: String,
+    name: Arc<str>,
     pub(super) shard: Arc<Shard>,
     /// Of the whole tensor, in its file.
     pub(super) offset: u64,
     stored: Dtype,
-    shape: Vec<usize>,
+    shape: Box<[usize]>,
     /// Which of the stored elements it has, unless it is all of them.
     part: Option<Box<Layout>>,
     pub(super) conversion: Option<Conversion>,
-    dtype: String,
+    dtype: Box<str>,
 }
 
 impl Tensor {
     /// The header has been found valid, and within its file.
-    pub(super) fn new(name: String, info: &TensorInfo, shard: &Arc<Shard>) -> Self {
+    pub(super) fn new(name: Arc<str>, entry: Entry, shard: &Arc<Shard>) -> Self {
         Self {
             name,
             shard: Arc::clone(shard),
-            offset: shard.data_start + info.data_offsets.0 as u64,
-            stored: info.dtype,
-            shape: info.shape.clone(),
+            offset: shard.data_start + entry.data_offsets.0,
+            stored: entry.dtype,
+            shape: entry.shape,
             part: None,
             conversion: None,
-            dtype: info.dtype.to_string(),
+            dtype: entry.dtype.to_string().into(),
         }
     }
 
@@ -100,26 +100,16 @@ impl Tensor {
     ///
     /// # Errors
     ///
-    /// [`Error::Checkpoint`], for a bad axis or range, more than 31 axes, or elements that are no whole bytes.
+    /// [`Error::Checkpoint`], for a bad axis or range, more than 32 axes, or a cut that falls inside a byte.
     pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
-        let whole = match (self.stored.bitsize(), self.shape.len()) {
-            (found @ ..8, _) => Err(Error::TooSmall {
-                what: "the bits of an element that is sliced",
-                found,
-                min: 8,
-            }),
-            // An element's bytes take one more.
-            (_, found @ MAX_DIMENSIONS..) => {
-                Err(Error::Dimensions { found, min: 1, max: MAX_DIMENSIONS - 1 })
-            }
-            _ => self
-                .part
-                .as_deref()
-                .map_or_else(|| Layout::contiguous(&self.shape), |part| Ok(*part)),
+        let whole = match &self.part {
+            Some(part) => Ok(**part),
+            None => Layout::contiguous(&self.shape),
         };
         let part =
             whole.and_then(|whole| whole.slice(axis, range)).map_err(|error| self.failed(error))?;
-        Ok(Self { shape: part.shape().to_vec(), part: Some(Box::new(part)), ..self.clone() })
+        self.in_bytes(&part)?;
+        Ok(Self { shape: part.shape().into(), part: Some(Box::new(part)), ..self.clone() })
     }
 
     /// Converts the stored numbers to this type as they are loaded, which takes a mover.
@@ -136,7 +126,7 @@ impl Tensor {
             .map_err(|error| self.failed(error))?;
         let (dtype, _) =
             NUMBERS.iter().find(|&&(_, number)| number == to).expect("the format has each");
-        Ok(Self { conversion, dtype: dtype.to_string(), ..self.clone() })
+        Ok(Self { conversion, dtype: dtype.to_string().into(), ..self.clone() })
     }
 
     /// What to read from its offset: numbers if it is converted, and otherwise bytes.
@@ -144,21 +134,39 @@ impl Tensor {
         match (self.part.as_deref(), self.conversion) {
             (Some(&part), Some(_)) => Ok(part),
             (None, Some(_)) => Layout::contiguous(&[self.len()]),
-            (Some(part), None) if self.len() > 0 => {
-                let size = self.stored.bitsize() / 8;
-                let strides = part.strides().iter().map(|stride| (stride * size) as isize);
-                Layout::new(
-                    &[part.shape(), &[size]].concat(),
-                    &Vec::from_iter(strides.chain([1])),
-                    part.offset() * size,
-                )
-            }
-            (_, None) => Layout::contiguous(&[self.bytes()]),
+            (Some(part), None) => self.in_bytes(part),
+            (None, None) => Layout::contiguous(&[self.bytes()]),
         }
     }
 
+    /// Restates a part of the stored elements as a layout of bytes. Its contiguous inner axes become one row.
+    fn in_bytes(&self, part: &Layout) -> Result<Layout> {
+        if part.shape().contains(&0) {
+            return Layout::contiguous(&[0]);
+        }
+        let bits = self.stored.bitsize();
+        let to_bytes = |elements: usize| match elements * bits {
+            total if total.is_multiple_of(8) => Ok(total / 8),
+            _ => Err(Fault::SplitsByte { tensor: self.name.to_string(), bits }.of(self.path())),
+        };
+        let axes = part.shape().iter().copied().zip(part.strides().iter().copied());
+        let mut outer = Vec::from_iter(axes.filter(|&(len, _)| len > 1));
+        let mut row_len = 1;
+        while let Some((len, _)) = outer.pop_if(|&mut (_, stride)| stride == row_len) {
+            row_len *= len;
+        }
+        let (mut shape, mut strides) = (Vec::new(), Vec::new());
+        for (len, stride) in outer {
+            shape.push(len);
+            strides.push(to_bytes(stride)? as isize);
+        }
+        shape.push(to_bytes(row_len)?);
+        strides.push(1);
+        Layout::new(&shape, &strides, to_bytes(part.offset())?)
+    }
+
     pub(super) fn failed(&self, source: Error) -> Error {
-        Fault::Tensor { tensor: self.name.clone(), source }.of(self.path())
+        Fault::Tensor { tensor: self.name.to_string(), source }.of(self.path())
     }
 
     fn stored_number(&self) -> Option<NumberType> {

@@ -139,11 +139,7 @@ fn converted_and_stored_tensors_load_together_from_any_offset() {
                     None => assert_eq!(found, expected),
                 }
             }
-            assert_fault!(
-                nibbles.slice(0, 1..),
-                "odd",
-                Fault::Tensor { source: Error::TooSmall { .. }, .. }
-            );
+            assert_fault!(nibbles.slice(0, 1..), "odd", Fault::SplitsByte { bits: 4, .. });
             assert_fault!(
                 matrix.slice(2, ..),
                 "odd",
@@ -171,11 +167,15 @@ fn a_folder_opens_by_its_index_or_its_one_file_through_the_links_of_a_cache() ->
             Vec::from_iter(opened.tensors().iter().map(|tensor| tensor.name().to_owned()))
         })
     };
-    assert_fault!(names(folder.path()), "model.safetensors", Fault::Io { .. });
+    assert!(matches!(fault_of(names(folder.path())).1, Fault::NoModel { .. }));
     link("model.safetensors", &shard("alone"));
     assert_eq!(names(folder.path())?, ["alone"]);
     link(INDEX, json!({ "weight_map": { "y": "2.bin", "z": "./1.bin" } }).to_string().as_bytes());
     link("1.bin", &shard("z"));
+    assert_eq!(names(folder.path())?, ["alone"], "the single file wins over an index");
+    fs::remove_file(blobs.path().join("model-safetensors")).unwrap();
+    assert_fault!(names(folder.path()), "model.safetensors", Fault::DanglingLink { .. });
+    fs::remove_file(folder.path().join("model.safetensors")).unwrap();
     assert_fault!(names(folder.path()), "2.bin", Fault::Io { .. });
     link("2.bin", &shard("y"));
     assert_eq!([names(folder.path())?, names(&folder.path().join(INDEX))?], [["z", "y"]; 2]);
@@ -203,8 +203,17 @@ fn a_bad_file_is_named_with_its_cause() {
     ] {
         assert_fault!(open(start), "bad", Fault::OtherFormat { found, .. } if found.contains(word));
     }
-    assert_fault!(open(&((32 << 20) + 1_u64).to_le_bytes()), "bad", Fault::JsonTooLarge { .. });
+    assert_fault!(open(&100_000_001_u64.to_le_bytes()), "bad", Fault::JsonTooLarge { .. });
+    let resumed = [&whole[..whole.len() - 1], &whole].concat();
+    assert_fault!(open(&resumed), "bad", Fault::TooLong { expected, .. } if *expected == whole.len() as u64);
+    assert_fault!(open(&[0; 4096]), "bad", Fault::Unfinished);
+    assert_fault!(open(&[&whole[..20], &[0; 4096]].concat()), "bad", Fault::Unfinished);
+    let twice = format!(r#"{{"a":{},"a":{}}}"#, entry("U8", &[4], 0, 4), entry("U8", &[4], 4, 8));
+    assert_fault!(open(&contents(&twice, &[0; 8])), "bad", Fault::BadHeader { .. });
     let headers = [
+        json!({ "a": entry("U8", &[4], 0, 4), "b": entry("U8", &[3], 5, 8) }),
+        json!({ "a": entry("F4", &[17], 0, 8) }),
+        json!({ "a": entry("U8", &[8], 0, 8), "__metadata__": { "step": 1 } }),
         json!({ "a": entry("U8", &[4], 0, 4), "b": entry("U8", &[4], 3, 7) }),
         json!({ "a": entry("U8", &[5], 0, 4) }),
         json!({ "a": entry("U3", &[4], 0, 4) }),
@@ -242,11 +251,26 @@ fn a_bad_index_is_named_with_its_cause() {
     for shard in ["../outside", "x/../../outside", outside.to_str().unwrap()] {
         assert_fault!(open(json!({ "a": shard })), INDEX, Fault::OutsideFolder { .. });
     }
-    assert_fault!(open(json!({ "a": "one", "b": "two" })), "two", Fault::DuplicateTensor { other, .. } if other.ends_with("one"));
+    let both = Checkpoint::open_shards([folder.join("one"), folder.join("two")]);
+    assert_fault!(both, "two", Fault::DuplicateTensor { other, .. } if other.ends_with("one"));
     assert_fault!(open(json!({ "a": "one", "c": "one" })), "one", Fault::MissingTensor { .. });
-    assert_fault!(open(json!({ "a": "three", "b": "one" })), "three", Fault::MissingTensor { .. });
+    assert_fault!(open(json!({ "a": "three", "b": "one" })), "one", Fault::MissingTensor { .. });
     assert_fault!(open(json!(7)), INDEX, Fault::BadIndex { .. });
     assert_fault!(open(json!({ "a": "" })), "model", Fault::OtherFormat { .. });
+    let text = json!({ "weight_map": { "a": "one" } }).to_string();
+    assert_eq!(
+        Checkpoint::open(write(folder, INDEX, format!("\u{feff}{text}"))).unwrap().tensors().len(),
+        1
+    );
+    for (mark, encode) in [
+        ("\u{feff}", u16::to_le_bytes as fn(_) -> _),
+        ("\u{feff}", u16::to_be_bytes),
+        ("", u16::to_le_bytes),
+    ] {
+        let wide = Vec::from_iter(format!("{mark}{text}").encode_utf16().flat_map(encode));
+        assert_fault!(Checkpoint::open(write(folder, INDEX, wide)), INDEX, Fault::Utf16);
+    }
+    assert_fault!(Checkpoint::open(write(folder, INDEX, [0; 100])), INDEX, Fault::Unfinished);
     write(folder, INDEX, "version https://git-lfs.example/spec/v1\n");
     assert_fault!(Checkpoint::open(folder), INDEX, Fault::LfsPointer);
     File::create(folder.join(INDEX)).unwrap().set_len(3 << 30).unwrap();
@@ -328,5 +352,132 @@ fn tensors_are_usable_before_later_ones_are_read_and_a_failure_ends_the_load() {
         assert_fault!(failure, "many", Fault::Tensor { tensor, .. } if tensor == "4096");
         assert!(loading.next().is_none());
         Ok(())
+    });
+}
+
+#[test]
+fn the_index_decides_which_shard_a_tensor_comes_from() {
+    let base = json!({ "embedding": entry("U8", &[1], 0, 1), "gate": entry("U8", &[1], 1, 2), "unused": entry("U8", &[1], 2, 3) });
+    let patch = json!({ "gate": entry("U8", &[1], 0, 1) });
+    one_rig(|rig| {
+        for patch_name in ["a-patch", "z-patch"] {
+            let (folder, stream) = (tempfile::tempdir().unwrap(), rig.stream()?);
+            write(folder.path(), "base", contents(&base.to_string(), &[1, 2, 3]));
+            write(folder.path(), patch_name, contents(&patch.to_string(), &[9]));
+            let index = json!({ "weight_map": { "embedding": "base", "gate": patch_name } });
+            let checkpoint = Checkpoint::open(write(folder.path(), INDEX, index.to_string()))?;
+            let wanted = ["embedding", "gate"].map(|name| checkpoint.tensor(name).unwrap().clone());
+            assert_eq!(bytes_of(&wanted, &stream, &stream)?, [[1], [9]]);
+            assert!(checkpoint.tensors().len() == 2 && checkpoint.tensor("unused").is_none());
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_folder_with_other_names_opens_if_it_has_one_model_and_otherwise_says_what_is_there() {
+    // Each file holds one tensor that is named after it, and an index names `part.safetensors`.
+    let open = |names: &[&str]| {
+        let folder = tempfile::tempdir().unwrap();
+        let index = json!({ "weight_map": { "part.safetensors": "part.safetensors" } }).to_string();
+        for name in names {
+            write(
+                folder.path(),
+                name,
+                if name.ends_with(".json") { index.clone().into() } else { shard(name) },
+            );
+        }
+        let opened = Checkpoint::open(folder.path()).map_err(|error| error.to_string())?;
+        Ok::<_, String>(Vec::from_iter(
+            opened.tensors().iter().map(|tensor| tensor.name().to_owned()),
+        ))
+    };
+    for name in ["consolidated", "diffusion_pytorch_model", "adapter_model"] {
+        let name = format!("{name}.safetensors");
+        assert_eq!(open(&[&name, "config.json", "._copy.safetensors"]), Ok(vec![name]));
+    }
+    let shards = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
+    assert_eq!(open(&shards).unwrap(), shards);
+    assert_eq!(
+        open(&["unet.safetensors.index.json", "part.safetensors"]).unwrap(),
+        ["part.safetensors"]
+    );
+    for (names, named) in [
+        (&["pytorch_model.bin", "config.json"][..], "only config.json, pytorch_model.bin"),
+        (&shards[1..], "lacks the shard model-00001-of-00002.safetensors"),
+        (&[shards[0], shards[1], "other.safetensors"], "more than one model"),
+        (&["unet.safetensors", "unet.fp16.safetensors"], "unet.fp16.safetensors, unet.safetensors"),
+        (
+            &["unet.safetensors.index.json", "part.safetensors", "vae.safetensors"],
+            "vae.safetensors",
+        ),
+    ] {
+        let message = open(names).unwrap_err();
+        assert!(message.contains(named), "{message}");
+    }
+}
+
+#[test]
+fn a_buffer_of_another_number_type_is_refused() {
+    let (folder, hundred) = (tempfile::tempdir().unwrap(), half::bf16::from_f32(100.0));
+    let header = json!({ "a": entry("BF16", &[1], 0, 2) }).to_string();
+    let path = write(folder.path(), "one", contents(&header, &hundred.to_le_bytes()));
+    let checkpoint = Checkpoint::open(&path).unwrap();
+    one_rig(|rig| {
+        fn loaded<T: Pod>(rig: &Rig, tensor: &Tensor) -> Result<Vec<T>> {
+            let (stream, tensors) = (rig.stream()?, [tensor.clone()]);
+            let (queue, buffer) =
+                (rig.movers()[0].on(&stream)?, rig.device.alloc::<T>(2 / size_of::<T>())?);
+            load_into(&tensors, vec![buffer], &queue)?.next().unwrap()?.1.to_vec(&stream)
+        }
+        let (stored, converted) =
+            (&checkpoint.tensors()[0], &checkpoint.tensors()[0].converted(F16)?);
+        assert_eq!(loaded::<half::bf16>(rig, stored)?, [hundred]);
+        assert_eq!(loaded::<u8>(rig, stored)?, hundred.to_le_bytes());
+        assert_eq!(loaded::<half::f16>(rig, converted)?, [half::f16::from_f32(100.0)]);
+        for refused in [
+            loaded::<half::f16>(rig, stored).map(drop),
+            loaded::<u16>(rig, stored).map(drop),
+            loaded::<half::bf16>(rig, converted).map(drop),
+        ] {
+            assert_fault!(
+                refused,
+                "one",
+                Fault::Tensor { source: Error::WrongNumberType { .. }, .. }
+            );
+        }
+
+        let (mut batch, stream) = (FileBatch::new().converted(Bf16, F16)?, rig.stream()?);
+        batch.push((0, 0), (0, 0), 1)?;
+        let (file, mut buffers) =
+            (File::open(&path).unwrap(), [rig.device.alloc::<half::bf16>(1)?]);
+        let read =
+            batch.read(&[&file], &mut buffers, &rig.movers()[0].on(&stream)?, |_| unreachable!());
+        assert_error!(read, Error::WrongNumberType { element: "bf16", .. });
+        Ok(())
+    });
+}
+
+#[test]
+fn types_of_under_a_byte_are_sliced_where_the_cut_falls_on_whole_bytes() {
+    let (folder, data) = (tempfile::tempdir().unwrap(), pattern(3, 128 + 18));
+    let header =
+        json!({ "f4": entry("F4", &[4, 64], 0, 128), "f6": entry("F6_E3M2", &[4, 6], 128, 146) });
+    let checkpoint =
+        Checkpoint::open(write(folder.path(), "small", contents(&header.to_string(), &data)))
+            .unwrap();
+    let [f4, f6] = checkpoint.tensors() else { panic!() };
+    assert_fault!(f4.slice(1, 1..33), "small", Fault::SplitsByte { bits: 4, .. });
+    assert_fault!(f6.slice(1, ..4), "small", Fault::SplitsByte { bits: 6, .. });
+    one_rig(|rig| {
+        let wanted = [f4.slice(0, 2..4)?, f4.slice(1, 32..64)?, f6.slice(0, 2..)?];
+        let right_half = Vec::from_iter(data[..128].chunks(32).flat_map(|row| &row[16..]).copied());
+        rig.each_way(Feature::Baseline, |way| {
+            assert_eq!(
+                bytes_of(&wanted, way.stream, way.queue)?,
+                [&data[64..128], &right_half, &data[137..]]
+            );
+            Ok(())
+        })
     });
 }

@@ -233,3 +233,20 @@ fn cancelled_futures_let_go_of_their_events_and_wakers() {
         Ok(())
     });
 }
+
+#[test]
+fn the_thread_that_polls_a_transfer_sleeps_between_polls() {
+    simulated(Config::default(), |rig, simulator| {
+        let (pool, gpu) =
+            (host_pool(rig, 1, 2, 8)?, gpu_pool(rig, 1, Geometry::layer_major(1, 2, 8), 16)?);
+        let gate = rig.gate(&rig.stream()?)?;
+        let mut future = pool.copy_to(&gpu, &[(0, 0)], &gate.stream, NONE)?.into_future();
+        let (start, before) = (std::time::Instant::now(), simulator.calls("cuEventQuery"));
+        assert!(poll(&mut future, 0, &mpsc::channel().0).is_pending());
+        std::thread::sleep(Duration::from_millis(10));
+        // A busy machine only lowers the count.
+        let polls = simulator.calls("cuEventQuery") - before;
+        assert!(u128::from(polls) <= 2 + start.elapsed().as_micros() / 20, "{polls} polls");
+        Ok(())
+    });
+}

@@ -2,7 +2,10 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::mem;
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+use std::{mem, pin::Pin, thread};
 
 use cuda_attr::storage::InFiles;
 use futures_lite::future::block_on;
@@ -112,7 +115,8 @@ fn a_transfer_of_files_waits_in_the_background_and_other_blocks_pass_it() {
             .passes("a spill", || host.copy_to(&disk, &[(3, 3)], &mover.on(&gate.stream)?, NONE));
         gate.passes("other blocks", || {
             host.copy_to(&disk, &[(2, 2)], &queue, NONE)?;
-            disk.copy_to(&gpu, &[(2, 2)], &queue, NONE)?.wait().and(stream.synchronize())
+            disk.copy_to(&gpu, &[(2, 2)], &queue, NONE)?.wait()?;
+            gpu.copy_to(&host, &[(2, 2)], &stream, NONE)?.wait()
         });
         assert!(
             held.iter().chain([&behind_stream]).all(|transfer| transfer.is_complete() == Ok(false))
@@ -298,5 +302,69 @@ fn what_a_pool_in_files_cannot_do_is_refused_at_once() {
             host.copy_to(&disk, &[], &queue, NONE)?.is_complete()? && contents(&file) == [0; 128]
         );
         Ok(())
+    });
+}
+
+#[test]
+fn every_wait_for_a_stream_covers_its_transfers_of_files() {
+    let waits: [fn(&Stream) -> Result<()>; 6] = [
+        Stream::synchronize,
+        |stream| stream.device().synchronize(),
+        |stream| stream.record_event()?.synchronize(),
+        |stream| stream.record_event()?.wait_timeout(Duration::from_secs(20)).map(drop),
+        |stream| block_on(stream.record_event()?.into_future()),
+        // SAFETY: the stream outlives this second wrapper of its handle.
+        |stream| unsafe { Stream::borrow_raw(stream.device(), stream.as_raw()) }?.synchronize(),
+    ];
+    one_rig(|rig| {
+        let (disk, host) = (disk_pool(rig, &file_of(&[0; 128]), SMALL)?, host_pool(rig, 2, 4, 16)?);
+        let (stream, other) = (rig.stream()?, rig.stream()?);
+        for wait in waits {
+            // The spill waits for a kernel on another stream, so its own stream is idle at once.
+            host.enqueue(&other, &[], &[0], |_| {
+                rig.kernels.stall(&other, Duration::from_millis(10))
+            })?;
+            let spill = host.copy_to(&disk, &[(0, 0)], &rig.movers()[0].on(&stream)?, NONE)?;
+            wait(&stream)?;
+            assert_eq!(spill.is_complete(), Ok(true));
+        }
+        Ok(())
+    });
+}
+
+/// Stands for a task that its waker drops, as an executor that is shutting down does.
+struct DropsItsTask<T>(Mutex<Option<T>>, mpsc::Sender<&'static str>);
+
+impl<T: Send> Wake for DropsItsTask<T> {
+    fn wake(self: Arc<Self>) {
+        self.1.send("woken").unwrap();
+        drop(self.0.lock().unwrap().take());
+        self.1.send("dropped").unwrap();
+    }
+}
+
+#[test]
+fn a_waker_that_blocks_holds_up_no_transfer_and_no_other_future() {
+    one_rig(|rig| {
+        let (disk, host) = (disk_pool(rig, &file_of(&[0; 128]), SMALL)?, host_pool(rig, 2, 4, 16)?);
+        let (mover, gpu) = (&rig.movers()[0], gpu_pool(rig, 1, SMALL, 128)?);
+        let (early, late) = (rig.gate(&rig.stream()?)?, rig.gate(&rig.stream()?)?);
+        let mut awaited = host.copy_to(&gpu, &[(0, 0)], &early.stream, NONE)?.into_future();
+        let spill = host.copy_to(&disk, &[(1, 1)], &mover.on(&late.stream)?, NONE)?;
+        // Dropping the pool waits for the spill, which only the device's poller can start.
+        let (sender, news) = mpsc::channel();
+        let waker = Waker::from(Arc::new(DropsItsTask(Mutex::new(Some(disk)), sender)));
+        assert!(Pin::new(&mut awaited).poll(&mut Context::from_waker(&waker)).is_pending());
+        early.open();
+        assert_eq!(news.recv_timeout(Duration::from_secs(10)), Ok("woken"));
+
+        let (sender, finished) = mpsc::channel();
+        rig.kernels.stall(&early.stream, Duration::from_millis(10));
+        let other = host.copy_to(&gpu, &[(2, 2)], &early.stream, NONE)?;
+        thread::spawn(move || sender.send(block_on(other.into_future())));
+        late.passes("another future", || finished.recv_timeout(Duration::from_secs(10)).unwrap());
+        late.open();
+        assert_eq!(news.recv_timeout(Duration::from_secs(10)), Ok("dropped"));
+        spill.wait()
     });
 }

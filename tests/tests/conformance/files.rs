@@ -172,12 +172,11 @@ fn bad_entries_are_refused_before_anything_is_enqueued() {
             assert_error!(write((0, 7)), Error::Overlap { entry: 1, writer: 0, .. });
             assert_error!(write((1, 0)), Error::AppendingFile { entry: 1, .. });
             assert_error!(write((0, 1 << 48)), Error::PastEndOfFile { entry: 1, .. });
+            let mut from_the_last_of_many = FileBatch::new();
+            from_the_last_of_many.push((1 << 16, 1 << 48), (0, 0), 1).unwrap();
             assert_error!(
-                FileBatch::new().write(&vec![&file; 1 << 16], &gpu, &stream, go_on),
-                Error::TooLarge { .. }
-            );
-            assert!(
-                FileBatch::new().write(&vec![&file; (1 << 16) - 1], &gpu, &stream, go_on).is_ok()
+                from_the_last_of_many.write(&vec![&file; (1 << 16) + 1], &gpu, &stream, go_on),
+                Error::PastEndOfFile { .. }
             );
             assert_eq!(
                 FileBatch::new().read(&[], &mut gpu, &stream, go_on).map(|route| route.calls()),

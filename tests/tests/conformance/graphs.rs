@@ -26,7 +26,7 @@ fn a_graph_takes_new_indices_at_each_launch() {
             let graph = Graph::capture(&stream, || {
                 gpu.copy_indexed_to(&gpu, DevicePairs::new(&pairs), &queue).map(drop)
             })?;
-            for step in [[[0, 2], [1, 3]], [[3, 0], [7, 1]]] {
+            for step in [[[0, 2], [1, 3]], [[3, 0], [2, 2]]] {
                 pairs.copy_from_slice(&step, &stream)?;
                 // SAFETY: see `capturable`.
                 unsafe { graph.launch() };

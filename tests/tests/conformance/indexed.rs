@@ -63,7 +63,7 @@ fn between_pools_it_counts_as_using_every_block() {
         let (host, gpu) =
             (host_pool(rig, 3, 4, 48)?, gpu_pool(rig, 3, Geometry::layer_major(1, 4, 48), 192)?);
         let (pairs, [first, second, third]) =
-            (pending(rig, &[[1, 2], [9, 0]])?, [(); 3].map(|()| rig.stream().unwrap()));
+            (pending(rig, &[[1, 2]])?, [(); 3].map(|()| rig.stream().unwrap()));
         let up = |stream| {
             host.copy_indexed_to(&gpu, DevicePairs::new(&pairs), &rig.movers()[0].on(stream)?)
         };
@@ -153,4 +153,116 @@ fn a_list_of_any_type_gathers_and_scatters_and_its_bad_indices_move_nothing() {
         case(rig, [4_u64, 5, 1 << 32, 1, u64::MAX])?;
         case(rig, [4_i64, -1, (1 << 32) + 2, 1, i64::MIN])
     });
+}
+
+#[test]
+fn without_a_counter_a_bad_index_fails_the_next_wait_and_only_that() {
+    type Wait = fn(&Stream, &PinnedBuffer<u8>) -> Result<()>;
+    let waits: [Wait; 7] = [
+        |stream, _| stream.synchronize(),
+        |stream, _| stream.device().synchronize(),
+        |stream, _| stream.record_event()?.synchronize(),
+        |stream, _| futures_lite::future::block_on(stream.record_event()?.into_future()),
+        |stream, _| stream.device().alloc::<u8>(1)?.to_vec(stream).map(drop),
+        |stream, written| written.to_vec(&stream.device().new_stream()?).map(drop),
+        |_, written| written.as_slice().map(drop),
+    ];
+    both_kernels(|rig| {
+        let (stream, bystander, source) =
+            (rig.stream()?, rig.stream()?, on_device(rig, b"aabbcc")?);
+        let (queue, indices) = (rig.movers()[0].on(&stream)?, pending(rig, &[2_i64, 3])?);
+        for wait in waits {
+            let mut gathered = pinned(rig, b"....")?;
+            source.copy_indexed_to(&mut gathered, 2, DevicePairs::gather(&indices), &queue)?;
+            bystander.synchronize()?;
+            assert_error!(
+                wait(&stream, &gathered),
+                Error::DeviceIndexOutOfRange { side: Side::Source, entry: 1, blocks: 3, .. }
+            );
+            stream.synchronize()?;
+            assert_eq!(gathered.as_slice()?, b"cc..");
+        }
+
+        let (mut four_blocks, count) = (rig.device.alloc(8)?, pending(rig, &[3])?);
+        source.copy_indexed_to(
+            &mut four_blocks,
+            2,
+            DevicePairs::scatter(&indices).count(&count),
+            &queue,
+        )?;
+        assert_error!(stream.synchronize(), Error::DeviceCountOutOfRange { count: 3, len: 2, .. });
+        source.copy_indexed_to(
+            &mut four_blocks.view_mut(..6)?,
+            2,
+            DevicePairs::scatter(&indices),
+            &queue,
+        )?;
+        assert_error!(
+            stream.synchronize(),
+            Error::DeviceIndexOutOfRange { side: Side::Destination, .. }
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_index_fails_its_own_transfer_and_the_guards_of_its_destination() {
+    both_kernels(|rig| {
+        let (host, gpu) =
+            (host_pool(rig, 3, 4, 48)?, gpu_pool(rig, 3, Geometry::layer_major(1, 4, 48), 192)?);
+        let (stream, good, bad) =
+            (rig.stream()?, pending(rig, &[[0, 1]])?, pending(rig, &[[4, 0]])?);
+        let evict = |pairs| {
+            gpu.copy_indexed_to(&host, DevicePairs::new(pairs), &rig.movers()[0].on(&stream)?)
+        };
+        let (first, second, third) = (evict(&good)?, evict(&bad)?, evict(&good)?);
+        third.wait().and(first.wait())?;
+        for result in [
+            second.wait(),
+            second.is_complete().map(drop),
+            futures_lite::future::block_on(second.into_future()),
+        ] {
+            assert_error!(result, Error::DeviceIndexOutOfRange { entry: 0, blocks: 4, .. });
+        }
+        stream.synchronize()?;
+        evict(&bad)?;
+        assert_error!(host.read_block(0), Error::DeviceIndexOutOfRange { .. });
+        Ok(())
+    });
+}
+
+#[test]
+fn a_bad_index_in_a_graph_fails_a_wait_after_each_launch_that_meets_one() {
+    both_kernels(|rig| {
+        let (stream, other) = (rig.stream()?, rig.stream()?);
+        let (mut cache, mut pairs) = (on_device(rig, b"aabbcc")?, rig.device.alloc::<[u32; 2]>(1)?);
+        // SAFETY: the launches and all other uses of the buffers are on one stream.
+        let queue = unsafe { rig.movers()[0].on(&stream)?.capturable() };
+        let capture = || cache.copy_indexed_within(2, DevicePairs::new(&pairs), &queue).map(drop);
+        let graph = cuda_attr_tests::graph::Graph::capture(&stream, capture)?;
+        for to in [1, 3, 2, 7] {
+            pairs.copy_from_slice(&[[0, to]], &stream)?;
+            // SAFETY: as above.
+            unsafe { graph.launch() };
+            assert_eq!(stream.synchronize().is_err(), to > 2);
+            other.synchronize()?;
+        }
+        drop(graph);
+        rig.device.synchronize()
+    });
+}
+
+#[test]
+fn a_bad_index_that_no_wait_meets_becomes_a_drop_error() -> Result<()> {
+    let driver = Driver::simulated(Config::default())?;
+    {
+        let device = driver.device(0)?;
+        let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+        let (mut cache, mut pairs) = (device.alloc::<u8>(6)?, device.alloc(1)?);
+        pairs.copy_from_slice(&[[0, 3]], &stream)?;
+        cache.copy_indexed_within(2, DevicePairs::new(&pairs), &mover.on(&stream)?)?;
+    }
+    assert!(matches!(driver.take_drop_errors()[..], [Error::DeviceIndexOutOfRange { .. }]));
+    assert_eq!(driver.simulator().unwrap().live_resources(), [""; 0]);
+    Ok(())
 }

@@ -95,11 +95,11 @@ fn a_pool_keeps_to_its_limit_and_counts() {
 
 #[test]
 fn native_asks_for_the_drivers_own_pools() {
-    simulated(Config::new(12, 8), |rig, _| {
+    simulated(Config::new(12, 1), |rig, _| {
         let error =
             rig.device.new_pinned_pool(512)?.alloc::<u8>(1, &rig.device.new_stream()?).unwrap_err();
         assert!(
-            error.to_string().contains("requires CUDA 12.9")
+            error.to_string().contains("requires CUDA 12.2")
                 && error.to_string().contains("Compatible")
         );
         Ok(())
@@ -234,5 +234,51 @@ fn a_host_pool_that_a_container_refuses_is_stood_in_for() {
                 Ok(())
             });
         }
+    }
+}
+
+#[test]
+fn a_pool_that_is_dropped_with_work_queued_is_released_by_the_next_call_after_that_work() {
+    let next_calls: [fn(&Rig) -> Result<()>; 3] = [
+        |rig| rig.device.alloc_pinned::<u8>(1).map(drop),
+        |rig| {
+            rig.device.new_device_pool(1 << 20)?.alloc::<u8>(1, &rig.stream()?).map(std::mem::drop)
+        },
+        |rig| rig.stream()?.synchronize(),
+    ];
+    one_rig(|rig| {
+        // This asks the driver itself, since `free_memory` would be such a call.
+        let free_bytes = || {
+            let (mut free, mut total) = (0, 0);
+            // SAFETY: both are writable.
+            cuda_attr_tests::kernels::with_context(&rig.device, || unsafe {
+                ok!(rig.driver, cuMemGetInfo_v2(&mut free, &mut total))
+            });
+            free
+        };
+        for next_call in next_calls {
+            let (pool, stream) = (rig.device.new_device_pool(1 << 30)?, rig.stream()?);
+            // SAFETY: nothing reads the buffer.
+            let buffer = unsafe { pool.alloc_uninit::<u8>(300 << 20, &stream) }?;
+            let gate = rig.gate(&stream)?;
+            gate.passes("the drops", || Ok(drop((buffer, pool))));
+            let (held, done) = (free_bytes(), stream.record_event()?);
+            gate.open();
+            assert!(done.wait_timeout(std::time::Duration::from_secs(20))?);
+            next_call(rig)?;
+            assert!(free_bytes() >= held + (250 << 20));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_driver_that_predates_the_attribute_for_pinned_pools_still_gives_one() {
+    for minor in [2, 8] {
+        simulated(Config::new(12, minor), |rig, simulator| {
+            rig.device.new_pinned_pool(1 << 20)?.alloc::<u8>(64, &rig.device.new_stream()?)?;
+            assert_eq!(simulator.calls("cuMemAllocFromPoolAsync"), 1);
+            Ok(())
+        });
     }
 }

@@ -415,3 +415,35 @@ fn a_batch_takes_the_kernel_only_if_the_device_reaches_every_source() {
         Ok(())
     });
 }
+
+#[test]
+fn kernels_that_ran_out_of_memory_while_loading_are_tried_again() {
+    simulated(Config::default(), |rig, simulator| {
+        let no_memory =
+            || Some(sim::Fault::new(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY).on("cuModuleLoad"));
+        let (stream, rows) = (rig.stream()?, Layout::contiguous(&[64, 64])?);
+        let (source, mut destination) = (rig.device.alloc::<f32>(4096)?, rig.device.alloc(4096)?);
+        simulator.set_fault(no_memory());
+        let mover = Mover::new(&rig.device, MoverConfig::new())?;
+        assert!(mover.kernel_error().is_some());
+        let queue = mover.on(&stream)?;
+        assert_eq!(
+            source.copy_blocks_to(&mut destination, 8, &reversed(64), &queue, NONE)?.method(),
+            Method::Kernel
+        );
+
+        simulator.set_fault(no_memory());
+        let mut transpose =
+            || source.copy_strided_to(&mut destination, rows.permute(&[1, 0])?, rows, &queue, NONE);
+        transpose()?;
+        assert!(mover.kernel_error().is_some() && mover.stats().fallbacks == 1);
+        assert!(transpose()?.method() == Method::Kernel && mover.stats().fallbacks == 1);
+
+        simulator.set_fault(no_memory());
+        let mut halves = rig.device.alloc::<half::f16>(4096)?;
+        assert!(source.converted()?.copy_to(&mut halves, &queue).is_err());
+        source.converted()?.copy_to(&mut halves, &queue)?;
+        assert_eq!(mover.kernel_error(), None);
+        Ok(())
+    });
+}

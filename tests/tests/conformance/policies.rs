@@ -134,7 +134,7 @@ fn a_query_has_no_method() {
 #[test]
 fn a_pinned_pool_has_no_method_and_only_native_needs_the_drivers() {
     for (minor, policy, is_allowed) in
-        [(9, Policy::Native, true), (8, Policy::Native, false), (8, Policy::Compatible, true)]
+        [(2, Policy::Native, true), (1, Policy::Native, false), (1, Policy::Compatible, true)]
     {
         simulated(Config::new(12, minor), |rig, _| {
             let found = policy.method(&rig.driver, Feature::PinnedPool).ok();

@@ -141,3 +141,15 @@ fn dropping_pinned_buffers_costs_the_same_however_many_were_dropped() {
         Ok(())
     });
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn more_pinned_memory_than_the_system_has_left_is_an_error() {
+    let report = std::fs::read_to_string("/proc/meminfo").unwrap();
+    let total_kibibytes: usize = report.split_whitespace().nth(1).unwrap().parse().unwrap();
+    one_rig(|rig| {
+        let too_large = rig.device.alloc_pinned_large::<u8>(8 * (total_kibibytes << 10), None);
+        assert_error!(too_large, Error::OutOfMemory { available: Some(bytes), .. } if bytes < total_kibibytes << 10);
+        Ok(())
+    });
+}

@@ -333,8 +333,8 @@ fn a_pool_and_then_a_buffer_give_a_slice_back_after_their_work() {
         assert_eq!(again.address(), address);
         for buffer in [again.split_off(8)?, again, ours.device().alloc(8)?] {
             assert_error!(
-                CudaSlice::try_from(buffer).map_err(Error::from),
-                Error::CannotGiveBack { .. }
+            CudaSlice::try_from(buffer).map_err(Error::from),
+            Error::CannotGiveBack { why, .. } if why.contains("`weights::load_into`")
             );
         }
         Ok(())

@@ -62,32 +62,39 @@ impl State {
     }
 
     pub fn attribute(&self, device: usize, attribute: Attribute) -> Answer<i32> {
-        let (version, host) = (self.config.version, self.config.host_atomics);
+        let since = match attribute {
+            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => 12020,
+            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED => 12090,
+            Attribute::CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED => 13000,
+            Attribute::CU_DEVICE_ATTRIBUTE_ATOMIC_REDUCTION_SUPPORTED => 13010,
+            _ => 0,
+        };
+        require(self.config.version >= since)?;
+        self.property(device, attribute).ok_or(INVALID_VALUE)
+    }
+
+    /// What the device is like, whether or not this driver has an attribute that asks. It is `None` for what the
+    /// simulator does not model, since a made-up 0 would pass for an answer.
+    pub fn property(&self, device: usize, attribute: Attribute) -> Option<i32> {
+        let own = self.config.device_attributes.get(&(device, attribute));
+        if let Some(&configured) = own.or(self.config.attributes.get(&attribute)) {
+            return Some(configured);
+        }
+        let host = self.config.host_atomics;
         let derived = match attribute {
             Attribute::CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED => host.is_native(),
             Attribute::CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED => {
-                require(version >= 13000)?;
                 host.is_only_partial()
             }
-            Attribute::CU_DEVICE_ATTRIBUTE_ATOMIC_REDUCTION_SUPPORTED => {
-                require(version >= 13010)?;
-                false
-            }
-            Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED => true,
             Attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH => {
-                self.attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-                    >= 9
-            }
-            Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID => {
-                require(version >= 12020).map(|()| false)?
+                self.property(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9
             }
             Attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED => {
-                require(version >= 12090).map(|()| true)?
+                self.config.version >= 12020
             }
-            _ => false,
+            _ => return None,
         };
-        let own = self.config.device_attributes.get(&(device, attribute));
-        Ok(own.or(self.config.attributes.get(&attribute)).copied().unwrap_or(derived.into()))
+        Some(derived.into())
     }
 
     pub fn cuInit(&mut self, flags: c_uint) -> Answer {

@@ -36,9 +36,16 @@ impl State {
         {
             (address, bytes) = (address + available as u64, bytes - available);
         }
-        let pool = self.memory.find(address).and_then(|found| self.pools.get(&found.pool?));
-        pool.is_none_or(|pool| pool.accessors.contains(&device))
-            && self.classify(address, bytes).is_ok_and(|kind| kind != Kind::Pageable)
+        let is_mapped = self.memory.find(address).is_none_or(|found| {
+            match found.pool.and_then(|pool| self.pools.get(&pool)) {
+                Some(pool) => pool.accessors.contains(&device),
+                None if found.kind == Kind::Device && found.device != device => {
+                    self.enabled_peers.contains(&(device, found.device))
+                }
+                None => true,
+            }
+        });
+        is_mapped && self.classify(address, bytes).is_ok_and(|kind| kind != Kind::Pageable)
     }
 
     pub unsafe fn cuModuleLoadData(

@@ -20,7 +20,7 @@ impl State {
     }
 
     fn require_support(&self, device: usize, attribute: Attribute) -> Answer {
-        if self.attribute(device, attribute).is_ok_and(|value| value != 0) {
+        if self.property(device, attribute).is_some_and(|value| value != 0) {
             Ok(())
         } else {
             Err(NOT_SUPPORTED)

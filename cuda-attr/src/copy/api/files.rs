@@ -153,7 +153,8 @@ impl FileBatch {
     }
 
     /// Makes every entry hold numbers of the type `from` in its file, which [`read`](Self::read) converts to `to`, as
-    /// for [a buffer](Buffer::converted). The buffers' elements must have the size and alignment of `to`, and progress
+    /// for [a buffer](Buffer::converted). The buffers' elements must be of the type `to`, or a type of your own with its size and
+    /// alignment. Progress
     /// counts the files' bytes. Such a batch cannot be written.
     ///
     /// ```
@@ -312,12 +313,13 @@ impl FileBatch {
         files: &[OpenFile<'_>],
         buffers: &[Buffer<T, impl Storage>],
     ) -> Result<Checked<'static>> {
-        let (count, limit) = (files.len().max(buffers.len()), u16::MAX.into());
-        if count > limit {
-            return Err(Error::TooLarge { what: "files or buffers", count, limit });
-        }
+        check_limit("files or buffers", files.len().max(buffers.len()))?;
         let other_side = if side == Side::Source { Side::Destination } else { Side::Source };
         buffers.iter().try_for_each(Buffer::require_unconverted)?;
+        #[cfg(feature = "convert")]
+        if let (Some(conversion), Side::Source) = (self.conversion, side) {
+            crate::number::require_number_type::<T>(&conversion.to.to_string())?;
+        }
         let element_bytes = match (self.conversion.map(Conversion::sizes), side) {
             (None, _) => size_of::<T>(),
             (Some([stored, delivered]), Side::Source)

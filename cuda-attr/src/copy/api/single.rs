@@ -6,15 +6,17 @@ use std::mem::ManuallyDrop;
 
 use bytemuck::Pod;
 
+#[cfg(doc)]
+use crate::Error;
 use crate::copy::check::{Checked, Shape};
 use crate::copy::queue::Queue;
 use crate::copy::side::CopySide;
 use crate::copy::sides::{Pattern, Sides, check_lengths};
 use crate::copy::submit::submit_span;
-use crate::memory::lend_briefly;
+use crate::memory::{lend_briefly, write_new_vec};
 use crate::storage::{Storage, StorageMut};
 use crate::stream::{Seams, Tracked, TrackedMut};
-use crate::{Buffer, CopyAttributes, Error, Feature, MemoryKind, Result, Route};
+use crate::{Buffer, CopyAttributes, Feature, Result, Route};
 
 #[inline(always)]
 fn copy<T: Pod>(
@@ -117,11 +119,9 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [scope](crate::Stream::scope) does.
     #[doc(alias = "cuMemcpyDtoH")]
     pub fn copy_to_slice(&self, destination: &mut [T], queue: &impl Queue) -> Result<Route> {
-        let (device, len) = (queue.target().device(), destination.len());
-        // SAFETY: the slice is this long, and the copy only writes it.
-        unsafe {
-            lend_briefly(device, destination.as_mut_ptr(), len, |lent| self.copy_to(lent, queue))
-        }
+        let route =
+            lend_briefly(queue.target().device(), destination, |lent| self.copy_to(lent, queue))?;
+        self.tracker().follow_up_result().map(|()| route)
     }
 
     /// Copies this buffer to a new `Vec`, and waits for that.
@@ -136,20 +136,13 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::OutOfMemory`]. If the wait fails, this ends as a [scope](crate::Stream::scope)
-    /// does.
+    /// [`Error::OutOfMemory`], or [`Error::Driver`] if the wait fails.
     pub fn to_vec(&self, queue: &impl Queue) -> Result<Vec<T>> {
-        let (device, len, mut vec) = (queue.target().device(), self.len(), Vec::new());
-        vec.try_reserve_exact(len).map_err(|_| Error::OutOfMemory {
-            bytes: self.byte_len(),
-            kind: MemoryKind::Pageable,
-        })?;
-        // SAFETY: there is room for `len` elements, and a copy that succeeds has written them all.
-        unsafe {
-            lend_briefly(device, vec.as_mut_ptr(), len, |lent| self.copy_to(lent, queue))?;
-            vec.set_len(len);
-        }
-        Ok(vec)
+        // SAFETY: a whole copy only writes its destination, and writes all of it.
+        let vec = unsafe {
+            write_new_vec(queue.target().device(), self.len(), |vec| self.copy_to(vec, queue))
+        }?;
+        self.tracker().follow_up_result().map(|()| vec)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{DriverCalls, Located};
 use crate::copy::route::DriverSteps;
-use crate::copy::staging;
+use crate::copy::staging::{self, Staging};
 use crate::device::ActiveStream;
 use crate::stream::Keeper;
 use crate::{Result, Route, Stream};
@@ -34,6 +34,11 @@ pub(crate) trait Steps {
     /// Why this takes another of the driver's calls than the one that was asked for, if it does.
     fn fallback_reason(&self) -> Option<&'static str>;
 
+    /// How a side goes through memory of ours, if one does. The driver is then never given that side.
+    fn staging(&self) -> Option<&Staging> {
+        None
+    }
+
     /// Enqueues the copy. A side that is staged has been read or written on return. With `graph_owners`, the
     /// stream is capturing, and its graph must take those over.
     ///
@@ -58,6 +63,10 @@ impl Steps for DriverSteps {
 
     fn fallback_reason(&self) -> Option<&'static str> {
         self.fallback_reason
+    }
+
+    fn staging(&self) -> Option<&Staging> {
+        self.staging.as_ref()
     }
 
     #[inline(always)]

@@ -52,9 +52,7 @@ impl<'a> Stager<RowChunk<'a>> for ByCaller<'_> {
         filled: usize,
     ) -> Result<Route> {
         // SAFETY: the caller's contract.
-        unsafe {
-            chunk.send(self.calls, self.attributes, chunk.spans(Some(slot), filled), size.parts)
-        }
+        unsafe { chunk.send(self.calls, self.attributes, chunk.spans(slot, filled), size.parts) }
     }
 
     fn note_fallback(&self, why: &'static str) {

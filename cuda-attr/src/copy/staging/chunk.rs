@@ -74,18 +74,13 @@ pub(crate) trait Chunk: Copy {
     /// else writes meanwhile, and whichever is written here must not be read either.
     unsafe fn copy_on_host(self, slot: u64, range: Range<usize>) -> Result<(), Failure>;
 
-    /// Enqueues what lies in the first `filled` bytes of the slot by plain calls. With no slot it takes the
-    /// staged side itself.
+    /// Enqueues what lies in the first `filled` bytes of the slot  by plain calls, which can take a slot on the heap.
     ///
     /// # Safety
     ///
     /// As for [`Steps::run`](crate::copy::exec::Steps::run), of the chunk and the slot.
-    unsafe fn send_plainly(
-        self,
-        calls: DriverCalls<'_>,
-        slot: Option<u64>,
-        filled: usize,
-    ) -> Result<Route>;
+    unsafe fn send_plainly(self, calls: DriverCalls<'_>, slot: u64, filled: usize)
+    -> Result<Route>;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -177,15 +172,11 @@ impl<'a> RowChunk<'a> {
 
     /// What lies in the first `filled` bytes of the slot, with the slot in place of the staged side. Only the
     /// rows of one entry are sure to lie in one allocation, so entries never merge.
-    pub fn spans(
-        self,
-        slot: Option<u64>,
-        filled: usize,
-    ) -> impl Iterator<Item = (usize, Span)> + Clone {
+    pub fn spans(self, slot: u64, filled: usize) -> impl Iterator<Item = (usize, Span)> + Clone {
         let parts = self.parts().take_while(move |part| part.offset + part.span.bytes <= filled);
         let in_slot = move |Part { entry, span, offset, .. }| {
             let mut starts = span.starts();
-            slot.inspect(|slot| starts[self.staging.side as usize] = slot + offset as u64);
+            starts[self.staging.side as usize] = slot + offset as u64;
             (entry, Span::new(starts, span.bytes))
         };
         let mut spans = parts.map(in_slot).peekable();
@@ -290,7 +281,7 @@ impl Chunk for RowChunk<'_> {
     unsafe fn send_plainly(
         self,
         calls: DriverCalls<'_>,
-        slot: Option<u64>,
+        slot: u64,
         filled: usize,
     ) -> Result<Route> {
         // SAFETY: the caller's contract.

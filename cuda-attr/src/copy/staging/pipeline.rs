@@ -6,6 +6,7 @@
 
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::task::Poll;
 
 use super::{Chunk, ChunkSize, FILE_STEP_BYTES, Failure, Staging};
@@ -205,36 +206,39 @@ impl<'a, C: Chunk, S: Stager<C>> Pipeline<'a, C, S> {
         Ok(())
     }
 
-    /// Copies the next chunk by plain calls, and waits, since those may touch pageable memory late. A
-    /// file's bytes pass through the heap.
+    /// Copies the next chunk through memory of its own, and waits. That is the heap, unless a kernel must reach it.
     unsafe fn copy_unstaged(&mut self) -> Result<()> {
         let (chunk, mut after, mut heap) = (self.next, self.next, Vec::<u8>::new());
         let (size, is_upload) = (after.advance(), chunk.cursor().staging.side == Side::Source);
         self.stager.note_fallback("there is no pinned memory for staging");
         let own = self.stager.own_slot(chunk.cursor().copy, size.slot_bytes)?;
-        let mut slot = own.as_ref().map(PinnedBuffer::address);
-        if own.is_none() && chunk.cursor().copy.files().is_some() {
+        if own.is_none() {
             make_room(&mut heap, size.slot_bytes)?;
             heap.resize(size.slot_bytes, 0);
-            slot = Some(heap.as_mut_ptr().expose_provenance() as u64);
         }
+        let slot = own
+            .as_ref()
+            .map_or(heap.as_mut_ptr().expose_provenance() as u64, PinnedBuffer::address);
         // SAFETY: the memory has room for the chunk, and the stream is not using it at that time.
-        let on_host = |slot| unsafe { chunk.copy_on_host(slot, 0..size.slot_bytes) }.err();
-        let failure = slot.filter(|_| is_upload).and_then(on_host);
+        let on_host = || unsafe { chunk.copy_on_host(slot, 0..size.slot_bytes) }.err();
+        let failure = is_upload.then(on_host).flatten();
         let filled = failure.as_ref().map_or(usize::MAX, |failure| failure.offset);
-        // SAFETY: the caller vouches for both sides, and the memory lives, until the wait below.
+        // SAFETY: the caller vouches for the other side, and the memory lives until the wait below, or is leaked.
         let send = || unsafe {
-            match slot.filter(|_| own.is_some()) {
-                Some(slot) => self.stager.send(Slotted { chunk, size, slot }, filled),
+            match own {
+                Some(_) => self.stager.send(Slotted { chunk, size, slot }, filled),
                 None => chunk.send_plainly(self.calls, slot, filled),
             }
         };
         let (route, fence) = self.calls.on.stream.fenced(send)?;
-        let finished =
-            fence.finish("a chunk that had no pinned memory").map_err(FailedWait::or_abort);
+        let finished = fence.finish("a chunk that had no pinned memory");
+        if finished.as_ref().is_err_and(FailedWait::is_in_doubt) {
+            mem::forget((heap, own));
+        }
+        let finished = finished.map_err(FailedWait::into_error);
         self.route = self.route.then(route?, false);
         finished?;
-        let failure = failure.or_else(|| slot.filter(|_| !is_upload).and_then(on_host));
+        let failure = failure.or_else(|| (!is_upload).then(on_host).flatten());
         failure.map_or(Ok(()), |failure| Err(failure.error))?;
         self.next = after;
         self.report(size)

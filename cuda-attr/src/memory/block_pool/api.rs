@@ -285,6 +285,10 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         Ok((address + (block * self.block_stride() * self.element_bytes()) as u64, buffer))
     }
 
+    pub(crate) fn follow_ups(&self) -> &crate::device::FollowUpList {
+        &self.shared.ledger.follow_ups
+    }
+
     pub(crate) fn buffers(&self) -> &[Buffer<u8, S>] {
         &self.shared.buffers
     }

@@ -1,6 +1,11 @@
-//! The older uses of a pool whose work is still queued, found by block.
+//! The older uses of a pool whose work is still queued, indexed by block.
+//!
+//! A search costs what it touches, however much is queued. Two rules see to that. A write takes its blocks and layers
+//! out of the earlier uses, since waiting for the write also waits for those. And a use replaces an equal one on its
+//! own stream, since that stream runs them in order.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,48 +13,116 @@ use super::blocks::Word;
 use super::call::{Call, Listed};
 use super::work::Work;
 
-/// A search costs what it touches, however much is queued on other blocks.
+/// A new use looks at this many of the latest equal ones, for one that it replaces.
+const REPLACEMENT_CANDIDATES: usize = 4;
+
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// By the index of a word: its reads, and its writes.
-    words: BTreeMap<usize, [Vec<Entry>; 2]>,
+    /// The uses of each group of 64 blocks, by the group's index.
+    words: BTreeMap<usize, WordUses>,
     uses: Vec<Arc<Listed>>,
     searches: u64,
     searches_at_sweep: u64,
 }
 
-struct Entry {
-    listed: Arc<Listed>,
-    /// The blocks of the word for which no later write stands in.
+#[derive(Default)]
+struct WordUses {
+    reads: ByExtent,
+    writes: ByExtent,
+}
+
+/// Uses with the same extent share an entry, so that a search skips them all with one comparison.
+type ByExtent = BTreeMap<Extent, Vec<Arc<Listed>>>;
+
+/// What is left of a use after later writes: one bit for each of 64 blocks, and a range of layers.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Extent {
     bits: u64,
+    first_layer: usize,
+    end_layer: usize,
+}
+
+impl Extent {
+    fn new(bits: u64, layers: &Range<usize>) -> Self {
+        Self { bits, first_layer: layers.start, end_layer: layers.end }
+    }
+
+    fn meets(self, other: Self) -> bool {
+        self.bits & other.bits != 0
+            && self.first_layer < other.end_layer
+            && other.first_layer < self.end_layer
+    }
+
+    /// The parts that lie outside `other`, which must meet this extent.
+    fn without(self, other: Self) -> impl Iterator<Item = Self> {
+        let shared_blocks = Self { bits: self.bits & other.bits, ..self };
+        let parts = [
+            Self { bits: self.bits & !other.bits, ..self },
+            Self { end_layer: other.first_layer, ..shared_blocks },
+            Self { first_layer: other.end_layer, ..shared_blocks },
+        ];
+        parts.into_iter().filter(|part| part.bits != 0 && part.first_layer < part.end_layer)
+    }
+}
+
+impl WordUses {
+    fn subtract(&mut self, written: Extent) {
+        for uses in [&mut self.reads, &mut self.writes] {
+            for extent in
+                Vec::from_iter(uses.keys().copied().filter(|extent| extent.meets(written)))
+            {
+                let earlier = uses.remove(&extent).unwrap_or_default();
+                for rest in extent.without(written) {
+                    uses.entry(rest).or_default().extend_from_slice(&earlier);
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, extent: Extent, listed: &Arc<Listed>) {
+        let uses = if listed.touch.is_write { &mut self.writes } else { &mut self.reads };
+        let equal = uses.entry(extent).or_default();
+        let is_replaced =
+            |earlier: &&mut Arc<Listed>| match (listed.call.fence(), earlier.call.fence()) {
+                (Some(ours), Some(theirs)) => {
+                    ours.stream() == theirs.stream() && ours.covers(theirs)
+                }
+                _ => false,
+            };
+        match equal.iter_mut().rev().take(REPLACEMENT_CANDIDATES).find(is_replaced) {
+            Some(earlier) => *earlier = Arc::clone(listed),
+            None => equal.push(Arc::clone(listed)),
+        }
+    }
 }
 
 impl Backlog {
-    /// Gives `found` each use that conflicts with this one, once.
+    /// Gives `found` each use that this one must come after, once.
     pub fn search(&mut self, ours: &Listed, mut found: impl FnMut(&Listed)) {
         if self.uses.is_empty() {
             return;
         }
         self.searches += 1;
-        let mut look_at = |[reads, writes]: &[Vec<Entry>; 2], bits: u64| {
-            let reads = if ours.touch.is_write { &reads[..] } else { &[] };
-            for Entry { listed, .. } in
-                reads.iter().chain(writes).filter(|entry| entry.bits & bits != 0)
+        let mut look_at = |uses: &WordUses, bits: u64| {
+            let wanted = Extent::new(bits, &ours.touch.layers);
+            let conflicting = uses
+                .writes
+                .iter()
+                .chain(ours.touch.is_write.then_some(&uses.reads).into_iter().flatten());
+            for listed in conflicting
+                .filter(|(extent, _)| extent.meets(wanted))
+                .flat_map(|(_, listed)| listed)
             {
-                let found_by = &listed.used().found_by;
-                if ours.touch.conflicts_with(&listed.touch)
-                    && found_by.load(Relaxed) != self.searches
-                {
-                    found_by.store(self.searches, Relaxed);
+                if listed.used().found_by.swap(self.searches, Relaxed) != self.searches {
                     found(listed);
                 }
             }
         };
         match ours.used().blocks.words() {
-            [Word::ALL] => self.words.values().for_each(|entries| look_at(entries, u64::MAX)),
+            [Word::ALL] => self.words.values().for_each(|uses| look_at(uses, u64::MAX)),
             words => {
                 for word in words.iter().chain([&Word::ALL]) {
-                    self.words.get(&word.index).inspect(|entries| look_at(entries, word.bits));
+                    self.words.get(&word.index).inspect(|uses| look_at(uses, word.bits));
                 }
             }
         }
@@ -59,25 +132,18 @@ impl Backlog {
     pub fn insert(&mut self, listed: Listed) {
         let listed = Arc::new(listed);
         // A guard may be given up before the work that it came after has finished.
-        let stands_in =
+        let covers_earlier_uses =
             listed.touch.is_write && !matches!(listed.call.work(), Some(Work::Guard { .. }));
-        let replace = |entries: &mut Vec<Entry>, bits: u64| {
-            entries.retain_mut(|entry| {
-                entry.bits &=
-                    if listed.touch.covers(&entry.listed.touch) { !bits } else { u64::MAX };
-                entry.bits != 0
-            });
-        };
         for &word in listed.used().blocks.words() {
-            if stands_in && word == Word::ALL {
-                self.words.values_mut().flatten().for_each(|entries| replace(entries, word.bits));
+            let extent = Extent::new(word.bits, &listed.touch.layers);
+            if covers_earlier_uses && word == Word::ALL {
+                self.words.values_mut().for_each(|uses| uses.subtract(extent));
             }
-            let both = self.words.entry(word.index).or_default();
-            if stands_in {
-                both.iter_mut().for_each(|entries| replace(entries, word.bits));
+            let uses = self.words.entry(word.index).or_default();
+            if covers_earlier_uses {
+                uses.subtract(extent);
             }
-            both[usize::from(listed.touch.is_write)]
-                .push(Entry { listed: Arc::clone(&listed), bits: word.bits });
+            uses.add(extent, &listed);
         }
         self.uses.push(listed);
     }
@@ -95,11 +161,49 @@ impl Backlog {
     pub fn sweep(&mut self, finished: &mut Vec<Arc<Call>>) {
         let gone = self.uses.extract_if(.., |listed| listed.call.is_known_finished());
         finished.extend(gone.map(|listed| Arc::clone(&listed.call)));
-        self.words.retain(|_, both| {
-            both.iter_mut()
-                .for_each(|entries| entries.retain(|entry| !entry.listed.call.is_known_finished()));
-            both.iter().any(|entries| !entries.is_empty())
+        self.words.retain(|_, WordUses { reads, writes }| {
+            for uses in [&mut *reads, &mut *writes] {
+                uses.retain(|_, equal| {
+                    equal.retain(|listed| !listed.call.is_known_finished());
+                    !equal.is_empty()
+                });
+            }
+            !reads.is_empty() || !writes.is_empty()
         });
         self.searches_at_sweep = self.searches;
+    }
+}
+
+#[cfg(all(test, feature = "mover"))]
+mod tests {
+    use super::super::BlockSet;
+    use super::super::call::Touch;
+    use super::*;
+    use crate::device::HostWork;
+
+    /// How many earlier uses all these calls find, when none of them ever finishes.
+    fn found_in_all(rounds: usize, layer_of: fn(usize) -> usize) -> usize {
+        let (mut backlog, mut found) = (Backlog::default(), 0);
+        for round in 0..rounds {
+            let layer = layer_of(round);
+            for touch in [
+                Touch { layers: layer..layer + 1, is_write: true },
+                Touch { layers: 0..8, is_write: false },
+            ] {
+                let call = Call::new([(); 2].map(|()| BlockSet::Listed(&[3]).to_bitmap().unwrap()));
+                call.end(Work::OnHost(HostWork::new()));
+                let listed = Listed::new(&call, touch).unwrap();
+                backlog.search(&listed, |_| found += 1);
+                backlog.insert(listed);
+            }
+        }
+        found
+    }
+
+    #[test]
+    fn writes_of_single_layers_between_reads_of_the_whole_block_take_linear_time() {
+        for layer_of in [|round| round % 8, |_| 0] {
+            assert!(found_in_all(800, layer_of) <= 800 * 2 * 9);
+        }
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::blocks::Bitmap;
 use super::work::Work;
+use crate::device::{Fence, Latch};
 use crate::sync::thread::{self, ThreadId};
-use crate::sync::{Condvar, Mutex, ignore_poison, lock};
 use crate::trace;
 
 /// A call ends once it has enqueued its work, or given up.
@@ -17,9 +17,7 @@ pub(super) struct Call {
     pub uses: [Use; 2],
     thread: ThreadId,
     work: OnceLock<Work>,
-    /// Waking takes a system call even if no thread waits.
-    has_waiters: Mutex<bool>,
-    ended: Condvar,
+    ended: Latch,
 }
 
 pub(super) struct Use {
@@ -34,14 +32,17 @@ impl Call {
             uses: blocks.map(|blocks| Use { blocks, found_by: 0.into() }),
             thread: thread::current().id(),
             work: OnceLock::new(),
-            has_waiters: Mutex::new(false),
-            ended: Condvar::new(),
+            ended: Latch::default(),
         })
     }
 
     /// What the call left behind, once it has ended.
     pub fn work(&self) -> Option<&Work> {
         self.work.get()
+    }
+
+    pub fn fence(&self) -> Option<&Fence> {
+        self.work()?.fence()
     }
 
     pub fn is_known_finished(&self) -> bool {
@@ -55,19 +56,15 @@ impl Call {
 
     /// Only the first end counts.
     pub fn end(&self, work: Work) {
-        if self.work.set(work).is_ok() && *lock(&self.has_waiters) {
-            self.ended.notify_all();
+        if self.work.set(work).is_ok() {
+            self.ended.open();
         }
     }
 
     /// Waits for the call to end, for at most this long.
     pub fn wait(&self, patience: Duration) -> Option<&Work> {
         let _span = trace::wait("another thread's call on a block", || self.work().is_none());
-        let mut has_waiters = lock(&self.has_waiters);
-        *has_waiters = true;
-        drop(ignore_poison(
-            self.ended.wait_timeout_while(has_waiters, patience, |_| self.work().is_none()),
-        ));
+        self.ended.wait(patience);
         self.work()
     }
 }
@@ -84,13 +81,6 @@ impl Touch {
         (self.is_write || other.is_write)
             && self.layers.start < other.layers.end
             && other.layers.start < self.layers.end
-    }
-
-    /// Whether all that conflicts with `other` conflicts with this too.
-    pub fn covers(&self, other: &Self) -> bool {
-        self.is_write
-            && self.layers.start <= other.layers.start
-            && other.layers.end <= self.layers.end
     }
 }
 

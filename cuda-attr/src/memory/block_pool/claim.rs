@@ -62,7 +62,7 @@ impl<'a> Claim<'a> {
 
     /// The fence that covers the work, once it has been recorded.
     pub fn fence(&self) -> Option<Fence> {
-        self.turn.as_ref()?.call.work()?.fence().cloned()
+        self.turn.as_ref()?.call.fence().cloned()
     }
 
     /// After a copy has been enqueued in full, the blocks that it replaces are spoiled no more.

@@ -152,6 +152,7 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
         turn.call.end(Work::Guard { is_held: true.into() });
         let guard = BlockRef { pool: self, block, call: AssertUnwindSafe(Arc::clone(&turn.call)) };
         turn.after[side].wait()?;
+        self.follow_ups().all().result()?;
         wanted[side].require_unspoiled().map(|()| Some(guard))
     }
 }

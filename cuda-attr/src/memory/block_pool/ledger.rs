@@ -10,11 +10,11 @@ use std::sync::atomic::AtomicU64;
 use super::backlog::Backlog;
 use super::call::Listed;
 use super::work::Earlier;
-use crate::device::{Fence, Fences};
+use crate::device::{Fence, Fences, FollowUpList};
 use crate::sync::{Mutex, MutexGuard, lock};
 
 /// A tidy ledger has about this many uses in its short list, and is tidied again after as many more.
-const RECENT_USES: usize = if cfg!(test) { 1 } else { 24 };
+const RECENT_USES: usize = if cfg!(shuttle) { 1 } else { 24 };
 
 pub(crate) struct Ledger {
     state: Mutex<State>,
@@ -22,6 +22,8 @@ pub(crate) struct Ledger {
     pub(super) inherited: Fences,
     /// Of the blocks that were read, and written.
     pub(super) counts: [AtomicU64; 2],
+    /// The checks of copies that wrote blocks by indices on the device. A guard reports their errors.
+    pub(super) follow_ups: FollowUpList,
     #[cfg(feature = "mover")]
     pub(crate) failures: std::sync::Arc<super::Failures>,
 }
@@ -60,6 +62,7 @@ impl Ledger {
             state: Mutex::default(),
             inherited,
             counts: Default::default(),
+            follow_ups: FollowUpList::default(),
             #[cfg(feature = "mover")]
             failures: Default::default(),
         }
@@ -87,7 +90,7 @@ impl Ledger {
         let sweeps = state.backlog.is_due_for_sweep();
         let polled = Vec::from_iter(state.uses(sweeps).map(|listed| listed.call.clone()));
         drop(state);
-        poll(polled.iter().filter_map(|call| call.work()?.fence()).chain(self.inherited.iter()));
+        poll(polled.iter().filter_map(|call| call.fence()).chain(self.inherited.iter()));
 
         let mut finished = Vec::with_capacity(polled.len());
         let mut state = self.lock();

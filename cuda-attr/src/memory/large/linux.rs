@@ -2,12 +2,14 @@
 
 #![allow(unsafe_code)]
 
+use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{ptr, thread};
 
 use bytemuck::Pod;
 
+use super::available::available_bytes;
 use super::numa;
 use crate::device::{Backing, Resource};
 use crate::driver::Handle;
@@ -31,9 +33,18 @@ pub(super) fn allocate<T: Pod>(
     node: Option<u16>,
 ) -> Result<PinnedBuffer<T>> {
     let (bytes, nearest) = (byte_len::<T>(len)?, device.numa_node()?);
-    let require_room = |bytes| node.map_or(Ok(()), |node| numa::require_room(node, bytes));
-    require_room(bytes)?;
-    let host = device.making_room(|| map(bytes))?;
+    let require_room = |needed| {
+        node.map_or(Ok(()), |node| numa::require_room(node, needed))?;
+        match available_bytes(Path::new("/")) {
+            Some(available) if available < needed => Err(Error::OutOfMemory {
+                bytes,
+                kind: MemoryKind::Pinned,
+                available: Some(available),
+            }),
+            _ => Ok(()),
+        }
+    };
+    let host = device.making_room(|| require_room(bytes).and_then(|()| map(bytes)))?;
     let mut allocation = device.unregistered(host);
     allocation.release = Release::Unlocked(Backing::Mapping(bytes));
     match (node, nearest) {
@@ -57,7 +68,7 @@ fn map(bytes: usize) -> Result<*mut u8> {
     unsafe {
         let host = libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0);
         if host == libc::MAP_FAILED {
-            return Err(Error::OutOfMemory { bytes, kind: MemoryKind::Pinned });
+            return Err(Error::out_of_memory(bytes, MemoryKind::Pinned));
         }
         // Without either it is only slower. A fork would copy every pinned page at once.
         libc::madvise(host, bytes, libc::MADV_HUGEPAGE);
@@ -83,8 +94,9 @@ unsafe fn fault_in(
             && failure.get().is_none()
         {
             // The shares that other threads have taken are not counted, since they may be in already.
-            let checked = require_room(bytes.saturating_sub(share + MAX_THREADS * SHARE));
-            if let Err(error) = checked {
+            if let needed @ 1.. = bytes.saturating_sub(share + MAX_THREADS * SHARE)
+                && let Err(error) = require_room(needed)
+            {
                 let _ = failure.set(error);
                 return;
             }
@@ -131,7 +143,7 @@ unsafe fn register_in_pieces(allocation: &mut Allocation, bytes: usize) -> Resul
                 return Err(if error.code().is_some() {
                     error
                 } else {
-                    Error::OutOfMemory { bytes, kind: MemoryKind::Pinned }
+                    Error::out_of_memory(bytes, MemoryKind::Pinned)
                 });
             }
             spacing = Some(piece.next_power_of_two() / 2);

@@ -1,6 +1,8 @@
 //! Pinning tens of gigabytes quickly.
 
 #[cfg(target_os = "linux")]
+mod available;
+#[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]
 mod numa;
@@ -31,7 +33,8 @@ impl Device {
     ///
     /// # Errors
     ///
-    /// [`Error::NumaNode`] if the node is missing or lacks the memory, and those of [`alloc`](Self::alloc).
+    /// [`Error::NumaNode`] if the node is missing or lacks the memory, [`Error::OutOfMemory`] if the system or this
+    /// process's cgroup lacks it, and those of [`alloc`](Self::alloc).
     #[doc(alias = "mmap", alias = "mbind")]
     pub fn alloc_pinned_large<T: Pod>(
         &self,

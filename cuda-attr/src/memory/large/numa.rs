@@ -4,6 +4,7 @@
 
 use std::{fs, io};
 
+use super::available::sum_of_rows;
 use crate::{Error, Result};
 
 /// What a node has free, and what the kernel would reclaim for us.
@@ -36,12 +37,7 @@ pub(super) fn require_room(node: u16, bytes: usize) -> Result<()> {
 }
 
 fn available_bytes(report: &str) -> usize {
-    let kibibytes = |line: &str| {
-        let mut words = line.split_whitespace().skip(2);
-        words.next().filter(|name| AVAILABLE.contains(name))?;
-        words.next()?.parse::<usize>().ok()
-    };
-    report.lines().filter_map(kibibytes).sum::<usize>() << 10
+    sum_of_rows(report, &AVAILABLE).map_or(usize::MAX, |kibibytes| kibibytes << 10)
 }
 
 #[cfg(test)]

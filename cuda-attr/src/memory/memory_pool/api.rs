@@ -155,6 +155,7 @@ impl<S: StorageMut> MemoryPool<S> {
             self.store.require_drivers_pool()?;
         }
         let _relaxed = device.context().enter_relaxed()?;
+        device.releases().destroy_finished_pools();
         let stream = on.enter()?;
         stream.refuse_capture(OUTLIVES_BUFFERS)?;
 

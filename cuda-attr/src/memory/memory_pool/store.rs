@@ -12,7 +12,7 @@ use crate::device::{ActiveStream, DriverPool, Resource, StreamLink};
 use crate::stream::Tracker;
 use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use crate::sys::{CUdevice_attribute, CUresult};
-use crate::{Device, Error, Feature, MemoryKind, Result};
+use crate::{Device, Error, Feature, MemoryKind, Result, Version};
 
 /// Every size is a multiple of this.
 const GRANULE: usize = 512;
@@ -81,10 +81,12 @@ impl Store {
     pub fn new(device: &Device, kind: MemoryKind, limit: usize) -> Result<Self> {
         let has_host_pools =
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED;
+        // The attribute is newer than the pools. An older driver says no by refusing to create one.
+        let can_be_asked = device.driver().version() >= Version::new(12, 9);
         let is_supported = device.releases().is_stream_ordered
             && (kind == MemoryKind::Device
                 || device.driver().supports(Feature::PinnedPool)
-                    && device.attribute(has_host_pools)? != 0);
+                    && (!can_be_asked || device.attribute(has_host_pools)? != 0));
         let pool = match is_supported.then(|| DriverPool::create(device, kind, limit)) {
             Some(Err(error)) if is_refusal(kind, &error) => None,
             created => created.transpose()?,

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
-use std::{process, thread};
 
 use crate::device::{Fence, HostWork, Outcome, Watch, Watched, Watcher};
 use crate::memory::Earlier;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{Condvar, Mutex, ignore_poison, lock};
-use crate::{Error, Result, Stream, trace};
+use crate::threads::{self, HomeProcess};
+use crate::{Result, Stream, trace};
 
 /// With several, a short transfer passes a long one. The workers share the reading and writing of each.
 const MAX_THREADS: usize = 4;
@@ -18,8 +18,7 @@ pub(in crate::mover) struct Couriers {
     shared: Arc<Shared>,
     /// Streams that no transfer is using.
     pub(super) streams: Mutex<Vec<Stream>>,
-    /// The threads do not exist in a child of `fork`.
-    process: u32,
+    process: HomeProcess,
 }
 
 #[derive(Default)]
@@ -69,7 +68,7 @@ impl Wake for Countdown {
 
 impl Couriers {
     pub fn new() -> Self {
-        Self { shared: Arc::default(), streams: Mutex::default(), process: process::id() }
+        Self { shared: Arc::default(), streams: Mutex::default(), process: HomeProcess::current() }
     }
 
     /// Sees to it that there is a thread.
@@ -95,7 +94,7 @@ impl Couriers {
             shared: Arc::clone(&self.shared),
         });
         let waker = Waker::from(Arc::clone(&countdown));
-        earlier.on_host.iter().for_each(|work| work.wake_at_end(waker.clone()));
+        earlier.on_host.iter().for_each(|work| _ = work.ended.subscribe(waker.clone()));
         let watch = |fence: &Fence| {
             // A fence that cannot be watched is left for the courier to wait for.
             let watch = (!fence.is_known_complete())
@@ -112,7 +111,7 @@ impl Couriers {
 
     /// Waits for every errand, and lets the threads end.
     pub fn finish(&self) {
-        if self.process == process::id() {
+        if self.process.is_current() {
             let _span = trace::wait("a mover's transfers to or from files", || {
                 lock(&self.shared.state).unfinished > 0
             });
@@ -128,10 +127,8 @@ impl Couriers {
 
 impl Shared {
     fn start_thread(self: &Arc<Self>, state: &mut State) -> Result<()> {
-        let (shared, what) = (Arc::clone(self), "a thread for transfers to or from files");
-        let thread =
-            thread::Builder::new().name("cuda-attr-files".to_owned()).spawn(move || shared.work());
-        thread.map_err(|cause| Error::CannotStart { what, reason: cause.to_string() })?;
+        let shared = Arc::clone(self);
+        threads::spawn("files", "a thread for transfers to or from files", move || shared.work())?;
         (state.threads, state.idle_threads) = (state.threads + 1, state.idle_threads + 1);
         Ok(())
     }
@@ -149,11 +146,12 @@ impl Shared {
             drop(state);
             // All that the errand holds is dropped before it ends, so this thread is never the last owner.
             drop(watches);
-            work.end(run(earlier), || {
-                lock(&self.state).unfinished -= 1;
-                self.all_ended.notify_all();
-            });
-            lock(&self.state).idle_threads += 1;
+            work.end(run(earlier));
+            drop(work);
+            let mut state = lock(&self.state);
+            state.unfinished -= 1;
+            state.idle_threads += 1;
+            self.all_ended.notify_all();
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::copy::side::{Bases, Place};
 use crate::copy::sides::Sides;
 use crate::copy::staging::Files;
 use crate::copy::submit;
-use crate::device::{Fences, HostWork, Outcome};
+use crate::device::{Fences, FollowUps, HostWork, Outcome};
 use crate::file::OpenFile;
 use crate::memory::{BlockSet, Claim, Earlier, Failures, PoolFiles, Uses};
 use crate::mover::MoverCore;
@@ -68,7 +68,7 @@ pub(in crate::mover) unsafe fn submit(
     // What routing would refuse later is refused now.
     let (copy, on) = (Located::new(checked, &places, true), submit::capabilities(&stream, target)?);
     let size = CopySize::of(&copy, on.max_pitch);
-    route::admit(&copy, &on).and_then(|()| choose(&copy, size, &on, &mover.limits))?;
+    route::admit(&copy, &on).and_then(|()| choose(&copy, size, &on, &mover.limits()))?;
     if size.bytes == 0 {
         return Ok(Transfer::new(Route::NOTHING, None, target.device()));
     }
@@ -87,6 +87,7 @@ pub(in crate::mover) unsafe fn submit(
     let (recorded, queued) = stream.fenced(|| Ok(()))?;
     let work = recorded.map(|()| HostWork::new())?;
     let mut earlier = claim.hand_over(&work)?;
+    target.device().follow_ups().add(target.stream.raw_stream(), &queued, Arc::clone(&work) as _);
     earlier.fences.add(queued);
     // SAFETY: the ledgers order the blocks until the work has ended, and the pools wait for that in their drops.
     let run = move |earlier| unsafe { pending.run(earlier) };
@@ -95,7 +96,7 @@ pub(in crate::mover) unsafe fn submit(
     let is_staged = !places.iter().any(|place| place.is_on_host);
     let route = Route::NOTHING.then(Route::new(Method::File, 1), is_staged).of_bytes(size.bytes);
     let mut transfer = Transfer::new(route, None, target.device());
-    transfer.on_host = Some(work);
+    transfer.follow_ups = FollowUps::of_call(work);
     Ok(transfer)
 }
 

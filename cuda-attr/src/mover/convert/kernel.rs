@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::sync::OnceLock;
 
 use super::job::Load;
 use super::rescaled::{Converter, Rescaled};
@@ -11,26 +10,17 @@ use crate::copy::exec::Piece;
 use crate::device::ActiveStream;
 use crate::mover::MoverCore;
 use crate::mover::job::Grid;
-use crate::mover::kernel::{Functions, as_c_string, load};
+use crate::mover::kernel::as_c_string;
+use crate::mover::lazy_module::LazyModule;
 use crate::mover::route::Width;
 use crate::mover::staging::MoverChunk;
-use crate::{Device, Error, Result, Route};
+use crate::{Result, Route};
 
 static PTX: &CStr = as_c_string(concat!(include_str!("kernel.ptx"), "\0"));
 pub(super) const NAMES: [&CStr; 2] = [c"cuda_attr_convert_rows", c"cuda_attr_convert_tiles"];
 
-#[derive(Default)]
-pub(in crate::mover) struct ConvertKernels(OnceLock<Result<Functions>>);
-
-impl ConvertKernels {
-    pub fn error(&self) -> Option<&Error> {
-        self.0.get()?.as_ref().err()
-    }
-
-    /// Loads them if that has not been tried.
-    pub fn load(&self, device: &Device) -> Result<()> {
-        self.0.get_or_init(|| load(device, PTX, &NAMES)).as_ref().map(drop).map_err(Clone::clone)
-    }
+pub(in crate::mover) fn converting_kernels() -> LazyModule {
+    LazyModule::new(PTX, &NAMES)
 }
 
 /// The `unsafe` functions need pieces of the restated copy that are safe to convert when the stream reaches them.
@@ -44,9 +34,7 @@ impl Rescaled {
         width: Width,
         entries: usize,
     ) -> Result<usize> {
-        let Some(Ok(functions)) = mover.convert_kernels.0.get() else {
-            unreachable!("they were loaded")
-        };
+        let functions = mover.convert_kernels.functions();
         let (mut pieces, mut launches) = (pieces.peekable(), 0);
         while let Some(first) = pieces.next() {
             let mut load = Load::new(self, &first, width);
@@ -79,7 +67,7 @@ impl Rescaled {
         let (packed, entries) = (chunk.packed_box(), chunk.rows.copy.checked.shape.entries());
         let of_box = (packed.iter().filter(|(_, packed)| filled >= packed.bytes))
             .map(|(piece, packed)| packed.in_slot(chunk.rows.staging.side, slot, piece.entry));
-        let of_rows = (chunk.rows.spans(Some(slot), filled)).map(|(entry, first_row)| Piece {
+        let of_rows = (chunk.rows.spans(slot, filled)).map(|(entry, first_row)| Piece {
             entry,
             buffers: [0; 2],
             first_row,

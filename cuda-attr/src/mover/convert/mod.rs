@@ -18,6 +18,6 @@ mod route;
 pub(super) mod stand_in;
 mod steps;
 
-pub(super) use kernel::ConvertKernels;
+pub(super) use kernel::converting_kernels;
 pub(super) use rescaled::Rescaled;
 pub(super) use steps::route;

@@ -11,7 +11,7 @@ use crate::copy::check::{Checked, Shape};
 use crate::copy::exec::{Executor, Located, Steps};
 use crate::copy::route::{Capabilities, CopySize};
 use crate::copy::side::{Bases, Place};
-use crate::copy::staging::Files;
+use crate::copy::staging::{Files, Staging};
 use crate::mover::ring::copy_through_ring;
 use crate::mover::route::Limits;
 use crate::mover::{MoverCore, graph, staging};
@@ -27,14 +27,14 @@ pub(in crate::mover) fn route(
     on: &Capabilities<'_>,
     submit: &mut Submit<'_>,
 ) -> Result<Route> {
-    let mut limits = mover.limits.without_kernels_if(on.policy == Policy::Plain);
+    let mut limits = mover.limits().without_kernels_if(on.policy == Policy::Plain);
     let (mut converter, mut side) = choose_converter(copy, conversion, on, &limits)?;
     if converter != Converter::Host
         && let Err(cause) = mover.convert_kernels.load(&mover.device)
     {
         (converter, side) =
             choose_converter(copy, conversion, on, &limits.without_kernels_if(true))
-                .or(Err(cause))?;
+                .map_err(|_| cause.clone())?;
         mover.count_fallback("the converting kernels did not load");
     }
     let (rescaled, strided) = Rescaled::new(copy, conversion, converter, side)?;
@@ -84,6 +84,14 @@ impl Steps for ConvertingSteps<'_> {
 
     fn fallback_reason(&self) -> Option<&'static str> {
         None
+    }
+
+    fn staging(&self) -> Option<&Staging> {
+        if let Some((_, ConvertingWay::Staged(staged))) = &self.restated {
+            Some(&staged.staging)
+        } else {
+            None
+        }
     }
 
     unsafe fn run(

@@ -13,7 +13,7 @@ use super::{WholeBlocks, host_runs};
 use crate::copy::check::Blocks;
 use crate::copy::exec::{DriverCalls, Executor, Located, Span};
 use crate::copy::staging::Chunk;
-use crate::device::{ActiveStream, FailedWait, Fence};
+use crate::device::{ActiveStream, Fence};
 use crate::mover::MoverCore;
 #[cfg(feature = "convert")]
 use crate::mover::convert::Rescaled;
@@ -166,11 +166,7 @@ impl<'a> Pipeline<'a> {
     /// Makes the user's stream cover the helper's work. Nothing else keeps the copy's memory alive for that.
     fn join(&mut self) -> Result<()> {
         let Some(last) = self.last_on_helper.take() else { return Ok(()) };
-        self.engines.on.stream.follow(&last).inspect_err(|_| {
-            let _ = last
-                .finish("a kernel that the stream could not wait for")
-                .map_err(FailedWait::or_abort);
-        })
+        self.engines.on.stream.join(&last)
     }
 
     /// Moves the cargo between the host and its slot.
@@ -252,7 +248,7 @@ impl<'a> Pipeline<'a> {
                         .map(Some),
                     None => launches.spans(
                         &self.way.launch,
-                        chunk.rows.spans(Some(slot), usize::MAX),
+                        chunk.rows.spans(slot, usize::MAX),
                         entries,
                     ),
                 }

@@ -156,20 +156,14 @@ impl Chunk for MoverChunk<'_> {
     unsafe fn send_plainly(
         self,
         calls: DriverCalls<'_>,
-        slot: Option<u64>,
+        slot: u64,
         filled: usize,
     ) -> Result<Route> {
         let Some((piece, packed)) = self.packed_box() else {
             // SAFETY: the caller's contract.
             return unsafe { self.rows.send_plainly(calls, slot, filled) };
         };
-        let in_place = Piece {
-            first_row: Span::new(packed.first, packed.row_bytes),
-            axes: &packed.axes,
-            ..piece
-        };
-        let piece =
-            slot.map_or(in_place, |slot| packed.in_slot(self.rows.staging.side, slot, piece.entry));
+        let piece = packed.in_slot(self.rows.staging.side, slot, piece.entry);
         let (pieces, entries) = (
             iter::once(piece).filter(|_| filled >= packed.bytes),
             self.rows.copy.checked.shape.entries(),

@@ -128,7 +128,7 @@ impl<'a> Stager<MoverChunk<'a>> for ByMover<'_> {
             // SAFETY: the caller's contract.
             return unsafe { launches().strided(pieces, width, entries) };
         }
-        let spans = chunk.rows.spans(Some(slot), filled);
+        let spans = chunk.rows.spans(slot, filled);
         if let Some(launch) = &self.staged.launch {
             // SAFETY: the caller's contract.
             match unsafe { launches().spans(launch, spans.clone(), entries) }? {

@@ -5,13 +5,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
-use std::{hint, mem, process};
+use std::{hint, mem};
 
 use super::task::{Board, Task};
+use crate::Result;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock};
-use crate::{Error, Result};
+use crate::threads::{self, HomeProcess};
 
 /// How long a worker looks for another task before it sleeps. Waking takes longer than most tasks.
 const SPIN: Duration = Duration::from_micros(200);
@@ -22,8 +23,7 @@ const QUEUED_TASKS: usize = 128;
 pub(in crate::mover) struct Workers {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
-    /// The threads do not exist in a child of `fork`.
-    process: u32,
+    process: HomeProcess,
 }
 
 struct Shared {
@@ -44,22 +44,18 @@ impl Workers {
         let tasks = VecDeque::with_capacity(QUEUED_TASKS);
         let queue = Mutex::new(TaskQueue { tasks, has_sleepers: false, closed: false });
         let shared = Arc::new(Shared { queue, has_tasks: false.into(), roused: Condvar::new() });
-        let mut workers = Self { shared, threads: Vec::new(), process: process::id() };
+        let mut workers = Self { shared, threads: Vec::new(), process: HomeProcess::current() };
         for _ in 0..count {
             let shared = Arc::clone(&workers.shared);
-            let thread = thread::Builder::new()
-                .name("cuda-attr-mover".to_owned())
-                .spawn(move || shared.work());
-            let what = "a mover's worker thread";
-            workers.threads.push(
-                thread.map_err(|cause| Error::CannotStart { what, reason: cause.to_string() })?,
-            );
+            workers
+                .threads
+                .push(threads::spawn("mover", "a mover's worker thread", move || shared.work())?);
         }
         Ok(workers)
     }
 
     pub fn exist(&self) -> bool {
-        !self.threads.is_empty() && self.process == process::id()
+        !self.threads.is_empty() && self.process.is_current()
     }
 
     pub(super) fn count(&self) -> usize {
@@ -148,7 +144,7 @@ impl Shared {
 impl Drop for Workers {
     fn drop(&mut self) {
         let threads = mem::take(&mut self.threads);
-        if self.process != process::id() {
+        if !self.process.is_current() {
             return mem::forget(threads);
         }
         lock(&self.shared.queue).closed = true;

@@ -15,11 +15,12 @@ const NONE: CopyAttributes = CopyAttributes::new();
 
 pub fn run(bench: &Bench) -> Result {
     type Case = fn(&Bench, &str) -> Result;
-    let cases: [(&str, Case); 5] = [
+    let cases: [(&str, Case); 6] = [
         ("lend-transpose", lend_transpose),
         ("launch-3-buffers", launch),
         ("h2d-10-slices", slices),
         ("await-1ms", |bench, name| awaiting(bench, name, Duration::from_millis(1))),
+        ("await-10ms-cpu", awaiting_cpu),
         ("await-10ms", |bench, name| awaiting(bench, name, Duration::from_millis(10))),
     ];
     cases
@@ -186,5 +187,30 @@ fn awaiting(bench: &Bench, name: &str, duration: Duration) -> Result {
             }
             Ok(start.elapsed())
         })
+    })
+}
+
+/// The processor time that the whole process spends on awaiting a transfer, beside the time that passes.
+fn awaiting_cpu(bench: &Bench, name: &str) -> Result {
+    let (runtime, kernels) =
+        (tokio::runtime::Builder::new_current_thread().build()?, Kernels::load(&bench.device));
+    let pool =
+        BlockPool::new(vec![bench.device.alloc::<u8>(512)?], Geometry::layer_major(1, 2, 256))?;
+    bench.race(name, &["elapsed", "future"], |contender| {
+        let clock = if contender == "future" {
+            libc::CLOCK_PROCESS_CPUTIME_ID
+        } else {
+            libc::CLOCK_MONOTONIC
+        };
+        let now = || {
+            let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+            // SAFETY: `time` is writable.
+            unsafe { libc::clock_gettime(clock, &mut time) };
+            Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        };
+        let start = now();
+        kernels.stall(&bench.stream, Duration::from_millis(10));
+        runtime.block_on(pool.copy_to(&pool, &[(0, 1)], &bench.stream, NONE)?.into_future())?;
+        Ok(now() - start)
     })
 }
