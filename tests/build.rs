@@ -28,7 +28,9 @@ const DRIVERS: [(&str, u32, u32, u32); 8] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=c");
-    println!("cargo::rerun-if-changed=../cuda-attr/src/mover");
+    for folder in ["kernels", "convert"] {
+        println!("cargo::rerun-if-changed=../cuda-attr/src/engine/{folder}");
+    }
 
     let mut build = cc::Build::new();
     // The kernel reads any memory as words.

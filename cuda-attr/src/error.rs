@@ -25,11 +25,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub(crate) const DRIVER_OPERATIONS: &str = "driver operations";
 pub(crate) const ONLY_COPIES_CONVERT: Error =
     Error::CannotConvert { why: "only a copy converts them, as it reads its source" };
-pub(crate) const CONVERTS_WITHOUT_MOVER: Error =
+pub(crate) const DRIVER_CANNOT_CONVERT: Error =
     Error::CannotConvert { why: "that takes a mover; give the call `mover.on(&stream)`" };
 pub(crate) const STAGED_IN_GRAPH: Error = Error::Capturing {
     why: "a graph cannot replay a copy of a slice or a file; use pinned memory",
 };
+/// Why work on tracked memory refuses a capturing stream.
+pub(crate) const OUTLIVES_BUFFERS: &str = "a graph can outlive the buffers; only a copy or `enqueue` on \
+    `mover.on(&stream)?.capturable()`, or a raw copy, can enter one";
 pub(crate) const BEING_A_SOURCE: &str = "being a source too";
 
 /// Why a call failed.
@@ -360,12 +363,7 @@ pub enum Error {
     #[non_exhaustive]
     BadCast { address: u64, bytes: usize, size: usize, align: usize },
 
-    /// A registered buffer cannot become a `Vec` again.
-    #[error("the buffer cannot become a Vec, because {why}")]
-    #[non_exhaustive]
-    NotAVec { why: &'static str },
-
-    /// A pool cannot give its buffers back, or a buffer the slice that it was made from.
+    /// A buffer cannot give back the `Vec` or the slice that it was made from, or a pool cannot give back its buffers.
     #[error("the memory cannot be given back, because {why}")]
     #[non_exhaustive]
     CannotGiveBack { why: &'static str },
@@ -460,9 +458,9 @@ pub enum Error {
 
     /// A file could not be read or written at this byte. The earlier entries are complete, and each
     /// byte of the others is old or new.
-    #[error("the file of entry {entry} failed at byte {offset}: {reason}")]
+    #[error("the file of entry {entry} failed at byte {offset}: {}", **source)]
     #[non_exhaustive]
-    File { entry: usize, offset: u64, kind: io::ErrorKind, reason: String, source: IoError },
+    File { entry: usize, offset: u64, source: IoError },
 
     /// The caller stopped a copy to or from files. The earlier entries are complete, and each byte of
     /// the others is old or new.
@@ -488,16 +486,6 @@ impl Error {
             Self::PartlySubmitted { cause, .. } => cause.code(),
             Self::SpoiledBlock { cause, .. } => cause.code(),
             _ => None,
-        }
-    }
-
-    pub(crate) fn file(entry: usize, offset: u64, cause: io::Error) -> Self {
-        Self::File {
-            entry,
-            offset,
-            kind: cause.kind(),
-            reason: cause.to_string(),
-            source: IoError::new(cause),
         }
     }
 

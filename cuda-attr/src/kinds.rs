@@ -53,13 +53,10 @@ pub enum Side {
     Destination,
 }
 
-impl Side {
-    /// Takes a value for this side and one for the other, and gives the source's first.
-    #[inline]
-    pub(crate) fn pair<T>(self, this: T, other: T) -> [T; 2] {
-        if self == Self::Source { [this, other] } else { [other, this] }
-    }
-}
+/// The index of the source in an array that has a value for each side of a copy.
+pub(crate) const SOURCE: usize = Side::Source as usize;
+/// The index of the destination in such an array.
+pub(crate) const DESTINATION: usize = Side::Destination as usize;
 
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

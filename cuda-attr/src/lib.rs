@@ -86,12 +86,13 @@
 
 #![warn(missing_docs, clippy::missing_errors_doc)]
 #![deny(unsafe_code)]
+// A few of the core's private helpers serve only the engine. CI lints the build with the engine for dead code.
+#![cfg_attr(not(feature = "mover"), allow(dead_code, unused_imports))]
 
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 
-mod atomic_terms;
-mod atomics;
+pub mod atomics;
 // `tests/tests/cookbook.rs` runs the recipes.
 #[cfg(all(doc, not(doctest)))]
 #[doc = include_str!("../COOKBOOK.md")]
@@ -101,74 +102,53 @@ mod copy;
 pub mod cudarc_0_19;
 mod device;
 mod driver;
+#[cfg(feature = "mover")]
+pub mod engine;
 mod error;
-mod file;
-#[cfg(all(test, shuttle))]
-mod interleavings;
 mod kinds;
 mod memory;
-#[cfg(feature = "mover")]
-mod mover;
-#[cfg(feature = "convert")]
-mod number;
-#[cfg(not(feature = "convert"))]
-mod number {
-    /// Without the feature, no source has one.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Conversion {}
-
-    impl Conversion {
-        pub(crate) fn stored_bytes(self) -> usize {
-            match self {}
-        }
-
-        pub(crate) fn sizes(self) -> [usize; 2] {
-            match self {}
-        }
-    }
-}
-#[cfg(all(test, feature = "mover"))]
-mod routing_table;
+mod order;
+mod reclaim;
 mod scratch;
-#[cfg(feature = "sim")]
-mod simulated;
 mod stream;
-mod support;
 mod sync;
 mod threads;
 mod trace;
-mod version;
-#[cfg(feature = "safetensors")]
-pub mod weights;
 
-pub use atomic_terms::{AtomicOperand, AtomicOperation};
+/// What a [`Buffer`] owns or borrows.
+///
+/// You need these names only to write code that is generic over buffers. Each kind of buffer has an alias, such as
+/// [`DeviceBuffer`].
+pub mod storage {
+    #[cfg(feature = "mover")]
+    pub use crate::engine::pool::InFiles;
+    pub use crate::memory::storage::*;
+}
+
+#[doc(no_inline)]
 pub use atomics::{
-    AtomicCapabilities, AtomicFacts, AtomicPlan, AtomicTable, DeviceFacts, Link, Residence,
-    Strategy,
+    AtomicCapabilities, AtomicFacts, AtomicOperand, AtomicOperation, AtomicPlan, AtomicTable,
+    DeviceFacts, Link, Residence, Strategy,
 };
 pub use bytemuck::Pod;
-pub use copy::{
-    AccessOrder, Batch, BatchEntry, BlockPoolPlan, CopyAttributes, FileBatch, Plan, Queue, Route,
-    Transfer, raw,
-};
+pub use copy::api::raw;
+pub use copy::{AccessOrder, Batch, BatchEntry, CopyAttributes, Queue, Route};
 pub use cuda_attr_sys as sys;
 #[cfg(feature = "sim")]
 pub use cuda_attr_sys::sim;
 pub use device::Device;
-pub use driver::Driver;
+pub use driver::{Driver, Feature, Version};
 pub use error::{Error, IoError, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
-    Array, ArrayElement, BlockMut, BlockPool, BlockPoolStats, BlockRef, Buffer, DeviceBuffer,
-    Geometry, Layout, ManagedBuffer, MemoryPool, MemoryPoolStats, PinnedBuffer, ReadOnlyBuffer,
-    RegisteredBuffer, Scope, SliceBuffer, View, ViewMut, storage,
+    Array, ArrayElement, Buffer, DeviceBuffer, Layout, ManagedBuffer, MemoryPool, MemoryPoolStats,
+    PinnedBuffer, ReadOnlyBuffer, RegisteredBuffer, Scope, SliceBuffer, View, ViewMut,
 };
-#[cfg(feature = "mover")]
-pub use mover::{BlockIndex, DevicePairs, Mover, MoverConfig, MoverQueue, MoverStats};
-#[cfg(feature = "convert")]
-pub use number::{Number, NumberType};
 pub use stream::{Completion, Event, Method, Policy, Stream};
-pub use version::{Feature, Version};
+// Every public name of the engine has a path at the root too.
+#[cfg(feature = "mover")]
+#[doc(no_inline)]
+pub use engine::*;
 
 /// Runs the user's code where a panic must go no further. The panic hook has reported it by then.
 #[inline]
@@ -185,9 +165,7 @@ const _: () = {
     assert_shareable::<(Driver, Device, Stream, Event, Completion, Batch, Error, Scope<'_, '_>)>();
     assert_shareable::<(DeviceBuffer<u8>, PinnedBuffer<u8>, ManagedBuffer<u8>, RegisteredBuffer<u8>)>(
     );
-    assert_shareable::<(BlockPool<u8, storage::Pinned>, BlockMut<'_, u8, storage::Pinned>, Transfer)>(
-    );
-    assert_shareable::<(Plan, BlockPoolPlan<u8, storage::Pinned, storage::OnDevice>)>();
+
     assert_shareable::<(ReadOnlyBuffer<u8>, SliceBuffer<'_, u8>)>();
     assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
 };

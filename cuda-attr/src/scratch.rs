@@ -49,20 +49,15 @@ impl<T> Scratch<T> {
         make_room(self, count)
     }
 
-    /// The same items, in memory of just their size and not the thread's, which may be far larger.
-    pub fn exact_copy(&self) -> Result<Self>
-    where
-        T: Copy,
-    {
-        let mut copy = Vec::new();
-        make_room(&mut copy, self.len())?;
-        copy.extend_from_slice(self);
-        Ok(Self(Some(Box::new(copy))))
-    }
-
     /// Frees the memory instead of leaving it to the thread.
     pub fn discard(mut self) {
         self.0 = None;
+    }
+}
+
+impl<T> From<Vec<T>> for Scratch<T> {
+    fn from(vector: Vec<T>) -> Self {
+        Self(Some(Box::new(vector)))
     }
 }
 

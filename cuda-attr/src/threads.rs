@@ -1,6 +1,5 @@
-//! Starts this crate's threads, and tells whether they still exist.
+//! Starts this crate's threads.
 
-use std::process;
 use std::thread::{Builder, JoinHandle};
 
 use crate::{Error, Result};
@@ -13,18 +12,4 @@ pub(crate) fn spawn(
 ) -> Result<JoinHandle<()>> {
     let started = Builder::new().name(format!("cuda-attr-{name}")).spawn(body);
     started.map_err(|cause| Error::CannotStart { what: purpose, reason: cause.to_string() })
-}
-
-/// The process that started some threads. A child of `fork` has none of them, so it must never wait for one.
-#[derive(Clone, Copy)]
-pub(crate) struct HomeProcess(u32);
-
-impl HomeProcess {
-    pub fn current() -> Self {
-        Self(process::id())
-    }
-
-    pub fn is_current(self) -> bool {
-        self.0 == process::id()
-    }
 }

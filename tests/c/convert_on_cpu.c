@@ -14,7 +14,7 @@ BITS_AS(__longlong_as_double, double, unsigned long long)
 float from_f16(unsigned short bits);
 unsigned short to_f16(float value);
 
-#include "../../cuda-attr/src/mover/convert/kernel.cu"
+#include "../../cuda-attr/src/engine/convert/kernel.cu"
 
 RUNNER(run_convert_rows, cuda_attr_convert_rows, ConvertJob)
 RUNNER(run_convert_tiles, cuda_attr_convert_tiles, ConvertJob)

@@ -1,6 +1,6 @@
 #include "on_cpu.h"
 
-#include "../../cuda-attr/src/mover/kernel.cu"
+#include "../../cuda-attr/src/engine/kernels/kernel.cu"
 
 RUNNER(run_mover_kernel, cuda_attr_move, Job)
 RUNNER(run_small_kernel, cuda_attr_move_small, SmallBlocks)

@@ -1,6 +1,6 @@
 #include "on_cpu.h"
 
-#include "../../cuda-attr/src/mover/strided/kernel.cu"
+#include "../../cuda-attr/src/engine/kernels/strided/kernel.cu"
 
 RUNNER(run_rows_kernel, cuda_attr_strided_rows, StridedJob)
 RUNNER(run_tiles_kernel, cuda_attr_strided_tiles, StridedJob)

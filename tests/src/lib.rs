@@ -15,11 +15,11 @@ mod mover_kernel;
 pub mod numbers;
 #[allow(dead_code)]
 #[rustfmt::skip]
-#[path = "../../cuda-attr/src/mover/abi.rs"]
+#[path = "../../cuda-attr/src/engine/kernels/abi.rs"]
 mod abi;
 #[allow(dead_code)]
 #[rustfmt::skip]
-#[path = "../../cuda-attr/src/mover/convert/abi.rs"]
+#[path = "../../cuda-attr/src/engine/convert/abi.rs"]
 mod convert_abi;
 mod convert_kernel;
 pub mod pool_model;

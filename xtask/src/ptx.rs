@@ -11,9 +11,9 @@ use crate::{fetch, generated};
 
 /// Each source, and the oldest architecture that it is for.
 const KERNELS: [(&str, &CStr); 4] = [
-    ("cuda-attr/src/mover/kernel", c"--gpu-architecture=compute_50"),
-    ("cuda-attr/src/mover/strided/kernel", c"--gpu-architecture=compute_50"),
-    ("cuda-attr/src/mover/convert/kernel", c"--gpu-architecture=compute_50"),
+    ("cuda-attr/src/engine/kernels/kernel", c"--gpu-architecture=compute_50"),
+    ("cuda-attr/src/engine/kernels/strided/kernel", c"--gpu-architecture=compute_50"),
+    ("cuda-attr/src/engine/convert/kernel", c"--gpu-architecture=compute_50"),
     // System-scope atomics start at 6.0.
     ("tests/kernels/helpers", c"--gpu-architecture=compute_60"),
 ];
@@ -22,7 +22,7 @@ type Program = *mut c_void;
 type Names = *const *const c_char;
 
 pub fn regenerate(sh: &Shell, check: bool) -> Result<()> {
-    for stem in ["cuda-attr/src/mover/abi", "cuda-attr/src/mover/convert/abi"] {
+    for stem in ["cuda-attr/src/engine/kernels/abi", "cuda-attr/src/engine/convert/abi"] {
         generated::update(sh, &format!("{stem}.rs"), &jobs_in_rust(stem)?, "regen-ptx", check)?;
     }
     let folder = fetch::NVRTC.unpack(sh)?.join("nvidia/cuda_nvrtc/lib");

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::AtomicOperation;
+use super::terms::AtomicOperation;
+use crate::Result;
 use crate::sys::{CUatomicOperation as Raw, CUatomicOperationCapability as Bit};
 
 impl AtomicOperation {

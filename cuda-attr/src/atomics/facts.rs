@@ -1,10 +1,11 @@
 //! All that planning needs to know of a machine, as a plain value.
 
-use super::AtomicTable;
+use super::capabilities::AtomicTable;
+use super::terms::AtomicOperation;
 use crate::sys::{
     CUdevice, CUdevice_P2PAttribute as PeerAttribute, CUdevice_attribute as Attribute,
 };
-use crate::{AtomicOperation, Driver, Feature, Result};
+use crate::{Driver, Feature, Result};
 
 /// What a machine's devices and links can do atomically.
 ///

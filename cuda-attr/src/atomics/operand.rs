@@ -1,7 +1,7 @@
 //! What each operation needs of the GPU and of a link.
 
-use super::AtomicCapabilities as Bits;
-use crate::{AtomicOperand, AtomicOperation as Op};
+use super::capabilities::AtomicCapabilities as Bits;
+use super::terms::{AtomicOperand, AtomicOperation as Op};
 
 impl AtomicOperand {
     /// No link has a bit for 16.

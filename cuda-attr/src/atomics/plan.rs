@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{AtomicFacts, DeviceFacts, Link};
-use crate::{AtomicOperand, AtomicOperation, Error, Result};
+use super::facts::{AtomicFacts, DeviceFacts, Link};
+use super::terms::{AtomicOperand, AtomicOperation};
+use crate::{Error, Result};
 
 /// The first compute capability with atomics of system scope.
 const SYSTEM_SCOPE: (u32, u32) = (6, 0);

@@ -1,14 +1,13 @@
 //! Asking the driver about atomics.
 
-#![allow(unsafe_code)]
-
-use super::{AtomicCapabilities, AtomicTable};
-use crate::driver::call;
+use super::capabilities::{AtomicCapabilities, AtomicTable};
+use super::terms::AtomicOperation;
+#[cfg(doc)]
+use crate::Error;
 use crate::sys::{
-    CUatomicOperation, CUdevice, CUdevice_P2PAttribute as PeerAttribute,
-    CUdevice_attribute as Attribute,
+    CUdevice, CUdevice_P2PAttribute as PeerAttribute, CUdevice_attribute as Attribute,
 };
-use crate::{AtomicOperation, Device, Driver, Error, Feature, Result};
+use crate::{Device, Driver, Feature, Result};
 
 impl Device {
     /// What the link to the host supports for each of `operations`, in one driver call. It needs
@@ -166,39 +165,9 @@ impl Driver {
         operations: &[AtomicOperation],
     ) -> Result<AtomicTable> {
         self.require(Feature::AtomicCapabilities)?;
-        let (what, limit) = ("operations", u32::MAX as usize);
-        let count = u32::try_from(operations.len()).map_err(|_| Error::TooLarge {
-            what,
-            count: operations.len(),
-            limit,
-        })?;
-        let raw: Vec<CUatomicOperation> =
-            operations.iter().map(|operation| operation.to_raw()).collect();
-        let mut masks = vec![0; raw.len()];
-        let (out, raw) = (masks.as_mut_ptr(), raw.as_ptr());
-        // SAFETY: both arrays hold `count` values.
-        unsafe {
-            match peer {
-                // The driver refuses an empty list.
-                _ if count == 0 => Ok(()),
-                None => call!(self, cuDeviceGetHostAtomicCapabilities(out, raw, count, device)),
-                Some(peer) => {
-                    call!(self, cuDeviceGetP2PAtomicCapabilities(out, raw, count, device, peer))
-                }
-            }
-        }?;
+        let raw = Vec::from_iter(operations.iter().map(|operation| operation.to_raw()));
+        let masks = self.atomic_masks(device, peer, &raw)?;
         let capabilities = masks.into_iter().map(AtomicCapabilities::from_bits_retain);
         Ok(operations.iter().copied().zip(capabilities).collect())
-    }
-
-    pub(super) fn peer_attribute(
-        &self,
-        (from, to): (CUdevice, CUdevice),
-        attribute: PeerAttribute,
-    ) -> Result<bool> {
-        let mut value = 0;
-        // SAFETY: `value` is writable.
-        unsafe { call!(self, cuDeviceGetP2PAttribute(&mut value, attribute, from, to)) }?;
-        Ok(value != 0)
     }
 }

@@ -208,7 +208,7 @@ impl From<AccessOrder> for CopyAttributes {
 }
 
 /// An ordinal that is too large becomes the largest, which no device has.
-pub(super) const fn raw_location(location: Option<Location>) -> CUmemLocation {
+pub(crate) const fn raw_location(location: Option<Location>) -> CUmemLocation {
     let (type_, id) = match location {
         None => (CUmemLocationType::CU_MEM_LOCATION_TYPE_INVALID, 0),
         Some(Location::Device(id)) => {

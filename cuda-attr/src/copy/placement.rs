@@ -1,6 +1,6 @@
 //! Where one side of a copy lives.
 
-use crate::stream::{Tracked, Tracker};
+use crate::order::{MemoryFacts, Tracked, Tracker};
 use crate::{Device, MemoryKind};
 
 /// Where one side of a copy lives, as seen from the stream's device. It decides who can move it.
@@ -14,8 +14,7 @@ pub(crate) enum Placement {
     Pageable,
     /// Memory of which some part may be pageable.
     PartlyPageable,
-    /// A file.
-    File,
+
     /// A CUDA array.
     Array,
     /// Managed memory, another context's, or a mixture: only the driver can move it.
@@ -35,7 +34,11 @@ impl Placement {
 
     #[inline(always)]
     pub fn of(buffer: &impl Tracked, device: &Device) -> Self {
-        let Tracker { kind, foreign, in_other_context, device: owner, .. } = buffer.tracker();
+        let Tracker {
+            facts: MemoryFacts { kind, foreign, in_other_context, .. },
+            device: owner,
+            ..
+        } = buffer.tracker();
         // Host memory that we pinned is mapped in every context.
         let is_portable = *kind != MemoryKind::Device && !foreign;
         let is_here = || owner.as_raw() == device.as_raw() && !in_other_context;
@@ -58,10 +61,10 @@ impl Placement {
     }
 }
 
-#[cfg(all(test, feature = "sim"))]
+#[cfg(test)]
 mod tests {
     use super::Placement::{self, *};
-    use crate::stream::Tracker;
+    use crate::order::Tracker;
     use crate::{Driver, MemoryKind, Result, sim};
 
     #[test]
@@ -75,7 +78,7 @@ mod tests {
         let (here, there) = (driver.device(0)?, driver.device(1)?);
         let tracker = |device, kind, foreign, in_other_context| {
             let mut tracker = Tracker::new(device, kind);
-            (tracker.foreign, tracker.in_other_context) = (foreign, in_other_context);
+            (tracker.facts.foreign, tracker.facts.in_other_context) = (foreign, in_other_context);
             tracker
         };
         let table = [

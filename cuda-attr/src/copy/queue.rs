@@ -1,57 +1,52 @@
-//! What every copy takes to say where it runs.
+//! The `Queue` trait, which every copy takes to say where it runs.
+
+#![allow(private_interfaces, reason = "only this crate can name or call the sealed trait")]
 
 use std::sync::Arc;
 
-use super::accelerator::Accelerator;
-use crate::{Device, Policy, Stream};
+use super::ordered::Request;
+use super::report::Route;
+use super::submit::{QueueTarget, submit_to_driver};
+use crate::{Result, Stream};
 
-/// Where a copy runs: a [`Stream`], or with the `mover` feature a mover on a stream.
+/// Where a copy runs. A [`Stream`] is a queue, and so is a stream that the optional engine has wrapped.
 ///
-/// To choose at run time, pass a reference to a `&dyn Queue`. This trait is sealed.
+/// To choose a queue at run time, pass a reference to a `&dyn Queue`. This trait is sealed.
 ///
 /// ```
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
 /// fn upload(gpu: &mut DeviceBuffer<u8>, queue: &impl Queue) -> Result<Route> {
 ///     gpu.copy_from_slice(b"abcd", queue)
 /// }
-/// let (mut gpu, mover) = (device.alloc(4)?, Mover::new(&device, MoverConfig::new())?);
-/// for queue in [&stream as &dyn Queue, &mover.on(&stream)?] {
-///     assert_eq!(upload(&mut gpu, &queue)?.bytes(), 4);
-/// }
+/// let stream = device.new_stream()?;
+/// let mut gpu = device.alloc(4)?;
+/// assert_eq!(upload(&mut gpu, &stream)?.bytes(), 4);
+///
+/// let chosen_at_run_time: &dyn Queue = &stream;
+/// assert_eq!(upload(&mut gpu, &chosen_at_run_time)?.bytes(), 4);
 /// # Ok::<(), Error>(())
 /// ```
 pub trait Queue: Sealed {}
 
-/// This and [`Target`] are `pub` only so that [`Queue`] can name them.
+/// The private half of [`Queue`]. It is `pub` only because a public trait cannot extend a private one.
 pub trait Sealed {
-    fn target(&self) -> Target<'_>;
-}
+    fn target(&self) -> QueueTarget<'_>;
 
-#[allow(missing_debug_implementations)]
-#[derive(Clone, Copy)]
-pub struct Target<'a> {
-    pub(crate) stream: &'a Stream,
-    pub(crate) policy: Policy,
-    pub(crate) accelerator: Option<&'a dyn Accelerator>,
-    /// Whether the caller has undertaken to order the launches of a graph.
-    pub(crate) may_enter_graph: bool,
-}
-
-impl<'a> Target<'a> {
-    #[inline]
-    pub(crate) fn device(self) -> &'a Device {
-        self.stream.device()
-    }
+    /// Chooses a route for the copy, and enqueues it.
+    fn submit(&self, request: Request<'_>) -> Result<Route>;
 }
 
 impl Queue for Stream {}
 
 impl Sealed for Stream {
     #[inline]
-    fn target(&self) -> Target<'_> {
-        Target { stream: self, policy: self.policy(), accelerator: None, may_enter_graph: false }
+    fn target(&self) -> QueueTarget<'_> {
+        QueueTarget::of(self)
+    }
+
+    fn submit(&self, request: Request<'_>) -> Result<Route> {
+        submit_to_driver(request, self.target())
     }
 }
 
@@ -60,8 +55,12 @@ macro_rules! forward_queue {
         impl<Q: Queue + ?Sized> Queue for $pointer {}
 
         impl<Q: Queue + ?Sized> Sealed for $pointer {
-            fn target(&self) -> Target<'_> {
+            fn target(&self) -> QueueTarget<'_> {
                 (**self).target()
+            }
+
+            fn submit(&self, request: Request<'_>) -> Result<Route> {
+                (**self).submit(request)
             }
         }
     )*};

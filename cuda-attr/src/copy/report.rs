@@ -1,11 +1,10 @@
 //! What a copy reports.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 
 use crate::Method;
 
-/// How a copy was carried out. Two routes are equal if they went the same way, whatever their bytes.
+/// How a copy was carried out.
 ///
 /// ```
 /// # use cuda_attr::{Driver, Method};
@@ -16,7 +15,7 @@ use crate::Method;
 /// assert_eq!(route.to_string(), "plain, staged");
 /// # Ok::<(), cuda_attr::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
     method: Method,
     calls: usize,
@@ -35,10 +34,6 @@ impl Route {
     #[inline]
     pub(crate) fn of_bytes(self, bytes: usize) -> Self {
         Self { bytes, ..self }
-    }
-
-    fn way(&self) -> (Method, usize, bool, bool) {
-        (self.method, self.calls, self.staged, self.kept_stream_order)
     }
 
     /// Adds the next part of a copy.
@@ -75,20 +70,6 @@ impl Route {
     /// source may have been pending.
     pub fn kept_stream_order(&self) -> bool {
         self.kept_stream_order
-    }
-}
-
-impl PartialEq for Route {
-    fn eq(&self, other: &Self) -> bool {
-        self.way() == other.way()
-    }
-}
-
-impl Eq for Route {}
-
-impl Hash for Route {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.way().hash(state);
     }
 }
 

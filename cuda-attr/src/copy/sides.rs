@@ -1,28 +1,34 @@
-//! The two sides of a copy, and the patterns that can be copied between two runs of memory.
+//! Pairs the two endpoints of a copy with the trackers that order them, and validates a pattern between them.
 
 #![allow(unsafe_code)]
 
+use std::slice;
+
 use bytemuck::Pod;
 
-use super::check::{BlockGrid, Blocks, Checked, Shape, Strided};
-use super::queue::Target;
-use super::side::{Bases, ByCaller, CopySide, Place};
-use super::submit::{DeviceEntries, submit};
-use crate::memory::{Claim, Uses, checked_size};
+use super::attributes::CopyAttributes;
+use super::endpoint::{Bases, Endpoint};
+use super::ordered::Request;
+use super::queue::Queue;
+use super::report::Route;
+use crate::copy::check::{Blocks, Shape, Strided, ValidatedCopy};
+use crate::kinds::SOURCE;
+use crate::memory::checked_size;
+use crate::order::{Access, BufferAccess, NO_READS, Tracked, TrackedMut, Tracker};
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Access, Buffers, NOTHING, Tracked, TrackedMut, Tracker};
-use crate::{Buffer, CopyAttributes, Device, Error, Feature, Layout, Result, Route};
+use crate::{Buffer, Device, Error, Feature, Layout, Result};
 
+/// The source and the destination of a copy. `A` holds the trackers that keep their memory alive and ordered.
 pub(crate) struct Sides<'a, A> {
-    pub places: [Place<'a>; 2],
+    endpoints: [Endpoint<'a>; 2],
     element_bytes: usize,
     /// Whether the source may overlap the destination.
     is_within: bool,
-    /// Orders both sides. A raw copy has none.
-    pub access: Option<A>,
+    /// A raw copy has none.
+    access: Option<A>,
 }
 
-/// Which elements go where, between sides that are each one run of memory.
+/// Says which elements go where, between two endpoints that are each one contiguous range.
 #[derive(Clone, Copy)]
 pub(crate) enum Pattern<'a> {
     Whole,
@@ -30,142 +36,165 @@ pub(crate) enum Pattern<'a> {
     Layouts(&'a [(Layout, Layout)]),
 }
 
-/// Joins the order of a source with that of a destination.
-pub(crate) trait OrderedWith<D> {
-    type Access: Access;
-
-    fn join(self, destination: D) -> Option<Self::Access>;
-}
-
-impl<'a, R: Tracked, W: TrackedMut> OrderedWith<&'a mut [W]> for &'a [R] {
-    type Access = Buffers<'a, R, W>;
-
-    #[inline(always)]
-    fn join(self, writes: &'a mut [W]) -> Option<Self::Access> {
-        Some(Buffers { reads: self, writes })
-    }
-}
-
-impl<'a> OrderedWith<Uses<'a>> for Uses<'a> {
-    type Access = Claim<'a>;
-
-    fn join(self, writes: Self) -> Option<Claim<'a>> {
-        Some(Claim::new(self, writes))
-    }
-}
-
-impl OrderedWith<Self> for ByCaller {
-    type Access = Buffers<'static, Tracker, Tracker>;
-
-    fn join(self, _: Self) -> Option<Self::Access> {
-        None
-    }
-}
-
 impl<'a, A: Access> Sides<'a, A> {
-    #[inline(always)]
-    pub fn new<D>(
-        source: CopySide<'a, impl OrderedWith<D, Access = A>>,
-        destination: CopySide<'a, D>,
+    /// # Safety
+    ///
+    /// Each endpoint must describe memory with elements of `element_bytes`, and `access` must meet the contract of
+    /// [`Request::new`] for them. They may overlap only if their bases are absolute.
+    pub unsafe fn new(
+        endpoints: [Endpoint<'a>; 2],
+        element_bytes: usize,
+        access: Option<A>,
     ) -> Self {
-        Self {
-            is_within: matches!(source.place.bases, Bases::Absolute(_)),
-            places: [source.place, destination.place],
-            element_bytes: source.element_bytes,
-            access: source.order.join(destination.order),
-        }
+        let is_within = matches!(endpoints[SOURCE].bases, Bases::Absolute(_));
+        Self { endpoints, element_bytes, is_within, access }
+    }
+
+    pub fn endpoints(&self) -> &[Endpoint<'a>; 2] {
+        &self.endpoints
+    }
+
+    pub fn access(&self) -> Option<&A> {
+        self.access.as_ref()
+    }
+
+    pub fn into_parts(self) -> ([Endpoint<'a>; 2], Option<A>) {
+        (self.endpoints, self.access)
     }
 
     pub fn check<'p>(&self, pattern: Pattern<'p>) -> Result<Shape<'p>> {
-        pattern.check(&self.places, self.element_bytes, self.is_within)
+        pattern.check(&self.endpoints, self.element_bytes, self.is_within)
     }
 
-    /// Checks a pattern, and copies it.
+    /// Validates a pattern, and copies it.
     pub fn copy(
-        mut self,
+        self,
         pattern: Pattern<'_>,
         feature: Feature,
         attributes: CopyAttributes,
-        target: Target<'_>,
+        queue: &dyn Queue,
     ) -> Result<Route> {
-        let checked = Checked::new(self.check(pattern)?, feature, attributes);
-        // SAFETY: it was just checked for these sides.
-        unsafe { self.submit(&checked, None, target) }
+        let validated = ValidatedCopy::new(self.check(pattern)?, feature, attributes);
+        // SAFETY: the line above validated the copy for these sides.
+        unsafe { self.submit(&validated, queue) }
     }
 
     /// # Safety
     ///
-    /// The copy, and its `entries` if they are on the device, must keep to these sides.
+    /// The copy must have been validated for these sides.
     pub unsafe fn submit(
-        &mut self,
-        checked: &Checked<'_>,
-        entries: Option<DeviceEntries<'_>>,
-        target: Target<'_>,
+        mut self,
+        validated: &ValidatedCopy<'_>,
+        queue: &dyn Queue,
     ) -> Result<Route> {
-        let access = self.access.as_mut().map(|access| access as _);
-        // SAFETY: the caller's contract, and that of each side's constructor.
-        unsafe { submit(checked, &self.places, access, entries, target) }
+        let access = self.access.as_mut().map(|access| access as &mut dyn Access);
+        // SAFETY: the caller has validated the copy, and every constructor pairs the endpoints with their trackers.
+        queue.submit(unsafe { Request::new(validated, &self.endpoints, access) })
     }
 }
 
-impl<'a> Sides<'a, Buffers<'a, Tracker, Tracker>> {
+/// The trackers of a source and of a destination that are each one buffer.
+type OneToOne<'a> = BufferAccess<'a, Tracker, Tracker>;
+
+impl<'a> Sides<'a, OneToOne<'a>> {
     pub fn between<T: Pod>(
         source: &'a Buffer<T, impl Storage>,
         destination: &'a mut Buffer<T, impl StorageMut>,
-        target: Target<'_>,
+        device: &Device,
     ) -> Self {
-        Self::new(
-            CopySide::reading(source, target.device()),
-            CopySide::writing(destination, target.device()),
+        Self::writing(
+            Endpoint::of_buffer(source, device),
+            slice::from_ref(source.tracker()),
+            destination,
+            device,
         )
     }
 
-    pub fn within<T: Pod>(buffer: &'a mut Buffer<T, impl StorageMut>, target: Target<'_>) -> Self {
-        // SAFETY: the destination's record orders the same memory.
-        let source =
-            unsafe { CopySide::new::<T>(Place::of_buffer(buffer, target.device()), NOTHING) };
-        Self { is_within: true, ..Self::new(source, CopySide::writing(buffer, target.device())) }
+    pub fn within<T: Pod>(buffer: &'a mut Buffer<T, impl StorageMut>, device: &Device) -> Self {
+        Self {
+            is_within: true,
+            ..Self::writing(Endpoint::of_buffer(buffer, device), NO_READS, buffer, device)
+        }
+    }
+
+    pub fn from_slice<T: Pod>(
+        source: &'a [T],
+        destination: &'a mut Buffer<T, impl StorageMut>,
+        device: &Device,
+    ) -> Self {
+        Self::writing(Endpoint::of_slice(source), NO_READS, destination, device)
+    }
+
+    fn writing<T: Pod>(
+        source: Endpoint<'a>,
+        reads: &'a [Tracker],
+        destination: &'a mut Buffer<T, impl StorageMut>,
+        device: &Device,
+    ) -> Self {
+        Self {
+            element_bytes: source.element_bytes::<T>(),
+            endpoints: [source, Endpoint::of_buffer(destination, device)],
+            is_within: false,
+            access: Some(BufferAccess {
+                reads,
+                writes: slice::from_mut(destination.tracker_mut()),
+            }),
+        }
     }
 }
 
-impl<'a, T: Pod, S: StorageMut> Sides<'a, Buffers<'a, Tracker, Buffer<T, S>>> {
-    pub fn within_all(buffers: &'a mut [Buffer<T, S>], device: &Device) -> Result<Self> {
-        // SAFETY: the destinations' records order the same memory.
-        let source = unsafe { CopySide::new::<T>(Place::of_buffers(buffers, device)?, NOTHING) };
-        Ok(Self { is_within: true, ..Self::new(source, CopySide::writing_all(buffers, device)?) })
+impl<'a, T: Pod, R: Storage, W: StorageMut>
+    Sides<'a, BufferAccess<'a, Buffer<T, R>, Buffer<T, W>>>
+{
+    pub fn between_all(
+        reads: &'a [Buffer<T, R>],
+        writes: &'a mut [Buffer<T, W>],
+        device: &Device,
+    ) -> Result<Self> {
+        let endpoints =
+            [Endpoint::of_buffers(reads, device)?, Endpoint::of_buffers(writes, device)?];
+        let element_bytes = endpoints[SOURCE].element_bytes::<T>();
+        Ok(Self {
+            endpoints,
+            element_bytes,
+            is_within: false,
+            access: Some(BufferAccess { reads, writes }),
+        })
+    }
+}
+
+impl<'a, T: Pod, W: StorageMut> Sides<'a, BufferAccess<'a, Tracker, Buffer<T, W>>> {
+    pub fn within_all(writes: &'a mut [Buffer<T, W>], device: &Device) -> Result<Self> {
+        let endpoints =
+            [Endpoint::of_buffers(writes, device)?, Endpoint::of_buffers(writes, device)?];
+        let access = Some(BufferAccess { reads: NO_READS, writes });
+        Ok(Self { endpoints, element_bytes: size_of::<T>(), is_within: true, access })
     }
 }
 
 impl<'a> Pattern<'a> {
-    /// Only `within` one run of memory can the source overlap the destination.
+    /// Checks bounds and overlap. The source can overlap the destination only if the copy is `within` one buffer.
     pub fn check(
         self,
-        places: &[Place<'_>; 2],
+        endpoints: &[Endpoint<'_>; 2],
         element_bytes: usize,
         within: bool,
     ) -> Result<Shape<'a>> {
-        let extents = places.each_ref().map(|place| place.extent(element_bytes));
+        let extents = endpoints.each_ref().map(|endpoint| endpoint.extent(element_bytes));
+        let lens @ [source_len, destination_len] = extents.map(|extent| extent.len);
         match self {
-            Self::Whole => {
-                check_lengths(extents[0].len, extents[1].len)?;
-                Ok(Shape::Span(extents[0].len * element_bytes))
+            Self::Whole if source_len != destination_len => {
+                Err(Error::LengthMismatch { source_len, destination_len })
             }
+            Self::Whole => Ok(Shape::Span(source_len * element_bytes)),
             Self::Blocks { block_len, pairs } => {
-                checked_size(block_len, element_bytes)?;
-                let grids = extents.map(|extent| BlockGrid::packed(extent.len, block_len));
-                Blocks::check(grids, element_bytes, pairs, within).map(Shape::Blocks)
+                let block_bytes = checked_size(block_len, element_bytes)?;
+                let counts = lens.map(|len| len / block_len.max(1));
+                Blocks::packed(counts, block_bytes, pairs, within).map(Shape::Blocks)
             }
             Self::Layouts(pairs) => {
                 Strided::check(pairs, extents, element_bytes, within).map(Shape::Strided)
             }
         }
     }
-}
-
-#[inline]
-pub(super) fn check_lengths(source_len: usize, destination_len: usize) -> Result<()> {
-    if source_len != destination_len {
-        return Err(Error::LengthMismatch { source_len, destination_len });
-    }
-    Ok(())
 }

@@ -123,7 +123,7 @@ unsafe fn lend_joined<'scope, T: Pod>(
         (address, event) = join();
         address
     })?;
-    tracker.must_release_at_drop = true;
+    tracker.facts.must_release_at_drop = true;
     // SAFETY: the event is the slice's, which outlives the scope.
     let give_back = move |tracker: &mut _| unsafe { hand_back(&ours, tracker, event) };
     // SAFETY: the caller's contract, and the tracker follows the work that conflicts.

@@ -67,8 +67,8 @@ pub use views::{DeviceView, DeviceViewMut, Views, with_views};
 
 use crate::device::{Context, Owner, RawStream};
 use crate::driver::Handle;
+use crate::order::{MemoryFacts, Tracked, Tracker};
 use crate::storage::Storage;
-use crate::stream::{Tracked, Tracker};
 use crate::sys::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUevent_st, CUstream};
 use crate::{Buffer, Device, Driver, Error, MemoryKind, Result, Stream};
 
@@ -148,8 +148,9 @@ fn require_like_slice<T: Pod>(
     buffer: &Buffer<T, impl Storage>,
     context: &CudaContext,
 ) -> Result<()> {
-    buffer.require_unconverted()?;
-    let Tracker { device, kind, in_other_context, .. } = buffer.tracker();
+    buffer.require_plain()?;
+    let Tracker { device, facts: MemoryFacts { kind, in_other_context, .. }, .. } =
+        buffer.tracker();
     if *kind != MemoryKind::Device {
         return Err(Error::WrongMemoryKind {
             entry: 0,

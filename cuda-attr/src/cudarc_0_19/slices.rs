@@ -7,10 +7,12 @@ use bytemuck::Pod;
 use cudarc::driver::{CudaEvent, CudaSlice, CudaStream, DevicePtrMut, DriverError};
 
 use super::{borrow, join_all, owner, take_event};
+use crate::DeviceBuffer;
 use crate::driver::{Handle, call};
 use crate::memory::byte_len;
+use crate::memory::{Allocation, Release};
+use crate::order::{BufferAccess, NO_READS, Tracker};
 use crate::storage::OnDevice;
-use crate::stream::{Buffers, NOTHING, Tracker};
 use crate::sys::{CUevent_st, CUresult};
 use crate::{Buffer, Device, Error, MemoryKind, Rejected, Result, Stream};
 
@@ -94,7 +96,7 @@ impl<T> Drop for OwnedSlice<T> {
             context.drop_inside(owner(slice));
         } else {
             let later = Box::new(Self { slice: Some(slice), device: self.device.clone() });
-            self.device.returned().add(self.device.clone(), [later as _]);
+            self.device.deferred_drops().add(self.device.clone(), [later as _]);
         }
     }
 }
@@ -113,7 +115,7 @@ pub(super) fn take_over<T>(
 ) -> Result<(Tracker, u64)> {
     byte_len::<T>(len)?;
     let mut tracker = Tracker::new(ours.device(), MemoryKind::Device);
-    let access = &mut Buffers { reads: NOTHING, writes: slice::from_mut(&mut tracker) };
+    let access = &mut BufferAccess { reads: NO_READS, writes: slice::from_mut(&mut tracker) };
     let address = ours.enqueue_on(access, |_| join())?;
     // cudarc keeps the error of a failed wait for later.
     let failed =
@@ -140,5 +142,38 @@ pub(super) unsafe fn hand_back(
     unsafe {
         call!(stream.driver(), cuStreamWaitEvent(stream.raw(), event, 0))?;
         call!(stream.driver(), cuEventRecord(event, stream.raw()))
+    }
+}
+
+impl<T: Pod> DeviceBuffer<T> {
+    /// # Safety
+    ///
+    /// `owner` must own `len` elements at `address`, all work on which the tracker knows of.
+    unsafe fn owning(
+        owner: crate::device::Owner,
+        tracker: Tracker,
+        address: u64,
+        len: usize,
+    ) -> Self {
+        let release = Release::ByOwner(std::mem::ManuallyDrop::new(owner));
+        let mut allocation = Allocation::new(tracker, std::ptr::dangling_mut(), release);
+        allocation.vec_of = Some(std::any::TypeId::of::<T>());
+        Buffer::new(address, len, OnDevice(allocation))
+    }
+
+    /// The owner of the memory, if it has one, and its record. Nothing else may have a share of it.
+    fn sole_owner(
+        &mut self,
+    ) -> Result<(Option<&mut (dyn std::any::Any + Send + Sync)>, &mut Tracker)> {
+        let Allocation { tracker, release, vec_of, .. } = &mut self.storage.0;
+        let why = match release {
+            Release::ByOwner(_) | Release::Part { .. } if vec_of.is_none() => {
+                return Ok((None, tracker));
+            }
+            _ if tracker.is_shared() => "a graph still uses it",
+            Release::ByOwner(owner) => return Ok((Some(&mut *owner.0), tracker)),
+            _ => return Ok((None, tracker)),
+        };
+        Err(Error::CannotGiveBack { why })
     }
 }

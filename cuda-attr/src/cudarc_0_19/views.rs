@@ -12,9 +12,10 @@ use cudarc::driver::{
 };
 
 use super::require_like_slice;
-use crate::device::{ActiveStream, Fence, SpareEvent};
+use crate::order::{
+    Access, ActiveStream, BufferAccess, Fence, NO_READS, SpareEvent, Tracked, TrackedMut, Tracker,
+};
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Access, Buffers, NOTHING, Tracked, TrackedMut, Tracker};
 use crate::{Buffer, Driver, Error, Result, Stream};
 
 /// Runs `enqueue`, which may take any of our device buffers as arguments of cudarc's kernels and libraries. That
@@ -44,7 +45,7 @@ pub fn with_views<'env, R>(
     stream: &'env Stream,
     enqueue: impl FnOnce(&Views<'env>) -> Result<R>,
 ) -> Result<R> {
-    let theirs = stream.owner().and_then(|owner| owner.downcast_ref());
+    let theirs = stream.raw_stream().owner.as_ref().and_then(|owner| owner.downcast_ref());
     let theirs = theirs.ok_or(Error::NotCudarcStream)?;
     let views = &Views { stream, theirs, reads: RefCell::default(), writes: RefCell::default() };
     stream.enqueue_on(&mut { views }, |_| enqueue(views))?
@@ -78,7 +79,7 @@ impl<'env> Views<'env> {
     /// [`Error::WrongMemoryKind`], [`Error::WrongContext`], [`Error::DifferentDrivers`] or [`Error::Driver`].
     pub fn read<T: Pod>(&self, buffer: &'env Buffer<T, impl Storage>) -> Result<DeviceView<'_, T>> {
         let view = self.view(buffer)?;
-        Buffers::<_, Tracker> { reads: slice::from_ref(buffer), writes: &mut [] }
+        BufferAccess::<_, Tracker> { reads: slice::from_ref(buffer), writes: &mut [] }
             .order(&self.stream.enter()?)?;
         self.reads.borrow_mut().push(buffer.tracker());
         Ok(view)
@@ -94,7 +95,8 @@ impl<'env> Views<'env> {
         buffer: &'env mut Buffer<T, impl StorageMut>,
     ) -> Result<DeviceViewMut<'_, T>> {
         let view = self.view(buffer)?;
-        Buffers { reads: NOTHING, writes: slice::from_mut(buffer) }.order(&self.stream.enter()?)?;
+        BufferAccess { reads: NO_READS, writes: slice::from_mut(buffer) }
+            .order(&self.stream.enter()?)?;
         self.writes.borrow_mut().push(buffer.tracker_mut());
         Ok(DeviceViewMut(view))
     }

@@ -1,17 +1,16 @@
 //! Opening a device, and the state that everything on it shares.
 
-#![allow(unsafe_code)]
-
-use std::ffi::CStr;
+use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use super::{
-    Context, EventPool, FollowUpList, PoolAccess, Releases, Returned, StagingPool, Watcher,
-};
-use crate::driver::call;
+use super::context::Context;
+use super::extension::{Extension, FollowUp, WaitScope};
+use crate::order::EventPool;
+use crate::reclaim::{DeferredDrops, PoolAccess, Releases, StagingPool};
+use crate::stream::Watcher;
 use crate::sync::ignore_poison;
-use crate::sys::{CUcontext, CUdevice, CUdevice_attribute, CUresult};
+use crate::sys::{CUcontext, CUdevice, CUdevice_attribute};
 use crate::{Driver, Error, Result};
 
 /// The pinned memory that uploads from slices go through, and the most that one stream may hold.
@@ -47,23 +46,14 @@ struct Inner {
     ordinal: usize,
     device_count: usize,
     max_pitch: usize,
-    follow_ups: FollowUpList,
+    /// It is dropped first, because it may still release memory.
+    extension: OnceLock<Box<dyn Extension>>,
     events: Arc<EventPool>,
     staging: StagingPool,
     releases: Arc<Releases>,
-    returned: Arc<Returned>,
+    deferred_drops: Arc<DeferredDrops>,
     pool_access: PoolAccess,
     watcher: Arc<Watcher>,
-    #[cfg(feature = "mover")]
-    modules: super::Modules,
-    #[cfg(feature = "mover")]
-    caches: super::Caches,
-}
-
-#[derive(Default)]
-pub(super) struct MemoryInfo {
-    pub free: usize,
-    pub total: usize,
 }
 
 impl Driver {
@@ -80,13 +70,7 @@ impl Driver {
     /// [`Error::NoDevice`] if there is none, or [`Error::DriverMismatch`].
     #[doc(alias = "cuInit", alias = "cuDeviceGetCount")]
     pub fn device_count(&self) -> Result<usize> {
-        let mut count = 0;
-        // SAFETY: `count` is writable.
-        unsafe {
-            call!(self, cuInit(0))?;
-            call!(self, cuDeviceGetCount(&mut count))?;
-        }
-        Ok(count.try_into().unwrap_or(0))
+        self.init_and_count_devices()
     }
 
     /// Opens a GPU in its primary context, which the CUDA runtime, cudarc and PyTorch use too.
@@ -108,34 +92,6 @@ impl Driver {
         let count = self.device_count()?;
         let handle = self.device_handle(ordinal, count)?;
         Device::new(Context::retain_primary(self, handle)?, handle, ordinal, count)
-    }
-
-    pub(crate) fn device_handle(&self, ordinal: usize, count: usize) -> Result<CUdevice> {
-        if ordinal >= count {
-            return Err(Error::NoSuchDevice { ordinal, count });
-        }
-        let mut handle = 0;
-        // SAFETY: `handle` is writable.
-        unsafe { call!(self, cuDeviceGet(&mut handle, ordinal as i32)) }?;
-        Ok(handle)
-    }
-
-    pub(crate) fn device_attribute(
-        &self,
-        device: CUdevice,
-        attribute: CUdevice_attribute,
-    ) -> Result<i32> {
-        let mut value = 0;
-        // SAFETY: `value` is writable.
-        unsafe { call!(self, cuDeviceGetAttribute(&mut value, attribute, device)) }?;
-        Ok(value)
-    }
-
-    pub(crate) fn device_name(&self, device: CUdevice) -> Result<String> {
-        let mut name = [0_u8; 256];
-        // SAFETY: `name` has room for this many bytes, and one more.
-        unsafe { call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device)) }?;
-        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
     }
 }
 
@@ -167,22 +123,18 @@ impl Device {
             return Err(Error::Unsupported { ordinal, what: "unified addressing" });
         }
         let max_pitch = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_PITCH)? as usize;
-        let functions = context.driver.functions();
-        let is_stream_ordered = functions.cuMemFreeAsync.is_some()
-            && attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+        let is_stream_ordered =
+            attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
         let context = Arc::new(context);
         let releases = Releases::new(&context, is_stream_ordered)?;
         let inner = Arc::new(Inner {
-            follow_ups: FollowUpList::default(),
+            extension: OnceLock::new(),
             events: EventPool::new(&context),
             staging: StagingPool::new(&releases, STAGING_SLOT_BYTES, STAGING_SLOTS, STAGING_QUOTA),
-            returned: Arc::default(),
+            deferred_drops: Arc::default(),
             pool_access: PoolAccess::default(),
             watcher: Arc::default(),
-            #[cfg(feature = "mover")]
-            modules: super::Modules::new(&context),
-            #[cfg(feature = "mover")]
-            caches: super::Caches::default(),
+
             releases,
             context,
             handle,
@@ -196,40 +148,10 @@ impl Device {
         Ok(Self(inner))
     }
 
-    /// Works in a context that someone else owns. For a primary context, [`Driver::device`] is
-    /// simpler, and safe.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let (driver, their_context) = (device.driver(), device.as_raw());
-    /// // SAFETY: its owner keeps the context alive.
-    /// let borrowed = unsafe { Device::borrow_raw(driver, their_context) }?;
-    /// assert_eq!(borrowed.as_raw(), their_context);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Driver`] if the driver does not know the context.
-    ///
-    /// # Safety
-    ///
-    /// `context` must be a context of `driver`. It must stay alive until this device, all that is
-    /// made from it, and every buffer that is used on its streams have been dropped.
-    #[doc(alias = "cuCtxGetDevice")]
-    pub unsafe fn borrow_raw(driver: &Driver, context: CUcontext) -> Result<Self> {
-        // SAFETY: the caller keeps the context alive.
-        Self::in_context(unsafe { Context::borrow(driver, context) })
-    }
-
     pub(crate) fn in_context(context: Context) -> Result<Self> {
-        let (driver, mut handle) = (&context.driver.clone(), 0);
+        let driver = &context.driver.clone();
         let count = driver.device_count()?;
-        let entered = context.enter()?;
-        // SAFETY: `handle` is writable.
-        unsafe { call!(driver, cuCtxGetDevice(&mut handle)) }?;
-        drop(entered);
+        let handle = context.device_handle()?;
         for ordinal in 0..count {
             if driver.device_handle(ordinal, count)? == handle {
                 return Self::new(context, handle, ordinal, count);
@@ -292,11 +214,10 @@ impl Device {
     /// [`Error::Driver`], if any of that work faulted or a stream is capturing.
     #[doc(alias = "cuCtxSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
-        let follow_ups = self.0.follow_ups.all();
+        let follow_up = self.follow_up(WaitScope::Device);
         self.0.context.synchronize()?;
-        let result = follow_ups.wait();
-        drop(follow_ups);
-        self.release_dropped();
+        let result = follow_up.map_or(Ok(()), |follow_up| follow_up.wait());
+        self.release_unused(false);
         result
     }
 
@@ -317,35 +238,25 @@ impl Device {
     /// # Ok::<(), cuda_attr::Error>(())
     /// ```
     pub fn trim(&self) {
-        self.release_unused();
+        self.release_unused(true);
     }
 
     /// Returns whether any memory came back.
-    fn release_unused(&self) -> bool {
-        #[cfg(feature = "mover")]
-        if self.0.caches.give_up() {
-            self.release_dropped();
-            return true;
-        }
-        self.release_dropped()
-    }
-
-    fn release_dropped(&self) -> bool {
-        let any_returned = self.0.returned.collect();
-        self.0.follow_ups.sweep();
-        self.0.releases.trim() || any_returned
-    }
-
-    #[cfg(feature = "mover")]
-    pub(crate) fn caches(&self) -> &super::Caches {
-        &self.0.caches
+    fn release_unused(&self, gives_up_caches: bool) -> bool {
+        let had_deferred_drops = self.0.deferred_drops.collect();
+        let had_caches = self
+            .0
+            .extension
+            .get()
+            .is_some_and(|extension| extension.release_unused(gives_up_caches));
+        self.0.releases.trim() || had_deferred_drops || had_caches
     }
 
     /// Runs `allocate`, and once more after a trim if it ran out of memory.
-    pub(crate) fn making_room<R>(&self, mut allocate: impl FnMut() -> Result<R>) -> Result<R> {
+    pub(crate) fn retry_after_trim<R>(&self, mut allocate: impl FnMut() -> Result<R>) -> Result<R> {
         self.driver().report(self.0.releases.settle());
         match allocate() {
-            Err(Error::OutOfMemory { .. }) if self.release_unused() => allocate(),
+            Err(Error::OutOfMemory { .. }) if self.release_unused(true) => allocate(),
             result => result,
         }
     }
@@ -366,14 +277,7 @@ impl Device {
     #[doc(alias = "cuMemGetInfo")]
     pub fn free_memory(&self) -> Result<usize> {
         self.0.releases.settle()?;
-        self.memory_info().map(|info| info.free)
-    }
-
-    pub(super) fn memory_info(&self) -> Result<MemoryInfo> {
-        let (_entered, mut info) = (self.0.context.enter_relaxed()?, MemoryInfo::default());
-        // SAFETY: both are writable.
-        unsafe { call!(self.driver(), cuMemGetInfo_v2(&mut info.free, &mut info.total)) }?;
-        Ok(info)
+        self.0.context.memory_info().map(|info| info.free)
     }
 
     /// Whether this device can reach the memory of `peer` directly.
@@ -393,10 +297,7 @@ impl Device {
     #[doc(alias = "cuDeviceCanAccessPeer")]
     pub fn can_access_peer(&self, peer: &Self) -> Result<bool> {
         let (ours, theirs) = self.pair_with(peer)?;
-        let mut can = 0;
-        // SAFETY: `can` is writable.
-        unsafe { call!(self.driver(), cuDeviceCanAccessPeer(&mut can, ours, theirs)) }?;
-        Ok(can != 0)
+        self.driver().can_access_peer(ours, theirs)
     }
 
     /// Lets this device reach the memory of `peer` directly, in that direction only. Copies between
@@ -421,13 +322,7 @@ impl Device {
         if !self.can_access_peer(peer)? {
             return Err(Error::NoPeerAccess { from: self.ordinal(), to: peer.ordinal() });
         }
-        let _entered = self.0.context.enter_relaxed()?;
-        // SAFETY: the peer's context is alive.
-        match unsafe { call!(self.driver(), cuCtxEnablePeerAccess(peer.as_raw(), 0)) } {
-            Err(error)
-                if error.code() == Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) => {}
-            result => result?,
-        }
+        self.0.context.enable_peer_access(&peer.0.context)?;
         peer.0.pool_access.grant(self.ordinal())
     }
 
@@ -482,7 +377,7 @@ impl Device {
     }
 
     #[inline]
-    pub(super) fn events(&self) -> &Arc<EventPool> {
+    pub(crate) fn events(&self) -> &Arc<EventPool> {
         &self.0.events
     }
 
@@ -490,17 +385,24 @@ impl Device {
         &self.0.releases
     }
 
-    pub(crate) fn returned(&self) -> &Arc<Returned> {
-        &self.0.returned
+    pub(crate) fn deferred_drops(&self) -> &Arc<DeferredDrops> {
+        &self.0.deferred_drops
     }
 
-    pub(super) fn pool_access(&self) -> &PoolAccess {
+    pub(crate) fn pool_access(&self) -> &PoolAccess {
         &self.0.pool_access
     }
 
+    /// Returns whatever a wait for this scope must cover besides the GPU's work.
     #[inline]
-    pub(crate) fn follow_ups(&self) -> &FollowUpList {
-        &self.0.follow_ups
+    pub(crate) fn follow_up(&self, scope: WaitScope<'_>) -> Option<Arc<dyn FollowUp>> {
+        self.0.extension.get()?.follow_up(scope)
+    }
+
+    /// Returns the device's extension, which `create` makes on the first call.
+    pub(crate) fn extension<E: Extension>(&self, create: impl FnOnce() -> E) -> &E {
+        let extension: &dyn Any = &**self.0.extension.get_or_init(|| Box::new(create()));
+        extension.downcast_ref().expect("the crate has one type of extension")
     }
 
     pub(crate) fn watcher(&self) -> &Arc<Watcher> {
@@ -513,17 +415,6 @@ impl Device {
             return Ok(None);
         }
         Ok(self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID)?.try_into().ok())
-    }
-
-    /// A kernel of the module that `ptx` describes, which must be a `static`. The first use of a module
-    /// waits for the whole device. The kernel is valid while this device lives.
-    #[cfg(feature = "mover")]
-    pub(crate) fn function(
-        &self,
-        ptx: &'static CStr,
-        name: &CStr,
-    ) -> Result<crate::driver::Handle<crate::sys::CUfunc_st>> {
-        self.0.modules.function(ptx, name)
     }
 }
 

@@ -24,6 +24,12 @@ pub(crate) struct Context {
 /// Something of another library's, which is held only to be dropped.
 pub(crate) type Owner = AssertUnwindSafe<Box<dyn std::any::Any + Send + Sync>>;
 
+#[derive(Default)]
+pub(crate) struct MemoryInfo {
+    pub free: usize,
+    pub total: usize,
+}
+
 impl Context {
     pub fn retain_primary(driver: &Driver, device: CUdevice) -> Result<Self> {
         let mut raw = ptr::null_mut();
@@ -81,6 +87,36 @@ impl Context {
         let mut popped = ptr::null_mut();
         // SAFETY: `popped` is writable.
         self.driver.report(unsafe { call!(self.driver, cuCtxPopCurrent_v2(&mut popped)) });
+    }
+
+    pub fn device_handle(&self) -> Result<CUdevice> {
+        let _entered = self.enter()?;
+        let mut handle = 0;
+        // SAFETY: `handle` is writable.
+        unsafe { call!(self.driver, cuCtxGetDevice(&mut handle)) }.map(|()| handle)
+    }
+
+    pub fn memory_info(&self) -> Result<MemoryInfo> {
+        let _entered = self.enter_relaxed()?;
+        let mut info = MemoryInfo::default();
+        // SAFETY: both fields are writable.
+        unsafe { call!(self.driver, cuMemGetInfo_v2(&mut info.free, &mut info.total)) }
+            .map(|()| info)
+    }
+
+    /// Enabling access that is enabled already is not an error.
+    pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
+        self.driver.require_same(&peer.driver)?;
+        let _entered = self.enter_relaxed()?;
+        // SAFETY: `peer` keeps its context alive.
+        match unsafe { call!(self.driver, cuCtxEnablePeerAccess(peer.raw(), 0)) } {
+            Err(error)
+                if error.code() == Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) =>
+            {
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     pub fn synchronize(&self) -> Result<()> {

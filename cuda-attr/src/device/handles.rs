@@ -5,51 +5,16 @@
 use std::ptr;
 use std::sync::{Arc, OnceLock};
 
-use super::{Context, Owner, StreamLink};
+use super::context::{Context, Owner};
+use super::stream_id::{StreamId, unique_id};
 use crate::driver::{Handle, call};
-use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use crate::sync::{RwLock, ignore_poison};
 use crate::sys::{
-    CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUevent, CUevent_st, CUresult, CUstream,
-    CUstream_flags, CUstream_st,
+    CU_STREAM_LEGACY, CUevent, CUevent_flags, CUevent_st, CUresult, CUstream, CUstream_flags,
+    CUstream_st,
 };
 use crate::{Result, trace};
-
-/// Names one queue of work for ever. A handle would not: the driver reuses handles, and the
-/// per-thread handle names another stream on each thread.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct StreamId {
-    stream: u64,
-    thread: u64,
-}
-
-impl StreamId {
-    /// An id that no stream has.
-    pub fn unique() -> Self {
-        Self { stream: unique_id(), thread: 0 }
-    }
-
-    /// The queue that the handle of this stream names on the calling thread.
-    #[inline]
-    pub(super) fn of(stream: u64, handle: CUstream) -> Self {
-        thread_local!(static THREAD: u64 = unique_id());
-        let thread = if handle == CU_STREAM_PER_THREAD { THREAD.with(|id| *id) } else { 0 };
-        Self { stream, thread }
-    }
-
-    pub(super) fn is_on_thread_of(self, other: Self) -> bool {
-        self.thread == other.thread
-    }
-
-    /// Spreads streams over `0..count`.
-    pub(super) fn bucket(self, count: usize) -> usize {
-        (self.stream + self.thread) as usize % count
-    }
-}
-
-fn unique_id() -> u64 {
-    static NEXT: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
-}
 
 pub(crate) struct RawStream {
     context: Arc<Context>,
@@ -110,6 +75,37 @@ impl RawStream {
         self.link.get_or_init(|| Arc::new(unsafe { StreamLink::new(self.id, self.raw()) }))
     }
 
+    /// Whether the stream is capturing a graph. The driver refuses a default stream unless its context is current.
+    #[inline(always)]
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the stream alive.
+        unsafe { self.context.is_capturing(self.raw()) }
+    }
+
+    #[inline(always)]
+    pub fn record(&self, event: &RawEvent) -> Result<()> {
+        // SAFETY: `self` keeps the stream alive.
+        unsafe { event.record(self.raw()) }
+    }
+
+    pub fn wait_event(&self, event: &RawEvent) -> Result<()> {
+        self.context.driver.require_same(&event.context.driver)?;
+        // SAFETY: the two references keep both handles alive, and they belong to one driver.
+        unsafe { call!(self.context.driver, cuStreamWaitEvent(self.raw(), event.raw(), 0)) }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: `self` keeps the stream alive.
+        unsafe { call!(self.context.driver, cuStreamSynchronize(self.raw())) }
+    }
+
+    pub fn priority(&self) -> Result<i32> {
+        let mut priority = 0;
+        // SAFETY: `self` keeps the stream alive, and `priority` is writable.
+        unsafe { call!(self.context.driver, cuStreamGetPriority(self.raw(), &mut priority)) }
+            .map(|()| priority)
+    }
+
     /// Draw one after enqueuing work and before recording its event. An event then covers the work
     /// behind every lower ticket, however threads interleave, and no lock is needed.
     #[inline]
@@ -158,17 +154,28 @@ impl RawEvent {
         self.handle.0
     }
 
-    /// The stream must be alive, and its context current.
+    /// # Safety
+    ///
+    /// The stream must be alive, and belong to this event's driver.
     #[inline(always)]
-    pub(super) fn record(&self, stream: CUstream) -> Result<()> {
-        // SAFETY: both handles are alive.
+    unsafe fn record(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: `self` keeps the event alive, and the caller promises the same of the stream.
         unsafe { call!(self.context.driver, cuEventRecord(self.raw(), stream)) }
     }
 
-    /// After a failed record, whose error the caller has. It returns whether this one worked.
-    #[cold]
-    pub(super) fn record_again(&self, stream: CUstream) -> bool {
-        self.record(stream).is_ok()
+    /// The milliseconds between two complete events of one context.
+    pub fn milliseconds_since(&self, earlier: &Self) -> Result<f32> {
+        self.context.driver.require_same(&earlier.context.driver)?;
+        let _entered = self.context.enter_relaxed()?;
+        let mut milliseconds = 0.0;
+        // SAFETY: the two references keep both events alive, and `milliseconds` is writable.
+        unsafe {
+            call!(
+                self.context.driver,
+                cuEventElapsedTime(&mut milliseconds, earlier.raw(), self.raw())
+            )
+        }?;
+        Ok(milliseconds)
     }
 
     pub fn is_complete(&self) -> Result<bool> {
@@ -193,6 +200,74 @@ impl Drop for RawEvent {
         if self.owned {
             // SAFETY: the event is ours. Streams that wait for it are not affected.
             self.context.release(|driver| unsafe { call!(driver, cuEventDestroy_v2(self.raw())) });
+        }
+    }
+}
+
+/// A reference to a stream that does not keep it alive, for freeing memory in that stream's order.
+pub(crate) struct StreamLink {
+    id: u64,
+    /// Only the stream's own drop writes, so readers never wait for each other.
+    state: RwLock<LinkState>,
+    /// Whether it has frees that the host has not waited for.
+    pub has_frees: AtomicBool,
+    /// Whether the device lists it among the streams that may have some.
+    pub is_listed: AtomicBool,
+}
+
+enum LinkState {
+    Open(Handle<CUstream_st>),
+    /// With the end of its work, if that has frees.
+    Closed(Option<Arc<RawEvent>>),
+}
+
+impl StreamLink {
+    /// # Safety
+    ///
+    /// The stream must stay alive until the link has been closed.
+    unsafe fn new(id: u64, stream: CUstream) -> Self {
+        Self {
+            id,
+            state: RwLock::new(LinkState::Open(Handle(stream))),
+            has_frees: false.into(),
+            is_listed: false.into(),
+        }
+    }
+
+    /// Runs `body` on the stream, unless that has been dropped.
+    #[inline]
+    pub fn with<R>(&self, body: impl FnOnce(CUstream, StreamId) -> R) -> Option<R> {
+        match &*ignore_poison(self.state.read()) {
+            LinkState::Open(stream) => Some(body(stream.0, StreamId::of(self.id, stream.0))),
+            LinkState::Closed(_) => None,
+        }
+    }
+
+    /// An event after the stream's frees, unless it is capturing. The context must be current.
+    pub fn end(&self, context: &Arc<Context>) -> Result<Option<Arc<RawEvent>>> {
+        ignore_poison(self.state.read()).end(context)
+    }
+
+    fn close(&self, context: &Arc<Context>) {
+        let (mut state, mut end) = (ignore_poison(self.state.write()), None);
+        if self.has_frees.load(Ordering::Acquire) {
+            context.release(|_| state.end(context).map(|event| end = event));
+        }
+        *state = LinkState::Closed(end);
+    }
+}
+
+impl LinkState {
+    fn end(&self, context: &Arc<Context>) -> Result<Option<Arc<RawEvent>>> {
+        match self {
+            Self::Closed(end) => Ok(end.clone()),
+            // SAFETY: an open link's stream is alive.
+            Self::Open(stream) if !unsafe { context.takes_work_now(stream.0) } => Ok(None),
+            Self::Open(stream) => {
+                let event = RawEvent::create(context, CUevent_flags::CU_EVENT_DISABLE_TIMING.0)?;
+                // SAFETY: an open link's stream is alive, and `context` is that stream's.
+                unsafe { event.record(stream.0) }.map(|()| Some(Arc::new(event)))
+            }
         }
     }
 }

@@ -7,16 +7,17 @@ use std::{ptr, slice};
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
-use super::storage::{Managed, OnDevice, Pinned};
+use super::buffer::{Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer};
+use super::layout::Layout;
 #[cfg(doc)]
 use crate::Error;
-use crate::device::{Class, Resource, Shelved};
 use crate::driver::call;
-use crate::stream::{Buffers, NOTHING, Tracker, track};
+use crate::order::{BufferAccess, NO_READS, Tracked, Tracker, track};
+use crate::reclaim::{CachedResource, Resource, ResourceClass};
+use crate::storage::StorageMut;
+use crate::storage::{Managed, OnDevice, Pinned};
 use crate::sys::CUdevice_attribute;
-use crate::{
-    Buffer, Device, DeviceBuffer, Layout, ManagedBuffer, MemoryKind, PinnedBuffer, Result,
-};
+use crate::{Device, MemoryKind, Result, Stream};
 
 impl Device {
     /// Allocates `len` zeroed elements on the GPU. To allocate often, use a
@@ -103,17 +104,11 @@ impl Device {
         Ok(Buffer::new(address, len, Managed(allocation)))
     }
 
-    /// A device buffer with these contents. It waits for the upload, on a stream that has nothing else
-    /// to do, and needs no zeroing, which could be behind someone else's kernel.
-    #[cfg(feature = "mover")]
-    pub(crate) fn upload<T: Pod>(&self, contents: &[T]) -> Result<DeviceBuffer<T>> {
-        let (address, allocation) = self.alloc_uninit::<T>(contents.len(), MemoryKind::Device)?;
-        let mut buffer = Buffer::new(address, contents.len(), OnDevice(allocation));
-        buffer.copy_from_slice(contents, &self.new_stream()?)?;
-        crate::stream::Tracked::tracker(&buffer).wait_for_writer().map(|()| buffer)
-    }
-
-    fn alloc_uninit<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
+    pub(crate) fn alloc_uninit<T>(
+        &self,
+        len: usize,
+        kind: MemoryKind,
+    ) -> Result<(u64, Allocation)> {
         let bytes = byte_len::<T>(len)?;
         let dangling = ptr::dangling_mut::<T>().cast();
         let mut allocation = Allocation::new(Tracker::new(self, kind), dangling, Release::NOTHING);
@@ -121,12 +116,12 @@ impl Device {
             return Ok((0, allocation));
         }
         self.releases().destroy_finished_pools();
-        let resource = match self.releases().reuse(Class::fitting(kind, bytes)) {
-            Some(Shelved { resource, pending }) => {
+        let resource = match self.releases().reuse(ResourceClass::fitting(kind, bytes)) {
+            Some(CachedResource { resource, pending }) => {
                 allocation.tracker.inherit(pending);
                 resource
             }
-            None => self.making_room(|| Resource::allocate(self.context(), kind, bytes))?,
+            None => self.retry_after_trim(|| Resource::allocate(self.context(), kind, bytes))?,
         };
         let address = resource.address();
         allocation.release = Release::Resource(resource);
@@ -151,11 +146,30 @@ impl Device {
         let _relaxed = self.context().enter_relaxed()?;
         let zeroing = self.zeroing_stream();
         let (stream, writes) = (zeroing.enter()?, slice::from_mut(&mut allocation.tracker));
-        track(&stream, &mut Buffers { reads: NOTHING, writes }, || {
+        track(&stream, &mut BufferAccess { reads: NO_READS, writes }, || {
             // SAFETY: the memory is this long, and its tracker keeps it alive.
             unsafe { call!(driver, cuMemsetD8Async(address, 0, bytes, stream.raw())) }
         })?;
         allocation.tracker.mark_last_write_as_zeroing();
         Ok((address, allocation))
+    }
+}
+
+impl<T: Pod, S: StorageMut> Buffer<T, S> {
+    /// Sets every byte with the driver's memset, which refuses memory that the stream's device cannot reach.
+    pub(crate) fn set_bytes(&mut self, value: u8, stream: &Stream) -> Result<()> {
+        let driver = stream.device().driver();
+        let bounds = self.tracker().facts.bounds;
+        let mut address = self.address_of(0);
+        let end = address + self.byte_len() as u64;
+        stream.enqueue(&[], &mut [self.as_bytes_mut()], |raw| {
+            while address < end {
+                let bytes = bounds.room_at(address).min((end - address) as usize);
+                // SAFETY: the range lies in the buffer, which `enqueue` keeps alive and ordered for this stream.
+                unsafe { call!(driver, cuMemsetD8Async(address, value, bytes, raw)) }?;
+                address += bytes as u64;
+            }
+            Ok(())
+        })?
     }
 }

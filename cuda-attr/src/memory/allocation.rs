@@ -6,16 +6,16 @@ use std::any::TypeId;
 use std::mem;
 use std::sync::Arc;
 
-use super::memory_pool::{Block, Store};
-use crate::device::{Backing, Resource};
 use crate::driver::Handle;
-use crate::stream::{Keeper, Tracker};
+use crate::memory::memory_pool::{Block, PoolStore};
+use crate::order::{SharedOwner, Tracker};
+use crate::reclaim::{Backing, Resource};
 use crate::{Error, Result};
 
 /// The alignment of every allocation that the driver makes.
 const DRIVER_ALIGNMENT: usize = 256;
 
-pub(super) struct Allocation {
+pub(crate) struct Allocation {
     pub tracker: Tracker,
     /// The start of the host memory that is released. It dangles if there is none.
     pub host: Handle<u8>,
@@ -24,11 +24,11 @@ pub(super) struct Allocation {
     pub vec_of: Option<TypeId>,
 }
 
-pub(super) enum Release {
+pub(crate) enum Release {
     /// The driver holds nothing of ours.
     Unlocked(Backing),
     Resource(Resource),
-    ToPool(Arc<Store>, Block),
+    ToPool(Arc<PoolStore>, Block),
     /// Unregistering failed, so the driver may or may not still hold the memory.
     InDoubt(Backing),
     /// Dropping this frees the memory, so that must not happen by accident.
@@ -60,17 +60,17 @@ impl Allocation {
     }
 
     /// Like a drop, but leaves the release to the keeper.
-    fn leave_to(&mut self, keeper: Arc<Keeper>, release: Release) {
+    fn leave_to(&mut self, shared_owner: Arc<SharedOwner>, release: Release) {
         let fences = match release.is_pooled() {
             true => Some(self.tracker.take_fences()),
             false => self.tracker.finish_or_leak(),
         };
         if let Release::Part { .. } = release {
-            return keeper.leave(fences, None);
+            return shared_owner.leave(fences, None);
         }
-        let tracker = Tracker::new(&self.tracker.device, self.tracker.kind);
+        let tracker = Tracker::new(&self.tracker.device, self.tracker.facts.kind);
         let mut whole = Self::new(tracker, self.host.0, release);
-        keeper.leave(
+        shared_owner.leave(
             fences,
             Some(Box::new(move |all| {
                 match all {
@@ -86,11 +86,12 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let release = mem::replace(&mut self.release, Release::NOTHING);
-        if let Some(keeper) = self.tracker.keeper.take() {
-            return self.leave_to(keeper, release);
+        if let Some(shared_owner) = self.tracker.shared_owner.take() {
+            return self.leave_to(shared_owner, release);
         }
         if let Release::ToPool(store, block) = release {
-            return store.take_back(block, &mut self.tracker);
+            // SAFETY: the allocation got the block from this store, and its tracker has seen every use of it.
+            return unsafe { store.take_back(block, &mut self.tracker) };
         }
         let Some(zeroing) = self.tracker.finish_or_leak() else { return };
         let releases = self.tracker.device.releases();

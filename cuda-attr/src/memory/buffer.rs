@@ -8,16 +8,15 @@ use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
-use crate::error::ONLY_COPIES_CONVERT;
-use crate::number::Conversion;
-use crate::stream::{Tracked, TrackedMut, Tracker};
-use crate::sys::CUdeviceptr;
-use crate::{Device, Error, MemoryKind, Result};
-
+use super::encoding::Encoding;
 use super::range::resolve;
-use super::storage::{
+use crate::error::ONLY_COPIES_CONVERT;
+use crate::order::{Tracked, TrackedMut, Tracker};
+use crate::storage::{
     Exclusive, HostStorage, Managed, OnDevice, Pinned, Registered, Shared, Storage, StorageMut,
 };
+use crate::sys::CUdeviceptr;
+use crate::{Device, Error, MemoryKind, Result};
 
 /// A run of `T` that copies can read or write: an allocation, or a view of part of one.
 ///
@@ -49,7 +48,7 @@ use super::storage::{
 pub struct Buffer<T, S> {
     address: u64,
     pub(super) len: usize,
-    pub(super) storage: S,
+    pub(crate) storage: S,
     element: PhantomData<fn() -> T>,
 }
 
@@ -150,7 +149,7 @@ pub type View<'a, T> = Buffer<T, Shared<'a>>;
 pub type ViewMut<'a, T> = Buffer<T, Exclusive<'a>>;
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
-    pub(super) fn new(address: u64, len: usize, storage: S) -> Self {
+    pub(crate) fn new(address: u64, len: usize, storage: S) -> Self {
         Self { address, len, storage, element: PhantomData }
     }
 
@@ -166,7 +165,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 
     /// The kind of memory.
     pub fn kind(&self) -> MemoryKind {
-        self.tracker().kind
+        self.tracker().facts.kind
     }
 
     /// The device that the buffer was made for. A lent slice has its scope's.
@@ -220,7 +219,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [`Error::InvalidRange`].
     pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         let range = resolve(range, self.len)?;
-        let storage = Shared::new(self.tracker(), self.conversion());
+        let storage = Shared::new(self.tracker(), self.encoding());
         Ok(Buffer::new(self.address_of(range.start), range.len(), storage))
     }
 
@@ -237,7 +236,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     pub(crate) fn as_view(&self) -> View<'_, T> {
-        Buffer::new(self.address, self.len, Shared::new(self.tracker(), self.conversion()))
+        Buffer::new(self.address, self.len, Shared::new(self.tracker(), self.encoding()))
     }
 
     /// A lent slice may span several host registrations, and no driver copy may cross two.
@@ -251,27 +250,27 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 
     /// Of an element as it is stored, which in a converted view is no `T`.
     pub(crate) fn element_bytes(&self) -> usize {
-        self.conversion().map_or(size_of::<T>(), Conversion::stored_bytes)
+        self.encoding().map_or(size_of::<T>(), Encoding::stored_bytes)
     }
 
-    pub(crate) fn conversion(&self) -> Option<Conversion> {
-        self.storage.conversion()
+    pub(crate) fn encoding(&self) -> Option<Encoding> {
+        self.storage.encoding()
     }
 
     /// Refuses a view whose memory holds no `T`.
-    pub(crate) fn require_unconverted(&self) -> Result<()> {
-        self.conversion().map_or(Ok(()), |_| Err(ONLY_COPIES_CONVERT))
+    pub(crate) fn require_plain(&self) -> Result<()> {
+        self.encoding().map_or(Ok(()), |_| Err(ONLY_COPIES_CONVERT))
     }
 
     /// The start of `len` aligned, initialised elements.
     fn host_pointer(&self) -> Result<*mut T> {
-        self.require_unconverted()?;
+        self.require_plain()?;
         match self.kind() {
             found @ MemoryKind::Device => {
                 Err(Error::WrongMemoryKind { entry: 0, expected: MemoryKind::Pinned, found })
             }
             _ if self.is_empty() => Ok(ptr::dangling_mut()),
-            _ => Ok(self.tracker().host_pointer(self.address)),
+            _ => Ok(self.tracker().facts.host_pointer(self.address)),
         }
     }
 
@@ -315,11 +314,6 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// ```
     pub fn as_bytes_mut(&mut self) -> ViewMut<'_, u8> {
         Buffer::new(self.address, self.byte_len(), Exclusive(self.tracker_mut()))
-    }
-
-    #[cfg(feature = "mover")]
-    pub(crate) fn as_view_mut(&mut self) -> ViewMut<'_, T> {
-        Buffer::new(self.address, self.len, Exclusive(self.tracker_mut()))
     }
 
     pub(crate) fn host_slice_mut(&mut self) -> Result<&mut [T]> {
@@ -451,7 +445,7 @@ impl<T, S: StorageMut> TrackedMut for Buffer<T, S> {
 impl<T, S: Storage> fmt::Debug for Buffer<T, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Buffer")
-            .field("kind", &self.tracker().kind)
+            .field("kind", &self.tracker().facts.kind)
             .field("address", &format_args!("{:#x}", self.address))
             .field("len", &self.len)
             .finish()

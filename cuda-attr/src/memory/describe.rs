@@ -9,7 +9,7 @@ use crate::sys::{CUmemorytype, CUpointer_attribute as Attribute};
 use crate::{Device, MemoryKind, Result};
 
 /// What the driver knows of an address.
-pub(crate) struct Described {
+pub(crate) struct PointerInfo {
     pub kind: MemoryKind,
     /// 0 if the device cannot reach it.
     pub device_address: u64,
@@ -22,7 +22,7 @@ pub(crate) struct Described {
 }
 
 /// Follows mappings of virtual memory only until `wanted` bytes are available.
-pub(crate) fn describe(device: &Device, address: u64, wanted: usize) -> Result<Described> {
+pub(crate) fn describe(device: &Device, address: u64, wanted: usize) -> Result<PointerInfo> {
     let _entered = device.context().enter()?;
     let mut first = describe_one(device, address)?;
     while let Some(available) = first.available.filter(|&bytes| first.is_virtual && bytes < wanted)
@@ -37,7 +37,7 @@ pub(crate) fn describe(device: &Device, address: u64, wanted: usize) -> Result<D
 }
 
 /// The context must be current.
-fn describe_one(device: &Device, address: u64) -> Result<Described> {
+fn describe_one(device: &Device, address: u64) -> Result<PointerInfo> {
     let (mut memory_type, mut is_managed, mut ordinal) = (CUmemorytype(0), 0_u32, 0_i32);
     let (mut device_address, mut start, mut size) = (0_u64, 0_u64, 0_usize);
     let (mut context, mut pool) = (0_usize, 0_usize);
@@ -59,14 +59,13 @@ fn describe_one(device: &Device, address: u64) -> Result<Described> {
     unsafe { call!(driver, cuPointerGetAttributes(8, attributes, values, address)) }?;
 
     // For virtual memory and host pools, the range above is not that of the usable memory.
-    let ask_again =
-        context == 0 && device_address != 0 && driver.functions().cuMemGetAddressRange_v2.is_some();
+    let ask_again = context == 0 && device_address != 0;
     if ask_again {
         // SAFETY: both are writable.
         unsafe { call!(driver, cuMemGetAddressRange_v2(&mut start, &mut size, address)) }?;
     }
     let offset = address.checked_sub(start).filter(|&offset| offset < size as u64);
-    Ok(Described {
+    Ok(PointerInfo {
         kind: match memory_type {
             _ if is_managed != 0 => MemoryKind::Managed,
             CUmemorytype::CU_MEMORYTYPE_DEVICE => MemoryKind::Device,

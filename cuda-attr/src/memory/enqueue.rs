@@ -2,9 +2,11 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::stream::{Access, Buffers, OUTLIVES_BUFFERS, Tracker, track};
+use super::buffer::{View, ViewMut};
+use crate::error::OUTLIVES_BUFFERS;
+use crate::order::{Access, BufferAccess, Tracker, track};
 use crate::sys::CUstream;
-use crate::{Result, Stream, View, ViewMut};
+use crate::{Result, Stream};
 
 impl Stream {
     /// Runs `launch`, which enqueues your own work on this stream, such as a kernel.
@@ -38,7 +40,7 @@ impl Stream {
         writes: &mut [ViewMut<'_, u8>],
         launch: impl FnOnce(CUstream) -> R,
     ) -> Result<R> {
-        self.enqueue_on(&mut Buffers { reads, writes }, launch)
+        self.enqueue_on(&mut BufferAccess { reads, writes }, launch)
     }
 
     pub(crate) fn enqueue_on<R>(

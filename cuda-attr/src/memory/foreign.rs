@@ -7,11 +7,12 @@ use std::ptr;
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
+use super::buffer::{Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer};
 use super::describe::describe;
-use super::storage::{Managed, OnDevice, Pinned};
-use crate::stream::Tracker;
+use crate::order::Tracker;
+use crate::storage::{Managed, OnDevice, Pinned};
 use crate::sys::CUdeviceptr;
-use crate::{Buffer, Device, DeviceBuffer, Error, ManagedBuffer, MemoryKind, PinnedBuffer, Result};
+use crate::{Device, Error, MemoryKind, Result};
 
 /// Refuses an address that cannot be the start of `len` elements.
 pub(super) fn check_pointer<T>(address: u64, len: usize) -> Result<()> {
@@ -34,7 +35,7 @@ fn borrow<T>(
     kind: MemoryKind,
 ) -> Result<(u64, Allocation)> {
     let mut tracker = Tracker::new(device, kind);
-    tracker.foreign = true;
+    tracker.facts.foreign = true;
     if byte_len::<T>(len)? == 0 {
         return Ok((
             0,
@@ -61,8 +62,8 @@ fn borrow<T>(
             problem: "is not mapped for the device",
         });
     }
-    tracker.in_other_context = kind == MemoryKind::Device && found.in_other_context;
-    tracker.host_offset = address.wrapping_sub(found.device_address);
+    tracker.facts.in_other_context = kind == MemoryKind::Device && found.in_other_context;
+    tracker.facts.host_offset = address.wrapping_sub(found.device_address);
     let host = ptr::with_exposed_provenance_mut(address as usize);
     Ok((found.device_address, Allocation::new(tracker, host, Release::NOTHING)))
 }
@@ -108,40 +109,6 @@ impl<T: Pod> DeviceBuffer<T> {
     pub unsafe fn borrow_raw(device: &Device, address: CUdeviceptr, len: usize) -> Result<Self> {
         let (address, allocation) = borrow::<T>(device, address, len, MemoryKind::Device)?;
         Ok(Buffer::new(address, len, OnDevice(allocation)))
-    }
-}
-
-#[cfg(feature = "cudarc-0_19")]
-impl<T: Pod> DeviceBuffer<T> {
-    /// # Safety
-    ///
-    /// `owner` must own `len` elements at `address`, all work on which the tracker knows of.
-    pub(crate) unsafe fn owning(
-        owner: crate::device::Owner,
-        tracker: Tracker,
-        address: u64,
-        len: usize,
-    ) -> Self {
-        let release = Release::ByOwner(std::mem::ManuallyDrop::new(owner));
-        let mut allocation = Allocation::new(tracker, ptr::dangling_mut(), release);
-        allocation.vec_of = Some(std::any::TypeId::of::<T>());
-        Buffer::new(address, len, OnDevice(allocation))
-    }
-
-    /// The owner of the memory, if it has one, and its record. Nothing else may have a share of it.
-    pub(crate) fn sole_owner(
-        &mut self,
-    ) -> Result<(Option<&mut (dyn std::any::Any + Send + Sync)>, &mut Tracker)> {
-        let Allocation { tracker, release, vec_of, .. } = &mut self.storage.0;
-        let why = match release {
-            Release::ByOwner(_) | Release::Part { .. } if vec_of.is_none() => {
-                return Ok((None, tracker));
-            }
-            _ if tracker.is_shared() => "a graph still uses it",
-            Release::ByOwner(owner) => return Ok((Some(&mut *owner.0), tracker)),
-            _ => return Ok((None, tracker)),
-        };
-        Err(Error::CannotGiveBack { why })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeBounds;
 
-use super::LayoutRef;
+use super::layout_ref::LayoutRef;
 use super::range::resolve;
 use crate::{Error, Result};
 

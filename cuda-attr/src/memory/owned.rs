@@ -9,11 +9,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
+use super::buffer::{Buffer, DeviceBuffer, PinnedBuffer, ReadOnlyBuffer};
 use super::register::{device_address, register_range};
-use super::storage::ReadOnly;
 use crate::driver::{Handle, call};
+use crate::storage::ReadOnly;
 use crate::sys::{CU_MEMHOSTREGISTER_READ_ONLY, CUdeviceptr, CUresult};
-use crate::{Buffer, Device, DeviceBuffer, Driver, PinnedBuffer, ReadOnlyBuffer, Result};
+use crate::{Device, Driver, Result};
 
 impl Allocation {
     fn keep(&mut self, owner: impl Send + Sync + 'static) {
@@ -170,7 +171,8 @@ impl Device {
             owner: Some(owner),
         });
         let address = device_address(self, host)?;
-        allocation.tracker.host_offset = (host.expose_provenance() as u64).wrapping_sub(address);
+        allocation.tracker.facts.host_offset =
+            (host.expose_provenance() as u64).wrapping_sub(address);
         Ok(Buffer::new(address, len, ReadOnly(allocation)))
     }
 }

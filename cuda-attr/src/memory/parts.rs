@@ -3,10 +3,11 @@
 use bytemuck::Pod;
 
 use super::allocation::byte_len;
+use super::buffer::Buffer;
 use super::range::resolve;
-use super::storage::{OwnedStorage, Storage};
-use crate::stream::Tracked;
-use crate::{Buffer, Error, Rejected, Result};
+use crate::order::Tracked;
+use crate::storage::{OwnedStorage, Storage};
+use crate::{Error, Rejected, Result};
 
 impl<T: Pod, S: OwnedStorage> Buffer<T, S> {
     /// Keeps the first `at` elements, and returns the rest as a buffer of its own. This does not wait.
@@ -53,8 +54,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     #[allow(clippy::result_large_err, reason = "the buffer must not be lost")]
     pub fn cast<U: Pod>(self) -> Result<Buffer<U, S>, Rejected<Self>> {
         let (address, bytes, align) = (self.address_of(0), self.byte_len(), align_of::<U>());
-        let is_aligned = (address | self.tracker().host_offset).is_multiple_of(align as u64);
-        let error = match self.require_unconverted().and_then(|()| byte_len::<U>(1)) {
+        let is_aligned = (address | self.tracker().facts.host_offset).is_multiple_of(align as u64);
+        let error = match self.require_plain().and_then(|()| byte_len::<U>(1)) {
             Ok(size) if bytes.is_multiple_of(size) && (is_aligned || bytes == 0) => {
                 return Ok(Buffer::new(address, bytes / size, self.storage));
             }
@@ -62,12 +63,5 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
             Err(error) => error,
         };
         Err(Rejected { error, value: self })
-    }
-}
-
-impl<T: Pod, S: OwnedStorage> Buffer<T, S> {
-    /// The same bytes, which must be whole and aligned elements of `U`.
-    pub(super) fn retyped<U: Pod>(self) -> Buffer<U, S> {
-        Buffer::new(self.address_of(0), self.byte_len() / size_of::<U>(), self.storage)
     }
 }

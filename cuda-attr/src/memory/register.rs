@@ -9,14 +9,15 @@ use std::mem::ManuallyDrop;
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
+use super::buffer::{Buffer, PinnedBuffer, RegisteredBuffer};
 use super::describe::describe;
 use super::foreign::check_pointer;
-use super::storage::{Pinned, Registered};
-use crate::device::{Backing, Resource};
 use crate::driver::{Handle, call};
-use crate::stream::Tracker;
+use crate::order::Tracker;
+use crate::reclaim::{Backing, Resource};
+use crate::storage::{Pinned, Registered};
 use crate::sys::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE};
-use crate::{Buffer, Device, Error, MemoryKind, PinnedBuffer, RegisteredBuffer, Rejected, Result};
+use crate::{Device, Error, MemoryKind, Rejected, Result};
 
 impl Device {
     /// Page-locks a `Vec` in place, so that copies need no staging.
@@ -94,7 +95,7 @@ impl Device {
     ) -> Result<PinnedBuffer<T>> {
         check_pointer::<T>(pointer.addr() as u64, len)?;
         let mut allocation = self.unregistered(pointer);
-        allocation.tracker.must_release_at_drop = true;
+        allocation.tracker.facts.must_release_at_drop = true;
         // SAFETY: the caller keeps the memory alive.
         let address = unsafe { page_lock::<T>(&mut allocation, len, Backing::Borrowed) }?;
         Ok(Buffer::new(address, len, Pinned(allocation)))
@@ -120,25 +121,25 @@ unsafe fn page_lock<T>(allocation: &mut Allocation, len: usize, backing: Backing
     let (_entered, host) = (device.context().enter_relaxed()?, allocation.host.0);
     // SAFETY: the caller vouches for the memory.
     unsafe { register_range(device, host, bytes, 0) }?;
-    let seams = Vec::new();
+    let bounds = Vec::new();
     allocation.release =
-        Release::Resource(Resource::Registration { host: Handle(host), backing, seams });
+        Release::Resource(Resource::Registration { host: Handle(host), backing, bounds });
     let address = device_address(device, host)?;
-    allocation.tracker.host_offset = (host.expose_provenance() as u64).wrapping_sub(address);
+    allocation.tracker.facts.host_offset = (host.expose_provenance() as u64).wrapping_sub(address);
     Ok(address)
 }
 
 /// # Safety
 ///
 /// The memory must stay mapped until it is unregistered. The device's context must be current.
-pub(super) unsafe fn register_range(
+pub(crate) unsafe fn register_range(
     device: &Device,
     host: *mut u8,
     bytes: usize,
     flags: u32,
 ) -> Result<()> {
     let flags = flags | CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-    device.making_room(|| {
+    device.retry_after_trim(|| {
         // SAFETY: the caller's contract.
         unsafe { call!(device.driver(), cuMemHostRegister_v2(host.cast(), bytes, flags)) }
             .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))
@@ -146,7 +147,7 @@ pub(super) unsafe fn register_range(
 }
 
 /// Where the GPU finds registered memory.
-pub(super) fn device_address(device: &Device, host: *mut u8) -> Result<u64> {
+pub(crate) fn device_address(device: &Device, host: *mut u8) -> Result<u64> {
     let mut address = 0;
     // SAFETY: `address` is writable.
     unsafe { call!(device.driver(), cuMemHostGetDevicePointer_v2(&mut address, host.cast(), 0)) }?;
@@ -169,7 +170,7 @@ impl<T: Pod> RegisteredBuffer<T> {
     ///
     /// # Errors
     ///
-    /// [`Error::NotAVec`] for a [part](Self::split_off), a [cast](Self::cast) or a buffer in a graph; or [`Error::Driver`],
+    /// [`Error::CannotGiveBack`] for a [part](Self::split_off), a [cast](Self::cast) or a buffer in a graph; or [`Error::Driver`],
     /// together with the buffer. If it was unlocking that
     /// failed, dropping the buffer leaks the memory. Calling this again first asks the driver whether
     /// the memory is still locked.
@@ -182,7 +183,7 @@ impl<T: Pod> RegisteredBuffer<T> {
             Some(_) => self.storage.0.tracker.is_shared().then_some("a graph still uses it"),
         };
         if let Some(why) = why {
-            return Err(Rejected { error: Error::NotAVec { why }, value: self });
+            return Err(Rejected { error: Error::CannotGiveBack { why }, value: self });
         }
         let allocation = &mut self.storage.0;
         let capacity = match unregister(allocation) {

@@ -2,10 +2,11 @@
 
 use bytemuck::Pod;
 
-use super::describe;
+use super::buffer::Buffer;
+use super::describe::describe;
 use crate::storage::Storage;
 use crate::sys::CUdeviceptr;
-use crate::{Buffer, Device, Error, MemoryKind, Residence, Result};
+use crate::{Device, Error, MemoryKind, Residence, Result};
 
 fn residence(kind: MemoryKind, ordinal: usize) -> Residence {
     match kind {

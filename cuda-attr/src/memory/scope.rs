@@ -8,12 +8,12 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use super::allocation::byte_len;
-use super::storage::{Exclusive, Slice};
-
+use super::buffer::{Buffer, SliceBuffer, View, ViewMut};
 use crate::driver::Handle;
-use crate::stream::Tracker;
+use crate::order::Tracker;
+use crate::storage::{Exclusive, Slice};
 use crate::sync::{Mutex, lock};
-use crate::{Buffer, Device, Error, MemoryKind, Result, SliceBuffer, Stream, View, ViewMut};
+use crate::{Device, Error, MemoryKind, Result, Stream};
 
 /// Lends slices to copies until [`Stream::scope`] returns.
 ///
@@ -134,7 +134,7 @@ impl Device {
     pub fn wrap_slice<'a, T: Pod>(&self, slice: &'a [T]) -> Result<SliceBuffer<'a, T>> {
         byte_len::<T>(slice.len())?;
         let mut tracker = Tracker::new(self, MemoryKind::Pageable);
-        tracker.is_short_lived = true;
+        tracker.facts.is_short_lived = true;
         Ok(Buffer::new(
             slice.as_ptr().expose_provenance() as u64,
             slice.len(),

@@ -1,22 +1,19 @@
-//! What a [`Buffer`](crate::Buffer) owns or borrows.
-//!
-//! You need these names only to be generic over buffers. Each has an alias, such as
-//! [`DeviceBuffer`](crate::DeviceBuffer).
+//! The marker types and traits that say what a buffer owns or borrows. The crate root exports them as `storage`.
 
 use std::fmt;
 
 use super::allocation::Allocation;
-use crate::number::Conversion;
-use crate::stream::Tracker;
+use super::encoding::Encoding;
+use crate::order::Tracker;
 
-pub(super) mod sealed {
-    use super::{Conversion, Tracker};
+pub(crate) mod sealed {
+    use super::{Encoding, Tracker};
 
     pub trait Read {
         fn tracker(&self) -> &Tracker;
 
         #[inline(always)]
-        fn conversion(&self) -> Option<Conversion> {
+        fn encoding(&self) -> Option<Encoding> {
             None
         }
     }
@@ -98,7 +95,7 @@ pub trait OwnedStorage: StorageMut + sealed::Owned + 'static {}
 /// assert_eq!(pool.alloc::<u8>(1, &stream)?.kind(), MemoryKind::Device);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct OnDevice(pub(super) Allocation);
+pub struct OnDevice(pub(crate) Allocation);
 
 /// Page-locked host memory.
 ///
@@ -110,7 +107,7 @@ pub struct OnDevice(pub(super) Allocation);
 /// assert_eq!(pool.alloc::<u8>(1, &stream)?.kind(), MemoryKind::Pinned);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct Pinned(pub(super) Allocation);
+pub struct Pinned(pub(crate) Allocation);
 
 /// Managed memory.
 ///
@@ -121,7 +118,7 @@ pub struct Pinned(pub(super) Allocation);
 /// assert_eq!(table.kind(), MemoryKind::Managed);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct Managed(pub(super) Allocation);
+pub struct Managed(pub(crate) Allocation);
 
 /// A `Vec`'s memory, page-locked.
 ///
@@ -132,7 +129,7 @@ pub struct Managed(pub(super) Allocation);
 /// assert_eq!(locked.into_vec()?, [7]);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct Registered(pub(super) Allocation);
+pub struct Registered(pub(crate) Allocation);
 
 /// Shared host memory, page-locked, which can only be read.
 ///
@@ -144,7 +141,7 @@ pub struct Registered(pub(super) Allocation);
 /// assert_eq!(host.to_vec(&stream)?, [7; 4]);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct ReadOnly(pub(super) Allocation);
+pub struct ReadOnly(pub(crate) Allocation);
 
 /// An ordinary slice, which each copy has read by the time it returns.
 ///
@@ -156,7 +153,7 @@ pub struct ReadOnly(pub(super) Allocation);
 /// assert_eq!(host.to_vec(&stream)?, b"ab");
 /// # Ok::<(), Error>(())
 /// ```
-pub struct Slice<'a>(pub(super) Tracker, pub(super) std::marker::PhantomData<&'a [u8]>);
+pub struct Slice<'a>(pub(crate) Tracker, pub(crate) std::marker::PhantomData<&'a [u8]>);
 
 /// A shared borrow of memory of any kind.
 ///
@@ -174,13 +171,13 @@ pub struct Shared<'a>(Borrowed<'a>);
 #[derive(Clone, Copy)]
 struct Borrowed<'a> {
     tracker: &'a Tracker,
-    conversion: Option<Conversion>,
+    encoding: Option<Encoding>,
 }
 
 impl<'a> Shared<'a> {
     #[inline]
-    pub(super) fn new(tracker: &'a Tracker, conversion: Option<Conversion>) -> Self {
-        Self(Borrowed { tracker, conversion })
+    pub(crate) fn new(tracker: &'a Tracker, encoding: Option<Encoding>) -> Self {
+        Self(Borrowed { tracker, encoding })
     }
 }
 
@@ -194,7 +191,7 @@ impl<'a> Shared<'a> {
 /// assert_eq!(view.len(), 2);
 /// # Ok::<(), Error>(())
 /// ```
-pub struct Exclusive<'a>(pub(super) &'a mut Tracker);
+pub struct Exclusive<'a>(pub(crate) &'a mut Tracker);
 
 macro_rules! storage {
     (mut $type:ty, |$this:ident| $tracker:expr) => {
@@ -257,8 +254,8 @@ storage!(
     Shared<'_>,
     |storage| *storage.0.tracker,
     #[inline]
-    fn conversion(&self) -> Option<Conversion> {
-        self.0.conversion
+    fn encoding(&self) -> Option<Encoding> {
+        self.0.encoding
     }
 );
 storage!(mut Exclusive<'_>, |storage| *storage.0);
@@ -267,22 +264,3 @@ storage!(Slice<'_>, |storage| storage.0);
 storage!(mut OnDevice, |storage| storage.0.tracker);
 host_storage!(Pinned, Managed, Registered);
 owned_storage!(OnDevice, Pinned, Managed, Registered);
-
-/// Files, as the storage of a [pool](crate::BlockPool::in_files). No buffer has it.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let file = tempfile::tempfile()?;
-/// file.set_len(64)?;
-/// let disk: BlockPool<u8, storage::InFiles> = BlockPool::in_files(&device, vec![file], Geometry::layer_major(1, 4, 16))?;
-/// assert_eq!(disk.block_count(), 4);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[cfg(feature = "mover")]
-pub struct InFiles(Allocation);
-
-#[cfg(feature = "mover")]
-storage!(mut InFiles, |storage| storage.0.tracker);
-#[cfg(feature = "mover")]
-owned_storage!(InFiles);

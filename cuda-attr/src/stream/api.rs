@@ -1,15 +1,16 @@
 //! Streams that users hold.
 
-#![allow(unsafe_code)]
-
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::{fmt, ptr};
 
-use crate::device::{ActiveStream, RawStream};
-use crate::driver::call;
+use super::policy::Policy;
+#[cfg(doc)]
+use crate::Error;
+use crate::device::{RawStream, WaitScope};
+use crate::order::ActiveStream;
 use crate::sys::CUstream;
-use crate::{Device, Error, Policy, Result, trace};
+use crate::{Device, Result, trace};
 
 /// A queue of work on one device.
 ///
@@ -82,42 +83,6 @@ impl Stream {
         Self { raw, device, policy: Policy::default(), batch_limit: NonZeroUsize::MAX }
     }
 
-    /// Uses a stream that someone else owns. The NULL, legacy and per-thread handles work too.
-    ///
-    /// A green context's stream is not in the primary context. Give the result of
-    /// `cuCtxFromGreenCtx` to [`Device::borrow_raw`], and borrow the stream for that device.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// // SAFETY: the per-thread stream always exists.
-    /// let per_thread = unsafe { Stream::borrow_raw(&device, sys::CU_STREAM_PER_THREAD) }?;
-    /// assert_eq!(device.alloc::<u8>(2)?.to_vec(&per_thread)?, [0, 0]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// [`Error::WrongContext`] if the stream is not in the device's context, or [`Error::Driver`].
-    ///
-    /// # Safety
-    ///
-    /// `stream` must stay alive until the result and its clones have been dropped; work that is
-    /// queued by then does not need it. No graph capture may begin on it during a call that was
-    /// given the result.
-    #[doc(alias = "cuStreamGetCtx")]
-    pub unsafe fn borrow_raw(device: &Device, stream: CUstream) -> Result<Self> {
-        let _entered = device.context().enter()?;
-        let mut context = ptr::null_mut();
-        // SAFETY: the caller vouches for the stream, and `context` is writable.
-        unsafe { call!(device.driver(), cuStreamGetCtx(stream, &mut context)) }?;
-        if context != device.as_raw() {
-            return Err(Error::WrongContext { what: "stream" });
-        }
-        // SAFETY: the stream is in this context, and the caller keeps it alive.
-        Ok(Self::new(device, Arc::new(unsafe { RawStream::borrow(device.context(), stream) })))
-    }
-
     /// The stream's handle, which is valid while this stream lives.
     ///
     /// Work that you enqueue with it on this crate's buffers belongs inside
@@ -183,11 +148,8 @@ impl Stream {
     /// [`Error::Driver`].
     #[doc(alias = "cuStreamGetPriority")]
     pub fn priority(&self) -> Result<i32> {
-        let stream = self.enter()?;
-        let mut priority = 0;
-        // SAFETY: the stream is alive, and `priority` is writable.
-        unsafe { call!(stream.driver(), cuStreamGetPriority(stream.raw(), &mut priority)) }?;
-        Ok(priority)
+        let _entered = self.enter()?;
+        self.raw.priority()
     }
 
     /// Waits for all the work that this stream has been given, including any that goes on in the background on the host.
@@ -211,11 +173,10 @@ impl Stream {
         let stream = self.enter()?;
         stream.refuse_capture("waiting for it would ruin the graph")?;
         let _span = trace::wait("a stream", || true);
-        let follow_ups = self.device.follow_ups().of_stream(&self.raw);
-        // SAFETY: the stream is alive.
-        unsafe { call!(stream.driver(), cuStreamSynchronize(stream.raw())) }?;
+        let follow_up = self.device.follow_up(WaitScope::Stream(&self.raw));
+        self.raw.synchronize()?;
         self.device.releases().settle()?;
-        follow_ups.wait()
+        follow_up.map_or(Ok(()), |follow_up| follow_up.wait())
     }
 
     pub(crate) fn raw_stream(&self) -> &RawStream {
@@ -225,12 +186,6 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<ActiveStream<'_>> {
         ActiveStream::enter(&self.device, &self.raw)
-    }
-
-    /// The handle of another library's that this stream was made from.
-    #[cfg(feature = "cudarc-0_19")]
-    pub(crate) fn owner(&self) -> Option<&(dyn std::any::Any + Send + Sync)> {
-        self.raw.owner.as_ref().map(|owner| &*owner.0)
     }
 
     #[inline]

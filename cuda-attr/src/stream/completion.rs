@@ -4,12 +4,15 @@ use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
-use crate::device::{FollowUp, FollowUps, Relay, Subscription, Watch, Watched, Watcher};
-use crate::{Event, Result};
+use super::event::Event;
+use super::wakers::Relay;
+use super::watcher::{Watch, Watched, Watcher};
+use crate::Result;
+use crate::device::{FollowUp, FollowUpFuture};
 
-/// The future of an [`Event`] or a [`Transfer`](crate::Transfer). It needs no particular executor.
+/// The future of an [`Event`] . It needs no particular executor.
 ///
 /// It resolves with an error if the context faults. Dropping or forgetting it is harmless: the work
 /// goes on, and the buffers look after themselves. At most five threads wait for a device's events,
@@ -29,12 +32,11 @@ use crate::{Event, Result};
 pub struct Completion {
     /// The GPU's work, or `None` if there is none left to wait for.
     event: Option<Watched>,
-    follow_ups: FollowUps,
+    follow_up: Option<FollowUpFuture>,
     watcher: Arc<Watcher>,
-    /// These three are set once a poll has found something to wait for.
+    /// These two are set once a poll has found something to wait for.
     relay: Option<Arc<Relay>>,
     watch: Option<Watch>,
-    subscription: Option<(Arc<dyn FollowUp>, Subscription)>,
 }
 
 impl UnwindSafe for Completion {}
@@ -43,10 +45,16 @@ impl RefUnwindSafe for Completion {}
 impl Completion {
     pub(crate) fn new(
         event: Option<Watched>,
-        follow_ups: FollowUps,
+        follow_up: Option<Arc<dyn FollowUp>>,
         watcher: Arc<Watcher>,
     ) -> Self {
-        Self { event, follow_ups, watcher, relay: None, watch: None, subscription: None }
+        Self {
+            event,
+            follow_up: follow_up.map(FollowUp::into_future),
+            watcher,
+            relay: None,
+            watch: None,
+        }
     }
 
     /// Makes the relay wake the task that is polling now.
@@ -67,12 +75,6 @@ impl Completion {
         }
         self.watch.as_ref().map_or(Poll::Ready(Ok(())), Watch::poll)
     }
-
-    fn unsubscribe(&mut self) {
-        if let Some((follow_up, subscription)) = self.subscription.take() {
-            follow_up.latch().inspect(|latch| latch.unsubscribe(subscription));
-        }
-    }
 }
 
 impl IntoFuture for Event {
@@ -80,11 +82,7 @@ impl IntoFuture for Event {
     type IntoFuture = Completion;
 
     fn into_future(self) -> Completion {
-        Completion::new(
-            Some(Watched::Event(self.raw, self.position)),
-            self.follow_ups,
-            self.watcher,
-        )
+        Completion::new(Some(Watched::Event(self.raw, self.position)), self.follow_up, self.watcher)
     }
 }
 
@@ -93,14 +91,12 @@ impl Future for Completion {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         ready!(self.poll_event(context))?;
-        self.unsubscribe();
-        let Some(running) = self.follow_ups.last_running().cloned() else {
-            return Poll::Ready(self.follow_ups.result());
-        };
-        let relay = self.relay_to(context);
-        let subscription = running.latch().map(|latch| latch.subscribe(relay.into()));
-        self.subscription = subscription.map(|subscription| (running, subscription));
-        Poll::Pending
+        if self.follow_up.is_none() {
+            return Poll::Ready(Ok(()));
+        }
+        let relay = Waker::from(self.relay_to(context));
+        let follow_up = self.follow_up.as_mut().expect("it was tested above");
+        follow_up.as_mut().poll(&mut Context::from_waker(&relay))
     }
 }
 
@@ -108,7 +104,7 @@ impl Drop for Completion {
     fn drop(&mut self) {
         // The watch goes first, so that the event is destroyed here and not on a waiting thread.
         self.watch = None;
-        self.unsubscribe();
+        self.follow_up = None;
         self.relay.as_ref().map(|relay| relay.replace(None));
     }
 }

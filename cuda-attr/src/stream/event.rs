@@ -1,15 +1,14 @@
 //! Events that users hold.
 
-#![allow(unsafe_code)]
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-use crate::device::{FollowUps, RawEvent, StreamId, Watcher, pause_after};
-use crate::driver::call;
+use super::api::Stream;
+use super::watcher::{Watcher, pause_after};
+use crate::device::{FollowUp, RawEvent, StreamId, WaitScope};
 use crate::sys::{CUevent, CUevent_flags};
-use crate::{Device, Error, Result, Stream, trace};
+use crate::{Error, Result, trace};
 
 /// A point in a stream: it completes once the work before it has finished.
 ///
@@ -32,7 +31,7 @@ pub struct Event {
     pub(super) raw: Arc<RawEvent>,
     /// The stream and the place in it, if we recorded the event.
     pub(super) position: Option<(StreamId, u64)>,
-    pub(super) follow_ups: FollowUps,
+    pub(super) follow_up: Option<Arc<dyn FollowUp>>,
     pub(super) watcher: Arc<Watcher>,
 }
 
@@ -59,13 +58,12 @@ impl Stream {
         // A thread that waits for it sleeps instead of spinning.
         let raw = RawEvent::create(self.device.context(), CUevent_flags::CU_EVENT_BLOCKING_SYNC.0)?;
         let position = Some((stream.id, self.raw.next_ticket()));
-        // SAFETY: both handles are alive.
-        unsafe { call!(stream.driver(), cuEventRecord(raw.raw(), stream.raw())) }?;
-        let follow_ups = self.device.follow_ups().of_stream(&self.raw);
+        self.raw.record(&raw)?;
+        let follow_up = self.device.follow_up(WaitScope::Stream(&self.raw));
         Ok(Event {
             raw: Arc::new(raw),
             position,
-            follow_ups,
+            follow_up,
             watcher: Arc::clone(self.device.watcher()),
         })
     }
@@ -92,42 +90,11 @@ impl Stream {
         self.device.driver().require_same(&event.raw.context.driver)?;
         let stream = self.enter()?;
         stream.refuse_capture("it cannot wait for work outside that graph")?;
-        // SAFETY: both handles are alive.
-        unsafe { call!(stream.driver(), cuStreamWaitEvent(stream.raw(), event.as_raw(), 0)) }
+        stream.wait_event(&event.raw)
     }
 }
 
 impl Event {
-    /// Uses an event that someone else owns and records.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let owner = stream.record_event()?;
-    /// # let their_event = owner.as_raw();
-    /// // SAFETY: its owner keeps the event alive.
-    /// let event = unsafe { Event::borrow_raw(&device, their_event) };
-    /// event.synchronize()?;
-    /// assert!(event.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
-    /// # Safety
-    ///
-    /// `event` must be an event in the device's context. It must stay alive until the result, its
-    /// clones and their futures have been dropped.
-    pub unsafe fn borrow_raw(device: &Device, event: CUevent) -> Self {
-        // SAFETY: the caller keeps the event alive.
-        let raw = Arc::new(unsafe { RawEvent::borrow(device.context(), event) });
-        Self {
-            raw,
-            position: None,
-            follow_ups: FollowUps::NONE,
-            watcher: Arc::clone(device.watcher()),
-        }
-    }
-
     /// The event's handle, which is valid while this event lives.
     pub fn as_raw(&self) -> CUevent {
         self.raw.raw()
@@ -150,7 +117,8 @@ impl Event {
     /// [`Error::Driver`], if some work faulted.
     #[doc(alias = "cuEventQuery")]
     pub fn is_complete(&self) -> Result<bool> {
-        Ok(self.raw.is_complete()? && self.follow_ups.have_ended()?)
+        Ok(self.raw.is_complete()?
+            && self.follow_up.as_ref().map_or(Ok(true), |follow_up| follow_up.has_ended())?)
     }
 
     /// Waits until the work before the event has finished.
@@ -171,7 +139,7 @@ impl Event {
     #[doc(alias = "cuEventSynchronize")]
     pub fn synchronize(&self) -> Result<()> {
         self.raw.synchronize("an event")?;
-        self.follow_ups.wait()
+        self.follow_up.as_ref().map_or(Ok(()), |follow_up| follow_up.wait())
     }
 
     /// Waits for at most `timeout`, and returns whether the event is complete. The driver has no
@@ -227,10 +195,7 @@ impl Event {
         }
         earlier.synchronize()?;
         self.synchronize()?;
-        let _entered = context.enter_relaxed()?;
-        let (mut milliseconds, start, end) = (0.0, earlier.as_raw(), self.as_raw());
-        // SAFETY: both events are alive, and `milliseconds` is writable.
-        unsafe { call!(context.driver, cuEventElapsedTime(&mut milliseconds, start, end)) }?;
+        let milliseconds = self.raw.milliseconds_since(&earlier.raw)?;
         Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
     }
 }

@@ -1,19 +1,15 @@
-//! Streams, events, and the ordering of work.
+//! Streams, events and their futures.
 
-mod access;
 mod api;
 mod completion;
 mod event;
-mod keeper;
+mod foreign;
 mod policy;
-mod seams;
-mod tracker;
+mod wakers;
+mod watcher;
 
-pub(crate) use access::{Access, Both, Buffers, NOTHING, OUTLIVES_BUFFERS, track};
 pub use api::Stream;
 pub use completion::Completion;
 pub use event::Event;
-pub(crate) use keeper::Keeper;
 pub use policy::{Method, Policy};
-pub(crate) use seams::Seams;
-pub(crate) use tracker::{Tracked, TrackedMut, Tracker};
+pub(crate) use watcher::{Watch, Watched, Watcher};

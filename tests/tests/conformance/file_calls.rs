@@ -104,7 +104,7 @@ fn a_direct_file_that_shrinks_fails_at_its_new_end() {
         );
         assert_error!(
             result,
-            Error::File { offset: 700_001, kind: std::io::ErrorKind::UnexpectedEof, .. }
+            Error::File { offset: 700_001, ref source, .. } if source.kind() == std::io::ErrorKind::UnexpectedEof
         );
         Ok(())
     });

@@ -23,7 +23,7 @@ fn disk_pool(rig: &Rig, file: &File, geometry: Geometry) -> Result<BlockPool<u8,
 
 fn cause(result: Result<()>) -> Option<(usize, ErrorKind)> {
     let Err(Error::FileBlock { block, cause, .. }) = result else { return None };
-    if let Error::File { kind, .. } = *cause { Some((block, kind)) } else { None }
+    if let Error::File { source, .. } = *cause { Some((block, source.kind())) } else { None }
 }
 
 #[test]

@@ -199,8 +199,8 @@ fn a_file_that_fails_names_the_entry_and_leaves_no_stale_byte() {
         rig.each_way(Feature::Baseline, |way| {
             for bad in [0, ENTRIES / 2, ENTRIES - 1] {
                 let check = |result: Result<Route>, cause| {
-                    assert_error!(result, Error::File { entry, offset, kind, .. }
-                        if (entry, offset, kind) == (bad, (bad * LEN) as u64, cause));
+                    assert_error!(result, Error::File { entry, offset, ref source, .. }
+                        if (entry, offset, source.kind()) == (bad, (bad * LEN) as u64, cause));
                 };
                 for (file, cause) in
                     [(&empty, ErrorKind::UnexpectedEof), (&reader, ErrorKind::NotSeekable)]
@@ -241,7 +241,8 @@ fn a_strided_range_that_fails_leaves_no_stale_byte() {
                 // This leaves other bytes in the slots.
                 rig.device.alloc(LEN)?.copy_from_slice(&pattern(2, LEN), &way.queue)?;
                 let result = batch.read(&[&empty], &mut gpu, &way.queue, go_on);
-                assert_error!(result, Error::File { entry: 0, kind: ErrorKind::UnexpectedEof, .. });
+                assert_error!(result, Error::File { entry: 0, ref source, .. }
+                    if source.kind() == ErrorKind::UnexpectedEof);
                 assert!(
                     gpu[0].to_vec(way.stream)?.iter().all(|&byte| byte == OLD),
                     "a byte is stale"
@@ -284,8 +285,8 @@ fn a_file_that_shrinks_fails_at_its_new_end() {
                 file.set_len(end as u64).unwrap();
                 Continue(())
             });
-            assert_error!(result, Error::File { entry, offset, kind: ErrorKind::UnexpectedEof, .. }
-                if (entry, offset) == (end / LEN, end as u64));
+            assert_error!(result, Error::File { entry, offset, ref source, .. }
+                if (entry, offset, source.kind()) == (end / LEN, end as u64, ErrorKind::UnexpectedEof));
             assert_complete_before(end / LEN, &gpu[0].to_vec(&stream)?, &new);
         }
         Ok(())

@@ -73,7 +73,7 @@ fn a_graph_keeps_alive_whatever_is_dropped_and_lets_go_when_it_has_run() {
         drop(graph);
         let [out] = out;
         let mut refused = out.into_vec().expect_err("the graph has yet to run");
-        assert!(matches!(refused.error, Error::NotAVec { .. }));
+        assert!(matches!(refused.error, Error::CannotGiveBack { .. }));
         drop(gate);
         stream.synchronize()?;
         assert_eq!(

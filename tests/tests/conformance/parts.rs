@@ -86,12 +86,12 @@ fn a_cast_checks_size_and_alignment_and_loses_nothing() {
 fn into_vec_refuses_a_part_and_a_cast() {
     each_rig(|rig| {
         let refused = rig.device.register(vec![5_u32; 4])?.cast::<u8>()?.into_vec().unwrap_err();
-        assert!(matches!(refused.error, Error::NotAVec { .. }));
+        assert!(matches!(refused.error, Error::CannotGiveBack { .. }));
         let mut front = rig.device.register(refused.value.cast::<u32>()?.into_vec()?)?;
         let back = front.split_off(1)?;
         assert_eq!(back.view(1..)?.as_slice()?, [5, 5]);
-        assert_error!(back.into_vec().map_err(Error::from), Error::NotAVec { .. });
-        assert_error!(front.into_vec().map_err(Error::from), Error::NotAVec { .. });
+        assert_error!(back.into_vec().map_err(Error::from), Error::CannotGiveBack { .. });
+        assert_error!(front.into_vec().map_err(Error::from), Error::CannotGiveBack { .. });
         Ok(())
     });
 }

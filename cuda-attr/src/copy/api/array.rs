@@ -4,14 +4,11 @@
 
 use std::slice;
 
-use crate::copy::Placement;
-use crate::copy::check::{Checked, Shape, Strided, check_fits};
-use crate::copy::exec::ArrayHandle;
-use crate::copy::side::{Bases, CopySide, Place};
-use crate::copy::sides::Sides;
+use crate::copy::check::{Shape, Strided, ValidatedCopy, check_fits};
+use crate::copy::{ArrayHandle, Bases, Endpoint, Placement, Request};
 use crate::driver::Handle;
+use crate::order::{BufferAccess, Tracked, TrackedMut, Tracker};
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Access, Tracked, TrackedMut, Tracker};
 use crate::{
     Array, ArrayElement, Buffer, CopyAttributes, Device, Error, Feature, Layout, Queue, Result,
     Route, Side,
@@ -73,9 +70,18 @@ impl<T: ArrayElement> Array<T> {
     ) -> Result<Route> {
         let to = self.check_box(Side::Destination, origin, from.shape())?;
         check_fits(Side::Source, 0, from.by_ref(), source.len())?;
-        let sides = Sides::new(CopySide::reading(source, queue.target().device()), self.writing());
-        // SAFETY: both layouts were found to fit.
-        unsafe { copy::<T>(sides, &from, &to, queue, attributes) }
+        let endpoints = [Endpoint::of_buffer(source, queue.target().device()), self.endpoint()];
+        // SAFETY: each layout was checked against its endpoint above, and each tracker is its endpoint's own.
+        unsafe {
+            copy::<T>(
+                endpoints,
+                [&from, &to],
+                source.tracker(),
+                self.tracker_mut(),
+                queue,
+                attributes,
+            )
+        }
     }
 
     /// Copies the box at `origin` that has the shape of `to`, to the elements that `to` picks in
@@ -105,10 +111,19 @@ impl<T: ArrayElement> Array<T> {
     ) -> Result<Route> {
         let from = self.check_box(Side::Source, origin, to.shape())?;
         check_fits(Side::Destination, 0, to.by_ref(), destination.len())?;
-        let sides =
-            Sides::new(self.reading(), CopySide::writing(destination, queue.target().device()));
-        // SAFETY: both layouts were found to fit.
-        unsafe { copy::<T>(sides, &from, &to, queue, attributes) }
+        let endpoints =
+            [self.endpoint(), Endpoint::of_buffer(destination, queue.target().device())];
+        // SAFETY: each layout was checked against its endpoint above, and each tracker is its endpoint's own.
+        unsafe {
+            copy::<T>(
+                endpoints,
+                [&from, &to],
+                self.tracker(),
+                destination.tracker_mut(),
+                queue,
+                attributes,
+            )
+        }
     }
 
     /// Copies the box of `shape` at the origin `from` here, to the origin `to` in another array.
@@ -138,35 +153,27 @@ impl<T: ArrayElement> Array<T> {
     ) -> Result<Route> {
         let from = self.check_box(Side::Source, from, shape)?;
         let to = destination.check_box(Side::Destination, to, shape)?;
-        // SAFETY: both layouts were found to fit.
+        let endpoints = [self.endpoint(), destination.endpoint()];
+        // SAFETY: each layout was checked against its endpoint above, and each tracker is its endpoint's own.
         unsafe {
             copy::<T>(
-                Sides::new(self.reading(), destination.writing()),
-                &from,
-                &to,
+                endpoints,
+                [&from, &to],
+                self.tracker(),
+                destination.tracker_mut(),
                 queue,
                 attributes,
             )
         }
     }
 
-    fn place(&self) -> Place<'static> {
+    fn endpoint(&self) -> Endpoint<'static> {
         let array = ArrayHandle {
             handle: Handle(self.handle.0),
             extent: self.extent,
             element_bytes: size_of::<T>(),
         };
-        Place::new(Placement::Array, Bases::Array(array))
-    }
-
-    fn reading(&self) -> CopySide<'_, &[Tracker]> {
-        // SAFETY: this is the array's own record.
-        unsafe { CopySide::new::<T>(self.place(), slice::from_ref(self.tracker())) }
-    }
-
-    fn writing(&mut self) -> CopySide<'_, &mut [Tracker]> {
-        // SAFETY: this is the array's own record.
-        unsafe { CopySide::new::<T>(self.place(), slice::from_mut(self.tracker_mut())) }
+        Endpoint::new(Placement::Array, Bases::Array(array))
     }
 
     /// Checks that a box lies in the array, and gives its layout there.
@@ -193,21 +200,19 @@ impl<T: ArrayElement> Array<T> {
 
 /// # Safety
 ///
-/// Each layout must fit in its side, and they must have one shape.
+/// The layouts must have one shape, and each must fit in its endpoint. The trackers must be the endpoints' own.
 unsafe fn copy<T>(
-    mut sides: Sides<'_, impl Access>,
-    from: &Layout,
-    to: &Layout,
-    queue: &impl Queue,
+    endpoints: [Endpoint<'_>; 2],
+    [from, to]: [&Layout; 2],
+    source: &Tracker,
+    destination: &mut Tracker,
+    queue: &dyn Queue,
     attributes: CopyAttributes,
 ) -> Result<Route> {
     let shape = Shape::Strided(Strided::with_array(from, to, size_of::<T>())?);
-    // SAFETY: the caller's contract.
-    unsafe {
-        sides.submit(
-            &Checked::new(shape, Feature::Copy3dWithAttributes, attributes),
-            None,
-            queue.target(),
-        )
-    }
+    let validated = ValidatedCopy::new(shape, Feature::Copy3dWithAttributes, attributes);
+    let access =
+        &mut BufferAccess { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
+    // SAFETY: the caller has checked the bounds and supplied the trackers, and `with_array` has ruled out overlap.
+    queue.submit(unsafe { Request::new(&validated, &endpoints, Some(access)) })
 }

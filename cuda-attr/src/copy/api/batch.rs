@@ -6,15 +6,13 @@ use std::{fmt, mem};
 
 use bytemuck::Pod;
 
+use crate::copy::Sides;
 use crate::copy::check::{
-    Checked, Entry, Interval, List, Position, Shape, check_limit, merge_adjacent,
+    Entry, Interval, List, Position, Shape, ValidatedCopy, check_limit, merge_adjacent,
 };
-use crate::copy::queue::Target;
-use crate::copy::side::CopySide;
-use crate::copy::sides::Sides;
+use crate::order::Access;
 use crate::scratch::{Scratch, make_room};
 use crate::storage::{Storage, StorageMut};
-use crate::stream::Access;
 use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
 
 /// A list of copies between many buffers, each with attributes of its own, sent in one driver call.
@@ -209,11 +207,10 @@ impl Batch {
         destinations: &mut [Buffer<T, impl StorageMut>],
         queue: &impl Queue,
     ) -> Result<Route> {
-        let (checked, target) = (self.check(sources, destinations, false)?, queue.target());
-        let source = CopySide::reading_all(sources, target.device())?;
-        let sides = Sides::new(source, CopySide::writing_all(destinations, target.device())?);
-        // SAFETY: every entry was found to lie in these buffers.
-        unsafe { self.send(checked, sides, target) }
+        let validated = self.check(sources, destinations, false)?;
+        let sides = Sides::between_all(sources, destinations, queue.target().device())?;
+        // SAFETY: `check` has validated every entry against these buffers.
+        unsafe { self.send(validated, sides, queue) }
     }
 
     /// Like [`submit`](Self::submit), where `buffers` are both the sources and the destinations. The
@@ -238,9 +235,10 @@ impl Batch {
         buffers: &mut [Buffer<T, S>],
         queue: &impl Queue,
     ) -> Result<Route> {
-        let (checked, target) = (self.check(buffers, buffers, true)?, queue.target());
-        // SAFETY: every entry was found to lie in these buffers.
-        unsafe { self.send(checked, Sides::within_all(buffers, target.device())?, target) }
+        let validated = self.check(buffers, buffers, true)?;
+        let sides = Sides::within_all(buffers, queue.target().device())?;
+        // SAFETY: `check` has validated every entry against these buffers, as both sides.
+        unsafe { self.send(validated, sides, queue) }
     }
 
     /// # Safety
@@ -248,26 +246,26 @@ impl Batch {
     /// The copy must have been checked for these sides.
     unsafe fn send(
         &mut self,
-        checked: Checked<'_>,
-        mut sides: Sides<'_, impl Access>,
-        target: Target<'_>,
+        validated: ValidatedCopy<'_>,
+        sides: Sides<'_, impl Access>,
+        queue: &dyn Queue,
     ) -> Result<Route> {
-        // SAFETY: the caller's contract.
-        let route = unsafe { sides.submit(&checked, None, target) };
+        // SAFETY: the caller has validated the copy for these sides.
+        let route = unsafe { sides.submit(&validated, queue) };
         // The list's memory serves the next call.
-        if let Shape::List(list) = checked.shape {
+        if let Shape::List(list) = validated.shape {
             self.list = list;
         }
         route
     }
 
     /// The result takes the batch's working memory.
-    pub(super) fn check<T: Pod>(
+    pub(crate) fn check<T: Pod>(
         &mut self,
         sources: &[Buffer<T, impl Storage>],
         destinations: &[Buffer<T, impl Storage>],
         within: bool,
-    ) -> Result<Checked<'static>> {
+    ) -> Result<ValidatedCopy<'static>> {
         let Self { entries, runs, list, sorted } = self;
         let (count, limit) = (sources.len().max(destinations.len()), u32::MAX as usize);
         if count > limit {
@@ -312,7 +310,11 @@ impl Batch {
         // Two lists cannot alias: one is borrowed shared, the other exclusively.
         list.check_overlap(&starts, within, entries.iter().copied().map(in_bytes), sorted)?;
         list.finish()?;
-        Ok(Checked::new(Shape::List(mem::take(list)), Feature::CopyBatch, CopyAttributes::new()))
+        Ok(ValidatedCopy::new(
+            Shape::List(mem::take(list)),
+            Feature::CopyBatch,
+            CopyAttributes::new(),
+        ))
     }
 }
 

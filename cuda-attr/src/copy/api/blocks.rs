@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::copy::sides::{Pattern, Sides};
+use crate::copy::{Pattern, Sides};
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Feature, Queue, Result, Route};
 
@@ -42,12 +42,12 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let (pattern, target) = (Pattern::Blocks { block_len, pairs }, queue.target());
-        Sides::between(self, destination, target).copy(
+        let pattern = Pattern::Blocks { block_len, pairs };
+        Sides::between(self, destination, queue.target().device()).copy(
             pattern,
             Feature::CopyBatch,
             attributes,
-            target,
+            queue,
         )
     }
 }
@@ -76,7 +76,12 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let (pattern, target) = (Pattern::Blocks { block_len, pairs }, queue.target());
-        Sides::within(self, target).copy(pattern, Feature::CopyBatch, attributes, target)
+        let pattern = Pattern::Blocks { block_len, pairs };
+        Sides::within(self, queue.target().device()).copy(
+            pattern,
+            Feature::CopyBatch,
+            attributes,
+            queue,
+        )
     }
 }

@@ -1,16 +1,9 @@
 //! Filling a buffer with one value.
 
-#![allow(unsafe_code)]
-
 use bytemuck::Pod;
 
-use crate::copy::Placement;
-use crate::copy::exec::Span;
-use crate::copy::queue::Sealed;
-use crate::copy::sides::{Pattern, Sides};
-use crate::driver::call;
+use crate::copy::{Pattern, Placement, Sides};
 use crate::storage::StorageMut;
-use crate::stream::Tracked;
 use crate::{Buffer, CopyAttributes, Feature, Layout, MemoryKind, Result, Stream};
 
 /// This much of a pattern is uploaded, and then doubled in place.
@@ -37,21 +30,13 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// Those of [every copy](Buffer), after which any element may hold the old value or the new.
     #[doc(alias = "cuMemsetD8Async")]
     pub fn fill(&mut self, value: T, stream: &Stream) -> Result<()> {
-        let (pattern, address, bytes) =
-            (bytemuck::bytes_of(&value), self.address_of(0), self.byte_len());
-        let (placement, driver) = (Placement::of(self, stream.device()), stream.device().driver());
+        let pattern = bytemuck::bytes_of(&value);
+        let placement = Placement::of(self, stream.device());
         let is_uniform = pattern.iter().all(|&byte| byte == pattern[0]);
         match self.kind() {
-            _ if bytes == 0 => return stream.enqueue(&[], &mut [self.as_bytes_mut()], drop),
+            _ if self.is_empty() => return stream.enqueue(&[], &mut [self.as_bytes_mut()], drop),
             _ if is_uniform && matches!(placement, Placement::Device | Placement::Pinned) => {
-                let mut runs = Span::new([address; 2], bytes).split_at([self.tracker().seams; 2]);
-                let set = |raw| {
-                    // SAFETY: each run lies in the buffer, the device reaches it, and `enqueue` looks after it.
-                    runs.try_for_each(|run| unsafe {
-                        call!(driver, cuMemsetD8Async(run.dst, pattern[0], run.bytes, raw))
-                    })
-                };
-                return stream.enqueue(&[], &mut [self.as_bytes_mut()], set)?;
+                return self.set_bytes(pattern[0], stream);
             }
             MemoryKind::Pageable | MemoryKind::Pinned => {
                 // This orders the fill after the stream's earlier work.
@@ -62,15 +47,15 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         }
         let seed = vec![value; SEED_BYTES.div_ceil(pattern.len()).min(self.len())];
         self.view_mut(..seed.len())?.copy_from_slice(&seed, stream)?;
-        let (mut done, target) = (seed.len(), stream.target());
+        let mut done = seed.len();
         while let len @ 1.. = done.min(self.len().saturating_sub(done)) {
             let first = Layout::contiguous(&[len])?;
             let pairs = [(first, first.starting_at(done)?)];
-            Sides::within(self, target).copy(
+            Sides::within(self, stream.device()).copy(
                 Pattern::Layouts(&pairs),
                 Feature::Baseline,
                 CopyAttributes::new(),
-                target,
+                stream,
             )?;
             done *= 2;
         }

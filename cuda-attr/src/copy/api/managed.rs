@@ -4,17 +4,14 @@
 
 use bytemuck::Pod;
 
-use crate::copy::attributes::raw_location;
 use crate::copy::check::check_limit;
 use crate::copy::exec::{Executor, input};
-use crate::copy::queue::Sealed;
 use crate::copy::route::driver_method;
-use crate::copy::submit::capabilities;
+use crate::copy::{QueueTarget, raw_location};
 use crate::driver::call;
+use crate::error::OUTLIVES_BUFFERS;
+use crate::order::{Access, BufferAccess, NO_READS, Tracked, TrackedMut, Tracker, track};
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{
-    Access, Buffers, NOTHING, OUTLIVES_BUFFERS, Tracked, TrackedMut, Tracker, track,
-};
 use crate::sys::{CU_DEVICE_CPU, CUmemLocation, CUmemLocationType};
 use crate::{
     Buffer, Error, Feature, Location, MemoryKind, Method, Policy, Result, Route, Stream, View,
@@ -45,7 +42,7 @@ impl Stream {
         let list = Ranges::new(self, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
         list.submit(
             self,
-            &mut Buffers::<_, Tracker> { reads: ranges, writes: &mut [] },
+            &mut BufferAccess::<_, Tracker> { reads: ranges, writes: &mut [] },
             Action::Prefetch,
         )
     }
@@ -80,7 +77,7 @@ impl Stream {
         ranges: &mut [Buffer<T, impl StorageMut>],
     ) -> Result<Route> {
         let list = Ranges::new(self, ranges.iter().map(|view| (view, None)))?;
-        list.submit(self, &mut Buffers { reads: NOTHING, writes: ranges }, Action::Discard)
+        list.submit(self, &mut BufferAccess { reads: NO_READS, writes: ranges }, Action::Discard)
     }
 
     /// Discards each range, then prefetches it, which moves no bytes. It needs
@@ -113,7 +110,7 @@ impl Stream {
         let list = Ranges::new(self, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
         list.submit(
             self,
-            &mut Buffers { reads: NOTHING, writes: ranges },
+            &mut BufferAccess { reads: NO_READS, writes: ranges },
             Action::DiscardAndPrefetch,
         )
     }
@@ -190,7 +187,7 @@ impl Ranges {
         } else {
             Feature::PrefetchBatch
         };
-        let (device, found) = (on.device(), capabilities(active, on.target())?);
+        let (device, found) = (on.device(), QueueTarget::of(on).routing_facts(active)?);
         let mut method = driver_method(feature, found.policy, found.driver, found.stream)?;
         if method == Method::Batch {
             let may_fall_back = found.policy != Policy::Native && feature.has_fallback();

@@ -32,12 +32,10 @@
 
 #![allow(unsafe_code)]
 
-use crate::copy::Placement;
-use crate::copy::check::{Checked, Entry, List, Position, Shape, check_limit};
-use crate::copy::side::{Bases, ByCaller, CopySide, Place};
-use crate::copy::sides::{Pattern, Sides};
+use crate::copy::check::{Entry, List, Position, Shape, ValidatedCopy, check_limit};
+use crate::copy::{Bases, Endpoint, Pattern, Placement, Sides};
+use crate::order::{BufferAccess, Tracker};
 use crate::scratch::Scratch;
-use crate::stream::Access;
 use crate::sys::CUdeviceptr;
 use crate::{
     AccessOrder, CopyAttributes, Error, Feature, Layout, MemoryKind, Queue, Result, Route, Side,
@@ -88,7 +86,7 @@ impl Direction {
         bases: [Bases<'static>; 2],
         element_bytes: usize,
         attributes: &[CopyAttributes],
-    ) -> Sides<'static, impl Access + use<>> {
+    ) -> Sides<'static, BufferAccess<'static, Tracker, Tracker>> {
         let is_short_lived =
             attributes.iter().any(|given| given.order == AccessOrder::DuringApiCall);
         let [from, to] = match self.0 {
@@ -96,12 +94,13 @@ impl Direction {
             None if is_short_lived => [Placement::PartlyPageable; 2],
             None => [Placement::Other; 2],
         };
-        let ([source, destination], side) =
-            (bases, |place| CopySide { place, element_bytes, order: ByCaller });
-        Sides::new(
-            side(Place { is_short_lived, ..Place::new(from, source) }),
-            side(Place::new(to, destination)),
-        )
+        let [source, destination] = bases;
+        let endpoints = [
+            Endpoint { is_short_lived, ..Endpoint::new(from, source) },
+            Endpoint::new(to, destination),
+        ];
+        // SAFETY: the caller keeps this module's contract, which is what a copy without trackers needs.
+        unsafe { Sides::new(endpoints, element_bytes, None) }
     }
 }
 
@@ -144,7 +143,7 @@ pub unsafe fn copy(
     let bases = [source, destination].map(|address| Bases::One { address, len: bytes });
     // SAFETY: the caller's contract.
     let sides = unsafe { direction.sides(bases, 1, &[attributes]) };
-    sides.copy(Pattern::Whole, Feature::CopyWithAttributes, attributes, queue.target())
+    sides.copy(Pattern::Whole, Feature::CopyWithAttributes, attributes, queue)
 }
 
 /// Copies `sizes[i]` bytes from `sources[i]` to `destinations[i]`, in one driver call. It needs
@@ -211,9 +210,10 @@ pub unsafe fn copy_batch(
     list.check_overlap(&[0], true, (0..expected).map(entry), &mut Scratch::default())?;
     // SAFETY: the caller's contract, which covers every entry.
     unsafe {
-        let mut sides = direction.sides([0; 2].map(Bases::Absolute), 1, &list.attributes);
-        let checked = Checked::new(Shape::List(list), Feature::CopyBatch, CopyAttributes::new());
-        sides.submit(&checked, None, queue.target())
+        let sides = direction.sides([0; 2].map(Bases::Absolute), 1, &list.attributes);
+        let validated =
+            ValidatedCopy::new(Shape::List(list), Feature::CopyBatch, CopyAttributes::new());
+        sides.submit(&validated, queue)
     }
 }
 
@@ -263,7 +263,7 @@ pub unsafe fn copy_strided(
     let sides = unsafe {
         direction.sides([source, destination].map(Bases::Absolute), element_bytes, &[attributes])
     };
-    sides.copy(Pattern::Layouts(pairs), Feature::Copy3dBatch, attributes, queue.target())
+    sides.copy(Pattern::Layouts(pairs), Feature::Copy3dBatch, attributes, queue)
 }
 
 #[inline]

@@ -1,22 +1,14 @@
 //! One contiguous copy: between buffers, or from or to a slice.
 
-#![allow(unsafe_code)]
-
-use std::mem::ManuallyDrop;
-
 use bytemuck::Pod;
 
 #[cfg(doc)]
 use crate::Error;
-use crate::copy::check::{Checked, Shape};
-use crate::copy::queue::Queue;
-use crate::copy::side::CopySide;
-use crate::copy::sides::{Pattern, Sides, check_lengths};
-use crate::copy::submit::submit_span;
-use crate::memory::{lend_briefly, write_new_vec};
+use crate::copy::{Pattern, Sides, try_submit_span};
+use crate::memory::lend_briefly;
+use crate::order::Tracked;
 use crate::storage::{Storage, StorageMut};
-use crate::stream::{Seams, Tracked, TrackedMut};
-use crate::{Buffer, CopyAttributes, Feature, Result, Route};
+use crate::{Buffer, CopyAttributes, Feature, Queue, Result, Route};
 
 #[inline(always)]
 fn copy<T: Pod>(
@@ -27,27 +19,18 @@ fn copy<T: Pod>(
     attributes: CopyAttributes,
 ) -> Result<Route> {
     let target = queue.target();
-    if target.accelerator.is_some()
-        || source.conversion().is_some()
-        || source.tracker().is_short_lived
-        || source.tracker().seams.min(destination.tracker().seams) != Seams::NONE
+    if target.extension.is_none()
+        && let Some(result) =
+            try_submit_span(source, destination, target.stream, feature, attributes)
     {
-        return Sides::between(source, destination, target).copy(
-            Pattern::Whole,
-            feature,
-            attributes,
-            target,
-        );
+        return result;
     }
-    check_lengths(source.len(), destination.len())?;
-    // A span has nothing to drop.
-    let checked =
-        ManuallyDrop::new(Checked::new(Shape::Span(source.byte_len()), feature, attributes));
-    let addresses = [source.address_of(0), destination.address_of(0)];
-    // SAFETY: these are exactly the two buffers.
-    unsafe {
-        submit_span(&checked, addresses, source.tracker(), destination.tracker_mut(), target.stream)
-    }
+    Sides::between(source, destination, target.device()).copy(
+        Pattern::Whole,
+        feature,
+        attributes,
+        queue,
+    )
 }
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
@@ -122,27 +105,6 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         let route =
             lend_briefly(queue.target().device(), destination, |lent| self.copy_to(lent, queue))?;
         self.tracker().follow_up_result().map(|()| route)
-    }
-
-    /// Copies this buffer to a new `Vec`, and waits for that.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// assert_eq!(device.alloc::<f32>(2)?.to_vec(&stream)?, [0.0, 0.0]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// [`Error::OutOfMemory`], or [`Error::Driver`] if the wait fails.
-    pub fn to_vec(&self, queue: &impl Queue) -> Result<Vec<T>> {
-        // SAFETY: a whole copy only writes its destination, and writes all of it.
-        let vec = unsafe {
-            write_new_vec(queue.target().device(), self.len(), |vec| self.copy_to(vec, queue))
-        }?;
-        self.tracker().follow_up_result().map(|()| vec)
     }
 }
 
@@ -252,8 +214,11 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         feature: Feature,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let target = queue.target();
-        let sides = Sides::new(CopySide::slice(source), CopySide::writing(self, target.device()));
-        sides.copy(Pattern::Whole, feature, attributes, target)
+        Sides::from_slice(source, self, queue.target().device()).copy(
+            Pattern::Whole,
+            feature,
+            attributes,
+            queue,
+        )
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use crate::copy::sides::{Pattern, Sides};
+use crate::copy::{Pattern, Sides};
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Feature, Layout, Queue, Result, Route};
 
@@ -47,12 +47,12 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         let pairs = [(from, to)];
-        let (pattern, target) = (Pattern::Layouts(&pairs), queue.target());
-        Sides::between(self, destination, target).copy(
+        let pattern = Pattern::Layouts(&pairs);
+        Sides::between(self, destination, queue.target().device()).copy(
             pattern,
             Feature::Copy3dWithAttributes,
             attributes,
-            target,
+            queue,
         )
     }
 
@@ -82,12 +82,12 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         queue: &impl Queue,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let (pattern, target) = (Pattern::Layouts(pairs), queue.target());
-        Sides::between(self, destination, target).copy(
+        let pattern = Pattern::Layouts(pairs);
+        Sides::between(self, destination, queue.target().device()).copy(
             pattern,
             Feature::Copy3dBatch,
             attributes,
-            target,
+            queue,
         )
     }
 }
@@ -118,7 +118,12 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         let pairs = [(from, to)];
-        let (pattern, target) = (Pattern::Layouts(&pairs), queue.target());
-        Sides::within(self, target).copy(pattern, Feature::Copy3dWithAttributes, attributes, target)
+        let pattern = Pattern::Layouts(&pairs);
+        Sides::within(self, queue.target().device()).copy(
+            pattern,
+            Feature::Copy3dWithAttributes,
+            attributes,
+            queue,
+        )
     }
 }

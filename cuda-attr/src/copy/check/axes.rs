@@ -2,6 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
+use crate::kinds::{DESTINATION, SOURCE};
+
 /// The most axes of one piece of a copy. A layout that has more, once simplified, is cut into several.
 pub(super) const MAX_AXES: usize = 8;
 
@@ -78,7 +80,7 @@ impl<const ROOM: usize> AxisList<ROOM> {
             Self::from_iter(axes.filter(|axis| axis.len > 1).map(|axis| axis.forwards(1, first)));
         // An element is an axis of bytes. Whatever merges into it makes the row longer.
         let row_bytes = axes.absorb_into(Axis { len: element_bytes, strides: [1, 1] }).len;
-        axes.sort_unstable_by_key(|axis| axis.strides[1]);
+        axes.sort_unstable_by_key(|axis| axis.strides[DESTINATION]);
         let mut merged = Self::default();
         while !axes.is_empty() {
             let innermost = axes.remove(0);
@@ -92,7 +94,7 @@ impl<const ROOM: usize> AxisList<ROOM> {
     pub fn split_off_excess(mut self) -> (Axes, Self) {
         let mut excess = Self::default();
         while self.count > MAX_AXES {
-            let source_innermost = (0..self.count).min_by_key(|&index| self[index].pitch(0));
+            let source_innermost = (0..self.count).min_by_key(|&index| self[index].pitch(SOURCE));
             let candidates = (1..self.count).rev().filter(|&index| Some(index) != source_innermost);
             let shortest = candidates.min_by_key(|&index| self[index].len);
             excess.push(self.remove(shortest.expect("there are many axes")));

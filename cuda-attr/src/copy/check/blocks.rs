@@ -1,160 +1,65 @@
-//! Blocks of one size, named by index.
+//! A validated copy of equal blocks that are named by index.
 
 use std::borrow::Cow;
 
-use super::footprint::check_written;
+use super::axes::{Axes, positions};
 use super::pairs::check_pairs;
-use super::strided::{axes_of, check_shapes};
-use super::{Axes, Axis, positions};
-use crate::scratch::make_room;
-use crate::{Error, Layout, Result};
+use crate::Result;
+use crate::kinds::{DESTINATION, SOURCE};
 
-/// Where the blocks of one side lie: in a buffer, or in the layers of a pool. It counts elements.
-#[derive(Clone, Copy)]
-pub(crate) struct BlockGrid<'a> {
-    pub count: usize,
-    pub len: usize,
-    pub stride: usize,
-    pub layers: usize,
-    /// The distance between layers, if there are several and they lie in one buffer.
-    pub layer_stride: Option<usize>,
-    /// What a copy takes of each block in each layer, if not all. It has been found to fit.
-    pub part: Option<&'a Layout>,
-}
-
-impl BlockGrid<'_> {
-    /// As many blocks of `len` elements as fit in a buffer, side by side.
-    pub fn packed(buffer_len: usize, len: usize) -> Self {
-        Self {
-            count: buffer_len / len.max(1),
-            len,
-            stride: len,
-            layers: 1,
-            layer_stride: None,
-            part: None,
-        }
-    }
-
-    fn copied_len(&self) -> usize {
-        let product = |part: &Layout| part.shape().iter().copied().fold(1, usize::saturating_mul);
-        self.part.map_or(self.len, product)
-    }
-}
-
-/// Blocks of one size, between two buffers or pools, or within one.
+/// Blocks of one size, copied between two sides or within one.
 ///
-/// A block is a contiguous row, repeated along some axes and in each layer. Layer `i` goes from the
-/// source's base `i` to the destination's. Layers that are evenly spaced on both sides are an axis instead,
-/// which the driver's 3D calls can take.
+/// A block is a contiguous row, which may repeat along some axes and in several layers. Layer `i` goes from the
+/// source's base address `i` to the destination's. Layers that are evenly spaced on both sides count as an axis
+/// instead, which the driver's 3D calls can take.
 pub(crate) struct Blocks<'a> {
     pub row_bytes: usize,
     /// The index of a source block, and of a destination block.
     pub pairs: Cow<'a, [(usize, usize)]>,
-    /// The distance between blocks on each side, and the offset of the first row in a block.
+    /// The bytes between blocks on each side.
     pub strides: [usize; 2],
+    /// The offset of the first row in a block, on each side.
     pub offsets: [u64; 2],
     pub axes: Axes,
     pub layers: usize,
-    /// How many blocks the source has, and the destination.
-    #[cfg(feature = "mover")]
+    /// How many blocks each side has.
     pub counts: [usize; 2],
-    /// The distance between layers on each side, if they lie in one buffer there.
-    #[cfg(feature = "mover")]
+    /// The bytes between layers on each side, if that side's layers lie in one buffer.
     pub layer_strides: [Option<usize>; 2],
 }
 
 impl<'a> Blocks<'a> {
-    /// Checks that the sides' blocks are alike, that each one named exists, and that none is written twice,
-    /// or `within` one buffer or pool both read and written.
-    pub fn check(
-        grids: [BlockGrid<'_>; 2],
-        element_bytes: usize,
+    /// Validates a copy between sides that hold `counts` blocks side by side. Each block must exist, none may be
+    /// written twice, and `within` one buffer none may be both read and written.
+    pub fn packed(
+        counts: [usize; 2],
+        block_bytes: usize,
         pairs: &'a [(usize, usize)],
         within: bool,
     ) -> Result<Self> {
-        let [source, destination] = grids;
-        require_alike("layers", grids.map(|grid| grid.layers))?;
-        let parts = parts(grids, element_bytes)?;
-        let counts = grids.map(|grid| grid.count);
-        if source.len > 0 {
+        if block_bytes > 0 {
             check_pairs(pairs, counts, within)?;
         }
-        let mut blocks = Self {
-            row_bytes: 0,
+        Ok(Self {
+            row_bytes: block_bytes,
             pairs: Cow::Borrowed(pairs),
-            strides: grids.map(|grid| grid.stride * element_bytes),
+            strides: [block_bytes; 2],
             offsets: [0; 2],
             axes: Axes::default(),
-            layers: source.layers.max(1),
-            #[cfg(feature = "mover")]
+            layers: 1,
             counts,
-            #[cfg(feature = "mover")]
-            layer_strides: grids.map(|grid| Some(grid.layer_stride? * element_bytes)),
-        };
-        if source.layers == 0 || source.copied_len() == 0 {
-            return Ok(blocks);
-        }
-        let layers = source.layer_stride.zip(destination.layer_stride).map(|(from, to)| {
-            let strides = [from, to].map(|stride| (stride * element_bytes) as isize);
-            Axis { len: std::mem::replace(&mut blocks.layers, 1), strides }
-        });
-        (blocks.row_bytes, blocks.axes) = match (&parts, layers) {
-            (None, None) => (source.len * element_bytes, Axes::default()),
-            (None, Some(layers)) => Axes::simplified(
-                [layers].into_iter(),
-                source.len * element_bytes,
-                &mut blocks.offsets,
-            ),
-            (Some([from, to]), _) => {
-                blocks.offsets =
-                    [from, to].map(|part| (part.by_ref().first() * element_bytes) as u64);
-                let axes =
-                    layers.into_iter().chain(axes_of(from.by_ref(), to.by_ref(), element_bytes));
-                Axes::simplified(axes, element_bytes, &mut blocks.offsets)
-            }
-        };
-        Ok(blocks)
+            layer_strides: [None; 2],
+        })
     }
 
     pub fn rows_per_block(&self) -> usize {
         positions(&self.axes).saturating_mul(self.layers)
     }
 
-    pub fn to_stored(&self) -> Result<Blocks<'static>> {
-        let mut pairs = Vec::new();
-        make_room(&mut pairs, self.pairs.len())?;
-        pairs.extend_from_slice(&self.pairs);
-        Ok(Blocks { pairs: Cow::Owned(pairs), ..*self })
-    }
-
-    /// Of the first row of a pair of blocks.
+    /// The offsets of the first row of a pair of blocks.
     #[inline]
     pub fn offsets_of(&self, (from, to): (usize, usize)) -> [u64; 2] {
         let [src, dst] = self.offsets;
-        [src + (from * self.strides[0]) as u64, dst + (to * self.strides[1]) as u64]
+        [src + (from * self.strides[SOURCE]) as u64, dst + (to * self.strides[DESTINATION]) as u64]
     }
-}
-
-fn require_alike(what: &'static str, [source, destination]: [usize; 2]) -> Result<()> {
-    if source == destination {
-        return Ok(());
-    }
-    Err(Error::UnlikePools { what, in_source: source, in_destination: destination })
-}
-
-/// The elements that each side takes of a block, unless both take all. A whole block has the shape of the
-/// other side's part.
-fn parts(grids: [BlockGrid<'_>; 2], element_bytes: usize) -> Result<Option<[Layout; 2]>> {
-    match grids.map(|grid| grid.part) {
-        [Some(from), Some(to)] => check_shapes(0, from.by_ref(), to.by_ref())?,
-        _ => require_alike("elements in a block", grids.map(|grid| grid.copied_len()))?,
-    }
-    let Some(chosen) = grids[0].part.or(grids[1].part) else { return Ok(None) };
-    let whole = || Layout::contiguous(chosen.shape());
-    let [from, to] = grids.map(|grid| grid.part.map_or_else(whole, |part| Ok(*part)));
-    let (from, to) = (from?, to?);
-    if !to.by_ref().is_empty() && grids[1].layers > 0 {
-        check_written(to.by_ref(), element_bytes)?;
-    }
-    Ok(Some([from, to]))
 }

@@ -4,9 +4,9 @@
 //! as a group and then two by two. That settles tiles and columns of a shared grid however many rows
 //! they have. Only layouts that still interleave after that are compared row by row.
 
-use super::Picked;
 use super::axes::MAX_AXES;
 use super::overlap::{Interval, LIMIT, check_disjoint, check_limit, make_room_for_pieces};
+use super::strided::PlacedLayout;
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
 use crate::{Error, Result, Side};
@@ -41,10 +41,10 @@ impl Footprint {
         all: &mut Scratch<Self>,
         later: usize,
         (side, entry): (Side, usize),
-        picked: &Picked<'_>,
+        picked: &PlacedLayout<'_>,
         element_bytes: usize,
     ) -> Result<()> {
-        let Picked { buffer, start, layout } = *picked;
+        let PlacedLayout { buffer, start, layout } = *picked;
         let start = start + (layout.offset * element_bytes) as u64;
         let footprint = |start, row_bytes, axes| {
             let range_mod_stride = Interval::default();
@@ -153,8 +153,8 @@ pub(super) fn check_footprints(all: &mut [Footprint]) -> Result<()> {
 }
 
 /// Checks that a lone destination, which is not empty, reaches no element twice.
-pub(super) fn check_written(layout: LayoutRef<'_>, element_bytes: usize) -> Result<()> {
-    let (mut all, picked) = (Scratch::with_room(1)?, Picked { buffer: 0, start: 0, layout });
+pub(crate) fn check_written(layout: LayoutRef<'_>, element_bytes: usize) -> Result<()> {
+    let (mut all, picked) = (Scratch::with_room(1)?, PlacedLayout { buffer: 0, start: 0, layout });
     Footprint::add(&mut all, 0, (Side::Destination, 0), &picked, element_bytes)?;
     check_footprints(&mut all)
 }

@@ -3,7 +3,8 @@
 use std::iter;
 use std::ops::Range;
 
-use super::overlap::{Interval, find_clash};
+use super::overlap::{Interval, find_collision};
+use crate::kinds::SOURCE;
 use crate::scratch::Scratch;
 use crate::{CopyAttributes, Result};
 
@@ -123,7 +124,7 @@ impl List {
                 .iter()
                 .filter(|item| self.attributes[item.attributes as usize].reads_early())
             {
-                let source = item.buffers[0] as usize;
+                let source = item.buffers[SOURCE] as usize;
                 if let missing @ 1.. = (source + 1).saturating_sub(self.is_read_early.len()) {
                     self.is_read_early.make_room(missing)?;
                     self.is_read_early.resize(source + 1, false);
@@ -132,15 +133,6 @@ impl List {
             }
         }
         Ok(())
-    }
-
-    pub fn to_stored(&self) -> Result<Self> {
-        Ok(Self {
-            items: self.items.exact_copy()?,
-            attributes: self.attributes.exact_copy()?,
-            is_read_early: self.is_read_early.exact_copy()?,
-            ..*self
-        })
     }
 
     /// Checks that no item writes what another writes, or `within` one set of buffers what any reads.
@@ -163,10 +155,12 @@ impl List {
         sorted.make_room(self.items.len())?;
         sorted.extend(self.items.iter().map(on_side(1)));
         let reads = if within { &self.items[..] } else { &[] };
-        let Some(clash) = find_clash(sorted, reads.iter().map(on_side(0))) else { return Ok(()) };
+        let Some(collision) = find_collision(sorted, reads.iter().map(on_side(0))) else {
+            return Ok(());
+        };
         let interval = |at: Position, len| Interval::new(starts[at.buffer] + at.offset as u64, len);
         let reads = entries.clone().map(|entry| interval(entry.from, entry.len));
         let writes = entries.map(|entry| interval(entry.to, entry.len));
-        Err(clash.name(reads.enumerate(), writes.enumerate()))
+        Err(collision.name(reads.enumerate(), writes.enumerate()))
     }
 }

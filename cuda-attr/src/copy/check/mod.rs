@@ -1,19 +1,21 @@
-//! Bounds, overlap and simplifying. Nothing here calls the driver.
+//! Checks the bounds and the overlap of a copy, and simplifies it. Nothing here calls the driver.
 
 mod axes;
 mod blocks;
-mod checked;
 mod footprint;
 mod list;
 mod overlap;
 mod pairs;
 mod strided;
+mod validated;
 
 pub(crate) use axes::{Axes, Axis, positions};
-pub(crate) use blocks::{BlockGrid, Blocks};
-pub(crate) use checked::{Checked, Shape};
+pub(crate) use blocks::Blocks;
+pub(crate) use footprint::check_written;
 pub(crate) use list::{Entry, List, Position, merge_adjacent};
 pub(crate) use overlap::{Interval, check_limit};
-#[cfg(feature = "convert")]
-pub(crate) use strided::Region;
-pub(crate) use strided::{Extent, Picked, Strided, check_fits};
+pub(crate) use pairs::check_pairs;
+pub(crate) use strided::{
+    Extent, PlacedLayout, Region, Strided, axes_of, check_fits, check_shapes,
+};
+pub(crate) use validated::{Shape, ValidatedCopy};

@@ -48,24 +48,24 @@ pub(super) fn check_disjoint(
     sorted: &mut Scratch<Interval>,
 ) -> Result<()> {
     writes.clone().for_each(|(_, interval)| sorted.push(interval));
-    let clash = find_clash(sorted, reads.clone().map(|(_, interval)| interval));
-    clash.map_or(Ok(()), |clash| Err(clash.name(reads, writes)))
+    let collision = find_collision(sorted, reads.clone().map(|(_, interval)| interval));
+    collision.map_or(Ok(()), |collision| Err(collision.name(reads, writes)))
 }
 
 /// A position that is written, and that `side` of some entry touches too.
-pub(super) struct Clash {
+pub(super) struct Collision {
     side: Side,
     position: u64,
 }
 
 /// Sorts `writes`, and takes O(n log n) time. No interval may be empty.
-pub(super) fn find_clash(
+pub(super) fn find_collision(
     writes: &mut [Interval],
     mut reads: impl Iterator<Item = Interval>,
-) -> Option<Clash> {
+) -> Option<Collision> {
     writes.sort_unstable_by_key(|write| write.start);
     if let Some(pair) = writes.windows(2).find(|pair| pair[1].start < pair[0].end) {
-        return Some(Clash { side: Side::Destination, position: pair[1].start });
+        return Some(Collision { side: Side::Destination, position: pair[1].start });
     }
     let (lowest, highest) = (writes.first()?.start, writes.last()?.end);
     reads.find_map(|Interval { start, end }| {
@@ -73,11 +73,12 @@ pub(super) fn find_clash(
             return None;
         }
         let next_start = writes[writes.partition_point(|write| write.end <= start)].start;
-        (next_start < end).then_some(Clash { side: Side::Source, position: start.max(next_start) })
+        (next_start < end)
+            .then_some(Collision { side: Side::Source, position: start.max(next_start) })
     })
 }
 
-impl Clash {
+impl Collision {
     /// Finds the entries behind the clash, among intervals that cover the same positions.
     #[cold]
     pub fn name(

@@ -2,20 +2,20 @@
 
 use std::cell::Cell;
 
-use super::overlap::check_disjoint;
-use super::{Interval, check_limit};
+use super::overlap::{Interval, check_disjoint, check_limit};
+use crate::kinds::{DESTINATION, SOURCE};
 use crate::scratch::Scratch;
 use crate::{Error, Result, Side};
 
 /// `counts` are the blocks of each side. `within` one buffer or pool, no block may be both read and written.
-pub(super) fn check_pairs(
+pub(crate) fn check_pairs(
     pairs: &[(usize, usize)],
     counts: [usize; 2],
     within: bool,
 ) -> Result<()> {
     check_limit("entries", pairs.len())?;
-    let blocks = reach(pairs, counts[1]);
-    if Bitset::accepts(pairs, [counts[0], blocks], within) {
+    let blocks = reach(pairs, counts[DESTINATION]);
+    if Bitset::accepts(pairs, [counts[SOURCE], blocks], within) {
         Ok(())
     } else {
         check_by_sorting(pairs, counts, within)
@@ -41,7 +41,7 @@ fn reach(pairs: &[(usize, usize)], blocks: usize) -> usize {
 fn check_by_sorting(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> Result<()> {
     for (entry, &(from, to)) in pairs.iter().enumerate() {
         for (side, block, blocks) in
-            [(Side::Source, from, counts[0]), (Side::Destination, to, counts[1])]
+            [(Side::Source, from, counts[SOURCE]), (Side::Destination, to, counts[DESTINATION])]
         {
             if block >= blocks {
                 return Err(Error::BlockOutOfRange { side, entry, block, blocks });
@@ -73,11 +73,11 @@ impl Bitset {
     fn accepts(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> bool {
         thread_local!(static KEPT: Cell<Bitset> = Cell::default());
 
-        if !Self::is_worthwhile(pairs.len(), counts[1]) {
+        if !Self::is_worthwhile(pairs.len(), counts[DESTINATION]) {
             return false;
         }
         let mut bitset = KEPT.try_with(Cell::take).unwrap_or_default();
-        let valid = bitset.is_valid(pairs, counts[0], counts[1], within);
+        let valid = bitset.is_valid(pairs, counts[SOURCE], counts[DESTINATION], within);
         if bitset.0.len() <= KEPT_BYTES {
             // This fails only while the thread is exiting.
             let _ = KEPT.try_with(|kept| kept.set(bitset));
@@ -140,7 +140,7 @@ fn is_valid_by_testing(
 ) -> bool {
     let (bit, mut marked) = (|block: usize| 1 << (block % 8), 0);
     for &(from, to) in pairs {
-        if from >= counts[0] || to >= counts[1] || written[to / 8] & bit(to) != 0 {
+        if from >= counts[SOURCE] || to >= counts[DESTINATION] || written[to / 8] & bit(to) != 0 {
             break;
         }
         written[to / 8] |= bit(to);

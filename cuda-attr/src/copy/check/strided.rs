@@ -1,9 +1,8 @@
 //! Strided copies, between buffers or with an array.
 
-use super::axes::{AxisList, MAX_AXES};
+use super::axes::{Axes, Axis, AxisList, MAX_AXES, positions};
 use super::footprint::{Footprint, check_footprints, check_written};
-use super::overlap::make_room_for_pieces;
-use super::{Axes, Axis, check_limit, positions};
+use super::overlap::{check_limit, make_room_for_pieces};
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
 use crate::{Error, Layout, Result, Side};
@@ -38,7 +37,7 @@ pub(crate) struct Extent {
 
 /// One side of an entry, which has been found to fit.
 #[derive(Clone, Copy)]
-pub(crate) struct Picked<'a> {
+pub(crate) struct PlacedLayout<'a> {
     pub buffer: usize,
     /// The offset of element 0 in the buffer, in bytes.
     pub start: u64,
@@ -60,7 +59,7 @@ impl Strided {
             check_fits(Side::Source, entry, from, source.len)?;
             check_fits(Side::Destination, entry, to, destination.len)?;
         }
-        let picked = |Extent { start, .. }, layout| Picked { buffer: 0, start, layout };
+        let picked = |Extent { start, .. }, layout| PlacedLayout { buffer: 0, start, layout };
         let entries = pairs
             .iter()
             .map(|(from, to)| [picked(source, from.by_ref()), picked(destination, to.by_ref())]);
@@ -69,7 +68,7 @@ impl Strided {
 
     /// The rest of [`check`](Self::check), for entries whose sides have one shape and fit.
     pub fn check_overlap<'a>(
-        entries: impl ExactSizeIterator<Item = [Picked<'a>; 2]> + Clone,
+        entries: impl ExactSizeIterator<Item = [PlacedLayout<'a>; 2]> + Clone,
         element_bytes: usize,
         within: bool,
     ) -> Result<Self> {
@@ -135,7 +134,7 @@ impl Strided {
 }
 
 /// Outermost first.
-pub(super) fn axes_of(
+pub(crate) fn axes_of(
     from: LayoutRef<'_>,
     to: LayoutRef<'_>,
     element_bytes: usize,
@@ -156,7 +155,7 @@ pub(crate) fn check_fits(
     if end > len { Err(Error::OutOfRange { side, entry, end, len }) } else { Ok(()) }
 }
 
-pub(super) fn check_shapes(entry: usize, from: LayoutRef<'_>, to: LayoutRef<'_>) -> Result<()> {
+pub(crate) fn check_shapes(entry: usize, from: LayoutRef<'_>, to: LayoutRef<'_>) -> Result<()> {
     if from.shape == to.shape {
         return Ok(());
     }

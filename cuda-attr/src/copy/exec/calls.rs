@@ -3,19 +3,35 @@
 #![allow(unsafe_code)]
 
 use super::descriptors::{batch_operation, plain_descriptor};
-use super::{ArrayHandle, Executor, Located, Span};
 use crate::copy::route::BoxCopy;
+use crate::copy::{ArrayHandle, ResolvedCopy, Span};
 use crate::driver::call;
 use crate::memory::describe;
+use crate::order::ActiveStream;
 use crate::scratch::Scratch;
 use crate::sys::{CUmemcpyAttributes, CUresult};
-use crate::{CopyAttributes, Error, Method, Result, Route, Side};
+use crate::{CopyAttributes, Error, Method, Result, Route, Side, Stream};
 
 /// The most boxes that are made at a time, which bounds the memory of a strided copy.
 const BOXES_PER_CALL: usize = 1 << 16;
 
+/// The stream on which a copy is enqueued, with the settings that affect its driver calls.
+#[derive(Clone, Copy)]
+pub(crate) struct Executor<'a> {
+    pub stream: &'a ActiveStream<'a>,
+    /// The most entries of one driver call.
+    pub batch_limit: usize,
+}
+
+impl<'a> Executor<'a> {
+    #[inline(always)]
+    pub fn new(stream: &'a ActiveStream<'a>, settings: &Stream) -> Self {
+        Self { stream, batch_limit: settings.batch_limit() }
+    }
+}
+
 /// The addresses that one side of an entry touches.
-pub(crate) struct Touched {
+pub(crate) struct TouchedRange {
     side: Side,
     entry: usize,
     start: u64,
@@ -35,15 +51,15 @@ struct BatchArrays<'a> {
 impl Executor<'_> {
     /// Sends a copy that is one span of so many bytes, with no seams.
     #[inline(always)]
-    pub(super) unsafe fn send_span(
+    pub(crate) unsafe fn send_span(
         &self,
         method: Method,
-        copy: &Located<'_>,
+        copy: &ResolvedCopy<'_>,
         bytes: usize,
     ) -> Result<Route> {
         let span = copy.span([0; 2], [0; 2], bytes);
         // SAFETY: the caller's contract.
-        unsafe { self.single(method, span, copy.permitted(copy.checked.attributes, 0)) }
+        unsafe { self.single(method, span, copy.permitted(copy.validated.attributes, 0)) }
     }
 
     #[inline(always)]
@@ -205,7 +221,7 @@ impl Executor<'_> {
             let linear = [Side::Source, Side::Destination]
                 .into_iter()
                 .filter(|&side| arrays[side as usize].is_none());
-            linear.map(move |side| Touched {
+            linear.map(move |side| TouchedRange {
                 side,
                 entry,
                 start: copy.sides[side as usize].start,
@@ -234,7 +250,7 @@ impl Executor<'_> {
 
     /// Sends the items in as many calls as the method and the limit make necessary. Each comes with
     /// the first of the caller's `entries` behind it.
-    pub fn in_calls<T, R: IntoIterator<Item = Touched>>(
+    pub fn in_calls<T, R: IntoIterator<Item = TouchedRange>>(
         &self,
         method: Method,
         items: impl Iterator<Item = (usize, T)> + Clone,
@@ -258,8 +274,8 @@ impl Executor<'_> {
 
     /// The driver does not say which value was invalid. If a range leaves its allocation, name it.
     #[cold]
-    fn explain(&self, error: Error, mut ranges: &mut dyn Iterator<Item = Touched>) -> Error {
-        let crossing = |Touched { side, entry, start, bytes }| {
+    fn explain(&self, error: Error, mut ranges: &mut dyn Iterator<Item = TouchedRange>) -> Error {
+        let crossing = |TouchedRange { side, entry, start, bytes }| {
             let available = describe(self.stream.device, start, bytes).ok()?.available?;
             (bytes > available).then_some(Error::CrossesAllocations { side, entry, available })
         };
@@ -272,8 +288,8 @@ impl Executor<'_> {
     }
 }
 
-fn touched_by(entry: usize, Span { src, dst, bytes }: Span) -> [Touched; 2] {
-    [(Side::Source, src), (Side::Destination, dst)].map(|(side, start)| Touched {
+fn touched_by(entry: usize, Span { src, dst, bytes }: Span) -> [TouchedRange; 2] {
+    [(Side::Source, src), (Side::Destination, dst)].map(|(side, start)| TouchedRange {
         side,
         entry,
         start,

@@ -1,23 +1,16 @@
 //! A box, in the two forms that the driver takes.
 
+use crate::copy::ArrayHandle;
 use crate::copy::route::{BoxCopy, BoxSide};
-use crate::driver::Handle;
+use crate::kinds::{DESTINATION, SOURCE};
 use crate::sys::{
-    CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUarray_st, CUextent3D, CUmemcpy3DOperand,
-    CUmemcpy3DOperandType, CUmemcpyAttributes, CUmemorytype, CUoffset3D,
+    CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP, CUextent3D, CUmemcpy3DOperand, CUmemcpy3DOperandType,
+    CUmemcpyAttributes, CUmemorytype, CUoffset3D,
 };
-
-/// A CUDA array. Offsets into it count as if it were packed.
-pub(crate) struct ArrayHandle {
-    pub handle: Handle<CUarray_st>,
-    /// Depth, height and width.
-    pub extent: [usize; 3],
-    pub element_bytes: usize,
-}
 
 /// With an array on either side, lengths count its elements.
 pub(super) fn unit_bytes(arrays: [Option<&ArrayHandle>; 2]) -> usize {
-    arrays[0].or(arrays[1]).map_or(1, |array| array.element_bytes)
+    arrays[SOURCE].or(arrays[DESTINATION]).map_or(1, |array| array.element_bytes)
 }
 
 impl ArrayHandle {
@@ -56,7 +49,7 @@ pub(super) fn batch_operation(
 pub(super) fn plain_descriptor(copy: &BoxCopy, arrays: [Option<&ArrayHandle>; 2]) -> CUDA_MEMCPY3D {
     let (mut raw, [src, dst]) = (CUDA_MEMCPY3D::default(), copy.sides);
     (raw.WidthInBytes, raw.Height, raw.Depth) = (copy.row_bytes, copy.height, copy.depth);
-    if let Some(array) = arrays[0] {
+    if let Some(array) = arrays[SOURCE] {
         let CUoffset3D { x, y, z } = array.origin(src);
         (raw.srcMemoryType, raw.srcArray) = (CUmemorytype::CU_MEMORYTYPE_ARRAY, array.handle.0);
         (raw.srcXInBytes, raw.srcY, raw.srcZ) = (x * array.element_bytes, y, z);
@@ -64,7 +57,7 @@ pub(super) fn plain_descriptor(copy: &BoxCopy, arrays: [Option<&ArrayHandle>; 2]
         raw.srcMemoryType = CUmemorytype::CU_MEMORYTYPE_UNIFIED;
         (raw.srcDevice, raw.srcPitch, raw.srcHeight) = (src.start, src.pitch, src.rows_per_layer);
     }
-    if let Some(array) = arrays[1] {
+    if let Some(array) = arrays[DESTINATION] {
         let CUoffset3D { x, y, z } = array.origin(dst);
         (raw.dstMemoryType, raw.dstArray) = (CUmemorytype::CU_MEMORYTYPE_ARRAY, array.handle.0);
         (raw.dstXInBytes, raw.dstY, raw.dstZ) = (x * array.element_bytes, y, z);

@@ -2,12 +2,13 @@
 
 #![allow(unsafe_code)]
 
+use super::calls::Executor;
 use super::descriptors::unit_bytes;
-use super::{ArrayHandle, Executor, Located, Piece, Span};
-use crate::copy::Placement;
 use crate::copy::check::{Blocks, Entry, Position, Shape, merge_adjacent, positions};
 use crate::copy::route::BoxPlan;
-use crate::stream::Seams;
+use crate::copy::{ArrayHandle, Piece, Placement, ResolvedCopy, Span};
+use crate::kinds::SOURCE;
+use crate::order::RegistrationBounds;
 use crate::{CopyAttributes, Method, Result, Route};
 
 /// Sends copies between two places by one method. Its `unsafe` functions have the contract of
@@ -17,26 +18,26 @@ pub(crate) struct DriverCalls<'a> {
     pub on: Executor<'a>,
     pub method: Method,
     placement: [Placement; 2],
-    seams: [Seams; 2],
+    bounds: [RegistrationBounds; 2],
 }
 
 impl<'a> DriverCalls<'a> {
     #[inline(always)]
-    pub fn new(on: Executor<'a>, method: Method, copy: &Located<'_>) -> Self {
-        Self { on, method, placement: copy.placement(), seams: copy.seams() }
+    pub fn new(on: Executor<'a>, method: Method, copy: &ResolvedCopy<'_>) -> Self {
+        Self { on, method, placement: copy.placement(), bounds: copy.bounds() }
     }
 
     pub fn with_method(self, method: Method) -> Self {
         Self { method, ..self }
     }
 
-    pub unsafe fn send(&self, copy: &Located<'_>, takes_boxes: bool) -> Result<Route> {
-        let entries = copy.checked.shape.entries();
-        let attributes = copy.permitted(copy.checked.attributes, 0);
+    pub unsafe fn send(&self, copy: &ResolvedCopy<'_>, takes_boxes: bool) -> Result<Route> {
+        let entries = copy.validated.shape.entries();
+        let attributes = copy.permitted(copy.validated.attributes, 0);
         // SAFETY: the caller's contract.
         unsafe {
-            match &copy.checked.shape {
-                &Shape::Span(bytes) if !copy.has_seams() => {
+            match &copy.validated.shape {
+                &Shape::Span(bytes) if !copy.is_registered_in_pieces() => {
                     self.on.send_span(self.method, copy, bytes)
                 }
                 Shape::Span(_) => self.send_spans(
@@ -47,7 +48,7 @@ impl<'a> DriverCalls<'a> {
                 Shape::List(list) => {
                     let items = list.items.iter().zip(copy.rows()).map(|(item, (entry, span))| {
                         let own = list.attributes[item.attributes as usize];
-                        (entry, (span, copy.permitted(own, item.buffers[0] as usize)))
+                        (entry, (span, copy.permitted(own, item.buffers[SOURCE] as usize)))
                     });
                     self.send_spans(items, list.items.len(), entries)
                 }
@@ -61,7 +62,7 @@ impl<'a> DriverCalls<'a> {
 
     unsafe fn send_blocks(
         &self,
-        copy: &Located<'_>,
+        copy: &ResolvedCopy<'_>,
         blocks: &Blocks<'_>,
         takes_boxes: bool,
         attributes: CopyAttributes,
@@ -109,13 +110,13 @@ impl<'a> DriverCalls<'a> {
         count: usize,
         entries: usize,
     ) -> Result<Route> {
-        let Self { on, method, seams, .. } = *self;
-        if seams == [Seams::NONE; 2] {
+        let Self { on, method, bounds, .. } = *self;
+        if bounds == [RegistrationBounds::NONE; 2] {
             // SAFETY: the caller's contract.
             return unsafe { on.spans(method, spans, count, entries) };
         }
         let parts = spans.flat_map(move |(entry, (span, attributes))| {
-            span.split_at(seams).map(move |part| (entry, (part, attributes)))
+            span.split_at(bounds).map(move |part| (entry, (part, attributes)))
         });
         // SAFETY: the caller's contract.
         unsafe { on.spans(method, parts, count, entries) }
@@ -128,18 +129,18 @@ impl<'a> DriverCalls<'a> {
         arrays: [Option<&ArrayHandle>; 2],
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        let Self { on, method, placement, seams } = *self;
+        let Self { on, method, placement, bounds } = *self;
         let (max_pitch, unit) = (on.stream.device.max_pitch(), unit_bytes(arrays));
         let boxes = pieces.flat_map(move |Piece { entry, first_row, axes, .. }| {
             let plan = BoxPlan::new(first_row.bytes, axes, placement, max_pitch);
             plan.boxes(first_row.starts()).map(move |whole| (entry, whole))
         });
-        if seams == [Seams::NONE; 2] {
+        if bounds == [RegistrationBounds::NONE; 2] {
             // SAFETY: the caller's contract.
             return unsafe { on.boxes(method, boxes, entries, arrays, attributes) };
         }
         let parts = boxes.flat_map(move |(entry, whole)| {
-            whole.split_at(seams, unit).map(move |part| (entry, part))
+            whole.split_at(bounds, unit).map(move |part| (entry, part))
         });
         // SAFETY: the caller's contract.
         unsafe { on.boxes(method, parts, entries, arrays, attributes) }

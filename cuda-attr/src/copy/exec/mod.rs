@@ -1,13 +1,13 @@
-//! Carrying out the steps that routing chose. Nothing here chooses again.
+//! Makes the driver calls that routing has chosen. Nothing here chooses again.
 
 mod calls;
 mod descriptors;
 mod driver;
-mod located;
-mod steps;
+mod staging;
+mod uncached;
 
-pub(crate) use calls::input;
-pub(crate) use descriptors::ArrayHandle;
+pub(crate) use calls::{Executor, input};
 pub(crate) use driver::DriverCalls;
-pub(crate) use located::{Located, Piece, Span};
-pub(crate) use steps::{Executor, OneSpan, Steps};
+pub(crate) use staging::{
+    UNCACHED_UPLOAD_BYTES, copy_on_host, host_pointer, staging_chunk_bytes, upload_slices,
+};

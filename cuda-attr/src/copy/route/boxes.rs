@@ -4,7 +4,7 @@ use std::iter;
 
 use crate::copy::Placement;
 use crate::copy::check::{Axes, Axis, positions};
-use crate::stream::Seams;
+use crate::order::RegistrationBounds;
 
 /// The most rows that one box may span. The driver numbers rows in 32 bits, and beyond that moves
 /// the wrong bytes without an error.
@@ -35,11 +35,15 @@ impl BoxCopy {
     }
 
     /// Cuts the box until no part crosses a seam. A row is cut only at a multiple of `unit` bytes.
-    pub fn split_at(self, seams: [Seams; 2], unit: usize) -> impl Iterator<Item = Self> + Clone {
+    pub fn split_at(
+        self,
+        bounds: [RegistrationBounds; 2],
+        unit: usize,
+    ) -> impl Iterator<Item = Self> + Clone {
         let (mut next, mut rest) = (Some(self), Vec::new());
         iter::from_fn(move || {
             let mut first = next.take().or_else(|| rest.pop())?;
-            while let Some(second) = first.split_off(seams, unit) {
+            while let Some(second) = first.split_off(bounds, unit) {
                 rest.push(second);
             }
             Some(first)
@@ -47,8 +51,8 @@ impl BoxCopy {
     }
 
     /// Takes off the second half of a box that crosses a seam, or the rest of its one row.
-    fn split_off(&mut self, seams: [Seams; 2], unit: usize) -> Option<Self> {
-        let room = |side: usize| seams[side].room_at(self.sides[side].start);
+    fn split_off(&mut self, bounds: [RegistrationBounds; 2], unit: usize) -> Option<Self> {
+        let room = |side: usize| bounds[side].room_at(self.sides[side].start);
         let room = (0..2).filter(|&side| room(side) < self.reach(side)).map(room).min()?;
         let mut second = *self;
         let skipped = if self.depth > 1 {

@@ -1,24 +1,22 @@
 //! The one place that chooses among the driver's routes.
 
-use super::{CopySize, StreamState, driver_method};
-use crate::copy::Placement;
+use super::method::{StreamState, driver_method};
+use super::size::CopySize;
+use crate::copy::ResolvedCopy;
 use crate::copy::check::{Shape, check_limit};
-use crate::copy::exec::Located;
-use crate::copy::staging::Staging;
-use crate::error::{CONVERTS_WITHOUT_MOVER, DRIVER_OPERATIONS, STAGED_IN_GRAPH};
-use crate::stream::OUTLIVES_BUFFERS;
-use crate::support::Support;
-use crate::{Error, Feature, Method, Policy, Result, Side};
+use crate::driver::DriverSupport;
+use crate::error::{DRIVER_CANNOT_CONVERT, DRIVER_OPERATIONS, OUTLIVES_BUFFERS, STAGED_IN_GRAPH};
+use crate::kinds::SOURCE;
+use crate::{Error, Feature, Method, Policy, Result};
 
 /// All that routing knows besides the copy.
 #[derive(Clone, Copy)]
-pub(crate) struct Capabilities<'a> {
-    pub driver: &'a Support,
+pub(crate) struct RoutingFacts<'a> {
+    pub driver: &'a DriverSupport,
     pub device_count: usize,
     /// The longest distance between rows that the driver's 3D calls take.
     pub max_pitch: usize,
-    /// The most that the device's own staging memory takes at once.
-    pub slot_bytes: usize,
+
     pub policy: Policy,
     pub stream: StreamState,
     /// Whether the caller has undertaken to order the launches of a graph.
@@ -27,11 +25,18 @@ pub(crate) struct Capabilities<'a> {
 
 /// How the driver carries out a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct DriverSteps {
-    /// With staging, these are the calls between pinned memory and the other side.
+pub(crate) struct DriverRoute {
+    /// For a slice that is staged, this is the call between the pinned memory and the destination.
     pub call: DriverCall,
-    pub staging: Option<Staging>,
+    pub work: Workload,
+}
+
+/// What every route tells the code that orders a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Workload {
+    /// The most bytes that the copy can move.
     pub bytes: usize,
+    /// Why the route takes another driver call than the one that was asked for, if it does.
     pub fallback_reason: Option<&'static str>,
 }
 
@@ -44,22 +49,22 @@ pub(crate) struct DriverCall {
 
 /// Refuses what no route could take.
 #[inline(always)]
-pub(crate) fn admit(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<()> {
+pub(crate) fn admit(copy: &ResolvedCopy<'_>, on: &RoutingFacts<'_>) -> Result<()> {
     // A graph runs later and again, so its memory must be ordered by the caller, and still be there.
     if on.stream == StreamState::Capturing {
         if copy.is_tracked && !on.may_enter_graph {
             return Err(Error::Capturing { why: OUTLIVES_BUFFERS });
         }
-        if !copy.is_tracked && copy.places[0].is_short_lived {
+        if !copy.is_tracked && copy.endpoints[SOURCE].is_short_lived {
             return Err(Error::Capturing {
                 why: "a graph would read a DuringApiCall source after it is gone",
             });
         }
     }
     // The driver would refuse a hint for a missing device, so every route does.
-    let hinted = match &copy.checked.shape {
+    let hinted = match &copy.validated.shape {
         Shape::List(list) => list.hinted_device,
-        _ => copy.checked.attributes.hinted_device(),
+        _ => copy.validated.attributes.hinted_device(),
     };
     match hinted {
         Some(ordinal) if ordinal >= on.device_count => {
@@ -71,50 +76,39 @@ pub(crate) fn admit(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<()> {
 
 /// The copy must have been [admitted](admit).
 #[inline(always)]
-pub(crate) fn choose(copy: &Located<'_>, on: &Capabilities<'_>) -> Result<DriverSteps> {
+pub(crate) fn choose_driver_route(
+    copy: &ResolvedCopy<'_>,
+    on: &RoutingFacts<'_>,
+) -> Result<DriverRoute> {
     if on.stream == StreamState::Capturing && copy.is_tracked {
         return Err(STAGED_IN_GRAPH);
     }
-    if copy.places[0].conversion.is_some() {
-        return Err(CONVERTS_WITHOUT_MOVER);
+    if copy.endpoints[SOURCE].encoding.is_some() {
+        return Err(DRIVER_CANNOT_CONVERT);
     }
-    let (size, [from, to]) = (CopySize::of(copy, on.max_pitch), copy.placement());
+    let size = CopySize::of(copy, on.max_pitch);
     check_limit(DRIVER_OPERATIONS, size.operations)?;
-
-    // The driver cannot reach a file, and may read a slice after the call has returned, so it gets a pinned
-    // copy of either.
-    let staged_side = match (from, to) {
-        (Placement::File, _) => Some(Side::Source),
-        (_, Placement::File) => Some(Side::Destination),
-        _ => copy.is_from_slice().then_some(Side::Source),
-    };
-    let staging = staged_side.map(|side| Staging::new(copy, side, size.bytes, on.slot_bytes));
-    // On pageable memory an attributed call can write ahead of the stream, and can go on after a context
-    // fault, when no wait is left to cover it. Plain calls do neither.
-    let is_pageable = to.may_be_pageable() || from.may_be_pageable() && !copy.is_from_slice();
-    let call = driver_call(
-        copy,
-        size,
-        &Capabilities { policy: if is_pageable { Policy::Plain } else { on.policy }, ..*on },
-    )?;
-    let fallback_reason = fallback_reason(copy.checked.feature, call.method, on);
-    Ok(DriverSteps { call, staging, bytes: size.bytes, fallback_reason })
+    let policy = if copy.needs_plain_calls() { Policy::Plain } else { on.policy };
+    let call = driver_call(copy, size, &RoutingFacts { policy, ..*on })?;
+    let fallback_reason = fallback_reason(copy.validated.feature, call.method, on);
+    Ok(DriverRoute { call, work: Workload { bytes: size.bytes, fallback_reason } })
 }
 
 /// The call that was asked for, or what the policy allows in its place.
 #[inline(always)]
 pub(crate) fn driver_call(
-    copy: &Located<'_>,
+    copy: &ResolvedCopy<'_>,
     size: CopySize,
-    on: &Capabilities<'_>,
+    on: &RoutingFacts<'_>,
 ) -> Result<DriverCall> {
     let method = |feature| driver_method(feature, on.policy, on.driver, on.stream);
-    let is_strided = matches!(copy.checked.shape, Shape::Strided(_));
+    let is_strided = matches!(copy.validated.shape, Shape::Strided(_));
     // Blocks go as boxes only where that takes fewer operations.
     let has_boxed_blocks = !is_strided && size.operations < size.rows;
-    let is_single = size.operations <= 1 && !copy.has_seams();
+    let is_single = size.operations <= 1 && !copy.is_registered_in_pieces();
     let method =
-        match method(if has_boxed_blocks { Feature::Copy3dBatch } else { copy.checked.feature })? {
+        match method(if has_boxed_blocks { Feature::Copy3dBatch } else { copy.validated.feature })?
+        {
             // Every driver with the single calls has the new batches too.
             Method::WithAttributes if !is_single => Method::Batch,
             // A raw strided copy has no form of its own for one box.
@@ -131,7 +125,7 @@ pub(crate) fn driver_call(
 pub(crate) fn fallback_reason(
     feature: Feature,
     method: Method,
-    on: &Capabilities<'_>,
+    on: &RoutingFacts<'_>,
 ) -> Option<&'static str> {
     if feature == Feature::Baseline || on.policy == Policy::Plain {
         return None;

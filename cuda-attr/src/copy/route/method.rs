@@ -1,6 +1,6 @@
 //! Which of the driver's calls a policy takes for a feature.
 
-use crate::support::Support;
+use crate::driver::DriverSupport;
 use crate::{Driver, Error, Feature, Method, Policy, Result};
 
 /// The driver refuses attributed and batched calls on all but an ordinary stream.
@@ -35,7 +35,7 @@ impl Policy {
 pub(crate) fn driver_method(
     feature: Feature,
     policy: Policy,
-    driver: &Support,
+    driver: &DriverSupport,
     stream: StreamState,
 ) -> Result<Method> {
     match feature {
@@ -62,7 +62,7 @@ pub(crate) fn driver_method(
 fn fall_back(
     feature: Feature,
     policy: Policy,
-    driver: &Support,
+    driver: &DriverSupport,
     stream: StreamState,
 ) -> Result<Method> {
     if policy == Policy::Native || !feature.has_fallback() {

@@ -1,9 +1,8 @@
 //! The size of a copy, in the terms that routes differ by.
 
-use super::BoxPlan;
-use crate::copy::Placement;
+use super::boxes::BoxPlan;
 use crate::copy::check::{Axis, Shape, positions};
-use crate::copy::exec::Located;
+use crate::copy::{Placement, ResolvedCopy};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CopySize {
@@ -16,8 +15,8 @@ pub(crate) struct CopySize {
 
 impl CopySize {
     #[inline(always)]
-    pub fn of(copy: &Located<'_>, max_pitch: usize) -> Self {
-        match copy.checked.shape {
+    pub fn of(copy: &ResolvedCopy<'_>, max_pitch: usize) -> Self {
+        match copy.validated.shape {
             Shape::Span(bytes) => Self::of_spans(1, bytes),
             ref shape => Self::of_many(shape, copy.placement(), max_pitch),
         }

@@ -5,11 +5,12 @@
 use std::marker::PhantomData;
 use std::{fmt, ptr};
 
-use super::{ArrayElement, limits};
-use crate::device::{Class, Resource, Shelved};
+use super::element::ArrayElement;
+use super::limits;
 use crate::driver::{Handle, call};
 use crate::memory::byte_len;
-use crate::stream::{Tracked, TrackedMut, Tracker};
+use crate::order::{Tracked, TrackedMut, Tracker};
+use crate::reclaim::{CachedResource, Resource, ResourceClass};
 use crate::sys::{CUDA_ARRAY3D_DESCRIPTOR, CUarray, CUarray_st};
 use crate::{Device, Error, Layout, MemoryKind, Result};
 
@@ -71,15 +72,15 @@ impl Device {
             NumChannels: T::CHANNELS,
             Flags: 0,
         };
-        let class = Class::array(&descriptor);
+        let class = ResourceClass::array(&descriptor);
         let (_relaxed, mut raw) = (self.context().enter_relaxed()?, ptr::null_mut());
         let mut tracker = Tracker::new(self, MemoryKind::Device);
         match self.releases().reuse(class..=class) {
-            Some(Shelved { resource: Resource::Array { handle, .. }, pending }) => {
+            Some(CachedResource { resource: Resource::Array { handle, .. }, pending }) => {
                 raw = handle.0;
                 tracker.inherit(pending);
             }
-            _ => self.making_room(|| {
+            _ => self.retry_after_trim(|| {
                 // SAFETY: `raw` is writable.
                 unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }.map_err(
                     |error| {

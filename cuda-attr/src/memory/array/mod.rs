@@ -1,4 +1,4 @@
-//! CUDA arrays: the opaque memory behind textures and surfaces.
+//! CUDA arrays, which are the opaque memory behind textures and surfaces.
 
 mod api;
 mod element;

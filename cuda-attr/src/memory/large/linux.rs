@@ -11,12 +11,11 @@ use bytemuck::Pod;
 
 use super::available::available_bytes;
 use super::numa;
-use crate::device::{Backing, Resource};
 use crate::driver::Handle;
-use crate::memory::allocation::{Allocation, Release, byte_len};
-use crate::memory::register::{device_address, register_range};
+use crate::memory::{Allocation, Release, byte_len, device_address, register_range};
+use crate::order::RegistrationBounds;
+use crate::reclaim::{Backing, Resource};
 use crate::storage::Pinned;
-use crate::stream::Seams;
 use crate::sys::CUresult;
 use crate::{Buffer, Device, Error, MemoryKind, PinnedBuffer, Result};
 
@@ -44,13 +43,13 @@ pub(super) fn allocate<T: Pod>(
             _ => Ok(()),
         }
     };
-    let host = device.making_room(|| require_room(bytes).and_then(|()| map(bytes)))?;
+    let host = device.retry_after_trim(|| require_room(bytes).and_then(|()| map(bytes)))?;
     let mut allocation = device.unregistered(host);
     allocation.release = Release::Unlocked(Backing::Mapping(bytes));
     match (node, nearest) {
-        (Some(node), _) => numa::place(host, bytes, node, libc::MPOL_BIND)?,
+        (Some(node), _) => place_on_node(host, bytes, node, libc::MPOL_BIND)?,
         // A container may forbid this, and the memory is then only slower.
-        (None, Some(node)) => _ = numa::place(host, bytes, node, libc::MPOL_PREFERRED),
+        (None, Some(node)) => _ = place_on_node(host, bytes, node, libc::MPOL_PREFERRED),
         (None, None) => {}
     }
     // SAFETY: the mapping is ours, this long, and full of zeros.
@@ -150,26 +149,39 @@ unsafe fn register_in_pieces(allocation: &mut Allocation, bytes: usize) -> Resul
             continue;
         }
         match release {
-            Release::Resource(Resource::Registration { seams, .. }) => seams.push(done),
+            Release::Resource(Resource::Registration { bounds, .. }) => bounds.push(done),
             _ => {
                 let (host, backing) = (Handle(host), Backing::Mapping(bytes));
                 *release =
-                    Release::Resource(Resource::Registration { host, backing, seams: Vec::new() });
+                    Release::Resource(Resource::Registration { host, backing, bounds: Vec::new() });
             }
         }
         let address = device_address(device, start)?;
         if done == 0 {
             first_address = address;
-            tracker.host_offset = (host.expose_provenance() as u64).wrapping_sub(address);
+            tracker.facts.host_offset = (host.expose_provenance() as u64).wrapping_sub(address);
         }
         let keeps_seams =
-            spacing.is_none_or(|spacing| tracker.host_offset.is_multiple_of(spacing as u64));
+            spacing.is_none_or(|spacing| tracker.facts.host_offset.is_multiple_of(spacing as u64));
         if address != first_address + done as u64 || !keeps_seams {
             let what = "contiguous addresses for host memory that is registered in pieces";
             return Err(Error::Unsupported { ordinal: device.ordinal(), what });
         }
         done += piece;
     }
-    tracker.seams = spacing.map_or(Seams::NONE, Seams::every);
+    tracker.facts.bounds = spacing.map_or(RegistrationBounds::NONE, RegistrationBounds::every);
     Ok(first_address)
+}
+
+fn place_on_node(host: *mut u8, bytes: usize, node: u16, mode: libc::c_int) -> Result<()> {
+    let mut mask = vec![0_u64; usize::from(node) / 64 + 1];
+    mask[usize::from(node) / 64] = 1 << (node % 64);
+    // The kernel reads one bit fewer than it is told.
+    let (mode, bits) = (libc::c_long::from(mode), mask.len() * 64 + 1);
+    // SAFETY: the mask is this long, and the policy changes no byte.
+    match unsafe { libc::syscall(libc::SYS_mbind, host, bytes, mode, mask.as_ptr(), bits, 0_usize) }
+    {
+        0 => Ok(()),
+        _ => Err(Error::NumaNode { node, reason: std::io::Error::last_os_error().to_string() }),
+    }
 }

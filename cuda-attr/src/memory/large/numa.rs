@@ -1,27 +1,12 @@
-//! Placing memory on a NUMA node.
+//! Asks Linux whether a NUMA node has room for an allocation.
 
-#![allow(unsafe_code)]
-
-use std::{fs, io};
+use std::fs;
 
 use super::available::sum_of_rows;
 use crate::{Error, Result};
 
 /// What a node has free, and what the kernel would reclaim for us.
 const AVAILABLE: [&str; 4] = ["MemFree:", "Active(file):", "Inactive(file):", "SReclaimable:"];
-
-pub(super) fn place(host: *mut u8, bytes: usize, node: u16, mode: libc::c_int) -> Result<()> {
-    let mut mask = vec![0_u64; usize::from(node) / 64 + 1];
-    mask[usize::from(node) / 64] = 1 << (node % 64);
-    // The kernel reads one bit fewer than it is told.
-    let (mode, bits) = (libc::c_long::from(mode), mask.len() * 64 + 1);
-    // SAFETY: the mask is this long, and the policy changes no byte.
-    match unsafe { libc::syscall(libc::SYS_mbind, host, bytes, mode, mask.as_ptr(), bits, 0_usize) }
-    {
-        0 => Ok(()),
-        _ => Err(Error::NumaNode { node, reason: io::Error::last_os_error().to_string() }),
-    }
-}
 
 /// The kernel answers a page fault on a full node by killing some process, so this asks first. Where the
 /// kernel does not say, it passes.

@@ -7,11 +7,12 @@ use std::{fmt, ptr, slice};
 
 use bytemuck::Pod;
 
-use super::{MemoryPoolStats, Store};
+use super::store::{MemoryPoolStats, PoolStore};
 use crate::driver::call;
-use crate::memory::allocation::{Allocation, Release, byte_len};
+use crate::error::OUTLIVES_BUFFERS;
+use crate::memory::{Allocation, Release, byte_len};
+use crate::order::{BufferAccess, NO_READS, Tracker, track};
 use crate::storage::{OnDevice, Pinned, StorageMut};
-use crate::stream::{Buffers, NOTHING, OUTLIVES_BUFFERS, Tracker, track};
 use crate::{Buffer, Device, Error, MemoryKind, Policy, Result, Stream};
 
 /// A source of device or pinned buffers. Dropping one does not wait for the GPU, and nor does allocating
@@ -42,7 +43,7 @@ use crate::{Buffer, Device, Error, MemoryKind, Policy, Result, Stream};
 /// Cloning is cheap, and each buffer keeps its pool alive.
 #[doc(alias = "CUmemoryPool", alias = "cudaMallocAsync")]
 pub struct MemoryPool<S> {
-    store: Arc<Store>,
+    store: Arc<PoolStore>,
     wrap: fn(Allocation) -> S,
 }
 
@@ -65,7 +66,7 @@ impl Device {
     #[doc(alias = "cuMemPoolCreate")]
     pub fn new_device_pool(&self, limit: usize) -> Result<MemoryPool<OnDevice>> {
         Ok(MemoryPool {
-            store: Arc::new(Store::new(self, MemoryKind::Device, limit)?),
+            store: Arc::new(PoolStore::new(self, MemoryKind::Device, limit)?),
             wrap: OnDevice,
         })
     }
@@ -86,7 +87,7 @@ impl Device {
     /// [`Error::Driver`].
     pub fn new_pinned_pool(&self, limit: usize) -> Result<MemoryPool<Pinned>> {
         Ok(MemoryPool {
-            store: Arc::new(Store::new(self, MemoryKind::Pinned, limit)?),
+            store: Arc::new(PoolStore::new(self, MemoryKind::Pinned, limit)?),
             wrap: Pinned,
         })
     }
@@ -145,7 +146,7 @@ impl<S: StorageMut> MemoryPool<S> {
     }
 
     fn allocate<T: Pod>(&self, len: usize, on: &Stream, zeroes: bool) -> Result<Buffer<T, S>> {
-        let (Store { device, kind, .. }, bytes) = (&*self.store, byte_len::<T>(len)?);
+        let (PoolStore { device, kind, .. }, bytes) = (&*self.store, byte_len::<T>(len)?);
         device.driver().require_same(on.device().driver())?;
         if device.as_raw() != on.device().as_raw() {
             return Err(Error::WrongContext { what: "stream" });
@@ -167,7 +168,7 @@ impl<S: StorageMut> MemoryPool<S> {
             // The fence covers the block's earlier uses too, even if the zeroing fails.
             track(
                 &stream,
-                &mut Buffers { reads: NOTHING, writes: slice::from_mut(tracker) },
+                &mut BufferAccess { reads: NO_READS, writes: slice::from_mut(tracker) },
                 || {
                     let block = self.store.allocate(&stream, bytes, is_native)?;
                     (address, *release) =
@@ -235,7 +236,7 @@ impl<S> Clone for MemoryPool<S> {
 
 impl<S> fmt::Debug for MemoryPool<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Store { kind, limit, .. } = &*self.store;
+        let PoolStore { kind, limit, .. } = &*self.store;
         f.debug_struct("MemoryPool")
             .field("kind", kind)
             .field("limit", limit)

@@ -1,9 +1,9 @@
-//! Buffers that are allocated and dropped without waiting for the GPU.
+//! Memory pools, whose buffers are allocated and dropped without waiting for the GPU.
 
 mod api;
-mod stand_in;
+mod fallback;
 mod store;
 
 pub use api::MemoryPool;
 pub use store::MemoryPoolStats;
-pub(super) use store::{Block, Store};
+pub(crate) use store::{Block, PoolStore};

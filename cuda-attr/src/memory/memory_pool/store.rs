@@ -7,9 +7,10 @@
 
 use std::sync::Arc;
 
-use super::stand_in::StandIn;
-use crate::device::{ActiveStream, DriverPool, Resource, StreamLink};
-use crate::stream::Tracker;
+use super::fallback::FallbackPool;
+use crate::device::StreamLink;
+use crate::order::{ActiveStream, Tracker};
+use crate::reclaim::{DriverPool, Resource};
 use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use crate::sys::{CUdevice_attribute, CUresult};
 use crate::{Device, Error, Feature, MemoryKind, Result, Version};
@@ -43,7 +44,7 @@ pub struct MemoryPoolStats {
     pub allocations: u64,
 }
 
-pub(in crate::memory) struct Block {
+pub(crate) struct Block {
     pub address: u64,
     /// What counts against the limit.
     bytes: usize,
@@ -54,17 +55,17 @@ enum Origin {
     /// The driver's pool, in the order of this stream.
     Driver(Arc<StreamLink>),
     /// An allocation of its own, of this many bytes.
-    StandIn(usize),
+    Fallback(usize),
 }
 
-pub(in crate::memory) struct Store {
+pub(crate) struct PoolStore {
     pub device: Device,
     pub kind: MemoryKind,
     pub limit: usize,
     pool: Option<Arc<DriverPool>>,
     /// Whether the driver made the pool, and then would not allocate from it.
     is_refused: AtomicBool,
-    stand_in: StandIn,
+    fallback: FallbackPool,
     in_use: AtomicUsize,
     peak_in_use: AtomicUsize,
     allocations: AtomicU64,
@@ -77,7 +78,7 @@ fn is_refusal(kind: MemoryKind, error: &Error) -> bool {
     kind == MemoryKind::Pinned && error.code().is_some_and(refuses)
 }
 
-impl Store {
+impl PoolStore {
     pub fn new(device: &Device, kind: MemoryKind, limit: usize) -> Result<Self> {
         let has_host_pools =
             CUdevice_attribute::CU_DEVICE_ATTRIBUTE_HOST_NUMA_MEMORY_POOLS_SUPPORTED;
@@ -97,7 +98,7 @@ impl Store {
             limit,
             pool,
             is_refused: false.into(),
-            stand_in: StandIn::new(device, kind, limit),
+            fallback: FallbackPool::new(device, kind, limit),
             in_use: 0.into(),
             peak_in_use: 0.into(),
             allocations: 0.into(),
@@ -168,21 +169,25 @@ impl Store {
             Some(Err(error)) => return Err(error),
             None => {}
         }
-        let memory = self.stand_in.allocate(stream, bytes)?;
-        Ok(Block { address: memory.address(), bytes, origin: Origin::StandIn(memory.bytes()) })
+        let memory = self.fallback.allocate(stream, bytes)?;
+        Ok(Block { address: memory.address(), bytes, origin: Origin::Fallback(memory.bytes()) })
     }
 
-    /// The tracker must cover all work on the block.
-    pub fn take_back(&self, Block { address, bytes, origin }: Block, tracker: &mut Tracker) {
+    /// # Safety
+    ///
+    /// The block must have come from this store, and the tracker must cover all work that may still use it.
+    pub unsafe fn take_back(&self, Block { address, bytes, origin }: Block, tracker: &mut Tracker) {
         match origin {
-            // SAFETY: the block is the pool's, and was allocated on that stream.
+            // SAFETY: the block came from the driver's pool on the stream `home`, and the caller promises that the
+            // tracker covers its work.
             Origin::Driver(home) => unsafe {
                 self.device.releases().frees.free_after(address, tracker.last_uses(), &home)
             },
-            Origin::StandIn(bytes) => {
+            Origin::Fallback(bytes) => {
                 let memory = Resource::Memory { kind: self.kind, address, bytes };
                 let pending = tracker.last_uses().cloned().collect();
-                self.stand_in.take_back(memory, pending, self.drivers_pool().is_none());
+                // SAFETY: the block came from the fallback pool, and the caller promises that the tracker covers its work.
+                unsafe { self.fallback.take_back(memory, pending, self.drivers_pool().is_none()) };
             }
         }
         // Only now can the next allocation have the memory.
@@ -190,7 +195,7 @@ impl Store {
     }
 
     pub fn trim(&self) -> Result<()> {
-        self.stand_in.trim();
+        self.fallback.trim();
         let Some(pool) = &self.pool else { return Ok(()) };
         self.device.releases().frees.settle()?;
         pool.trim()
@@ -201,13 +206,13 @@ impl Store {
         Ok(MemoryPoolStats {
             in_use: self.in_use.load(Relaxed),
             peak_in_use: self.peak_in_use.load(Relaxed),
-            reserved: pooled + self.stand_in.reserved_bytes(),
+            reserved: pooled + self.fallback.reserved_bytes(),
             allocations: self.allocations.load(Relaxed),
         })
     }
 }
 
-impl Drop for Store {
+impl Drop for PoolStore {
     fn drop(&mut self) {
         self.pool.take().into_iter().for_each(|pool| self.device.releases().retire(pool));
     }

@@ -1,0 +1,24 @@
+//! The copy kernels: their source, their parameters, and the code that loads and launches them.
+
+#[rustfmt::skip]
+pub(crate) mod abi;
+mod descriptors;
+mod job;
+mod launch;
+mod lazy_module;
+mod loaded;
+mod modules;
+#[cfg(feature = "sim")]
+mod stand_ins;
+#[forbid(unsafe_code)]
+pub(crate) mod strided;
+mod table;
+
+pub(crate) use job::{Grid, JobBases, WORD, as_pairs, tile_bytes};
+pub(crate) use launch::{Launches, NO_DESCRIPTORS};
+pub(crate) use lazy_module::LazyModule;
+pub(crate) use loaded::{Kernels, as_c_string};
+pub(crate) use modules::Modules;
+#[cfg(feature = "sim")]
+pub(crate) use stand_ins::{running_on_rows, with_kernels};
+pub(crate) use table::{Entries, Faults, Table, UploadedTable};

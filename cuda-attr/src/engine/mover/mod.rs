@@ -1,0 +1,24 @@
+//! The mover: a queue that sends each copy by the fastest route that leaves other kernels alone.
+
+mod api;
+
+mod config;
+mod graph;
+mod index_report;
+mod indexed;
+mod queue;
+#[forbid(unsafe_code)]
+pub(crate) mod route;
+#[cfg(test)]
+mod routing_table;
+mod state;
+mod stats;
+mod submit;
+
+pub use api::Mover;
+pub use config::MoverConfig;
+pub use indexed::{BlockIndex, DevicePairs};
+pub use queue::MoverQueue;
+pub(crate) use state::MoverState;
+pub use stats::MoverStats;
+pub(crate) use submit::route_and_run;

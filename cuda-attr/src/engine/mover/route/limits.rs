@@ -1,0 +1,84 @@
+//! What a mover has, and where its routes change.
+
+use crate::Side;
+use crate::copy::Placement;
+
+/// The strided kernels count tiles in 32 bits.
+const MAX_STRIDED_BYTES: usize = 1 << 40;
+/// The copy engines take downloads of the first size at their full rate, and uploads of more than the second.
+const ENGINE_ENTRY_BYTES: [usize; 2] = [64 << 10, 256 << 10];
+/// Beside long kernels, ours can wait for a multiprocessor for as long as the link takes for this much. The
+/// engines' somewhat lower rate then costs less.
+const SHORT_UPLOAD_BYTES: usize = 32 << 20;
+
+/// How a kernel is launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LaunchWidth {
+    /// At most.
+    pub thread_blocks: u32,
+    /// The side that is on the host, if the copy crosses the link.
+    pub host: Option<Side>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MoverLimits {
+    /// For a copy within the device. It is 0 if there is no kernel.
+    pub thread_blocks: u32,
+    /// The same, for the strided kernels, whose thread blocks are short-lived.
+    pub strided_thread_blocks: u32,
+    /// For a copy to or from the host. It is at most `thread_blocks`.
+    pub link_thread_blocks: u32,
+    /// Whether the strided kernels have loaded, or may yet.
+    pub has_strided_kernels: bool,
+    #[cfg(feature = "convert")]
+    pub has_converting_kernels: bool,
+    pub kernel_min_entries: usize,
+    pub kernel_max_link_entry_bytes: Option<usize>,
+    pub staging_min_bytes: usize,
+    pub slot_bytes: usize,
+    pub workers: usize,
+    /// It is 0 if there is no ring.
+    pub ring_slot_bytes: usize,
+    pub ring_min_run_bytes: usize,
+}
+
+impl MoverLimits {
+    pub fn without_kernels_if(&self, forbidden: bool) -> Self {
+        if forbidden { Self { thread_blocks: 0, link_thread_blocks: 0, ..*self } } else { *self }
+    }
+
+    /// Whether a kernel is better than the copy engines for entries of this size, in a copy of `total` bytes.
+    pub fn is_small_entry(&self, host: Side, bytes: usize, total: usize) -> bool {
+        match self.kernel_max_link_entry_bytes {
+            Some(most) => bytes <= most,
+            None if host == Side::Destination || total <= SHORT_UPLOAD_BYTES => {
+                bytes < ENGINE_ENTRY_BYTES[0]
+            }
+            None => bytes <= ENGINE_ENTRY_BYTES[1],
+        }
+    }
+
+    /// The width of the copy kernel, if it can take a copy between these places.
+    pub fn width(&self, placement: [Placement; 2]) -> Option<LaunchWidth> {
+        use Placement::{Device, Pinned};
+        let (thread_blocks, host) = match placement {
+            [Device, Device] => (self.thread_blocks, None),
+            [Pinned, Device] => (self.link_thread_blocks, Some(Side::Source)),
+            [Device, Pinned] => (self.link_thread_blocks, Some(Side::Destination)),
+            _ => return None,
+        };
+        (thread_blocks > 0).then_some(LaunchWidth { thread_blocks, host })
+    }
+
+    /// The same for the strided kernels, for a copy of this size.
+    pub fn strided_width(&self, placement: [Placement; 2], bytes: usize) -> Option<LaunchWidth> {
+        let width = self
+            .width(placement)
+            .filter(|_| self.has_strided_kernels && bytes < MAX_STRIDED_BYTES)?;
+        Some(if width.host.is_some() {
+            width
+        } else {
+            LaunchWidth { thread_blocks: self.strided_thread_blocks, ..width }
+        })
+    }
+}

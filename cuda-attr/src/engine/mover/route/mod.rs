@@ -1,0 +1,17 @@
+//! Decides which route a copy takes through a mover. Nothing here calls the driver.
+
+mod choice;
+mod first;
+mod kernels;
+mod limits;
+mod ring;
+mod split;
+mod staging;
+
+pub(crate) use choice::{Choice, LazyKernels, choose_route};
+pub(crate) use first::{MoverRoute, prefers_strided_kernels};
+pub(crate) use kernels::{CopyKernel, CopyLaunch, SIDES_OUT_OF_REACH, required};
+pub(crate) use limits::{LaunchWidth, MoverLimits};
+pub(crate) use ring::{RingChunks, RingRoute};
+pub(crate) use split::{EntryRoute, Split};
+pub(crate) use staging::StagedRoute;

@@ -1,0 +1,135 @@
+//! Blocks between two pools, or within one.
+
+#![allow(unsafe_code)]
+
+use bytemuck::Pod;
+
+use super::api::BlockPool;
+use super::backing::PoolBacking;
+use super::blocks::BlockSet;
+use super::claim::BlockClaim;
+use super::grid::BlockGrid;
+use super::transfer::Transfer;
+use crate::copy::check::{Blocks, Shape, ValidatedCopy};
+use crate::copy::{Bases, Endpoint, Placement, QueueTarget, Sides};
+use crate::engine::mover::MoverState;
+use crate::engine::mover::route::SIDES_OUT_OF_REACH;
+use crate::engine::pool::disk::submit_in_background;
+use crate::engine::submit::DeviceEntries;
+use crate::storage::OwnedStorage;
+use crate::{CopyAttributes, Device, Error, Feature, Queue, Result};
+
+impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
+    /// Copies blocks in every layer. Each pair is a block here and a block of `destination`, which may
+    /// be this pool. For less, see [`layers`](Self::layers) and [`part`](Self::part). It needs
+    /// [`Feature::CopyBatch`].
+    ///
+    /// The call waits only for a copy from host to host, under
+    /// [`DuringApiCall`](crate::AccessOrder::DuringApiCall), while the stream's own descriptors fill a
+    /// mover's memory, and while another thread is inside a conflicting call on one of the blocks. A copy between
+    /// two pools in memory also waits for earlier transfers between its blocks and files.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let stream = device.new_stream()?;
+    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
+    /// pool.copy_to(&pool, &[(0, 2)], &stream, CopyAttributes::new())?;
+    /// assert_eq!(pool.read_block(2)?.layer(0)?, b"aa");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnlikePools`], [`Error::ShapeMismatch`], [`Error::BlockInUse`], [`Error::SpoiledBlock`]; with
+    /// a pool in files [`Error::FilePool`], [`Error::FileAccess`] or [`Error::AppendingFile`]; and those of
+    /// [`Buffer::copy_blocks_to`](crate::Buffer::copy_blocks_to). Within one pool, a block that is both
+    /// read and written is an [`Error::Overlap`], unless the two handles share no layer.
+    pub fn copy_to(
+        &self,
+        destination: &BlockPool<T, impl OwnedStorage>,
+        pairs: &[(usize, usize)],
+        queue: &impl Queue,
+        attributes: CopyAttributes,
+    ) -> Result<Transfer> {
+        let (validated, target) =
+            (self.check_copy(destination, pairs, attributes)?, queue.target());
+        // SAFETY: the copy was checked for these pools and pairs.
+        unsafe {
+            self.sides(destination, BlockSet::of_pairs(pairs), target)
+                .transfer(&validated, None, target)
+        }
+    }
+
+    pub(crate) fn check_copy<'a>(
+        &self,
+        destination: &BlockPool<T, impl OwnedStorage>,
+        pairs: &'a [(usize, usize)],
+        attributes: CopyAttributes,
+    ) -> Result<ValidatedCopy<'a>> {
+        destination.require_plain()?;
+        let (grids, within) =
+            ([self.grid(), destination.grid()], self.shares_layers_with(destination));
+        let blocks = Blocks::between_grids(grids, self.element_bytes(), pairs, within)?;
+        Ok(ValidatedCopy::new(Shape::Blocks(blocks), Feature::CopyBatch, attributes))
+    }
+
+    pub(crate) fn sides<'a>(
+        &'a self,
+        destination: &'a BlockPool<T, impl OwnedStorage>,
+        [reads, writes]: [BlockSet<'a>; 2],
+        target: QueueTarget<'_>,
+    ) -> Sides<'a, BlockClaim<'a>> {
+        let endpoints = [self.endpoint(target.device()), destination.endpoint(target.device())];
+        let claim = BlockClaim::new(self.uses(reads), destination.uses(writes));
+        // SAFETY: each pool's ledger orders the claimed blocks and keeps their buffers alive. Whoever submits a copy on
+        // these sides promises that it keeps to those blocks.
+        unsafe { Sides::new(endpoints, self.element_bytes(), Some(claim)) }
+    }
+
+    fn endpoint(&self, device: &Device) -> Endpoint<'_> {
+        let bases = Bases::Layers(self.layer_addresses());
+        let endpoint = match &self.shared.backing {
+            PoolBacking::Buffers(buffers) => Endpoint::of_all(buffers, device, bases),
+            PoolBacking::Files(_) => Endpoint::new(Placement::Other, bases),
+        };
+        Endpoint { encoding: self.encoding(), ..endpoint }
+    }
+
+    fn grid(&self) -> BlockGrid<'_> {
+        BlockGrid {
+            count: self.block_count(),
+            len: self.block_len(),
+            stride: self.block_stride(),
+            layers: self.layer_count(),
+            layer_stride: self.layer_stride(),
+            part: self.chosen_part(),
+        }
+    }
+}
+
+impl Sides<'_, BlockClaim<'_>> {
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit): the copy must keep to the blocks of these sides.
+    pub unsafe fn transfer(
+        self,
+        validated: &ValidatedCopy<'_>,
+        entries: Option<DeviceEntries<'_>>,
+        target: QueueTarget<'_>,
+    ) -> Result<Transfer> {
+        if self.access().is_some_and(|claim| claim.uses.iter().any(|uses| uses.files.is_some())) {
+            if entries.is_some() {
+                return Err(Error::NeedsKernel { why: SIDES_OUT_OF_REACH });
+            }
+            let why = "needs a mover; give the copy `mover.on(&stream)`";
+            let mover = MoverState::behind(target).ok_or(Error::FilePool { why })?;
+            // SAFETY: the caller promises that the copy keeps to the claimed blocks, and the mover is the target's.
+            return unsafe { submit_in_background(mover, validated, self, target) };
+        }
+        // SAFETY: both pools are in memory, and the caller promises that the copy and its entries keep to their blocks.
+        let (route, claim) = unsafe { self.submit_with(validated, entries, target) }?;
+        claim.mend();
+        Ok(Transfer::new(route, claim.fence(), target.device()))
+    }
+}

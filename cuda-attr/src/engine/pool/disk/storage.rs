@@ -1,0 +1,43 @@
+//! The storage type that marks a block pool whose blocks are in files.
+
+use std::convert::Infallible;
+
+use crate::memory::storage::sealed;
+use crate::order::Tracker;
+use crate::storage::{OwnedStorage, Storage, StorageMut};
+
+/// Files, as the storage of a [pool](crate::BlockPool::in_files). No buffer has this storage.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let file = tempfile::tempfile()?;
+/// file.set_len(64)?;
+/// let disk: BlockPool<u8, storage::InFiles> = BlockPool::in_files(&device, vec![file], Geometry::layer_major(1, 4, 16))?;
+/// assert_eq!(disk.block_count(), 4);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct InFiles(Infallible);
+
+impl Storage for InFiles {}
+impl StorageMut for InFiles {}
+impl OwnedStorage for InFiles {}
+
+impl sealed::Read for InFiles {
+    fn tracker(&self) -> &Tracker {
+        match self.0 {}
+    }
+}
+
+impl sealed::Write for InFiles {
+    fn tracker_mut(&mut self) -> &mut Tracker {
+        match self.0 {}
+    }
+}
+
+impl sealed::Owned for InFiles {
+    fn split(&mut self) -> Self {
+        match self.0 {}
+    }
+}
