@@ -1,4 +1,4 @@
-//! Everything that can go wrong.
+//! The crate's error type, and the messages that several modules share.
 
 use std::ops::Deref;
 use std::panic::AssertUnwindSafe;

@@ -1,4 +1,4 @@
-//! Small vocabulary that errors and the layers above share.
+//! The small enums that errors and copies share: kinds of memory, sides and locations.
 
 use std::fmt;
 

@@ -25,16 +25,9 @@
 //! | Run on old drivers | [`Policy`], [`Driver::require`] |
 //! | Copy a buffer, a part of one, or a slice | [`Buffer::copy_to`], [`Buffer::view`], [`Buffer::copy_from_slice`], [`Buffer::to_vec`] |
 //! | Copy many pieces in one call | [`Buffer::copy_blocks_to`], [`Batch`] |
-//! | Share a KV cache among threads and streams | [`BlockPool`] |
-//! | Restore it layer by layer, or spill it to disk | [`BlockPool::layers`], [`Stream::wait_transfer`], `BlockPool::in_files` |
 //! | Upload several slices in one call | [`Device::wrap_slice`] |
-//! | Check a copy once, and replay it | [`Plan`], [`BlockPool::plan_copy_to`] |
-//! | Take indices from the device, or enter a graph | `DevicePairs`, `MoverQueue::capturable` |
 //! | Allocate and drop without waiting | [`MemoryPool`] |
 //! | Cut one allocation into tensors | [`Buffer::split_off`], [`Buffer::cast`], [`Buffer::fill`] |
-//! | Convert numbers on the way | `Buffer::converted`, `BlockPool::converted`, `FileBatch::converted` |
-//! | Load a model's weights | `weights` |
-//! | Read or write ranges of files | [`FileBatch`] |
 //! | Copy boxes, and strided, transposed or flipped views | [`Buffer::copy_strided_to`], [`Layout`], [`Array`] |
 //! | Use host memory that you have, unstaged | [`Stream::scope`], [`Device::register`], [`Device::register_read_only`] |
 //! | Move scattered, strided or pageable memory fast, beside a running model | `Mover` |
@@ -42,9 +35,9 @@
 //! | Launch your own kernels on these buffers | [`Stream::enqueue`] |
 //! | Work with cudarc | `cudarc_0_19` |
 //! | Use another library's handles | [`Stream::borrow_raw`], [`DeviceBuffer::borrow_raw`], [`DeviceBuffer::from_owner`], [`raw`] |
-//! | Wait without blocking | [`Event`], [`Transfer`] |
+//! | Wait without blocking | [`Event`] |
 //! | Decide whether an atomic is safe | [`AtomicFacts::plan`], [`Buffer::residence`], [`Device::host_atomic_capabilities`] |
-//! | See what copies cost | [`Route`], `Mover::stats`, [`BlockPool::stats`], [tracing](#tracing) |
+//! | See what copies cost | [`Route`], [tracing](#tracing) |
 //! | Test with no GPU | `Driver::simulated` |
 //!
 //! # Guarantees

@@ -1,4 +1,5 @@
-//! Locks and atomics. Under `--cfg shuttle` they are those of that model checker, which `cargo xtask interleavings` runs.
+//! Locks and atomics. Under `--cfg shuttle` they are those of that model checker, which `cargo xtask interleavings`
+//! runs.
 
 use std::sync::PoisonError;
 #[cfg(not(shuttle))]

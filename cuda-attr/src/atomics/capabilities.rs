@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::terms::AtomicOperation;
-use crate::Result;
+
 use crate::sys::{CUatomicOperation as Raw, CUatomicOperationCapability as Bit};
 
 impl AtomicOperation {

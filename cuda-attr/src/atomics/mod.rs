@@ -4,8 +4,8 @@
 //! operation that the link does not support natively still runs, but silently loses updates.
 //!
 //! - [`Device::host_atomic_capabilities`](crate::Device::host_atomic_capabilities) and
-//!   [`Device::peer_atomic_capabilities`](crate::Device::peer_atomic_capabilities) return the driver's own answer, as an
-//!   [`AtomicTable`]. They need CUDA 13.0.
+//!   [`Device::peer_atomic_capabilities`](crate::Device::peer_atomic_capabilities) return the driver's own answer, as
+//!   an [`AtomicTable`]. They need CUDA 13.0.
 //! - [`AtomicFacts::plan`] turns that answer into a [`Strategy`] for one operation on one kind of memory. It works on
 //!   every driver.
 //!

@@ -1,4 +1,4 @@
-//! From facts to a decision. Nothing here calls the driver.
+//! Decides from a machine's facts how a kernel can do an atomic safely. Nothing here calls the driver.
 
 use std::fmt;
 

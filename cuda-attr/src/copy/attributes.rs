@@ -1,4 +1,4 @@
-//! What a copy may tell the driver.
+//! The attributes of a copy: when its source may be read, and hints for the driver.
 
 use crate::Location;
 use crate::sys::{
@@ -195,7 +195,7 @@ impl CopyAttributes {
     }
 }
 
-/// That order, and no hints.
+/// Makes attributes that have this access order and no hints.
 ///
 /// ```
 /// # use cuda_attr::*;

@@ -22,7 +22,7 @@ pub(crate) struct ArrayHandle {
     pub element_bytes: usize,
 }
 
-/// What routing and the executors know of a side.
+/// Describes the memory of one side to the code that routes and runs a copy.
 pub(crate) struct Endpoint<'a> {
     pub placement: Placement,
     pub bounds: RegistrationBounds,
@@ -36,7 +36,7 @@ pub(crate) struct Endpoint<'a> {
     pub encoding: Option<Encoding>,
 }
 
-/// What the offsets of a checked copy count from.
+/// The addresses that the offsets of a validated copy count from.
 pub(crate) enum Bases<'a> {
     /// One buffer or slice of `len` elements.
     One {

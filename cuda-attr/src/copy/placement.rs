@@ -1,4 +1,4 @@
-//! Where one side of a copy lives.
+//! Classifies the memory on one side of a copy, which decides who can move it.
 
 use crate::order::{MemoryFacts, Tracked, Tracker};
 use crate::{Device, MemoryKind};
@@ -17,7 +17,7 @@ pub(crate) enum Placement {
 
     /// A CUDA array.
     Array,
-    /// Managed memory, another context's, or a mixture: only the driver can move it.
+    /// Anything else, such as managed memory, another context's memory, or a mixture. No kernel of ours may touch it.
     Other,
 }
 

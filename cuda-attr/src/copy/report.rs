@@ -1,4 +1,4 @@
-//! What a copy reports.
+//! The `Route` that every copy returns, to say how it was carried out.
 
 use std::fmt;
 

@@ -1,4 +1,4 @@
-//! A checked copy together with its sides.
+//! Joins a validated copy with its endpoints, and lists its rows by address.
 
 use super::attributes::{AccessOrder, CopyAttributes};
 use super::endpoint::{ArrayHandle, Bases, Endpoint};
@@ -7,7 +7,7 @@ use crate::copy::check::{Axis, Shape, ValidatedCopy, positions};
 use crate::kinds::{DESTINATION, SOURCE};
 use crate::order::RegistrationBounds;
 
-/// One contiguous copy. Each end is an address, or an offset in a file or an array.
+/// One contiguous copy. Each end is an address, or an offset in an array or a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
     pub src: u64,
@@ -32,7 +32,7 @@ impl Span {
         Self::new(self.starts().map(|start| start + offset as u64), bytes.min(self.bytes - offset))
     }
 
-    /// Cuts the span so that no part crosses a seam of either side.
+    /// Cuts the span so that no part crosses the end of a host registration on either side.
     pub fn split_at(
         mut self,
         bounds: [RegistrationBounds; 2],
@@ -52,7 +52,7 @@ impl Span {
 pub(crate) struct ResolvedCopy<'a> {
     pub validated: &'a ValidatedCopy<'a>,
     pub endpoints: &'a [Endpoint<'a>; 2],
-    /// Those of each place.
+    /// The base addresses of each endpoint.
     pub addresses: [&'a [u64]; 2],
     /// Whether this crate keeps the memory alive and ordered. If not, the caller does.
     pub is_tracked: bool,
@@ -63,7 +63,7 @@ pub(crate) struct ResolvedCopy<'a> {
 /// A contiguous row, repeated along some axes. Every shape is a sequence of these.
 #[derive(Clone, Copy)]
 pub(crate) struct Piece<'a> {
-    /// The first of the caller's entries behind it.
+    /// The index of the first of the caller's entries that this piece belongs to.
     pub entry: usize,
     /// The index of its buffer, layer or file on each side.
     pub buffers: [usize; 2],
@@ -118,8 +118,8 @@ impl<'a> ResolvedCopy<'a> {
         to.may_be_pageable() || from.may_be_pageable() && !self.is_from_slice()
     }
 
-    /// Whether the source is pageable, may be gone on return, and is staged for that. Of a raw copy only one
-    /// span is.
+    /// Whether the source is a slice that may be gone when the call returns, and that is therefore staged in pinned
+    /// memory. A raw copy is staged only if it is one contiguous range.
     #[inline(always)]
     pub fn is_from_slice(&self) -> bool {
         let Endpoint { is_short_lived, placement, .. } = self.endpoints[SOURCE];

@@ -1,4 +1,4 @@
-//! Lending cudarc's slices to copies.
+//! Lends cudarc's slices to copies for the length of a scope.
 
 use std::sync::Arc;
 
@@ -114,7 +114,7 @@ unsafe fn lend_joined<'scope, T: Pod>(
         Ok(()) if given.as_raw() == raw && raw != CU_STREAM_PER_THREAD => given.clone(),
         // SAFETY: the device is of `home`, which the slice keeps alive for longer than the scope.
         Ok(()) => unsafe { borrow(given.device(), home, true) },
-        // SAFETY: as above.
+        // SAFETY: the new device is that of `home`, which the slice keeps alive for longer than the scope.
         Err(_) => unsafe { borrow(&Device::try_from(home.context())?, home, true) },
     };
     let mut event = None;
@@ -126,6 +126,7 @@ unsafe fn lend_joined<'scope, T: Pod>(
     tracker.facts.must_release_at_drop = true;
     // SAFETY: the event is the slice's, which outlives the scope.
     let give_back = move |tracker: &mut _| unsafe { hand_back(&ours, tracker, event) };
-    // SAFETY: the caller's contract, and the tracker follows the work that conflicts.
+    // SAFETY: the caller has borrowed the slice for longer than the scope, and the tracker starts after all conflicting
+    // work.
     Ok(unsafe { scope.lend_raw(tracker, address, len, Some(Box::new(give_back))) })
 }

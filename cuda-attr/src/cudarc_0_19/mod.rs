@@ -114,7 +114,8 @@ fn take_event(mut recorder: SyncOnDrop<'_>) -> Option<&CudaEvent> {
 }
 
 /// Makes `stream` wait for the slice's last read and write, and returns its address and its event for
-/// writes. cudarc itself skips the wait once it has no stream but the default ones, even if one that was dropped still has work.
+/// writes. cudarc itself skips the wait once it has no stream but the default ones, even if one that was dropped still
+/// has work.
 fn join_all<T>(
     slice: &mut (impl DevicePtr<T> + DevicePtrMut<T>),
     stream: &CudaStream,
@@ -139,7 +140,8 @@ unsafe fn borrow(device: &Device, theirs: &CudaStream, covers_all_threads: bool)
     let raw: CUstream = theirs.cu_stream().cast();
     let raw =
         if raw == CU_STREAM_PER_THREAD && covers_all_threads { CU_STREAM_LEGACY } else { raw };
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller promises that `theirs` is in this context and outlives the result. The legacy stream always
+    // exists.
     Stream::new(device, Arc::new(unsafe { RawStream::borrow(device.context(), raw) }))
 }
 

@@ -1,4 +1,4 @@
-//! Taking a slice of cudarc's over, and handing it back.
+//! Moves a slice of cudarc's into a buffer, and hands it back.
 
 use std::slice;
 use std::sync::Arc;
@@ -138,7 +138,7 @@ pub(super) unsafe fn hand_back(
     stream.refuse_capture("a slice cannot be handed back in one")?;
     tracker.last_uses().try_for_each(|fence| stream.follow(fence))?;
     let Some(Handle(event)) = event else { return Ok(()) };
-    // SAFETY: the caller's contract.
+    // SAFETY: `ours` keeps the stream alive, and the caller promises a live event of the same context.
     unsafe {
         call!(stream.driver(), cuStreamWaitEvent(stream.raw(), event, 0))?;
         call!(stream.driver(), cuEventRecord(event, stream.raw()))

@@ -1,4 +1,4 @@
-//! One buffer of ours as a view of cudarc's own type.
+//! Presents one of our buffers as a view of cudarc's own type.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -86,7 +86,8 @@ impl<T> Disguised<T> {
     ///
     /// The elements must be valid for all the work that `stream` has been given when this is dropped.
     unsafe fn new(stream: &Arc<CudaStream>, address: u64, len: usize) -> Self {
-        // SAFETY: the caller's contract, and the slice is leaked.
+        // SAFETY: the caller keeps the elements valid for the slice's work, and `ManuallyDrop` keeps cudarc from
+        // freeing them.
         let mut slice = ManuallyDrop::new(unsafe { stream.upgrade_device_ptr(address, len) });
         // This counts as a write, which cudarc then makes its other streams wait for.
         if let Some(write) = take_event(slice.device_ptr_mut(stream).1) {

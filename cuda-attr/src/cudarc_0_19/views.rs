@@ -195,7 +195,7 @@ unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b DeviceView<'_, T>> for LaunchArgs<'
     }
 }
 
-// SAFETY: as above.
+// SAFETY: the argument is a device pointer, as a slice's is, and the view outlives the launch.
 unsafe impl<'a, 'b: 'a, T> PushKernelArg<&'b mut DeviceViewMut<'_, T>> for LaunchArgs<'a> {
     fn arg(&mut self, view: &'b mut DeviceViewMut<'_, T>) -> &mut Self {
         self.arg(&view.0.address)

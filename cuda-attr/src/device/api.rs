@@ -1,4 +1,4 @@
-//! Opening a device, and the state that everything on it shares.
+//! Opens a device, and holds the state that every stream and buffer on it shares.
 
 use std::any::Any;
 use std::fmt;
@@ -13,7 +13,7 @@ use crate::sync::ignore_poison;
 use crate::sys::{CUcontext, CUdevice, CUdevice_attribute};
 use crate::{Driver, Error, Result};
 
-/// The pinned memory that uploads from slices go through, and the most that one stream may hold.
+/// Uploads from slices pass through this many slots of pinned memory. One stream may hold at most the quota.
 const STAGING_SLOT_BYTES: usize = 2 << 20;
 const STAGING_SLOTS: usize = 16;
 const STAGING_QUOTA: usize = 16 << 20;

@@ -1,4 +1,4 @@
-//! A context, and making it current for the length of a call.
+//! Holds a CUDA context, and makes it current for the length of a call.
 
 #![allow(unsafe_code)]
 
@@ -21,7 +21,7 @@ pub(crate) struct Context {
     pub owner: Option<Owner>,
 }
 
-/// Something of another library's, which is held only to be dropped.
+/// A value from another library that keeps one of its resources alive. We hold it only to drop it later.
 pub(crate) type Owner = AssertUnwindSafe<Box<dyn std::any::Any + Send + Sync>>;
 
 #[derive(Default)]
@@ -132,7 +132,7 @@ impl Context {
     #[inline(always)]
     pub unsafe fn is_capturing(&self, stream: CUstream) -> Result<bool> {
         let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-        // SAFETY: the caller's contract, and `status` is writable.
+        // SAFETY: the caller promises a live stream, and `status` is writable.
         unsafe { call!(self.driver, cuStreamIsCapturing(stream, &mut status)) }?;
         Ok(status != CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
@@ -143,7 +143,7 @@ impl Context {
     ///
     /// As for [`is_capturing`](Self::is_capturing).
     pub unsafe fn takes_work_now(&self, stream: CUstream) -> bool {
-        // SAFETY: the caller's contract.
+        // SAFETY: this function has the same contract as `is_capturing`.
         match unsafe { self.is_capturing(stream) } {
             Ok(is_capturing) => return !is_capturing,
             // The legacy stream says this while a blocking stream captures.
@@ -153,7 +153,8 @@ impl Context {
         false
     }
 
-    /// Another library's drop may need the context to be current, or else make it so for good.
+    /// Drops an owner with this context current. Another library's destructor may need that, or would otherwise make
+    /// the context current and leave it so.
     pub fn drop_inside(&self, owner: Owner) {
         let entered = self.enter_relaxed();
         drop(owner);
@@ -184,7 +185,7 @@ impl Drop for Context {
     }
 }
 
-/// Gives the thread its own context back.
+/// Restores the thread's previous context when it is dropped.
 pub(crate) struct Entered<'a> {
     pushed: Option<&'a Context>,
     on_this_thread: PhantomData<*const ()>,
@@ -199,7 +200,7 @@ impl Drop for Entered<'_> {
     }
 }
 
-/// Gives the thread its own capture mode back, too.
+/// Restores the thread's previous capture mode and context when it is dropped.
 pub(crate) struct Relaxed<'a> {
     driver: &'a Driver,
     mode: CUstreamCaptureMode,

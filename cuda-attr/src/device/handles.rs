@@ -1,4 +1,4 @@
-//! The driver's stream and event handles, with their lifetimes.
+//! Owns or borrows the driver's stream and event handles, and wraps the calls on them.
 
 #![allow(unsafe_code)]
 
@@ -106,8 +106,9 @@ impl RawStream {
             .map(|()| priority)
     }
 
-    /// Draw one after enqueuing work and before recording its event. An event then covers the work
-    /// behind every lower ticket, however threads interleave, and no lock is needed.
+    /// Returns the stream's next ticket, which is a number that orders its events. Draw one after enqueuing work and
+    /// before recording its event. An event then covers the work behind every lower ticket, however threads interleave,
+    /// and no lock is needed.
     #[inline]
     pub fn next_ticket(&self) -> u64 {
         self.tickets.fetch_add(1, Ordering::AcqRel)
@@ -209,7 +210,7 @@ pub(crate) struct StreamLink {
     id: u64,
     /// Only the stream's own drop writes, so readers never wait for each other.
     state: RwLock<LinkState>,
-    /// Whether it has frees that the host has not waited for.
+    /// Whether the stream has frees that the host has not waited for.
     pub has_frees: AtomicBool,
     /// Whether the device lists it among the streams that may have some.
     pub is_listed: AtomicBool,
@@ -217,7 +218,7 @@ pub(crate) struct StreamLink {
 
 enum LinkState {
     Open(Handle<CUstream_st>),
-    /// With the end of its work, if that has frees.
+    /// The stream has been dropped. If it had frees, this event comes after them.
     Closed(Option<Arc<RawEvent>>),
 }
 

@@ -1,4 +1,4 @@
-//! Loading the driver, and calling it.
+//! Loads the driver's library, and turns the result codes of its calls into errors.
 
 #![allow(unsafe_code)]
 
@@ -26,12 +26,12 @@ macro_rules! call {
 }
 pub(crate) use call;
 
-/// A handle of the driver's, which any thread may use.
+/// A pointer that the driver gave us, and that any thread may use.
 pub(crate) struct Handle<T>(pub *mut T);
 
 // SAFETY: the driver is thread-safe, and its handles are never dereferenced here.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as above.
+// SAFETY: a shared reference only lets another thread copy the pointer, which the driver accepts from any thread.
 unsafe impl<T> Sync for Handle<T> {}
 
 /// Where the system's driver is tried after its plain name. WSL's folder can be off the library path.
@@ -276,7 +276,7 @@ fn search<T>(first: &str, others: &[&str], load: impl Fn(&str) -> Result<T>) -> 
 }
 
 impl Inner {
-    /// The table must be a working driver's.
+    /// Asks the table for its version. Each caller has made sure that the functions are a real driver's.
     fn new(functions: Functions) -> Result<Self> {
         let name = "cuDriverGetVersion";
         let get_version = functions.cuDriverGetVersion.ok_or(Error::MissingSymbol { name })?;

@@ -1,4 +1,4 @@
-//! Which features a driver has, as a plain value.
+//! Works out which features a driver has, from its version and the symbols that it exports.
 
 use super::version::{Feature, Version};
 use crate::sys::Functions;

@@ -33,7 +33,7 @@ pub(crate) enum Release {
     InDoubt(Backing),
     /// Dropping this frees the memory, so that must not happen by accident.
     ByOwner(mem::ManuallyDrop<crate::device::Owner>),
-    /// The tracker's keeper sees to it.
+    /// The memory has been split, and the tracker's shared owner releases it.
     Part {
         is_pooled: bool,
     },
@@ -59,7 +59,7 @@ impl Allocation {
         Self::new(self.tracker.split(), self.host.0, release)
     }
 
-    /// Like a drop, but leaves the release to the keeper.
+    /// Like a drop, but leaves the release to the shared owner.
     fn leave_to(&mut self, shared_owner: Arc<SharedOwner>, release: Release) {
         let fences = match release.is_pooled() {
             true => Some(self.tracker.take_fences()),

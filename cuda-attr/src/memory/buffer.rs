@@ -248,7 +248,7 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         self.len * self.element_bytes()
     }
 
-    /// Of an element as it is stored, which in a converted view is no `T`.
+    /// The size of an element as it is stored. A view with an encoding stores another type than `T`.
     pub(crate) fn element_bytes(&self) -> usize {
         self.encoding().map_or(size_of::<T>(), Encoding::stored_bytes)
     }

@@ -1,4 +1,4 @@
-//! Asking the driver about an address.
+//! Asks the driver what kind of memory an address belongs to, and how far that memory reaches.
 
 #![allow(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! The user's own work on our buffers.
+//! Orders the user's own work, such as a kernel launch, on our buffers.
 
 use std::panic::{self, AssertUnwindSafe};
 

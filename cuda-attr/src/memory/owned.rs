@@ -51,7 +51,8 @@ impl<T: Pod> DeviceBuffer<T> {
         len: usize,
         owner: Arc<impl Send + Sync + ?Sized + 'static>,
     ) -> Result<Self> {
-        // SAFETY: the caller's contract, and the owner outlives the buffer's work.
+        // SAFETY: the caller keeps the contract of `borrow_raw` while `owner` lives, and the next line makes the buffer
+        // hold it.
         let mut buffer = unsafe { Self::borrow_raw(device, address, len) }?;
         buffer.storage.0.keep(owner);
         Ok(buffer)
@@ -86,7 +87,8 @@ impl<T: Pod> PinnedBuffer<T> {
         len: usize,
         owner: Arc<impl Send + Sync + ?Sized + 'static>,
     ) -> Result<Self> {
-        // SAFETY: the caller's contract, and the owner outlives the buffer's work.
+        // SAFETY: the caller keeps the contract of `borrow_raw` while `owner` lives, and the next line makes the buffer
+        // hold it.
         let mut buffer = unsafe { Self::borrow_raw(device, pointer, len) }?;
         buffer.storage.0.keep(owner);
         Ok(buffer)

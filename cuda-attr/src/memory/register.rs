@@ -140,7 +140,7 @@ pub(crate) unsafe fn register_range(
 ) -> Result<()> {
     let flags = flags | CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
     device.retry_after_trim(|| {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller keeps the memory mapped until it is unregistered.
         unsafe { call!(device.driver(), cuMemHostRegister_v2(host.cast(), bytes, flags)) }
             .map_err(|error| error.allocating(bytes, MemoryKind::Pinned))
     })
@@ -170,10 +170,9 @@ impl<T: Pod> RegisteredBuffer<T> {
     ///
     /// # Errors
     ///
-    /// [`Error::CannotGiveBack`] for a [part](Self::split_off), a [cast](Self::cast) or a buffer in a graph; or [`Error::Driver`],
-    /// together with the buffer. If it was unlocking that
-    /// failed, dropping the buffer leaks the memory. Calling this again first asks the driver whether
-    /// the memory is still locked.
+    /// [`Error::CannotGiveBack`] for a [part](Self::split_off), a [cast](Self::cast) or a buffer in a graph; or
+    /// [`Error::Driver`], together with the buffer. If it was unlocking that failed, dropping the buffer leaks the
+    /// memory. Calling this again first asks the driver whether the memory is still locked.
     #[doc(alias = "cuMemHostUnregister")]
     #[allow(clippy::result_large_err, reason = "the buffer must not be lost")]
     pub fn into_vec(mut self) -> Result<Vec<T>, Rejected<Self>> {

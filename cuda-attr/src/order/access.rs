@@ -1,4 +1,4 @@
-//! Ordering new work after the queued work that it conflicts with.
+//! Makes new work wait for the queued work that it conflicts with, and records it in the trackers of its memory.
 
 use super::active_stream::ActiveStream;
 use super::fence::{Fence, SpareEvent};
@@ -12,7 +12,8 @@ pub(crate) trait Access {
     /// Visits the record of each allocation.
     fn each_tracker(&self, visit: &mut dyn FnMut(&Tracker));
 
-    /// Comes before all that follows, once the work is known to be valid and not empty.
+    /// Reserves the memory for this call. It runs before the methods below, once the work is known to be valid and not
+    /// empty.
     #[inline(always)]
     fn claim(&mut self) -> Result<()> {
         Ok(())
@@ -42,7 +43,7 @@ pub(crate) fn track<R>(
     result.map_err(|error| *error)
 }
 
-/// Whole buffers. With no `reads`, the sources are in `writes`.
+/// The use of whole buffers. If `reads` is empty, the sources are among `writes`.
 pub(crate) struct BufferAccess<'a, R, W> {
     pub reads: &'a [R],
     pub writes: &'a mut [W],

@@ -110,8 +110,9 @@ impl<'a> ActiveStream<'a> {
         self.stream.wait_event(event)
     }
 
-    /// Orders later work after `fence`, which is of a helper stream's share of this call. If that fails, each fence
-    /// that this call records from now on stands for the whole context, so that no memory is freed under the helper.
+    /// Orders later work after `fence`, which covers the part of this call that ran on a helper stream. If that fails,
+    /// each fence that this call records from now on stands for the whole context, so that no memory is freed under the
+    /// helper.
     pub fn join(&self, fence: &Fence) -> Result<()> {
         self.follow(fence).inspect_err(|_| self.has_stray_work.set(true))
     }

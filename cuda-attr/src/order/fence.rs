@@ -1,4 +1,4 @@
-//! Fences: points in a stream that stand for "the work up to here".
+//! Fences: a fence is a recorded event that stands for all the work on its stream up to that point.
 
 use std::io::{self, Write};
 
@@ -145,7 +145,7 @@ impl Fence {
     }
 }
 
-/// What is known of some work after a wait for it failed, best case first.
+/// What is known about some work after a wait for it has failed. The best case comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Finished,
@@ -177,7 +177,7 @@ impl FailedWait {
         self.error
     }
 
-    /// For memory that we own, and can leak. Returns whether it may be freed.
+    /// Reports the failure for memory that we own, and can therefore leak. Returns whether the memory may be freed.
     pub fn report(self, context: &Arc<Context>) -> bool {
         context.driver.report(Err(self.error.clone()));
         if self.is_in_doubt() {
@@ -187,8 +187,8 @@ impl FailedWait {
         self.outcome == Outcome::Finished
     }
 
-    /// For borrowed memory, which its owner is about to reuse: there is no safe way on if the GPU
-    /// may still touch it.
+    /// Handles the failure for borrowed memory, which its owner is about to reuse. If the GPU may still touch it, there
+    /// is no safe way to go on, so this aborts.
     pub fn or_abort(self) -> Error {
         if self.is_in_doubt() {
             // `eprintln!` panics if stderr is closed, and unwinding would release the memory.

@@ -1,4 +1,4 @@
-//! Joint ownership of one allocation.
+//! Keeps one allocation alive for several owners, such as the parts of a split buffer.
 
 use std::mem;
 

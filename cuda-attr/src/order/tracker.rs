@@ -98,7 +98,7 @@ impl Tracker {
         }
     }
 
-    /// A record for a part of the memory, which starts with all the work so far.
+    /// Makes a tracker for a part of the memory. It starts out knowing of all the work so far.
     pub(crate) fn split(&mut self) -> Self {
         Self {
             device: self.device.clone(),
@@ -131,7 +131,7 @@ impl Tracker {
         self.zeroing.clone_from(&self.writer);
     }
 
-    /// After this, the user may enqueue work that the record does not see.
+    /// Waits for the zeroing of new memory, so that the user may enqueue work which the tracker does not see.
     #[inline]
     pub(crate) fn wait_for_zeroing(&self) {
         if let Some(Err(failed)) =
@@ -141,7 +141,7 @@ impl Tracker {
         }
     }
 
-    /// After this, the host may read the memory.
+    /// Waits until the host may read the memory.
     pub(crate) fn wait_for_writer(&self) -> Result<()> {
         self.writer.as_ref().map_or(Ok(()), |fence| fence.wait("a write to a buffer"))
     }
@@ -164,7 +164,7 @@ impl Tracker {
         self.facts.kind != MemoryKind::Pageable || self.is_exposed.load(Ordering::Relaxed)
     }
 
-    /// After this, the host may write the memory.
+    /// Waits until the host may write the memory.
     pub(crate) fn wait_for_all(&mut self) -> Result<()> {
         self.fences().try_for_each(|fence| fence.wait("the work on a buffer"))
     }

@@ -9,8 +9,8 @@ use std::mem;
 use crate::Device;
 use crate::sync::{Mutex, lock};
 
-/// A list that is not empty keeps its device alive, and so itself. So its own drop releases nothing, and
-/// any thread may hold the last handle.
+/// While it has entries, this list holds a `Device`, which owns the list. The cycle is deliberate: it keeps the device
+/// from being destroyed on one of the driver's callback threads.
 #[derive(Default)]
 pub(crate) struct DeferredDrops(Mutex<State>);
 

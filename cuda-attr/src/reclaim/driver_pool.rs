@@ -21,7 +21,7 @@ const SIZE_GRANULE: usize = 2 << 20;
 /// A pinned pool's limit from here on is none. The driver cannot reserve addresses for just any size.
 const UNLIMITED_HOST_BYTES: usize = 1 << 40;
 
-/// Give it to [`Releases::retire`](super::releases::Releases::retire) once it has been used.
+/// Give it to `Releases::retire` once it has been used.
 pub(crate) struct DriverPool {
     context: Arc<Context>,
     handle: Handle<CUmemPoolHandle_st>,
@@ -138,7 +138,8 @@ impl DriverPool {
         unsafe { call!(self.context.driver, cuMemPoolTrimTo(self.handle.0, 0)) }
     }
 
-    /// Makes every wait of the host give back what it can. Returns whether the pool holds nothing.
+    /// Tells the driver to give back unused memory at every later wait of the host. Returns whether the pool holds
+    /// nothing.
     pub(super) fn drain(&self) -> Result<bool> {
         // SAFETY: the threshold has 64 bits.
         unsafe { self.set(Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 0_u64) }?;
@@ -169,7 +170,7 @@ impl DriverPool {
     /// The value must have the attribute's type.
     unsafe fn set<T>(&self, attribute: Attribute, mut value: T) -> Result<()> {
         let (_entered, value) = (self.context.enter_relaxed()?, (&raw mut value).cast());
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller promises that the value has the attribute's type, and `self` keeps the pool alive.
         unsafe {
             call!(self.context.driver, cuMemPoolSetAttribute(self.handle.0, attribute, value))
         }

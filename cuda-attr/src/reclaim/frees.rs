@@ -1,4 +1,4 @@
-//! Freeing memory in stream order, and letting the driver know when that has happened.
+//! Frees memory in stream order, and lets the driver know when a free has finished.
 //!
 //! The driver reuses such memory within its pool by itself. It hands it to anyone else only once the host
 //! has waited for the free, and a poll does not count as a wait.
@@ -16,13 +16,14 @@ use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Mutex, lock};
 use crate::sys::CUstream;
 
-/// Private streams whose frees wait for other streams. With several, one busy stream holds up few
-/// others' frees. A stream with only waits and frees takes no hardware queue.
+/// A lane is a private stream on which memory is freed. This many lanes take the frees that must wait for other
+/// streams. With several, one busy stream holds up few others' frees. A stream with only waits and frees takes no
+/// hardware queue.
 const WAITING_LANES: usize = 4;
 /// How often to look again for an idle stream's free to finish, which takes a few milliseconds in all. A
 /// deadline could pass while the thread is not running.
 const PATIENT_POLLS: u32 = 4096;
-/// Streams are first looked at unasked once this many have frees.
+/// Once this many streams have pending frees, the next free polls them, so that the list cannot grow without limit.
 const FEW_STREAMS: usize = 64;
 
 /// What to do about frees that have not finished.
@@ -34,7 +35,7 @@ pub(super) enum Patience {
 
 pub(crate) struct Frees {
     context: Arc<Context>,
-    /// The last one never waits.
+    /// The last lane takes only memory that has no work pending, so it never waits.
     lanes: [OnceLock<RawStream>; WAITING_LANES + 1],
     /// The streams with frees that the host has not waited for, lanes included.
     unsettled: Mutex<Vec<Arc<StreamLink>>>,
@@ -112,7 +113,7 @@ impl Frees {
         home: &Arc<StreamLink>,
     ) {
         let is_idle = pending.len() == 0;
-        // SAFETY: the caller's contract.
+        // SAFETY: this function has the same contract as `free_after`.
         unsafe { self.free_after(address, pending, home) };
         if let (Some(lane), true) = (self.lanes[WAITING_LANES].get(), is_idle) {
             self.context.release(|_| {
@@ -208,7 +209,8 @@ impl Frees {
     }
 
     unsafe fn free_on(&self, stream: &RawStream, address: u64) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller has ordered all work on the memory before this point of the stream, and the link is that
+        // stream's.
         unsafe { self.free_raw(stream.raw(), stream.link(), address) }
     }
 
@@ -221,7 +223,7 @@ impl Frees {
         link: &Arc<StreamLink>,
         address: u64,
     ) -> Result<()> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller has ordered all work on the memory before this point of the stream.
         unsafe { call!(self.context.driver, cuMemFreeAsync(address, stream)) }
             .map(|()| self.note_free(link))
     }

@@ -1,7 +1,7 @@
-//! Giving memory back without waiting for the device.
+//! Gives memory back to the driver without waiting for the device.
 //!
 //! The driver's plain frees wait for every kernel, and hold up every other thread meanwhile. So device
-//! memory is freed in the order of an idle stream, and the rest goes on a bounded shelf. From there it
+//! memory is freed in the order of an idle stream, and the rest goes into a bounded cache. From there it
 //! is reused, or released at a moment when the user has asked to wait.
 
 #![allow(unsafe_code)]
@@ -21,7 +21,7 @@ use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Mutex, lock};
 use crate::{MemoryKind, Result, trace};
 
-/// The bound of the shelf.
+/// The most bytes that the cache of released resources may hold.
 const MAX_BYTES: usize = 256 << 20;
 
 pub(crate) struct Releases {
@@ -63,7 +63,7 @@ impl Releases {
     }
 
     /// Releases the resource now if that stalls nothing, and otherwise later. It waits only if the
-    /// shelf overflows.
+    /// cache overflows.
     ///
     /// # Safety
     ///
@@ -74,7 +74,8 @@ impl Releases {
             Resource::Memory { kind: MemoryKind::Device, address, .. }
                 if self.is_stream_ordered =>
             {
-                // SAFETY: the caller's contract.
+                // SAFETY: the resource is device memory, the caller promises that `pending` covers its work, and the
+                // zeroing stream is in this context.
                 unsafe { self.frees.free_promptly(address, pending.iter(), self.zeroing.link()) }
             }
             _ => {
@@ -85,7 +86,7 @@ impl Releases {
         }
     }
 
-    /// Takes a resource off the shelf that at most our own zeroing may still use. Pinned memory has none.
+    /// Takes a resource out of the cache that at most our own zeroing may still use. Pinned memory has none.
     pub fn reuse(&self, classes: RangeInclusive<ResourceClass>) -> Option<CachedResource> {
         self.deferred.take(classes, |fence| self.is_zeroing(fence) || fence.has_completed())
     }
@@ -145,7 +146,7 @@ impl Releases {
         }
     }
 
-    /// Releases the shelf, which waits for the device. It returns whether any memory came back.
+    /// Releases everything in the cache, which waits for the device. It returns whether any memory came back.
     pub fn trim(&self) -> bool {
         let entries = self.deferred.take_all();
         let any = entries.len() > 0;

@@ -35,7 +35,7 @@ pub(crate) enum Resource {
     },
 }
 
-/// Resources of one class can stand in for each other.
+/// Any resource can be reused in place of another of the same class.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ResourceClass {
     NotReusable,
@@ -74,7 +74,8 @@ impl Backing {
     ///
     /// `host` must be this backing's memory, which nothing may use again.
     pub unsafe fn free(self, host: *mut u8) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller promises that `host` came from this backing's allocator, with this size, and is not used
+        // again.
         unsafe {
             match self {
                 Self::Heap(layout) if layout.size() > 0 => alloc::dealloc(host, layout),

@@ -29,7 +29,7 @@ struct State {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     class: ResourceClass,
-    /// Of the first fence. Entries with none have the default, which comes first.
+    /// The stream of the entry's first fence. An entry without fences has the default id, which sorts first.
     stream: StreamId,
     ticket: u64,
     number: u64,
@@ -59,7 +59,7 @@ impl State {
 }
 
 impl ReuseCache {
-    /// Returns about how many bytes the shelf now holds.
+    /// Returns about how many bytes the cache now holds.
     pub fn put(&self, entry: CachedResource) -> usize {
         let first = entry.pending.iter().next();
         let (stream, ticket) =

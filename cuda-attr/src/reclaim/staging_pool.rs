@@ -129,7 +129,8 @@ impl StagingPool {
     }
 
     /// Like [`lease`](Self::lease), but a stream that holds little takes a new segment without asking
-    /// whether its last is free, which would delay a launch. The caller must [`reclaim_finished`](Lease::reclaim_finished).
+    /// whether its last is free, which would delay a launch. The caller must
+    /// [`reclaim_finished`](Lease::reclaim_finished).
     pub fn lease_promptly(
         &self,
         stream: &ActiveStream<'_>,

@@ -1,4 +1,4 @@
-//! Streams that users hold.
+//! The public `Stream`, with its policy and its other settings.
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -152,7 +152,8 @@ impl Stream {
         self.raw.priority()
     }
 
-    /// Waits for all the work that this stream has been given, including any that goes on in the background on the host.
+    /// Waits for all the work that this stream has been given, including any that goes on in the background on the
+    /// host.
     ///
     /// ```
     /// # use cuda_attr::*;

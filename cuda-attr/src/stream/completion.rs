@@ -1,4 +1,4 @@
-//! Awaiting an event.
+//! The future with which a task awaits an event.
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};

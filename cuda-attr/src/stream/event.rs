@@ -1,4 +1,4 @@
-//! Events that users hold.
+//! The public `Event`, and the calls that record one and wait for it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! Which calls a stream may take, and the kinds of call that there are.
+//! Says which driver calls a stream may take, and names the kinds of call that a copy can report.
 
 use std::fmt;
 
@@ -59,12 +59,12 @@ pub enum Method {
     Batch,
     /// A batch with the signature of CUDA 12.8 and 12.9.
     OldBatch,
-    /// The mover's copy kernel.
+    /// One of the engine's kernels.
     Kernel,
-    /// The copy engines cross the link, through the mover's ring on the device, and a kernel gathers or
-    /// scatters there.
+    /// The engine's ring: the GPU's copy engines move the bytes to or from device memory, where a kernel gathers or
+    /// scatters them.
     Ring,
-    /// The host's own reads or writes: between files and its memory, or in the background for a pool in files.
+    /// The engine read or wrote files on the host, with no copy by the GPU or in the background.
     File,
 }
 

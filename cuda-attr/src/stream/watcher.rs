@@ -97,7 +97,8 @@ impl State {
 }
 
 impl Watcher {
-    /// One of our threads runs `waker` once the event is complete, so it must be one of this crate's, and must not block.
+    /// One of our threads runs `waker` once the event is complete, so it must be one of this crate's, and must not
+    /// block.
     pub fn watch(self: &Arc<Self>, event: &Watched, waker: Waker) -> Result<Watch> {
         let (position, may_sleep) = match event {
             Watched::Event(event, at) => (*at, at.is_some() && !event.context.is_borrowed()),

@@ -141,7 +141,7 @@ pub unsafe fn copy(
         return Err(Error::Overlap { side: Side::Source, entry: 0, writer: 0 });
     }
     let bases = [source, destination].map(|address| Bases::One { address, len: bytes });
-    // SAFETY: the caller's contract.
+    // SAFETY: our caller keeps this module's contract for the one range.
     let sides = unsafe { direction.sides(bases, 1, &[attributes]) };
     sides.copy(Pattern::Whole, Feature::CopyWithAttributes, attributes, queue)
 }
@@ -208,7 +208,7 @@ pub unsafe fn copy_batch(
         list.push(index, entry(index));
     }
     list.check_overlap(&[0], true, (0..expected).map(entry), &mut Scratch::default())?;
-    // SAFETY: the caller's contract, which covers every entry.
+    // SAFETY: our caller keeps this module's contract for every entry, and the checks above have ruled out overlap.
     unsafe {
         let sides = direction.sides([0; 2].map(Bases::Absolute), 1, &list.attributes);
         let validated =
@@ -259,7 +259,7 @@ pub unsafe fn copy_strided(
     if let Some(entry) = pairs.iter().position(|(from, _)| !from.by_ref().is_empty()) {
         check_addresses(entry, source, destination, element_bytes)?;
     }
-    // SAFETY: the caller's contract.
+    // SAFETY: our caller keeps this module's contract for every pair of layouts.
     let sides = unsafe {
         direction.sides([source, destination].map(Bases::Absolute), element_bytes, &[attributes])
     };

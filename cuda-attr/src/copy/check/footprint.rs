@@ -1,4 +1,4 @@
-//! Overlap of strided copies. The test is exact.
+//! Decides exactly whether the layouts of a strided copy overlap.
 //!
 //! Layouts are first told apart by their outer bounds, then by where they fall within each stride,
 //! as a group and then two by two. That settles tiles and columns of a shared grid however many rows
@@ -6,10 +6,19 @@
 
 use super::axes::MAX_AXES;
 use super::overlap::{Interval, LIMIT, check_disjoint, check_limit, make_room_for_pieces};
-use super::strided::PlacedLayout;
+
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
 use crate::{Error, Result, Side};
+
+/// One side of an entry, which has been found to fit.
+#[derive(Clone, Copy)]
+pub(crate) struct PlacedLayout<'a> {
+    pub buffer: usize,
+    /// The offset of element 0 in the buffer, in bytes.
+    pub start: u64,
+    pub layout: LayoutRef<'a>,
+}
 
 /// The bytes that one side of one entry touches: a contiguous row, repeated along some axes.
 #[derive(Clone, Copy)]

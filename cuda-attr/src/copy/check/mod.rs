@@ -11,11 +11,10 @@ mod validated;
 
 pub(crate) use axes::{Axes, Axis, positions};
 pub(crate) use blocks::Blocks;
+pub(crate) use footprint::PlacedLayout;
 pub(crate) use footprint::check_written;
 pub(crate) use list::{Entry, List, Position, merge_adjacent};
 pub(crate) use overlap::{Interval, check_limit};
 pub(crate) use pairs::check_pairs;
-pub(crate) use strided::{
-    Extent, PlacedLayout, Region, Strided, axes_of, check_fits, check_shapes,
-};
+pub(crate) use strided::{Extent, Region, Strided, axes_of, check_fits, check_shapes};
 pub(crate) use validated::{Shape, ValidatedCopy};

@@ -5,7 +5,8 @@ use crate::{Error, Result, Side};
 
 /// The most entries, or driver operations, that one copy may have.
 pub(super) const LIMIT: usize = 1 << 24;
-/// The same for the pieces of layouts that are cut, which a few numbers of the caller's can ask for.
+/// The most pieces into which layouts with many axes may be cut. It is lower, because a small input can ask for very
+/// many.
 const MAX_PIECES: usize = 1 << 20;
 
 #[inline]
@@ -79,7 +80,7 @@ pub(super) fn find_collision(
 }
 
 impl Collision {
-    /// Finds the entries behind the clash, among intervals that cover the same positions.
+    /// Finds the two entries that collide, among intervals that cover the same positions.
     #[cold]
     pub fn name(
         self,

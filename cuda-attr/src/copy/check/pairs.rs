@@ -37,7 +37,7 @@ fn reach(pairs: &[(usize, usize)], blocks: usize) -> usize {
     pairs.chunks(128).try_fold(0, widen).map_or(blocks, |bits| bits + 1)
 }
 
-/// The slow pass, which names the first fault.
+/// The slow pass sorts the blocks, and can name the first entry at fault.
 fn check_by_sorting(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> Result<()> {
     for (entry, &(from, to)) in pairs.iter().enumerate() {
         for (side, block, blocks) in

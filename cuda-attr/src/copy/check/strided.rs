@@ -1,7 +1,7 @@
 //! Strided copies, between buffers or with an array.
 
 use super::axes::{Axes, Axis, AxisList, MAX_AXES, positions};
-use super::footprint::{Footprint, check_footprints, check_written};
+use super::footprint::{Footprint, PlacedLayout, check_footprints, check_written};
 use super::overlap::{check_limit, make_room_for_pieces};
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
@@ -14,7 +14,7 @@ pub(crate) struct Region {
     pub entry: usize,
     /// The index of the source, and of the destination.
     pub buffers: [usize; 2],
-    /// Of the first row, in the source and in the destination.
+    /// The offsets of the first row, in the source and in the destination.
     pub offsets: [u64; 2],
     pub row_bytes: usize,
     pub axes: Axes,
@@ -33,15 +33,6 @@ pub(crate) struct Extent {
     /// The offset of element 0, in bytes.
     pub start: u64,
     pub len: usize,
-}
-
-/// One side of an entry, which has been found to fit.
-#[derive(Clone, Copy)]
-pub(crate) struct PlacedLayout<'a> {
-    pub buffer: usize,
-    /// The offset of element 0 in the buffer, in bytes.
-    pub start: u64,
-    pub layout: LayoutRef<'a>,
 }
 
 impl Strided {

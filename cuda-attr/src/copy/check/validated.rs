@@ -1,4 +1,4 @@
-//! What every copy becomes once it has passed the checks.
+//! The form that every copy has once it has passed the checks.
 
 use super::blocks::Blocks;
 use super::list::List;

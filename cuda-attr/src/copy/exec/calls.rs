@@ -1,4 +1,4 @@
-//! The driver's copy calls.
+//! Makes the driver's copy calls, and names the entry at fault if one fails.
 
 #![allow(unsafe_code)]
 
@@ -47,9 +47,10 @@ struct BatchArrays<'a> {
     starts: &'a [usize],
 }
 
-/// The `unsafe` functions have the contract of [`Steps::run`](super::Steps::run), for what they are given.
+/// Each `unsafe` function must be given parts of an [ordered copy](crate::copy::OrderedCopy), and pageable memory only
+/// if the method is plain.
 impl Executor<'_> {
-    /// Sends a copy that is one span of so many bytes, with no seams.
+    /// Sends a copy that is one span of this many bytes, and whose memory is not registered in pieces.
     #[inline(always)]
     pub(crate) unsafe fn send_span(
         &self,
@@ -58,7 +59,7 @@ impl Executor<'_> {
         bytes: usize,
     ) -> Result<Route> {
         let span = copy.span([0; 2], [0; 2], bytes);
-        // SAFETY: the caller's contract.
+        // SAFETY: the span is the whole of the ordered copy, and `permitted` withdraws an early read that would race.
         unsafe { self.single(method, span, copy.permitted(copy.validated.attributes, 0)) }
     }
 
@@ -69,7 +70,7 @@ impl Executor<'_> {
         span: Span,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller promises that the span belongs to an ordered copy.
         match unsafe { self.one_span(method, span, attributes) } {
             Ok(()) => Ok(Route::new(method, 1)),
             Err(error) => Err({ *self }.explain(error, &mut touched_by(0, span).into_iter())),
@@ -85,7 +86,7 @@ impl Executor<'_> {
     ) -> Result<()> {
         let (driver, stream, Span { src, dst, bytes }) =
             (self.stream.driver(), self.stream.raw(), span);
-        // SAFETY: the caller vouches for the span.
+        // SAFETY: the caller promises that the span belongs to an ordered copy.
         unsafe {
             match method {
                 Method::Plain => call!(driver, cuMemcpyAsync(dst, src, bytes, stream)),
@@ -125,7 +126,7 @@ impl Executor<'_> {
         {
             let send = |items: &mut dyn Iterator<Item = (Span, CopyAttributes)>| {
                 let (span, attributes) = items.next().expect("a call has an item");
-                // SAFETY: the caller vouches for the span.
+                // SAFETY: the caller promises that the span belongs to an ordered copy.
                 unsafe { self.one_span(method, span, attributes) }
             };
             return Self { batch_limit: 1, ..*self }
@@ -153,7 +154,7 @@ impl Executor<'_> {
                 attributes: &runs,
                 starts: &starts,
             };
-            // SAFETY: the caller vouches for the spans.
+            // SAFETY: the caller promises that the spans belong to an ordered copy.
             unsafe { self.batch(method, arrays) }
         };
         self.in_calls(method, items, entries, send, touched)
@@ -164,7 +165,8 @@ impl Executor<'_> {
         let (count, runs) = (arrays.sizes.len(), arrays.starts.len());
         let (dsts, srcs, sizes) = (input(arrays.dsts), input(arrays.srcs), input(arrays.sizes));
         let (attributes, starts) = (input(arrays.attributes), input(arrays.starts));
-        // SAFETY: the arrays are as long as their counts, and the caller vouches for the spans.
+        // SAFETY: the arrays are as long as their counts, and the caller promises that the spans belong to an ordered
+        // copy.
         unsafe {
             match method {
                 Method::OldBatch => call!(
@@ -197,14 +199,14 @@ impl Executor<'_> {
             operations.clear();
             for copy in boxes {
                 if method == Method::Plain {
-                    // SAFETY: the caller vouches for the box.
+                    // SAFETY: the caller promises that the box belongs to an ordered copy.
                     return unsafe { self.plain_box(&copy, arrays) };
                 }
                 operations.make_room(1)?;
                 operations.push(batch_operation(&copy, arrays, attributes));
             }
             let (count, first) = (operations.len(), operations.as_mut_ptr());
-            // SAFETY: there are `count` operations, and the caller vouches for the boxes.
+            // SAFETY: there are `count` operations, and the caller promises that the boxes belong to an ordered copy.
             unsafe {
                 match method {
                     Method::WithAttributes => {
@@ -238,7 +240,7 @@ impl Executor<'_> {
 
     unsafe fn plain_box(&self, copy: &BoxCopy, arrays: [Option<&ArrayHandle>; 2]) -> Result<()> {
         let (driver, stream, [from, to]) = (self.stream.driver(), self.stream.raw(), copy.sides);
-        // SAFETY: the caller vouches for the box.
+        // SAFETY: the caller promises that the box belongs to an ordered copy.
         unsafe {
             // One row may be wider than the largest pitch that the 3D call takes.
             if (copy.height, copy.depth) == (1, 1) && matches!(arrays, [None, None]) {

@@ -1,4 +1,4 @@
-//! A box, in the two forms that the driver takes.
+//! Describes a 3D box in the two forms that the driver takes.
 
 use crate::copy::ArrayHandle;
 use crate::copy::route::{BoxCopy, BoxSide};

@@ -1,4 +1,4 @@
-//! Turning each shape of copy into spans or boxes for the driver.
+//! Turns each shape of copy into contiguous spans or 3D boxes, and passes those to the driver.
 
 #![allow(unsafe_code)]
 
@@ -11,8 +11,8 @@ use crate::kinds::SOURCE;
 use crate::order::RegistrationBounds;
 use crate::{CopyAttributes, Method, Result, Route};
 
-/// Sends copies between two places by one method. Its `unsafe` functions have the contract of
-/// [`Steps::run`](super::Steps::run), for what they are given.
+/// Sends copies between two endpoints by one method. Its `unsafe` functions must be given parts of an [ordered
+/// copy](crate::copy::OrderedCopy), and pageable memory only if the method is plain.
 #[derive(Clone, Copy)]
 pub(crate) struct DriverCalls<'a> {
     pub on: Executor<'a>,
@@ -34,7 +34,7 @@ impl<'a> DriverCalls<'a> {
     pub unsafe fn send(&self, copy: &ResolvedCopy<'_>, takes_boxes: bool) -> Result<Route> {
         let entries = copy.validated.shape.entries();
         let attributes = copy.permitted(copy.validated.attributes, 0);
-        // SAFETY: the caller's contract.
+        // SAFETY: every span and box below is a part of `copy`, which the caller has ordered.
         unsafe {
             match &copy.validated.shape {
                 &Shape::Span(bytes) if !copy.is_registered_in_pieces() => {
@@ -81,7 +81,7 @@ impl<'a> DriverCalls<'a> {
         };
         if rows == 1 {
             let spans = runs.map(|(indices, run)| (indices.start, (first_row(0, run), attributes)));
-            // SAFETY: the caller's contract.
+            // SAFETY: each span joins adjacent blocks of the ordered copy, and pageable blocks are never joined.
             return unsafe { self.send_spans(spans, entries, entries) };
         }
         let pieces = runs.flat_map(|(indices, run)| {
@@ -93,13 +93,13 @@ impl<'a> DriverCalls<'a> {
             })
         });
         if takes_boxes {
-            // SAFETY: the caller's contract.
+            // SAFETY: the pieces are the blocks of the ordered copy, layer by layer.
             return unsafe { self.send_boxes(pieces, entries, [None; 2], attributes) };
         }
         let spans = pieces.flat_map(|piece| {
             (0..positions(piece.axes)).map(move |row| (piece.entry, (piece.row(row), attributes)))
         });
-        // SAFETY: the caller's contract.
+        // SAFETY: the spans are the rows of the ordered copy's blocks.
         unsafe { self.send_spans(spans, entries * rows, entries) }
     }
 
@@ -112,13 +112,13 @@ impl<'a> DriverCalls<'a> {
     ) -> Result<Route> {
         let Self { on, method, bounds, .. } = *self;
         if bounds == [RegistrationBounds::NONE; 2] {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller promises that the spans belong to an ordered copy.
             return unsafe { on.spans(method, spans, count, entries) };
         }
         let parts = spans.flat_map(move |(entry, (span, attributes))| {
             span.split_at(bounds).map(move |part| (entry, (part, attributes)))
         });
-        // SAFETY: the caller's contract.
+        // SAFETY: each part lies inside one of the caller's spans, which belong to an ordered copy.
         unsafe { on.spans(method, parts, count, entries) }
     }
 
@@ -136,13 +136,13 @@ impl<'a> DriverCalls<'a> {
             plan.boxes(first_row.starts()).map(move |whole| (entry, whole))
         });
         if bounds == [RegistrationBounds::NONE; 2] {
-            // SAFETY: the caller's contract.
+            // SAFETY: the boxes cover exactly the caller's pieces, which belong to an ordered copy.
             return unsafe { on.boxes(method, boxes, entries, arrays, attributes) };
         }
         let parts = boxes.flat_map(move |(entry, whole)| {
             whole.split_at(bounds, unit).map(move |part| (entry, part))
         });
-        // SAFETY: the caller's contract.
+        // SAFETY: each part lies inside a box of the caller's pieces, which belong to an ordered copy.
         unsafe { on.boxes(method, parts, entries, arrays, attributes) }
     }
 }

@@ -1,4 +1,4 @@
-//! The fewest 3D operations of the driver that cover a strided region.
+//! Finds the fewest 3D operations of the driver that cover a strided region.
 
 use std::iter;
 
@@ -34,7 +34,8 @@ impl BoxCopy {
         ((self.depth - 1) * rows_per_layer + self.height - 1) * pitch + self.row_bytes
     }
 
-    /// Cuts the box until no part crosses a seam. A row is cut only at a multiple of `unit` bytes.
+    /// Cuts the box until no part crosses the end of a host registration. A row is cut only at a multiple of `unit`
+    /// bytes.
     pub fn split_at(
         self,
         bounds: [RegistrationBounds; 2],
@@ -50,7 +51,7 @@ impl BoxCopy {
         })
     }
 
-    /// Takes off the second half of a box that crosses a seam, or the rest of its one row.
+    /// Takes off the second half of a box that crosses the end of a registration, or the rest of its one row.
     fn split_off(&mut self, bounds: [RegistrationBounds; 2], unit: usize) -> Option<Self> {
         let room = |side: usize| bounds[side].room_at(self.sides[side].start);
         let room = (0..2).filter(|&side| room(side) < self.reach(side)).map(room).min()?;

@@ -1,4 +1,4 @@
-//! The size of a copy, in the terms that routes differ by.
+//! Measures a copy in the terms that decide its route: operations, rows and bytes.
 
 use super::boxes::BoxPlan;
 use crate::copy::check::{Axis, Shape, positions};

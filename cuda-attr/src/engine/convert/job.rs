@@ -1,4 +1,4 @@
-//! Filling in what one launch of a converting kernel is told.
+//! Works out the parameters of one launch of a converting kernel.
 
 use super::abi::{
     CONVERT_AXES, CONVERT_ENTRIES, ConvertAxis, ConvertEntry, ConvertJob, GROUP_LEN, NUMBER_BF16,

@@ -72,7 +72,7 @@ impl Rescaled {
             first_row,
             axes: &[],
         });
-        // SAFETY: the caller's contract.
+        // SAFETY: the pieces join the slot to the chunk's rows, and the caller has ordered both.
         mover.launches(stream).recorded(|| unsafe {
             self.launch(mover, stream, of_box.chain(of_rows), width, entries)
         })

@@ -1,7 +1,7 @@
 //! Copies that convert numbers from one type to another.
 //!
-//! A kernel converts them, or for a slice or a file the host's threads may. The ordinary ring and staging do the rest, but
-//! they know only one size of element, so `rescaled.rs` restates the copy for them.
+//! A kernel converts them, or for a slice or a file the host's threads may. The ordinary ring and staging do the rest,
+//! but they know only one size of element, so `rescaled.rs` restates the copy for them.
 
 #[rustfmt::skip]
 pub(crate) mod abi;

@@ -115,7 +115,7 @@ impl Conversion {
         Self { from, to }
     }
 
-    /// Of an element of the source, and of the destination.
+    /// The size of an element of the source, and of the destination.
     pub(crate) fn sizes(self) -> [usize; 2] {
         [self.from.bytes(), self.to.bytes()]
     }

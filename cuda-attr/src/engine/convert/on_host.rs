@@ -1,4 +1,4 @@
-//! Converting while the host fills or empties a slot.
+//! Converts numbers on the host while a staging slot is filled or emptied.
 
 #![allow(unsafe_code)]
 
@@ -15,14 +15,15 @@ impl Rescaled {
     ///
     /// # Safety
     ///
-    /// As for [`Chunk::copy_on_host`](crate::copy::staging::Chunk::copy_on_host).
+    /// As for [`Chunk::copy_on_host`](crate::engine::staging::Chunk::copy_on_host).
     pub(crate) unsafe fn convert_parts(
         &self,
         files: Option<Files<'_>>,
         parts: impl Iterator<Item = HostFragment> + Clone,
     ) -> Result<(), FileFailure> {
         let Some(files) = files else {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller has reserved each fragment and its range of the staged side, which `real_address`
+            // finds.
             parts.for_each(|part| unsafe {
                 self.convert(part, host_pointer(self.real_address(part.start)))
             });
@@ -67,7 +68,8 @@ impl Rescaled {
     unsafe fn convert(&self, part: HostFragment, staged: *mut u8) {
         let [(from, read), (to, written)] =
             self.side.pair((staged, self.stored_bytes(part)), (part.host, part.bytes));
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller has reserved both ranges, and one lies in a slot while the other does not, so they do not
+        // overlap.
         unsafe {
             self.conversion
                 .apply(slice::from_raw_parts(from, read), slice::from_raw_parts_mut(to, written))

@@ -1,4 +1,4 @@
-//! Sources as another type of number.
+//! Makes views and pool handles that a copy reads as another type of number.
 
 use super::number_type::{Conversion, Number};
 use crate::memory::Encoding;
@@ -39,8 +39,9 @@ impl<T: Number, S: Storage> Buffer<T, S> {
     /// # Errors
     ///
     /// [`Error::NoSuchConversion`], or [`Error::CannotConvert`] for a view that is converted already. A copy gives
-    /// the second for a plain stream, an array, indices on the device, a [`FileBatch`](crate::FileBatch), and a list of sources that convert unalike.
-    /// It gives [`Error::NeedsKernel`] if neither side is a slice or a file, and the kernel cannot take it.
+    /// the second for a plain stream, an array, indices on the device, a [`FileBatch`](crate::FileBatch), and a list of
+    /// sources that convert unalike. It gives [`Error::NeedsKernel`] if neither side is a slice or a file, and the
+    /// kernel cannot take it.
     pub fn converted<U: Number>(&self) -> Result<View<'_, U>> {
         let encoding = encoding_between::<T, U>(self.encoding())?;
         Ok(Buffer::new(self.address_of(0), self.len(), Shared::new(self.tracker(), encoding)))

@@ -157,9 +157,8 @@ impl FileBatch {
     }
 
     /// Makes every entry hold numbers of the type `from` in its file, which [`read`](Self::read) converts to `to`, as
-    /// for [a buffer](Buffer::converted). The buffers' elements must be of the type `to`, or a type of your own with its size and
-    /// alignment. Progress
-    /// counts the files' bytes. Such a batch cannot be written.
+    /// for [a buffer](Buffer::converted). The buffers' elements must be of the type `to`, or a type of your own with
+    /// its size and alignment. Progress counts the files' bytes. Such a batch cannot be written.
     ///
     /// ```
     /// # use cuda_attr::*;

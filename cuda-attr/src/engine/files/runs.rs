@@ -90,7 +90,7 @@ impl Files<'_> {
                 .is_some()
             {}
             let members = members.take(run.parts);
-            // SAFETY: the caller's contract.
+            // SAFETY: the members are some of the fragments that the caller has reserved.
             if let Err((offset, cause)) = unsafe { run.transfer(side, members.clone()) } {
                 let part = members.clone().find(|part| offset < part.end()).unwrap_or(first);
                 let error = Error::file(part.entry, offset.max(part.start), cause);
@@ -133,7 +133,8 @@ impl Run<'_> {
         if self.is_packed
             && (!is_direct || (start as usize | bytes | host.addr()).is_multiple_of(PAGE))
         {
-            // SAFETY: the caller's contract. The compiler sees no byte of a slot or a buffer as uninitialised.
+            // SAFETY: the run is one range of the fragments that the caller has reserved. A slot or a buffer is never
+            // uninitialised as far as the compiler can see.
             let result = unsafe {
                 match side {
                     Side::Source => self.file.read(slice::from_raw_parts_mut(host, bytes), start),
@@ -151,7 +152,7 @@ impl Run<'_> {
             let place = |part: &HostFragment| (part.start - first) as usize;
             if side == Side::Destination {
                 for part in parts {
-                    // SAFETY: the caller's contract.
+                    // SAFETY: the caller promises that nothing writes this fragment meanwhile.
                     buffer[place(&part)..][..part.bytes]
                         .copy_from_slice(unsafe { slice::from_raw_parts(part.host, part.bytes) });
                 }
@@ -166,7 +167,7 @@ impl Run<'_> {
             for part in parts
                 .take_while(|part| failed.as_ref().is_none_or(|&(offset, _)| part.end() <= offset))
             {
-                // SAFETY: the caller's contract.
+                // SAFETY: the caller promises that nothing else uses this fragment meanwhile.
                 unsafe { slice::from_raw_parts_mut(part.host, part.bytes) }
                     .copy_from_slice(&buffer[place(&part)..][..part.bytes]);
             }

@@ -16,7 +16,8 @@ mod x86 {
     ///
     /// `to` must be aligned, and have room for every word.
     pub unsafe fn write_words(to: *mut u64, words: impl Iterator<Item = u64>) {
-        // SAFETY: the caller's contract. The fence comes before any other use of the memory.
+        // SAFETY: the caller has provided aligned room for every word. The fence comes before any other use of the
+        // memory.
         unsafe {
             words.enumerate().for_each(|(i, word)| _mm_stream_si64(to.add(i).cast(), word as i64));
             _mm_sfence();
@@ -30,7 +31,8 @@ mod x86 {
     /// `to` must be aligned to 16, and have room for every pair.
     pub unsafe fn write_pairs(to: *mut [u32; 2], pairs: &[(usize, usize)]) {
         let (twos, last) = pairs.as_chunks::<2>();
-        // SAFETY: the caller's contract. The fence comes before any other use of the memory.
+        // SAFETY: the caller has provided room for every pair, aligned to 16. The fence comes before any other use of
+        // the memory.
         unsafe {
             for (index, &[a, b]) in twos.iter().enumerate() {
                 let word = _mm_set_epi32(b.1 as i32, b.0 as i32, a.1 as i32, a.0 as i32);
@@ -50,7 +52,7 @@ mod ordinary {
     /// `to` must be aligned, and have room for every pair.
     pub unsafe fn write_pairs(to: *mut [u32; 2], pairs: &[(usize, usize)]) {
         let pairs = pairs.iter().map(|&(from, to)| [from as u32, to as u32]);
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller has provided aligned room for every pair.
         pairs.enumerate().for_each(|(i, pair)| unsafe { to.add(i).write(pair) });
     }
 
@@ -58,7 +60,7 @@ mod ordinary {
     ///
     /// `to` must be aligned, and have room for every word.
     pub unsafe fn write_words(to: *mut u64, words: impl Iterator<Item = u64>) {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller has provided aligned room for every word.
         words.enumerate().for_each(|(i, word)| unsafe { to.add(i).write(word) });
     }
 }

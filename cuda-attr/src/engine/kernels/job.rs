@@ -1,4 +1,4 @@
-//! Filling in what one launch of the copy kernel is told, and how its work is cut up.
+//! Works out the parameters of one launch of the copy kernel, which are called a job, and cuts its work into tiles.
 
 use super::abi;
 use super::abi::{
@@ -88,7 +88,7 @@ impl Job {
         self.ragged |= u16::from(!bits.is_multiple_of(WORD as u64));
     }
 
-    /// Whether only the thin kernel can run it.
+    /// Whether the job needs the thin kernel, which takes host memory and any alignment.
     pub fn is_thin(&self) -> bool {
         u32::from(self.ragged) | self.is_upload | self.is_download != 0
     }

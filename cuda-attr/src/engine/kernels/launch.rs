@@ -1,4 +1,4 @@
-//! The launches of one copy, with descriptors in the mover's pinned memory.
+//! Launches the kernels for one copy. Entries that do not fit in a launch's parameters go into pinned memory.
 
 #![allow(unsafe_code)]
 
@@ -39,7 +39,8 @@ impl Launches<'_> {
     /// The device must be able to reach the memory, which must stay valid and free of conflicting
     /// uses until the stream has run the copy. The launch must have been chosen for it.
     pub unsafe fn copy(&self, how: &CopyLaunch, copy: &EngineCopy<'_>) -> Result<Option<Route>> {
-        // SAFETY: the caller's contract.
+        // SAFETY: each arm gets the entries of `copy`, which the caller has ordered, with the launch that was chosen
+        // for it.
         unsafe {
             match (copy.table(), as_pairs(&copy.validated.shape)) {
                 (Some(table), _) if how.kernel != CopyKernel::Strided => {
@@ -58,7 +59,7 @@ impl Launches<'_> {
         bases: JobBases<'_>,
     ) -> Result<Option<Route>> {
         if how.kernel == CopyKernel::Strided {
-            // SAFETY: the caller's contract.
+            // SAFETY: these are the caller's ordered blocks, and the launch names the strided kernel.
             return unsafe { self.strided_blocks(how.width, blocks, bases) };
         }
         let mut job = Job::of_spans(how);
@@ -209,7 +210,7 @@ impl Launches<'_> {
             job.bases_at = match (&lease, as_pairs(&copy.validated.shape)) {
                 (Some(lease), _) => lease.address(),
                 (None, Some(_)) => {
-                    // SAFETY: the caller's contract.
+                    // SAFETY: this is the caller's ordered copy and its table.
                     return unsafe { self.table_by_layers(how, table, copy) }.map(Some);
                 }
                 (None, None) => return Ok(None),
@@ -219,7 +220,7 @@ impl Launches<'_> {
                 write_words(ptr::with_exposed_provenance_mut(job.bases_at as usize), bases.words())
             };
         }
-        // SAFETY: the caller's contract.
+        // SAFETY: the job points at the ordered copy's table, and at bases that the job or the lease holds.
         unsafe { self.launch(how, lease, job) }.map(|()| Some(by_kernel(1)))
     }
 
@@ -239,7 +240,7 @@ impl Launches<'_> {
                 // A bad pair counts once.
                 job.rejected_at = 0;
             }
-            // SAFETY: the caller's contract.
+            // SAFETY: the job points at the ordered copy's table, and carries the bases of these layers.
             let launched = unsafe { self.kernel.launch(self.stream, how, job) };
             launched
                 .map(|()| launches + 1)
@@ -255,7 +256,7 @@ impl Launches<'_> {
         width: LaunchWidth,
         entries: usize,
     ) -> Result<Route> {
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller promises that the pieces belong to an ordered copy which the device can reach.
         self.recorded(|| unsafe { self.kernel.launch_strided(self.stream, pieces, width, entries) })
     }
 

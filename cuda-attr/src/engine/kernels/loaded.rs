@@ -1,4 +1,4 @@
-//! The loaded copy kernels.
+//! Embeds the copy kernels, and launches one with a given job.
 
 #![allow(unsafe_code)]
 
@@ -111,7 +111,8 @@ impl Kernels {
         width: LaunchWidth,
     ) -> Result<()> {
         let function = &self.strided.functions()[kind as usize];
-        // SAFETY: the caller's contract.
+        // SAFETY: a `StridedKernel` indexes the two kernels that take a `StridedJob`, and the caller promises that the
+        // job is safe.
         unsafe { self.launch_with(stream, function, Grid::of_tiles(job.tiles, width), job) }
     }
 
@@ -155,7 +156,7 @@ impl Kernels {
         entries: usize,
     ) -> Result<usize> {
         pieces.try_fold(0, |launches, piece| {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller promises that each piece is safe to copy.
             let launched = unsafe { self.launch_piece(stream, &piece, width) };
             launched
                 .map(|()| launches + 1)

@@ -28,7 +28,7 @@ pub(crate) fn with_kernels(config: Config) -> Config {
 ///
 /// The address must be of live simulated memory that holds more than `index` of them.
 unsafe fn read<T>(address: u64, index: usize) -> T {
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller promises live simulated memory that holds this element.
     unsafe { host_pointer(address).cast::<T>().add(index).read_unaligned() }
 }
 
@@ -70,15 +70,15 @@ fn small_blocks(launch: &Launch) -> KernelRun {
     copying((0..job.pairs as usize).map(span).collect()).reads(job.pairs_at, 8 * job.pairs as usize)
 }
 
-/// Its functions read the job's tables, so they are for the launch and the run alone.
+/// The `unsafe` functions read the job's tables, so they may be called only during its launch or its run.
 impl Job {
-    fn base(&self, side: usize, index: usize) -> u64 {
+    unsafe fn base(&self, side: usize, index: usize) -> u64 {
         let index = side * self.sources as usize + index;
         // SAFETY: the mover has written every base that its entries name.
         if self.bases_at == 0 { self.carried[index] } else { unsafe { read(self.bases_at, index) } }
     }
 
-    fn span(&self, entry: usize) -> Span {
+    unsafe fn span(&self, entry: usize) -> Span {
         // SAFETY: the mover has written a span for each entry.
         let JobSpan { offsets, bytes, bases } = unsafe {
             match self.entries_at {
@@ -90,11 +90,13 @@ impl Job {
                 at => read(at, entry),
             }
         };
-        let [src, dst] = [0, 1].map(|side| self.base(side, bases[side].into()) + offsets[side]);
+        // SAFETY: the caller promises that the job's tables are alive.
+        let [src, dst] =
+            [0, 1].map(|side| unsafe { self.base(side, bases[side].into()) } + offsets[side]);
         Span { src, dst, bytes: bytes as usize }
     }
 
-    fn pair(&self, entry: usize) -> [u32; 2] {
+    unsafe fn pair(&self, entry: usize) -> [u32; 2] {
         if self.index_bytes > 0 {
             // SAFETY: there is an index of this size for each entry.
             let listed = unsafe {
@@ -116,21 +118,21 @@ impl Job {
         }
     }
 
-    fn rows_of(&self, pair: [u32; 2]) -> impl Iterator<Item = Span> {
+    unsafe fn rows_of(&self, pair: [u32; 2]) -> impl Iterator<Item = Span> {
         let axis = |raw: &RowAxis| Axis {
             len: raw.len as usize,
             strides: raw.strides.map(|stride| stride as isize),
         };
         let axes = Axes::from_iter(self.axes[..self.axis_count as usize].iter().map(axis));
         (0..self.sources as usize).flat_map(move |layer| {
-            let first =
-                |side| self.base(side, layer) + u64::from(pair[side]) * self.block_strides[side];
+            // SAFETY: the caller promises that the job's tables are alive.
+let first = |side| unsafe { self.base(side, layer) } + u64::from(pair[side]) * self.block_strides[side];
             rows([0, 1].map(first), self.row_bytes as usize, axes)
         })
     }
 
     /// The user's pairs are not written yet at the launch, and may name any block.
-    fn copying_unchecked(self) -> KernelRun {
+    unsafe fn copying_unchecked(self) -> KernelRun {
         let reports = u32::from(self.is_unchecked) == REPORTS_FAULTS;
         // SAFETY: every block, the count and the place for faults are declared below.
         let mut run = KernelRun::new(move || unsafe {
@@ -157,10 +159,14 @@ impl Job {
             }
         });
         for block in 0..self.blocks[0] {
-            run = self.rows_of([block, 0]).fold(run, |run, row| run.reads(row.src, row.bytes));
+            // SAFETY: this is the launch, so the job's tables are alive.
+            run = unsafe { self.rows_of([block, 0]) }
+                .fold(run, |run, row| run.reads(row.src, row.bytes));
         }
         for block in 0..self.blocks[1] {
-            run = self.rows_of([0, block]).fold(run, |run, row| run.writes(row.dst, row.bytes));
+            // SAFETY: this is the launch, so the job's tables are alive.
+            run = unsafe { self.rows_of([0, block]) }
+                .fold(run, |run, row| run.writes(row.dst, row.bytes));
         }
         let size = |address, bytes| if address == 0 { 0 } else { bytes };
         let fault_bytes = if reports { size_of::<[u64; 2]>() } else { size_of::<u32>() };
@@ -179,10 +185,13 @@ fn general(launch: &Launch) -> KernelRun {
         (_, bytes) => bytes.into(),
     };
     let table_bytes = if job.entries_at == 0 { 0 } else { entries.len() * entry_bytes };
-    let run = match (job.row_bytes, job.is_unchecked) {
-        (0, _) => copying(entries.map(|entry| job.span(entry)).collect()),
-        (_, 0) => copying(entries.flat_map(|entry| job.rows_of(job.pair(entry))).collect()),
-        _ => job.copying_unchecked(),
+    // SAFETY: this is the launch, so the job's tables are alive.
+    let run = unsafe {
+        match (job.row_bytes, job.is_unchecked) {
+            (0, _) => copying(entries.map(|entry| job.span(entry)).collect()),
+            (_, 0) => copying(entries.flat_map(|entry| job.rows_of(job.pair(entry))).collect()),
+            _ => job.copying_unchecked(),
+        }
     };
     run.reads(job.entries_at, table_bytes)
 }

@@ -1,4 +1,4 @@
-//! Entries that stay on the device.
+//! Keeps the entries of a copy in device memory, where the copy kernel reads them.
 
 use bytemuck::Pod;
 
@@ -21,7 +21,7 @@ pub(crate) struct Table {
     pub address: u64,
     pub len: u32,
     pub entries: Entries,
-    /// Of all the entries.
+    /// The size of all the entries together.
     pub size: CopySize,
 }
 

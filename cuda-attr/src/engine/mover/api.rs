@@ -1,4 +1,4 @@
-//! The mover, and what it holds.
+//! The public `Mover`.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! What a mover may use, and where its routes change.
+//! The settings of a mover: the resources that it may use, and the sizes at which its routes change.
 
 use std::thread;
 
@@ -219,8 +219,8 @@ impl MoverConfig {
     }
 
     /// Sets the worker threads that help the calling thread to copy between pinned memory and slices or
-    /// files. They sleep once they have been idle for 200 µs. The default is three quarters of the cores, and at most 12.
-    /// The first large copy with `O_DIRECT` starts twice as many more, to wait for the disk.
+    /// files. They sleep once they have been idle for 200 µs. The default is three quarters of the cores, and at most
+    /// 12. The first large copy with `O_DIRECT` starts twice as many more, to wait for the disk.
     ///
     /// ```
     /// # use cuda_attr::*;

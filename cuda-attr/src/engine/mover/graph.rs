@@ -117,6 +117,7 @@ unsafe extern "C" fn give_back(kept: *mut c_void) {
         .add(device, last_shares.map(|shared_owner| Box::new(shared_owner) as _));
 }
 
+/// Makes the graph that the stream is capturing hold these owners, through a CUDA user object.
 pub(super) fn keep_alive(stream: &ActiveStream<'_>, owners: Vec<Arc<SharedOwner>>) -> Result<()> {
     let (driver, mut graph, mut object) = (stream.driver(), null_mut(), null_mut());
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;

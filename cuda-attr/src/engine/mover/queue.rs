@@ -1,4 +1,4 @@
-//! A mover on a stream.
+//! The queue that sends a stream's copies through a mover.
 
 #![allow(unsafe_code)]
 
@@ -94,7 +94,8 @@ impl MoverQueue<'_> {
     /// - From the start of a launch until you have waited for it, the host must not write what the copy
     ///   reads, or hold a slice or a guard of what it writes.
     /// - Memory from a `borrow_raw` or [`register_raw`](Device::register_raw), a lent slice of cudarc's,
-    ///   and a borrowed context must stay valid until the last launch has finished. Do not drop a `register_raw` buffer sooner.
+    ///   and a borrowed context must stay valid until the last launch has finished. Do not drop a `register_raw` buffer
+    ///   sooner.
     pub unsafe fn capturable(self) -> Self {
         Self { may_enter_graph: true, ..self }
     }

@@ -92,7 +92,7 @@ impl<T: Pod, S: OwnedStorage, D: OwnedStorage> BlockPoolPlan<T, S, D> {
         let (Self { stored, source, destination }, target) = (self, queue.target());
         let Shape::Blocks(Blocks { pairs, .. }) = &stored.validated.shape else { unreachable!() };
         let sides = source.sides(destination, BlockSet::of_pairs(pairs), target);
-        stored.check_places(sides.endpoints())?;
+        stored.check_placement(sides.endpoints())?;
         // SAFETY: the copy was checked for these pools and pairs.
         stored.with_entries(target, |entries| unsafe {
             sides.transfer(&stored.validated, entries, target)

@@ -1,4 +1,4 @@
-//! What every plan keeps.
+//! The part that every plan has: a validated copy, and perhaps its entries in device memory.
 
 use std::slice;
 
@@ -33,7 +33,7 @@ impl StoredCopy {
     }
 
     /// Checks that the sides live where the planned ones did.
-    pub fn check_places(&self, endpoints: &[Endpoint<'_>; 2]) -> Result<()> {
+    pub fn check_placement(&self, endpoints: &[Endpoint<'_>; 2]) -> Result<()> {
         let has_moved =
             |&side: &Side| endpoints[side as usize].placement != self.placement[side as usize];
         let moved = [Side::Source, Side::Destination].into_iter().find(has_moved);

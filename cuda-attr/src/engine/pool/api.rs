@@ -213,9 +213,9 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         Ok(address)
     }
 
-    /// Like [`Stream::enqueue`], for your own work on these blocks, in this handle's layers. For work on several pools, or on a
-    /// pool and buffers, nest the calls, in the same order on every thread. It waits on the host for earlier transfers
-    /// between these blocks and files.
+    /// Like [`Stream::enqueue`], for your own work on these blocks, in this handle's layers. For work on several pools,
+    /// or on a pool and buffers, nest the calls, in the same order on every thread. It waits on the host for earlier
+    /// transfers between these blocks and files.
     ///
     /// ```
     /// # use cuda_attr::{BlockPool, Driver, Geometry};
@@ -295,7 +295,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         &self.shared.addresses[self.layers.clone()]
     }
 
-    /// Of an element as it is stored, which in a converted pool is no `T`.
+    /// The size of an element as it is stored. A converted handle stores another type than `T`.
     pub(crate) fn element_bytes(&self) -> usize {
         self.encoding.map_or(size_of::<T>(), Encoding::stored_bytes)
     }

@@ -1,4 +1,4 @@
-//! Taking turns on blocks: first come, first served.
+//! Locks blocks for one call at a time, in the order that the calls came.
 //!
 //! A call joins its ledgers at once, and then waits for the earlier calls that it conflicts with to end. Later
 //! calls wait for it in the same way, so none overtakes it. But the call that it waits for may be a user's

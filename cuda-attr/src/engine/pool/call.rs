@@ -85,7 +85,8 @@ impl AccessMode {
     }
 }
 
-/// One use of a call's in a ledger. Most uses can be told apart without a look at their calls.
+/// The reads or the writes of one call, as a ledger lists them. Most uses can be told apart without a look at their
+/// calls.
 #[derive(Clone)]
 pub(super) struct LedgerEntry {
     pub call: Arc<PoolCall>,

@@ -30,7 +30,7 @@ pub(crate) struct BlockClaim<'a> {
     /// The reads, and the writes.
     pub uses: [PoolUse<'a>; 2],
     lock: Option<BlockLock<'a>>,
-    /// How many transfers to the written pool had failed by its turn.
+    /// How many transfers to the written pool had failed when this call got its lock.
     failures: u64,
 }
 

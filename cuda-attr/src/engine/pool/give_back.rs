@@ -1,4 +1,4 @@
-//! Taking a pool apart.
+//! Takes a pool apart, and gives its buffers back.
 
 use std::mem;
 use std::sync::Arc;
@@ -28,8 +28,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// # Errors
     ///
-    /// [`Error::CannotGiveBack`] while the pool has another handle or a plan, or is in files; [`Error::SpoiledBlock`] or
-    /// [`Error::Driver`]; together with the pool.
+    /// [`Error::CannotGiveBack`] while the pool has another handle or a plan, or is in files; [`Error::SpoiledBlock`]
+    /// or [`Error::Driver`]; together with the pool.
     #[allow(clippy::result_large_err, reason = "the pool must not be lost")]
     pub fn into_buffers(mut self) -> Result<Vec<Buffer<T, S>>, Rejected<Self>> {
         let why = "the pool has another handle, or a plan";

@@ -23,7 +23,7 @@ pub(crate) struct Ledger {
     state: Mutex<State>,
     /// The work that the buffers came with, which comes before every use.
     pub(super) inherited: Fences,
-    /// Of the blocks that were read, and written.
+    /// How many blocks have been read, and how many written.
     pub(super) counts: [AtomicU64; 2],
     /// The checks of copies that wrote blocks by indices on the device. A guard reports their errors.
     pub(super) follow_ups: FollowUpList,

@@ -1,4 +1,4 @@
-//! A copy that is under way.
+//! The handle of a copy between block pools that is under way.
 
 use std::fmt;
 use std::sync::Arc;

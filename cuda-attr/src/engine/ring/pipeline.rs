@@ -28,15 +28,15 @@ const NO_ROOM: &str = "the ring has no room for this stream";
 ///
 /// # Safety
 ///
-/// As for [`Steps::run`](crate::copy::exec::Steps::run).
+/// The copy must be [ordered](crate::copy::OrderedCopy), and the route must have been chosen for it.
 pub(crate) unsafe fn copy_through_ring(
     mover: &MoverState,
-    way: &RingRoute,
+    ring_route: &RingRoute,
     copy: &EngineCopy<'_>,
     on: Executor<'_>,
 ) -> Result<Option<Route>> {
     let (stream, priority) = (on.stream, mover.launches(on.stream).kernel.priority);
-    let Some(mut share) = mover.ring.share(stream.id, way.count, priority)? else {
+    let Some(mut share) = mover.ring.share(stream.id, ring_route.count, priority)? else {
         mover.count_fallback(NO_ROOM);
         return Ok(None);
     };
@@ -45,16 +45,17 @@ pub(crate) unsafe fn copy_through_ring(
             share.helper().map(|helper| ActiveStream::enter(stream.device, helper)).transpose()?;
         let mut pipeline = Pipeline {
             mover,
-            way,
+            ring_route,
             copy,
-            engines: DriverCalls::new(on, way.method, copy),
+            engines: DriverCalls::new(on, ring_route.method, copy),
             share: &share,
             helper: helper.as_ref().unwrap_or(stream),
             last_on_helper: None,
             calls: 0,
         };
         stream.fenced(|| {
-            // SAFETY: the caller's contract, and the join comes before the fence that covers it all.
+            // SAFETY: the caller has ordered the copy on `stream`. The join below makes that stream's fence cover the
+            // helper too.
             let is_whole = unsafe { pipeline.run() };
             let is_whole = pipeline.join().and(is_whole);
             let is_whole = is_whole.map_err(|error| {
@@ -79,7 +80,7 @@ enum SlotContents<'a> {
 
 struct Pipeline<'a> {
     mover: &'a MoverState,
-    way: &'a RingRoute,
+    ring_route: &'a RingRoute,
     copy: &'a EngineCopy<'a>,
     engines: DriverCalls<'a>,
     share: &'a RingLease<'a>,
@@ -93,9 +94,9 @@ struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     /// Returns whether all of the copy is enqueued.
     unsafe fn run(&mut self) -> Result<bool> {
-        // SAFETY: the caller's contract.
+        // SAFETY: each slot's contents are a part of the ordered copy, cut as the route says.
         unsafe {
-            match (&self.way.chunks, as_pairs(&self.copy.validated.shape)) {
+            match (&self.ring_route.chunks, as_pairs(&self.copy.validated.shape)) {
                 (&RingChunks::Blocks { whole, per_slot }, Some(blocks)) => {
                     self.send(blocks.pairs.chunks(per_slot).map(|pairs| SlotContents::Blocks {
                         blocks,
@@ -120,7 +121,7 @@ impl<'a> Pipeline<'a> {
         &mut self,
         all_contents: impl Iterator<Item = SlotContents<'a>>,
     ) -> Result<bool> {
-        let (user, is_upload) = (self.engines.on.stream, self.way.host == Side::Source);
+        let (user, is_upload) = (self.engines.on.stream, self.ring_route.host == Side::Source);
         // For each slot, the work after which it may be filled again.
         let mut emptied = Scratch::with_room(self.share.len())?;
         emptied.resize(self.share.len(), None);
@@ -146,7 +147,7 @@ impl<'a> Pipeline<'a> {
             for is_kernel in [!is_upload, is_upload] {
                 let stream = if is_kernel { kernels } else { user };
                 last.iter().try_for_each(|fence| stream.follow(fence))?;
-                // SAFETY: the slot is ours and has room for the cargo, and the caller vouches for the sides.
+                // SAFETY: the slot is ours and has room for these contents, and the caller vouches for the sides.
                 let (route, fence) = stream.fenced(|| unsafe {
                     if is_kernel {
                         self.launch(&self.mover.launches(stream), contents, slot)
@@ -171,9 +172,9 @@ impl<'a> Pipeline<'a> {
         self.engines.on.stream.join(&last)
     }
 
-    /// Moves the cargo between the host and its slot.
+    /// Moves a slot's contents between the host and the slot, with the copy engines.
     unsafe fn cross(&self, contents: SlotContents<'_>, slot: u64) -> Result<Route> {
-        let (host, plain) = (self.way.host, CopyAttributes::new());
+        let (host, plain) = (self.ring_route.host, CopyAttributes::new());
         let entries = self.copy.validated.shape.entries();
         // SAFETY: each run is the host's side of some rows, and the caller vouches for those.
         unsafe {
@@ -199,20 +200,20 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// Moves the cargo between its slot and the device's side.
+    /// Moves a slot's contents between the slot and the device's side, with a kernel.
     unsafe fn launch(
         &self,
         launches: &Launches<'_>,
         contents: SlotContents<'_>,
         slot: u64,
     ) -> Result<Option<Route>> {
-        let (host, entries) = (self.way.host, self.copy.validated.shape.entries());
+        let (host, entries) = (self.ring_route.host, self.copy.validated.shape.entries());
         #[cfg(feature = "convert")]
         if let (Some(rescaled), SlotContents::Pieces { chunk, .. }) =
             (self.copy.rescaled(), contents)
         {
-            let (filled, width) = ((slot, usize::MAX), self.way.launch.width);
-            // SAFETY: the caller's contract.
+            let (filled, width) = ((slot, usize::MAX), self.ring_route.launch.width);
+            // SAFETY: the chunk belongs to the ordered copy, and this call has the slot to itself.
             return unsafe {
                 rescaled.launch_chunk(self.mover, launches.stream, chunk, filled, width)
             }
@@ -231,16 +232,16 @@ impl<'a> Pipeline<'a> {
                 let mut bases = JobBases::of_blocks(blocks, self.copy);
                 bases.offsets[host as usize] =
                     (slot + whole.below).wrapping_sub(bases.addresses[host as usize][0]);
-                // SAFETY: the caller's contract.
+                // SAFETY: the pairs join this call's slot to blocks of the ordered copy on the device.
                 unsafe {
                     launches.blocks(
-                        &self.way.launch,
+                        &self.ring_route.launch,
                         &whole.in_slot(blocks, Cow::Borrowed(&in_slot)),
                         bases,
                     )
                 }
             }
-            // SAFETY: the caller's contract.
+            // SAFETY: the chunk belongs to the ordered copy, and this call has the slot to itself.
             SlotContents::Pieces { chunk, boxes } => unsafe {
                 match chunk.packed_box().zip(boxes) {
                     Some(((piece, packed), width)) => launches
@@ -251,7 +252,7 @@ impl<'a> Pipeline<'a> {
                         )
                         .map(Some),
                     None => launches.spans(
-                        &self.way.launch,
+                        &self.ring_route.launch,
                         chunk.rows.spans(slot, usize::MAX),
                         entries,
                     ),

@@ -13,7 +13,7 @@ use crate::engine::staging::{Chunk, RowFragment};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct WholeBlocks {
     host: Side,
-    /// Of one block.
+    /// The size of one block, in all its layers.
     pub bytes: usize,
     /// How far that range starts before the first row.
     pub below: u64,

@@ -55,7 +55,7 @@ fn take<T>(idle: &mut Vec<Idle<T>>, stream: StreamId) -> Option<Idle<T>> {
     position(Some(stream)).or_else(|| position(None)).map(|index| idle.remove(index))
 }
 
-/// What one copy has of the ring. Work on its stream may use it at once.
+/// The slots that one copy has taken from the ring. Work on its stream may use it at once.
 pub(super) struct RingLease<'a> {
     ring: &'a Ring,
     slots: Scratch<Idle<u64>>,
@@ -170,7 +170,7 @@ impl RingLease<'_> {
         self.helper.as_ref().map(|helper| &helper.item)
     }
 
-    /// The fence must be on the share's stream, after all work on the slots and the helper.
+    /// The fence must be on the lease's stream, after all work on the slots and the helper.
     pub fn used_until(&mut self, fence: &Fence) {
         let last_uses = self.slots.iter_mut().map(|slot| &mut slot.last_use);
         last_uses

@@ -71,17 +71,18 @@ impl<'a> Chunk<'a> {
     ) -> Result<(), FileFailure> {
         #[cfg(feature = "convert")]
         if let Some(rescaled) = self.converting_on_host() {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller has reserved these fragments of the slot, and the staged side.
             return unsafe { rescaled.convert_parts(self.rows.copy.files, parts) };
         }
         if let Some(files) = self.rows.copy.files {
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller has reserved these fragments of the slot.
             return unsafe { files.transfer(parts) };
         }
         let Staging { side, bypasses_cache, .. } = *self.rows.staging;
         for HostFragment { start, host, bytes, .. } in parts {
             let [from, to] = side.pair(host_pointer(start), host);
-            // SAFETY: the caller's contract.
+            // SAFETY: the caller has reserved the fragment and its range of the staged side, which cannot overlap a
+            // slot.
             unsafe { copy_on_host(from, to, bytes, bypasses_cache) };
         }
         Ok(())
@@ -157,7 +158,7 @@ impl Chunk<'_> {
     /// else writes meanwhile, and whichever is written here must not be read either.
     pub unsafe fn copy_on_host(self, slot: u64, range: Range<usize>) -> Result<(), FileFailure> {
         let Some((piece, packed)) = self.packed_box() else {
-            // SAFETY: the caller's contract.
+            // SAFETY: the fragments are the part of the chunk in `range`, which the caller has reserved.
             return unsafe { self.copy_parts(self.rows.on_host(self.rows.parts(), slot, range)) };
         };
         let (bytes, buffer) = (packed.run_bytes, piece.buffers[self.rows.staging.side as usize]);
@@ -166,7 +167,7 @@ impl Chunk<'_> {
         let is_plain = is_plain && self.converting_on_host().is_none();
         if bytes < SHORT_RUN_BYTES && is_plain {
             let runs = range.start.div_ceil(bytes)..range.end.div_ceil(bytes);
-            // SAFETY: the caller's contract.
+            // SAFETY: these are the runs that start in `range`, so no other thread's range has them.
             unsafe { self.copy_short_runs(&packed, slot, runs) };
             return Ok(());
         }
@@ -175,7 +176,7 @@ impl Chunk<'_> {
                 Span::new(Axis::locate(&packed.axes[packed.run_axes..], packed.first, run), bytes);
             RowFragment { entry: piece.entry, buffer, span, offset: run * bytes }
         });
-        // SAFETY: the caller's contract.
+        // SAFETY: the fragments are the part of the box in `range`, which the caller has reserved.
         unsafe { self.copy_parts(self.rows.on_host(parts, slot, range)) }
     }
 
@@ -212,7 +213,7 @@ impl Chunk<'_> {
         filled: usize,
     ) -> Result<Route> {
         let Some((piece, packed)) = self.packed_box() else {
-            // SAFETY: the caller's contract.
+            // SAFETY: this function has the same contract as `send_rows`.
             return unsafe { self.send_rows(calls.with_method(Method::Plain), slot, filled, 0) };
         };
         let piece = packed.in_slot(self.rows.staging.side, slot, piece.entry);
@@ -220,7 +221,7 @@ impl Chunk<'_> {
             iter::once(piece).filter(|_| filled >= packed.bytes),
             self.rows.copy.validated.shape.entries(),
         );
-        // SAFETY: the caller's contract.
+        // SAFETY: the box joins the slot, which the caller has reserved, to a part of the ordered copy.
         unsafe {
             calls.with_method(Method::Plain).send_boxes(
                 pieces,

@@ -64,7 +64,7 @@ pub(crate) unsafe fn stage(
         done_bytes: 0,
         route: Route::NOTHING,
     };
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller promises an ordered copy, and the route says which of its sides the host can reach.
     let result = unsafe {
         match first.rows.staging {
             Staging { is_in_place: true, .. } => pipeline.in_place(),
@@ -121,7 +121,7 @@ impl<'a> Pipeline<'a> {
                 // SAFETY: the slot is ours until the drop has waited, and the caller vouches for the source.
                 unsafe { self.stager.start_on_host(self.leased - 1, chunk) };
             } else if held == 0 {
-                // SAFETY: the caller's contract.
+                // SAFETY: this function's caller has ordered the copy, and no chunk is under way.
                 unsafe { self.copy_unstaged() }?;
             } else {
                 self.stager.wait(self.retired);
@@ -154,7 +154,7 @@ impl<'a> Pipeline<'a> {
             } else if self.retired < self.leased {
                 self.stager.wait(self.retired);
             } else {
-                // SAFETY: the caller's contract.
+                // SAFETY: this function's caller has ordered the copy, and no chunk is under way.
                 unsafe { self.copy_unstaged() }?;
             }
         }

@@ -66,7 +66,8 @@ impl<'a> Stager<'a> {
         let SlottedChunk { chunk, size, slot } = slotted;
         let share_bytes =
             if size.parts <= MAX_SHARED_PARTS { self.staged.share_bytes } else { size.slot_bytes };
-        // SAFETY: the caller's contract. It waits for the chunk before the board goes.
+        // SAFETY: the caller has reserved the slot and the staged side, and waits for the chunk before `self.progress`
+        // is dropped.
         unsafe {
             if let Some(workers) = self.workers {
                 workers.push(Task::new(number, slotted, share_bytes, &self.progress));

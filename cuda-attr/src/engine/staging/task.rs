@@ -91,7 +91,7 @@ impl<'a> Task<'a> {
     pub unsafe fn run(self) -> ShareDone {
         let Self { chunk, number, slot, range, progress, caller, .. } = self;
         let (remaining, bytes) = (&progress.remaining[number % WINDOW], range.len());
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller has reserved the slot and the staged side, and no other task has this range.
         if let Err(failure) = unsafe { chunk.copy_on_host(slot, range) } {
             progress.fail(number, failure);
         }
@@ -99,7 +99,7 @@ impl<'a> Task<'a> {
     }
 }
 
-/// Dropping this tells the board that a share is done.
+/// Dropping this tells the copy's [`ChunkProgress`] that a share is done.
 pub(super) struct ShareDone {
     remaining: *const AtomicUsize,
     bytes: usize,
@@ -108,7 +108,7 @@ pub(super) struct ShareDone {
 
 impl Drop for ShareDone {
     fn drop(&mut self) {
-        // SAFETY: the caller keeps the board alive until it has seen the count reach 0.
+        // SAFETY: the caller keeps the `ChunkProgress` alive until it has seen the count reach 0.
         if unsafe { (*self.remaining).fetch_sub(self.bytes, Ordering::Release) } == self.bytes {
             self.caller.unpark();
         }

@@ -69,7 +69,7 @@ impl Workers {
 
     /// # Safety
     ///
-    /// As for [`Task::run`]. All that the task borrows must live until its board shows it done.
+    /// As for [`Task::run`]. All that the task borrows must live until its `ChunkProgress` shows it done.
     pub(super) unsafe fn push(&self, task: Task<'_>) {
         // SAFETY: the caller keeps the borrows alive for as long as a worker has them.
         let task = unsafe { mem::transmute::<Task<'_>, Task<'static>>(task) };
@@ -79,7 +79,7 @@ impl Workers {
         self.shared.rouse(queue);
     }
 
-    /// Runs a share of one of this board's tasks here, and returns false if none is waiting.
+    /// Runs a share of one of the tasks that report to `progress` here, and returns false if none is waiting.
     pub(super) fn help(&self, progress: &ChunkProgress) -> bool {
         if !self.shared.has_tasks.load(Ordering::Relaxed) {
             return false;

@@ -100,7 +100,8 @@ unsafe fn fault_in(
                 return;
             }
             for offset in (share..bytes.min(share + SHARE)).step_by(PAGE) {
-                // SAFETY: the caller's contract, and each share has one thread.
+                // SAFETY: the caller promises writable zeros that nothing else uses, and only this thread has this
+                // share of them.
                 unsafe { ptr::with_exposed_provenance_mut::<u8>(start + offset).write_volatile(0) }
             }
         }
@@ -117,7 +118,7 @@ unsafe fn fault_in(
 }
 
 /// Returns the memory's address for the GPU. Each refusal halves the size of a piece. Pieces end at
-/// multiples of their size, so the smallest size says where every seam may lie.
+/// multiples of their size, so the smallest size says where any registration may end.
 ///
 /// # Safety
 ///

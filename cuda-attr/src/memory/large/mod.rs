@@ -21,7 +21,7 @@ impl Device {
     /// `len` elements. A child of `fork` does not have the memory, so forking stays quick. Elsewhere it is
     /// `alloc_pinned`, and takes no node.
     ///
-    /// If the driver refuses so large a registration, it makes several. Safe copies cross their seams, but
+    /// If the driver refuses so large a registration, it makes several. Safe copies can span several of them, but
     /// the driver refuses a [raw](crate::raw) copy or a fill of your own that does.
     ///
     /// ```

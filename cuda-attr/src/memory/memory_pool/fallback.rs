@@ -1,4 +1,4 @@
-//! What stands in for a pool of the driver's: whole allocations, kept for reuse.
+//! Replaces the driver's memory pool where there is none, by keeping whole allocations for reuse.
 
 #![allow(unsafe_code)]
 

@@ -129,7 +129,7 @@ impl PoolStore {
         wanted: usize,
         is_native: bool,
     ) -> Result<Block> {
-        // The stand-in cannot split blocks, so its sizes come in classes.
+        // The fallback pool cannot split blocks, so its sizes come in classes.
         let class = if self.drivers_pool().is_some() { 1 } else { wanted.next_power_of_two() / 8 };
         let (bytes, limit) = (wanted.next_multiple_of(class.max(GRANULE)), self.limit);
         let add = |held: usize| (bytes <= limit - held).then(|| held + bytes);
@@ -186,7 +186,8 @@ impl PoolStore {
             Origin::Fallback(bytes) => {
                 let memory = Resource::Memory { kind: self.kind, address, bytes };
                 let pending = tracker.last_uses().cloned().collect();
-                // SAFETY: the block came from the fallback pool, and the caller promises that the tracker covers its work.
+                // SAFETY: the block came from the fallback pool, and the caller promises that the tracker covers its
+                // work.
                 unsafe { self.fallback.take_back(memory, pending, self.drivers_pool().is_none()) };
             }
         }

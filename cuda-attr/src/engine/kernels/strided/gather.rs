@@ -1,4 +1,4 @@
-//! Filling in what the gathering kernel is told, for the layouts that suit it.
+//! Works out the parameters of the gathering kernel, for the layouts that suit it.
 
 use std::iter;
 

@@ -1,4 +1,4 @@
-//! Filling in what one launch of a strided kernel is told.
+//! Works out the parameters of one launch of the two general strided kernels.
 
 use super::tile::{MAX_AXES, SECTOR, Tile};
 use crate::Side;

@@ -1,4 +1,4 @@
-//! Filling in what the kernel of patches is told, for the transposes that suit it.
+//! Works out the parameters of the patch kernel, for the transposes that suit it.
 
 use std::array;
 

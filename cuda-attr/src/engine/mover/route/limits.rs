@@ -1,4 +1,4 @@
-//! What a mover has, and where its routes change.
+//! Tells routing which kernels and how much memory a mover has, and the sizes at which its routes change.
 
 use crate::Side;
 use crate::copy::Placement;
@@ -14,7 +14,7 @@ const SHORT_UPLOAD_BYTES: usize = 32 << 20;
 /// How a kernel is launched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LaunchWidth {
-    /// At most.
+    /// The most thread blocks that the launch may have.
     pub thread_blocks: u32,
     /// The side that is on the host, if the copy crosses the link.
     pub host: Option<Side>,
@@ -22,11 +22,11 @@ pub(crate) struct LaunchWidth {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MoverLimits {
-    /// For a copy within the device. It is 0 if there is no kernel.
+    /// The most thread blocks for a copy within the device. It is 0 if there is no kernel.
     pub thread_blocks: u32,
     /// The same, for the strided kernels, whose thread blocks are short-lived.
     pub strided_thread_blocks: u32,
-    /// For a copy to or from the host. It is at most `thread_blocks`.
+    /// The most thread blocks for a copy to or from the host. It is at most `thread_blocks`.
     pub link_thread_blocks: u32,
     /// Whether the strided kernels have loaded, or may yet.
     pub has_strided_kernels: bool,

@@ -17,7 +17,7 @@ use crate::{Feature, Method, Result, Side};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RingRoute {
     pub host: Side,
-    /// Of the copy engines' calls.
+    /// The method of the driver calls that use the copy engines.
     pub method: Method,
     pub launch: CopyLaunch,
     pub chunks: RingChunks,
@@ -41,15 +41,15 @@ pub(crate) enum RingChunks {
 
 impl RingRoute {
     /// The ring takes over from a kernel that would cross the link, if the host's side comes in long runs.
-    /// Only of a buffer is it known that a run lies in one allocation, as the copy engines need.
+    /// A raw copy never takes the ring, because we cannot know that its runs each lie in one allocation.
     pub fn instead_of(
-        way: &MoverRoute,
+        route: &MoverRoute,
         copy: &EngineCopy<'_>,
         size: CopySize,
         on: &RoutingFacts<'_>,
         limits: &MoverLimits,
     ) -> Result<Option<Self>> {
-        let (width, is_strided) = match *way {
+        let (width, is_strided) = match *route {
             _ if on.stream == StreamState::Capturing => return Ok(None),
             MoverRoute::Kernel { launch, fallback: Some(_) } => (launch.width, false),
             MoverRoute::Strided(width) => (width, true),

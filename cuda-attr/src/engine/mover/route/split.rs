@@ -1,4 +1,4 @@
-//! Sharing the entries of a mixed batch among the ways that suit them.
+//! Divides the entries of a mixed batch into groups, each of which takes the route that suits it.
 
 use super::kernels::{CopyLaunch, are_large, beat_driver, faster_kernel};
 use super::limits::{LaunchWidth, MoverLimits};

@@ -15,7 +15,7 @@ const MIN_SHARED_BYTES: usize = 512 << 10;
 /// Threads take their shares one at a time, about a microsecond apart.
 const SHARES_PER_COPY: usize = 32;
 const MIN_SHARE_BYTES: usize = 64 << 10;
-/// In memory, and in a file, where each is a system call.
+/// The largest share of a chunk in memory, and in a file, where each share is a system call.
 const MAX_SHARE_BYTES: [usize; 2] = [256 << 10, 512 << 10];
 /// Copying this many bytes costs about as much as starting another run: in memory, and in a file.
 const GAP_BYTES: [usize; 2] = [3, 4096];

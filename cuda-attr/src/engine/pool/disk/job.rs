@@ -144,7 +144,8 @@ impl Pending {
             if !destination.replaces {
                 destination.failures.check(writes, &destination.layers)?;
             }
-            // SAFETY: the caller's contract.
+            // SAFETY: the earlier work has been waited for, so the blocks are this transfer's, and the caller keeps the
+            // pools alive.
             unsafe { self.copy(&mut earlier.fences) }
         });
         match &result {
@@ -184,7 +185,8 @@ impl Pending {
         );
         let mut record = Tracker::new(&mover.device, MemoryKind::Device);
         let access = &mut BufferAccess { reads: NO_READS, writes: slice::from_mut(&mut record) };
-        // SAFETY: the caller's contract, and `fences` gets all work that is not waited for here.
+        // SAFETY: the copy was validated for these endpoints and files. The caller owns the blocks, and `fences` gets
+        // all work that is not waited for here.
         let sent = unsafe {
             submit_to_engine(
                 Request::new(&self.validated, &endpoints, Some(access)),

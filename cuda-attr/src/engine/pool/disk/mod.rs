@@ -1,8 +1,8 @@
 //! Block pools in files, and their transfers, which go on after the call has returned.
 //!
-//! A transfer claims its blocks at once, as any copy does. Once all the work that it depends on has ended, a disk thread
-//! runs it as a blocking copy on a stream of its own. So no stream ever waits for the host, and no disk thread waits for
-//! another transfer.
+//! A transfer claims its blocks at once, as any copy does. Once all the work that it depends on has ended, a disk
+//! thread runs it as a blocking copy on a stream of its own. So no stream ever waits for the host, and no disk thread
+//! waits for another transfer.
 
 mod completion;
 mod failures;

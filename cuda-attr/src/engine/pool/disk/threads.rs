@@ -33,7 +33,7 @@ struct JobQueue {
 #[derive(Default)]
 struct State {
     ready: VecDeque<DiskJob>,
-    /// Errands that are waiting, ready or running.
+    /// Jobs that are waiting, ready or running.
     unfinished: usize,
     threads: usize,
     idle_threads: usize,
@@ -47,7 +47,7 @@ struct DiskJob {
     watches: Vec<Watch>,
 }
 
-/// Makes an errand ready once it has been woken this often.
+/// Makes a job ready once it has been woken this often.
 struct Countdown {
     remaining: AtomicUsize,
     job: Mutex<Option<DiskJob>>,
@@ -98,7 +98,7 @@ impl DiskThreads {
         let waker = Waker::from(Arc::clone(&countdown));
         earlier.on_host.iter().for_each(|work| _ = work.ended.subscribe(waker.clone()));
         let watch = |fence: &Fence| {
-            // A fence that cannot be watched is left for the courier to wait for.
+            // A fence that cannot be watched is left for the disk thread to wait for.
             let watch = (!fence.is_known_complete())
                 .then(|| watcher.watch(&Watched::Fence(fence.clone()), waker.clone()).ok());
             watch.flatten().or_else(|| {
@@ -111,7 +111,7 @@ impl DiskThreads {
         waker.wake();
     }
 
-    /// Waits for every errand, and lets the threads end.
+    /// Waits for every job, and lets the threads end.
     pub fn finish(&self) {
         if self.process.is_current() {
             let _span = trace::wait("a mover's transfers to or from files", || {
@@ -146,7 +146,7 @@ impl JobQueue {
             };
             state.idle_threads -= 1;
             drop(state);
-            // All that the errand holds is dropped before it ends, so this thread is never the last owner.
+            // All that the job holds is dropped before it ends, so this thread is never the last owner.
             drop(watches);
             work.end(run(earlier));
             drop(work);
