@@ -45,6 +45,8 @@ step() {
         local LIMIT=${LIMIT:-90}
         check driver_13_2 conformance --quiet
         check own_driver conformance --quiet
+        check driver_13_2 core-conformance --quiet
+        check driver_13_2 env CUDA_ATTR_PROGRAMS=100 core-model --quiet
         check own_driver env CUDA_ATTR_TEST=gpu-old-batch conformance --quiet
         check driver_13_2 conformance --quiet --ignored --nocapture
         check own_driver conformance --ignored --nocapture --skip atomics
@@ -53,7 +55,7 @@ step() {
         ;;
     examples)
         check own_driver tour
-        for example in tour decode_graph double_buffer halo_exchange kv_offload load_weights ndarray_view with_cudarc; do
+        for example in tour engine_tour decode_graph double_buffer halo_exchange kv_offload load_weights ndarray_view with_cudarc; do
             check driver_13_2 "$example"
         done
         ;;

@@ -40,6 +40,8 @@ int cuMemFree_v2(CUdeviceptr address) { free((void *)address); return OK; }
 int cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags) ANSWER(pointer, malloc(bytes))
 int cuMemFreeHost(void *pointer) { free(pointer); return OK; }
 
+int cuCtxGetStreamPriorityRange(int *least, int *greatest) { *least = *greatest = 0; return OK; }
+
 int cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t bytes, void *handle) {
     memset((void *)dst, value, bytes);
     return OK;

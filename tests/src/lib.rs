@@ -1,10 +1,13 @@
 //! What the tests and the benchmark share.
 
+#![cfg_attr(not(feature = "engine"), allow(dead_code, unused_imports))]
+
 use std::path::PathBuf;
 
 use cuda_attr::Driver;
 
 mod counting;
+#[cfg(feature = "engine")]
 pub mod cudarc_model;
 mod gate;
 pub mod graph;
@@ -12,6 +15,7 @@ pub mod kernels;
 pub mod memory;
 pub mod model;
 mod mover_kernel;
+#[cfg(feature = "engine")]
 pub mod numbers;
 #[allow(dead_code)]
 #[rustfmt::skip]
@@ -22,6 +26,7 @@ mod abi;
 #[path = "../../cuda-attr/src/engine/convert/abi.rs"]
 mod convert_abi;
 mod convert_kernel;
+#[cfg(feature = "engine")]
 pub mod pool_model;
 pub mod random;
 mod rig;

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use cuda_attr::sim::{Config, Simulator, Timing};
-use cuda_attr::{Device, Driver, Feature, Mover, MoverConfig, Policy, Queue, Result, Stream};
+use cuda_attr::{Device, Driver, Feature, Policy, Queue, Result, Stream};
+#[cfg(feature = "engine")]
+use cuda_attr::{Mover, MoverConfig};
 
 use crate::counting::{count_enqueued, enqueued};
 use crate::kernels::Kernels;
@@ -94,6 +96,7 @@ pub struct Rig {
     /// Whether work behind [`stall`](Self::stall) is sure to be pending for a while.
     pub holds_work: bool,
     name: String,
+    #[cfg(feature = "engine")]
     movers: OnceLock<[Mover; 3]>,
 }
 
@@ -110,6 +113,7 @@ impl std::fmt::Debug for Way<'_> {
     }
 }
 
+#[cfg(feature = "engine")]
 fn eager() -> MoverConfig {
     MoverConfig::new()
         .kernel_min_entries(1)
@@ -159,6 +163,7 @@ impl Rig {
             device,
             holds_work: true,
             name,
+            #[cfg(feature = "engine")]
             movers: OnceLock::new(),
         }
     }
@@ -194,6 +199,7 @@ impl Rig {
 
     /// The default mover, one that takes even the smallest copy through little memory, and one that
     /// may launch no kernel.
+    #[cfg(feature = "engine")]
     pub fn movers(&self) -> &[Mover; 3] {
         self.movers.get_or_init(|| {
             [MoverConfig::new(), eager(), eager().threads(0).max_thread_blocks(0)].map(|config| {
@@ -205,6 +211,7 @@ impl Rig {
     }
 
     /// The second of the [`movers`](Self::movers) with no ring, so that its kernels cross the link.
+    #[cfg(feature = "engine")]
     pub fn mover_without_ring(&self) -> Result<Mover> {
         Mover::new(&self.device, eager().ring_bytes(0))
     }
@@ -225,6 +232,7 @@ impl Rig {
                 run(Way { stream, queue: stream, is_mover: false });
             }
         }
+        #[cfg(feature = "engine")]
         for mover in self.movers() {
             let stream = &self.device.new_stream()?;
             run(Way { stream, queue: &mover.on(stream)?, is_mover: true });

@@ -3,7 +3,9 @@
 use std::{env, thread};
 
 use cuda_attr::sim::{Config, Timing};
-use cuda_attr_tests::{Rig, cudarc_model, model, on_gpu, on_system_driver, pool_model};
+use cuda_attr_tests::{Rig, model, on_gpu};
+#[cfg(feature = "engine")]
+use cuda_attr_tests::{cudarc_model, on_system_driver, pool_model};
 
 /// A rig keeps what its programs forget, so it is replaced now and then.
 const PROGRAMS_A_RIG: u64 = 25_000;
@@ -29,11 +31,13 @@ fn random_programs_agree_with_a_sequential_reference() {
     run_all(model::run);
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn random_programs_over_shared_pools_agree_with_a_sequential_reference() {
     run_all(pool_model::run);
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn random_programs_with_cudarc_agree_with_a_sequential_reference() {
     let first = setting("CUDA_ATTR_SEED", 0);

@@ -8,8 +8,9 @@ use xshell::{Shell, cmd};
 use crate::{fetch, peers};
 
 const LIMIT: u64 = 50 << 20;
-const EXAMPLES: [&str; 8] = [
+const EXAMPLES: [&str; 9] = [
     "tour",
+    "engine_tour",
     "decode_graph",
     "double_buffer",
     "halo_exchange",
@@ -48,13 +49,20 @@ fn build(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
         cmd!(sh, "git describe --always --dirty").read().unwrap_or_else(|_| "unknown".to_owned());
     let examples = EXAMPLES.iter().flat_map(|name| ["--example", name]);
     let tests = TESTS.iter().flat_map(|name| ["--test", name]);
-    let messages = cmd!(
-        sh,
-        "cargo build --release --locked -p cuda-attr -p cuda-attr-tests --bins {examples...} {tests...}
-         --message-format json-render-diagnostics"
-    )
-    .env("CUDA_ATTR_COMMIT", commit)
-    .read()?;
+    let _commit = sh.push_env("CUDA_ATTR_COMMIT", commit);
+    let mut programs =
+        executables(sh, ["-p", "cuda-attr", "--bins"].into_iter().chain(examples).chain(tests))?;
+    let core =
+        executables(sh, ["--no-default-features", "--test", "conformance", "--test", "model"])?;
+    programs.extend(core.into_iter().map(|(name, path)| (format!("core-{name}"), path)));
+    Ok(programs)
+}
+
+fn executables<'a>(
+    sh: &Shell,
+    targets: impl IntoIterator<Item = &'a str>,
+) -> Result<Vec<(String, PathBuf)>> {
+    let messages = cmd!(sh, "cargo build --release --locked -p cuda-attr-tests {targets...} --message-format json-render-diagnostics").read()?;
     let mut programs = Vec::new();
     for line in messages.lines() {
         let message: serde_json::Value = serde_json::from_str(line)?;

@@ -7,7 +7,8 @@ use xshell::{Shell, cmd};
 
 use crate::toolchain::{ALL_FEATURES, CUDARC_CHOICES};
 use crate::{
-    bindings, chart, fetch, interleavings, package, ptx, public_api, real_drivers, toolchain,
+    bindings, chart, fetch, interleavings, last_release, layers, package, ptx, public_api,
+    real_drivers, toolchain,
 };
 
 const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
@@ -20,7 +21,10 @@ pub fn run(sh: &Shell) -> Result<()> {
     real_drivers::check(sh)?;
     examples(sh)?;
     interleavings::check(sh)?;
+    core_tests(sh)?;
+    layers::check(sh)?;
     lint(sh)?;
+    last_release::check(sh)?;
     bindings::regenerate(sh, None, true)?;
     bindings::regenerate(sh, Some(fetch::NEWER_HEADER.header(sh)?), true)?;
     ptx::regenerate(sh, true)?;
@@ -36,13 +40,34 @@ pub fn run(sh: &Shell) -> Result<()> {
 
 fn examples(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo build --quiet --locked --workspace --examples").run()?;
-    for example in
-        ["tour", "double_buffer", "halo_exchange", "kv_offload", "load_weights", "ndarray_view"]
-    {
+    for example in [
+        "tour",
+        "engine_tour",
+        "double_buffer",
+        "halo_exchange",
+        "kv_offload",
+        "load_weights",
+        "ndarray_view",
+    ] {
         let program = format!("target/debug/examples/{example}");
         cmd!(sh, "{program}").run()?;
     }
     Ok(())
+}
+
+/// `cargo test --workspace` turns the engine on, so the default build needs a run of its own.
+pub fn core_tests(sh: &Shell) -> Result<()> {
+    let core = [
+        "--quiet",
+        "--locked",
+        "--no-default-features",
+        "-p",
+        "cuda-attr",
+        "-p",
+        "cuda-attr-tests",
+    ];
+    cmd!(sh, "cargo test {core...} --test conformance --test model").run()?;
+    Ok(cmd!(sh, "cargo test {core...} --doc").run()?)
 }
 
 fn lint(sh: &Shell) -> Result<()> {

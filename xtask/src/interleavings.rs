@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 pub fn check(sh: &Shell) -> Result<()> {
     let messages = cmd!(
         sh,
-        "cargo rustc --quiet --locked -p cuda-attr --lib --profile test --message-format json-render-diagnostics -- --cfg shuttle"
+        "cargo rustc --quiet --locked -p cuda-attr --features cli,safetensors --lib --profile test --message-format json-render-diagnostics -- --cfg shuttle"
     )
     .read()?;
     let executable = |line| {

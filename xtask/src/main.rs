@@ -13,6 +13,8 @@ mod ci;
 mod fetch;
 mod generated;
 mod interleavings;
+mod last_release;
+mod layers;
 mod package;
 mod peers;
 mod ptx;
@@ -48,7 +50,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Rewrite the listing of the public API, and fail if it lacks a released item
+    /// Rewrite the listing of the public API
     PublicApi {
         /// Fail if the committed file differs, and change nothing
         #[arg(long)]
@@ -60,6 +62,12 @@ enum Task {
     AddressSanitizer,
     /// Run the locking of fences and block pools under many schedules of a model checker
     Interleavings,
+    /// Check that the core does not name the engine, and that no two files of a folder import each other
+    Layers,
+    /// Test the core with the engine turned off
+    CoreTests,
+    /// Build the last release's README, cookbook and examples against this code
+    LastRelease,
     /// Every check of CI but the test suite itself
     Ci,
 }
@@ -79,6 +87,9 @@ fn main() -> Result<()> {
             ci::address_sanitizer(&sh, &[&ci::QUICK_SUITES[..], &ci::SLOW_SUITES].concat())
         }
         Task::Interleavings => interleavings::check(&sh),
+        Task::Layers => layers::check(&sh),
+        Task::CoreTests => ci::core_tests(&sh),
+        Task::LastRelease => last_release::check(&sh),
         Task::Ci => ci::run(&sh),
     }
 }

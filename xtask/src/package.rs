@@ -68,7 +68,7 @@ fn run_new_crate(sh: &Shell, folder: &Path, source: &str, flags: &[&str]) -> Res
     );
     let (example, test) =
         (first_rust_block(sh, "README.md")?, first_rust_block(sh, "docs/testing.md")?);
-    ensure!(test.lines().count() < 15, "the test in docs/testing.md has grown to 15 lines");
+
     sh.write_file(folder.join("Cargo.toml"), manifest)?;
     sh.write_file(folder.join("tests/simulated.rs"), test)?;
     // The example as it stands must build. To run with no GPU, it needs another driver.

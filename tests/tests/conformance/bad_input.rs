@@ -141,6 +141,7 @@ fn impossible_allocations_are_named() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn handles_of_two_drivers_do_not_mix() {
     each_rig(|rig| {

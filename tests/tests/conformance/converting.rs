@@ -7,7 +7,7 @@ use cuda_attr_tests::numbers::{conversions, convert, first_difference, magnitude
 use cuda_attr_tests::with_types;
 use half::{bf16, f16};
 
-use crate::files::{file_of, go_on};
+use crate::files::go_on;
 use crate::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -342,8 +342,7 @@ fn pools_convert_among_the_device_the_host_and_a_file() {
 #[cfg(target_os = "linux")]
 fn convert_a_file<F: Number, T: Number>(rig: &Rig) -> Result<()> {
     let (stream, bytes) = (rig.stream()?, pattern(3, 89 + 36_000 * size_of::<F>()));
-    let (all, file) =
-        (converted::<F, T>(&pod_collect_to_vec(&bytes[89..])), crate::files::file_of(&bytes));
+    let (all, file) = (converted::<F, T>(&pod_collect_to_vec(&bytes[89..])), file_of(&bytes));
     let direct = crate::file_calls::reopen(&file, [true, false], libc::O_DIRECT);
     let [usual, eager, without_kernel] = rig.movers();
     let ways = [(&file, usual), (&direct, eager), (&direct, without_kernel)];
@@ -389,7 +388,7 @@ fn a_file_that_shrinks_leaves_no_stale_number_in_the_destination() {
     one_rig(|rig| {
         let (stream, len) = (rig.stream()?, 20_000);
         for kind in [Kind::Device, Kind::Pinned] {
-            let file = crate::files::file_of(cast_slice(&vec![1.0_f32; len]));
+            let file = file_of(cast_slice(&vec![1.0_f32; len]));
             let (mut batch, mut memory) =
                 (FileBatch::new().converted(F32, F16)?, kind.zeroed(&rig.device, 2 * len)?);
             batch.push((0, 0), (0, 0), len)?;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_lite::future::block_on;
 
+#[cfg(feature = "engine")]
 use crate::block_pools::{gpu_pool, host_pool};
 use crate::prelude::*;
 
@@ -199,6 +200,7 @@ fn five_threads_serve_any_number_of_streams_and_a_slow_one_delays_no_other() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn a_transfer_is_not_held_up_by_a_later_one_that_was_awaited_first() {
     one_rig(|rig| {
@@ -234,6 +236,7 @@ fn cancelled_futures_let_go_of_their_events_and_wakers() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn the_thread_that_polls_a_transfer_sleeps_between_polls() {
     simulated(Config::default(), |rig, simulator| {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 
-use crate::files::{contents, file_of, go_on};
+use crate::files::{contents, go_on};
 use crate::prelude::*;
 
 pub fn reopen(file: &File, [reads, writes]: [bool; 2], flags: i32) -> File {

@@ -12,7 +12,7 @@ use futures_lite::future::block_on;
 
 use crate::block_pools::{gpu_pool, holds, host_pool};
 use crate::file_calls::reopen;
-use crate::files::{contents, file_of};
+use crate::files::contents;
 use crate::prelude::*;
 
 const SMALL: Geometry = Geometry::block_major(2, 4, 16);

@@ -22,12 +22,6 @@ pub fn go_on(_: u64) -> ControlFlow<()> {
     Continue(())
 }
 
-pub fn file_of(bytes: &[u8]) -> File {
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(bytes).unwrap();
-    file
-}
-
 pub fn contents(file: &File) -> Vec<u8> {
     let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
     file.read_exact_at(&mut bytes, 0).unwrap();

@@ -17,17 +17,25 @@ fn current(driver: &Driver) -> CUcontext {
 
 fn exercise(device: &Device, check: impl Fn()) -> Result<()> {
     let stream = device.new_stream()?.with_policy(Policy::Compatible);
-    let (mover, bytes) = (Mover::new(device, MoverConfig::new().threads(1))?, pattern(1, 1 << 20));
+    let bytes = pattern(1, 1 << 20);
+    #[cfg(feature = "engine")]
+    let mover = Mover::new(device, MoverConfig::new().threads(1))?;
+    #[cfg(feature = "engine")]
+    let queue = mover.on(&stream)?;
+    #[cfg(not(feature = "engine"))]
+    let queue = &stream;
     let (mut first, mut second) = (device.alloc(bytes.len())?, device.alloc(bytes.len())?);
     check();
     first.copy_from_slice_with(&bytes, &stream, ANY)?;
     check();
-    first.copy_blocks_to(&mut second, 4096, &reversed(256), &mover.on(&stream)?, NONE)?;
+    first.copy_blocks_to(&mut second, 4096, &reversed(256), &queue, NONE)?;
     stream.record_event()?.synchronize()?;
     assert!(first.copy_to(&mut second.view_mut(1..)?, &stream).is_err());
     check();
-    assert!(second.to_vec(&mover.on(&stream)?)? == reverse_blocks(&bytes, 4096));
-    drop((first, second, mover, stream));
+    assert!(second.to_vec(&queue)? == reverse_blocks(&bytes, 4096));
+    #[cfg(feature = "engine")]
+    drop(mover);
+    drop((first, second, stream));
     check();
     Ok(())
 }
@@ -93,6 +101,7 @@ fn a_borrowed_stream_may_be_destroyed_under_its_work() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn the_per_thread_stream_is_another_stream_on_each_thread() {
     each_rig(|rig| {
@@ -154,6 +163,7 @@ fn borrowed_memory_is_checked_tracked_and_never_freed() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn a_copy_during_capture_is_in_the_graph_or_an_error() {
     each_rig(|rig| {

@@ -1,30 +1,44 @@
 //! Each case is written once, and runs on the simulator or, with `CUDA_ATTR_TEST=gpu`, on a GPU.
 
+#![cfg_attr(not(feature = "engine"), allow(dead_code, unused_imports))]
+
 mod arrays;
 mod atomics;
 mod bad_input;
 mod batches;
+#[cfg(feature = "engine")]
 mod block_pools;
 mod buffers;
 #[cfg(target_os = "linux")]
+#[cfg(feature = "engine")]
 mod checkpoints;
+#[cfg(feature = "engine")]
 mod converting;
 mod driver_facts;
 mod events;
 #[cfg(target_os = "linux")]
+#[cfg(feature = "engine")]
 mod file_calls;
 #[cfg(target_os = "linux")]
+#[cfg(feature = "engine")]
 mod file_pools;
 #[cfg(target_os = "linux")]
+#[cfg(feature = "engine")]
 mod files;
 mod foreign;
+#[cfg(feature = "engine")]
 mod graphs;
+#[cfg(feature = "engine")]
 mod huge;
+#[cfg(feature = "engine")]
 mod indexed;
+#[cfg(feature = "engine")]
 mod layouts;
 mod managed;
 mod memory_pools;
+#[cfg(feature = "engine")]
 mod mixed;
+#[cfg(feature = "engine")]
 mod mover;
 mod never_wait;
 mod ordering;
@@ -32,16 +46,21 @@ mod ordering;
 mod owners;
 mod parts;
 mod peers;
+#[cfg(feature = "engine")]
 mod plans;
 mod policies;
+#[cfg(feature = "engine")]
 mod pool_layers;
+#[cfg(feature = "engine")]
 mod pool_records;
 mod raw_layer;
 mod releases;
+#[cfg(feature = "engine")]
 mod ring;
 mod scopes;
 mod strided;
 mod virtual_memory;
+#[cfg(feature = "engine")]
 mod with_cudarc;
 
 /// What most cases need.
@@ -72,6 +91,12 @@ mod prelude {
         buffer.copy_from_slice(bytes, &stream)?;
         stream.synchronize()?;
         Ok(buffer)
+    }
+
+    pub fn file_of(bytes: &[u8]) -> std::fs::File {
+        let mut file = tempfile::tempfile().expect("a file opens");
+        std::io::Write::write_all(&mut file, bytes).expect("the file is writable");
+        file
     }
 
     pub fn reversed(blocks: usize) -> Vec<(usize, usize)> {

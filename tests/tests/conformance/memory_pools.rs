@@ -25,6 +25,7 @@ macro_rules! each_pool {
     }};
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn pool_buffers_are_zeroed_or_filled_and_ordered_across_streams() {
     fn case(rig: &Rig, pool: &MemoryPool<impl StorageMut>) -> Result<()> {

@@ -9,6 +9,7 @@ use futures_lite::future::{block_on, poll_once};
 
 use crate::prelude::*;
 
+#[cfg(feature = "engine")]
 #[test]
 fn allocating_and_dropping_pass_a_kernel_that_fills_the_gpu() {
     each_rig(|rig| {
@@ -44,6 +45,7 @@ fn allocating_and_dropping_pass_a_kernel_that_fills_the_gpu() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn every_other_call_passes_a_gate() {
     each_rig(|rig| {
@@ -137,6 +139,7 @@ fn an_upload_passes_streams_that_hold_the_staging_memory() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn descriptors_may_take_the_memory_that_the_user_allowed() {
     const ENTRIES: usize = 327_680;
@@ -162,6 +165,7 @@ fn descriptors_may_take_the_memory_that_the_user_allowed() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn the_driver_takes_over_when_other_streams_hold_all_of_a_movers_memory() {
     one_rig(|rig| {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use cuda_attr::sim::Fault;
 use cuda_attr::sys::CUresult;
 
+#[cfg(feature = "engine")]
 use crate::block_pools::{gpu_pool, host_pool};
-use crate::files::file_of;
 use crate::prelude::*;
 
 /// A read-only mapping of a file.
@@ -87,6 +87,7 @@ fn memory_that_the_driver_will_not_lock_for_writing_is_registered_as_read_only()
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn a_pool_of_foreign_memory_keeps_its_owner_until_its_work_has_finished() {
     each_rig(|rig| {
@@ -106,6 +107,7 @@ fn a_pool_of_foreign_memory_keeps_its_owner_until_its_work_has_finished() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn a_pool_gives_its_buffers_back_after_the_work_of_every_stream_without_waiting() {
     each_rig(|rig| {

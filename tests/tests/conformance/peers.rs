@@ -22,6 +22,7 @@ fn peer_access_has_a_direction() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn copies_between_devices_are_ordered_and_never_use_the_kernel() {
     for (major, minor) in [(12, 0), (12, 8), (13, 2)] {

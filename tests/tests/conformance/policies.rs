@@ -213,6 +213,7 @@ fn a_hint_for_a_missing_device_is_refused_under_every_policy() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn the_legacy_stream_gives_a_named_error_or_plain_copies() {
     each_rig(|rig| {

@@ -93,6 +93,7 @@ fn borrowed_memory_is_unregistered_by_its_drop() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 fn a_large_pinned_buffer_has_the_exact_size_and_names_a_missing_node() {
     each_rig(|rig| {

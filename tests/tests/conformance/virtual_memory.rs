@@ -66,6 +66,7 @@ fn virtual_memory_can_be_borrowed_as_far_as_it_is_mapped() {
     });
 }
 
+#[cfg(feature = "engine")]
 #[test]
 #[ignore = "needs a GPU"]
 fn another_contexts_memory_is_copied_by_the_driver() {
@@ -111,6 +112,7 @@ fn green_context() -> (sys::CUcontext, sys::CUstream) {
     (context.cast(), stream.cast())
 }
 
+#[cfg(feature = "engine")]
 #[test]
 #[ignore = "needs a GPU"]
 fn a_green_contexts_stream_works_through_a_device_of_its_own() {

@@ -1,22 +1,26 @@
 //! Random safe programs, each compared with a sequential reference.
 
 use std::num::NonZeroUsize;
-use std::ops::ControlFlow::Continue;
+
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 use std::{mem, thread};
 
+#[cfg(feature = "engine")]
+use cuda_attr::Plan;
 use cuda_attr::storage::{OnDevice, Pinned};
 use cuda_attr::{
-    Batch, BlockPool, Event, FileBatch, Geometry, Layout, Location, MemoryPool, Plan, Policy,
-    Queue, Result, Stream, View, ViewMut,
+    Batch, Event, Layout, Location, MemoryPool, Policy, Queue, Result, Stream, View, ViewMut,
 };
 use fastrand::Rng;
 
 use crate::memory::{Kind, Memory};
-use crate::numbers::{self, convert_layout};
+
 use crate::random::{self, pick};
-use crate::{Rig, pattern, with_types};
+use crate::{Rig, pattern};
+
+#[cfg(feature = "engine")]
+mod engine_steps;
 
 const STEPS: usize = 24;
 
@@ -80,6 +84,7 @@ pub(crate) fn caught(body: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 /// Runs `body` on a random stream, perhaps through a mover.
+#[cfg_attr(not(feature = "engine"), expect(unused_variables))]
 pub(crate) fn with_queue<R>(
     rig: &Rig,
     random: &mut Rng,
@@ -87,10 +92,11 @@ pub(crate) fn with_queue<R>(
     body: impl FnOnce(&mut Rng, &dyn Queue) -> Result<R>,
 ) -> Result<R> {
     let stream = &streams[random.usize(..streams.len())];
-    match rig.movers().get(random.usize(..6)) {
-        Some(mover) => body(random, &mover.on(stream)?),
-        None => body(random, stream),
+    #[cfg(feature = "engine")]
+    if let Some(mover) = rig.movers().get(random.usize(..6)) {
+        return body(random, &mover.on(stream)?);
     }
+    body(random, stream)
 }
 
 /// One copy of a random shape, and the same on the reference.
@@ -117,6 +123,7 @@ fn copy(
             let len = pick(random, &[1, 7, 16, 100, 256, shorter / 2]).max(1);
             let pairs = random::block_pairs(random, from.len() / len, (to.len() / len).min(512));
             match random.u8(..3) {
+                #[cfg(feature = "engine")]
                 0 => Plan::blocks(&source, destination, len, &pairs, &queue, attributes)?.submit(
                     &[source],
                     std::slice::from_mut(destination),
@@ -135,6 +142,7 @@ fn copy(
             }
             let destinations = std::slice::from_mut(destination);
             match random.u8(..3) {
+                #[cfg(feature = "engine")]
                 0 => Plan::batch(&mut batch, &[source], destinations, &queue)?.submit(
                     &[source],
                     destinations,
@@ -164,6 +172,7 @@ fn copy(
                 ),
             };
             match random.u8(..3) {
+                #[cfg(feature = "engine")]
                 0 => Plan::strided(&source, destination, &[(src, dst)], &queue, attributes)?
                     .submit(&[source], std::slice::from_mut(destination), &queue)?,
                 _ => source.copy_strided_to(destination, src, dst, &queue, attributes)?,
@@ -186,9 +195,12 @@ impl Program<'_> {
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
         match self.random.u8(..61) {
+            #[cfg(feature = "engine")]
             57..61 => self.convert(),
             54..57 => self.upload_from_borrowed(),
+            #[cfg(feature = "engine")]
             52..54 => self.short_lived_pool(),
+            #[cfg(feature = "engine")]
             50..52 => self.through_a_file(),
             45..47 => self.split(),
             47..49 => self.fill(),
@@ -300,32 +312,6 @@ impl Program<'_> {
         Ok(())
     }
 
-    /// Drops a pool of new and used buffers, from any device, with their work still queued.
-    fn short_lived_pool(&mut self) -> Result<()> {
-        let (driver, mut buffers) = (&self.rig.driver, Vec::new());
-        for _ in 0..self.random.usize(1..4) {
-            let device = driver.device(self.random.usize(..driver.device_count()?))?;
-            let mut buffer = device.alloc::<u8>(64)?;
-            if self.random.bool() {
-                buffer.copy_from_slice(&[1; 64], &self.streams[0])?;
-            }
-            buffers.push(buffer);
-        }
-        let pool = BlockPool::new(buffers, Geometry::layer_major(1, 2, 32))?;
-        if self.random.bool() {
-            pool.layers(..1)?.copy_to(
-                &pool.layers(..1)?,
-                &[(0, 1)],
-                &self.streams[0],
-                random::attributes(&mut self.random),
-            )?;
-        }
-        if self.random.bool() {
-            pool.into_buffers()?[0].fill(2, &self.streams[self.streams.len() - 1])?;
-        }
-        Ok(())
-    }
-
     fn fill(&mut self) -> Result<()> {
         let Modelled { memory, expected } = &mut self.buffers[0];
         let (values, rest) = expected.as_chunks_mut::<3>();
@@ -345,26 +331,6 @@ impl Program<'_> {
         b.expected[half..][..half].copy_from_slice(&a.expected[..half]);
         with_queue(self.rig, &mut self.random, &self.streams, |_, queue| {
             batch.submit_within(&mut [a.memory.view_mut(), b.memory.view_mut()], &queue).map(drop)
-        })
-    }
-
-    /// Writes a part of one buffer to a file, and reads it into another in reverse.
-    fn through_a_file(&mut self) -> Result<()> {
-        let [a, b, ..] = &mut self.buffers[..] else { unreachable!() };
-        let len = self.random.usize(..=a.expected.len().min(b.expected.len()).min(700));
-        let (file, place) =
-            (tempfile::tempfile().expect("a file opens"), (0, self.random.u64(..99)));
-        let (mut out, mut back, go_on) = (FileBatch::new(), FileBatch::new(), |_| Continue(()));
-        out.push(place, (0, 0), len)?;
-        back.push_strided(place, (0, 0), Layout::contiguous(&[len])?.reverse(0)?)?;
-        file.set_len(place.1).expect("the file grows");
-        b.expected[..len].copy_from_slice(&a.expected[..len]);
-        b.expected[..len].reverse();
-        with_queue(self.rig, &mut self.random, &self.streams, |_, queue| {
-            out.write(&[&file], &[a.memory.view()], &queue, go_on)
-        })?;
-        with_queue(self.rig, &mut self.random, &self.streams, |_, queue| {
-            back.read(&[&file], &mut [b.memory.view_mut()], &queue, go_on).map(drop)
         })
     }
 
@@ -403,31 +369,6 @@ impl Program<'_> {
             let to = (&mut destination.memory.view_mut(), &mut destination.expected[..]);
             copy(random, (source.memory.view(), &source.expected), to, queue)
         })
-    }
-
-    /// Converts from one buffer or its slice to another.
-    fn convert(&mut self) -> Result<()> {
-        let [source, destination, ..] = &mut self.buffers[..] else { unreachable!() };
-        let (random, mut slice) = (&mut self.random, source.expected.clone());
-        let is_from_slice = random.u8(..3) == 0;
-        let is_managed = |buffer: &Modelled| matches!(buffer.memory, Memory::Managed(_));
-        if !is_from_slice && (is_managed(source) || is_managed(destination)) {
-            return Ok(());
-        }
-        let mover = &self.rig.movers()[random.usize(..if is_from_slice { 3 } else { 2 })];
-        let stream = self.streams[0].clone().with_policy(Policy::Compatible);
-        let queue = mover.on(&stream)?;
-        let wrapped = self.rig.device.wrap_slice(&slice)?;
-        let from = (
-            if is_from_slice { wrapped.view(..)? } else { source.memory.view() },
-            &source.expected[..],
-        );
-        let to = (&mut destination.memory.view_mut(), &mut destination.expected[..]);
-        let pair = pick(random, &Vec::from_iter(numbers::conversions()));
-        with_types!(pair, convert_layout(random, from, to, &queue))?;
-        drop(wrapped);
-        std::hint::black_box(&mut slice).fill(0xee);
-        Ok(())
     }
 
     fn upload(&mut self) -> Result<()> {
