@@ -32,10 +32,19 @@ pub fn generate(header: &Path, include_dir: &Path) -> Result<String, String> {
     let source = bindings.map_err(|error| format!("bindgen failed: {error}"))?.to_string();
     // The prototypes get a module of their own, so that they stay private and nothing links.
     let (types, prototypes) = split_prototypes(&source)?;
+    let names = result_names();
     Ok(format!(
-        "pub mod types {{ use crate::{{CUlaunchAttribute, CUmemLocation}}; {types} }}
+"pub mod types {{ use crate::{{CUlaunchAttribute, CUmemLocation}}; {types} }}
+         pub mod names {{ use crate::CUresult; pub const RESULTS: &[(CUresult, &core::ffi::CStr)] = &[{names}]; }}
          pub mod prototypes {{ use crate::*; {prototypes} }}"
     ))
+}
+
+/// Pairs each result code with its name.
+fn result_names() -> String {
+    let errors = allowlist::ERRORS.split_whitespace().map(|name| format!("CUDA_ERROR_{name}"));
+    let names = ["CUDA_SUCCESS".to_owned()].into_iter().chain(errors);
+    names.map(|name| format!("(CUresult::{name}, c\"{name}\"),")).collect()
 }
 
 /// Cuts out the `extern` blocks, none of which holds a brace of its own.
@@ -80,6 +89,9 @@ fn builder(header: &Path, include_dir: &Path) -> Result<Builder, String> {
         .opaque_type("CUlaunchAttribute_st|CUmemPoolProps_st")
         .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: false })
         .derive_default(true)
+        .must_use_type("cudaError_enum")
+        // `src/result.rs` prints the code's name.
+        .no_debug("cudaError_enum")
         .parse_callbacks(Box::new(Callbacks))
         // NVIDIA's prose stays out of the output.
         .generate_comments(false)

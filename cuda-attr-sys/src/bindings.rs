@@ -434,29 +434,101 @@ pub mod types {
         pub const CUDA_ERROR_OUT_OF_MEMORY: cudaError_enum = cudaError_enum(2);
         pub const CUDA_ERROR_NOT_INITIALIZED: cudaError_enum = cudaError_enum(3);
         pub const CUDA_ERROR_DEINITIALIZED: cudaError_enum = cudaError_enum(4);
+        pub const CUDA_ERROR_PROFILER_DISABLED: cudaError_enum = cudaError_enum(5);
+        pub const CUDA_ERROR_PROFILER_NOT_INITIALIZED: cudaError_enum = cudaError_enum(
+            6,
+        );
+        pub const CUDA_ERROR_PROFILER_ALREADY_STARTED: cudaError_enum = cudaError_enum(
+            7,
+        );
+        pub const CUDA_ERROR_PROFILER_ALREADY_STOPPED: cudaError_enum = cudaError_enum(
+            8,
+        );
         pub const CUDA_ERROR_STUB_LIBRARY: cudaError_enum = cudaError_enum(34);
+        pub const CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER: cudaError_enum = cudaError_enum(
+            36,
+        );
+        pub const CUDA_ERROR_DEVICE_UNAVAILABLE: cudaError_enum = cudaError_enum(46);
         pub const CUDA_ERROR_NO_DEVICE: cudaError_enum = cudaError_enum(100);
         pub const CUDA_ERROR_INVALID_DEVICE: cudaError_enum = cudaError_enum(101);
+        pub const CUDA_ERROR_DEVICE_NOT_LICENSED: cudaError_enum = cudaError_enum(102);
+        pub const CUDA_ERROR_INVALID_IMAGE: cudaError_enum = cudaError_enum(200);
         pub const CUDA_ERROR_INVALID_CONTEXT: cudaError_enum = cudaError_enum(201);
+        pub const CUDA_ERROR_CONTEXT_ALREADY_CURRENT: cudaError_enum = cudaError_enum(
+            202,
+        );
+        pub const CUDA_ERROR_MAP_FAILED: cudaError_enum = cudaError_enum(205);
+        pub const CUDA_ERROR_UNMAP_FAILED: cudaError_enum = cudaError_enum(206);
+        pub const CUDA_ERROR_ARRAY_IS_MAPPED: cudaError_enum = cudaError_enum(207);
+        pub const CUDA_ERROR_ALREADY_MAPPED: cudaError_enum = cudaError_enum(208);
         pub const CUDA_ERROR_NO_BINARY_FOR_GPU: cudaError_enum = cudaError_enum(209);
+        pub const CUDA_ERROR_ALREADY_ACQUIRED: cudaError_enum = cudaError_enum(210);
+        pub const CUDA_ERROR_NOT_MAPPED: cudaError_enum = cudaError_enum(211);
+        pub const CUDA_ERROR_NOT_MAPPED_AS_ARRAY: cudaError_enum = cudaError_enum(212);
+        pub const CUDA_ERROR_NOT_MAPPED_AS_POINTER: cudaError_enum = cudaError_enum(213);
         pub const CUDA_ERROR_ECC_UNCORRECTABLE: cudaError_enum = cudaError_enum(214);
+        pub const CUDA_ERROR_UNSUPPORTED_LIMIT: cudaError_enum = cudaError_enum(215);
+        pub const CUDA_ERROR_CONTEXT_ALREADY_IN_USE: cudaError_enum = cudaError_enum(
+            216,
+        );
         pub const CUDA_ERROR_PEER_ACCESS_UNSUPPORTED: cudaError_enum = cudaError_enum(
             217,
         );
+        pub const CUDA_ERROR_INVALID_PTX: cudaError_enum = cudaError_enum(218);
+        pub const CUDA_ERROR_INVALID_GRAPHICS_CONTEXT: cudaError_enum = cudaError_enum(
+            219,
+        );
         pub const CUDA_ERROR_NVLINK_UNCORRECTABLE: cudaError_enum = cudaError_enum(220);
+        pub const CUDA_ERROR_JIT_COMPILER_NOT_FOUND: cudaError_enum = cudaError_enum(
+            221,
+        );
+        pub const CUDA_ERROR_UNSUPPORTED_PTX_VERSION: cudaError_enum = cudaError_enum(
+            222,
+        );
+        pub const CUDA_ERROR_JIT_COMPILATION_DISABLED: cudaError_enum = cudaError_enum(
+            223,
+        );
+        pub const CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY: cudaError_enum = cudaError_enum(
+            224,
+        );
+        pub const CUDA_ERROR_UNSUPPORTED_DEVSIDE_SYNC: cudaError_enum = cudaError_enum(
+            225,
+        );
         pub const CUDA_ERROR_CONTAINED: cudaError_enum = cudaError_enum(226);
+        pub const CUDA_ERROR_INVALID_SOURCE: cudaError_enum = cudaError_enum(300);
+        pub const CUDA_ERROR_FILE_NOT_FOUND: cudaError_enum = cudaError_enum(301);
+        pub const CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND: cudaError_enum = cudaError_enum(
+            302,
+        );
+        pub const CUDA_ERROR_SHARED_OBJECT_INIT_FAILED: cudaError_enum = cudaError_enum(
+            303,
+        );
         pub const CUDA_ERROR_OPERATING_SYSTEM: cudaError_enum = cudaError_enum(304);
         pub const CUDA_ERROR_INVALID_HANDLE: cudaError_enum = cudaError_enum(400);
         pub const CUDA_ERROR_ILLEGAL_STATE: cudaError_enum = cudaError_enum(401);
+        pub const CUDA_ERROR_LOSSY_QUERY: cudaError_enum = cudaError_enum(402);
         pub const CUDA_ERROR_NOT_FOUND: cudaError_enum = cudaError_enum(500);
         pub const CUDA_ERROR_NOT_READY: cudaError_enum = cudaError_enum(600);
         pub const CUDA_ERROR_ILLEGAL_ADDRESS: cudaError_enum = cudaError_enum(700);
+        pub const CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: cudaError_enum = cudaError_enum(
+            701,
+        );
         pub const CUDA_ERROR_LAUNCH_TIMEOUT: cudaError_enum = cudaError_enum(702);
+        pub const CUDA_ERROR_LAUNCH_INCOMPATIBLE_TEXTURING: cudaError_enum = cudaError_enum(
+            703,
+        );
         pub const CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED: cudaError_enum = cudaError_enum(
             704,
         );
+        pub const CUDA_ERROR_PEER_ACCESS_NOT_ENABLED: cudaError_enum = cudaError_enum(
+            705,
+        );
+        pub const CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE: cudaError_enum = cudaError_enum(
+            708,
+        );
         pub const CUDA_ERROR_CONTEXT_IS_DESTROYED: cudaError_enum = cudaError_enum(709);
         pub const CUDA_ERROR_ASSERT: cudaError_enum = cudaError_enum(710);
+        pub const CUDA_ERROR_TOO_MANY_PEERS: cudaError_enum = cudaError_enum(711);
         pub const CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: cudaError_enum = cudaError_enum(
             712,
         );
@@ -469,30 +541,72 @@ pub mod types {
         pub const CUDA_ERROR_INVALID_ADDRESS_SPACE: cudaError_enum = cudaError_enum(717);
         pub const CUDA_ERROR_INVALID_PC: cudaError_enum = cudaError_enum(718);
         pub const CUDA_ERROR_LAUNCH_FAILED: cudaError_enum = cudaError_enum(719);
+        pub const CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: cudaError_enum = cudaError_enum(
+            720,
+        );
         pub const CUDA_ERROR_TENSOR_MEMORY_LEAK: cudaError_enum = cudaError_enum(721);
         pub const CUDA_ERROR_NOT_PERMITTED: cudaError_enum = cudaError_enum(800);
         pub const CUDA_ERROR_NOT_SUPPORTED: cudaError_enum = cudaError_enum(801);
+        pub const CUDA_ERROR_SYSTEM_NOT_READY: cudaError_enum = cudaError_enum(802);
         pub const CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: cudaError_enum = cudaError_enum(
             803,
         );
         pub const CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE: cudaError_enum = cudaError_enum(
             804,
         );
+        pub const CUDA_ERROR_MPS_CONNECTION_FAILED: cudaError_enum = cudaError_enum(805);
+        pub const CUDA_ERROR_MPS_RPC_FAILURE: cudaError_enum = cudaError_enum(806);
+        pub const CUDA_ERROR_MPS_SERVER_NOT_READY: cudaError_enum = cudaError_enum(807);
+        pub const CUDA_ERROR_MPS_MAX_CLIENTS_REACHED: cudaError_enum = cudaError_enum(
+            808,
+        );
+        pub const CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED: cudaError_enum = cudaError_enum(
+            809,
+        );
         pub const CUDA_ERROR_MPS_CLIENT_TERMINATED: cudaError_enum = cudaError_enum(810);
+        pub const CUDA_ERROR_CDP_NOT_SUPPORTED: cudaError_enum = cudaError_enum(811);
+        pub const CUDA_ERROR_CDP_VERSION_MISMATCH: cudaError_enum = cudaError_enum(812);
         pub const CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED: cudaError_enum = cudaError_enum(
             900,
         );
         pub const CUDA_ERROR_STREAM_CAPTURE_INVALIDATED: cudaError_enum = cudaError_enum(
             901,
         );
+        pub const CUDA_ERROR_STREAM_CAPTURE_MERGE: cudaError_enum = cudaError_enum(902);
+        pub const CUDA_ERROR_STREAM_CAPTURE_UNMATCHED: cudaError_enum = cudaError_enum(
+            903,
+        );
+        pub const CUDA_ERROR_STREAM_CAPTURE_UNJOINED: cudaError_enum = cudaError_enum(
+            904,
+        );
+        pub const CUDA_ERROR_STREAM_CAPTURE_ISOLATION: cudaError_enum = cudaError_enum(
+            905,
+        );
         pub const CUDA_ERROR_STREAM_CAPTURE_IMPLICIT: cudaError_enum = cudaError_enum(
             906,
         );
+        pub const CUDA_ERROR_CAPTURED_EVENT: cudaError_enum = cudaError_enum(907);
+        pub const CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD: cudaError_enum = cudaError_enum(
+            908,
+        );
+        pub const CUDA_ERROR_TIMEOUT: cudaError_enum = cudaError_enum(909);
+        pub const CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE: cudaError_enum = cudaError_enum(
+            910,
+        );
         pub const CUDA_ERROR_EXTERNAL_DEVICE: cudaError_enum = cudaError_enum(911);
+        pub const CUDA_ERROR_INVALID_CLUSTER_SIZE: cudaError_enum = cudaError_enum(912);
+        pub const CUDA_ERROR_FUNCTION_NOT_LOADED: cudaError_enum = cudaError_enum(913);
+        pub const CUDA_ERROR_INVALID_RESOURCE_TYPE: cudaError_enum = cudaError_enum(914);
+        pub const CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION: cudaError_enum = cudaError_enum(
+            915,
+        );
+        pub const CUDA_ERROR_KEY_ROTATION: cudaError_enum = cudaError_enum(916);
+        pub const CUDA_ERROR_STREAM_DETACHED: cudaError_enum = cudaError_enum(917);
         pub const CUDA_ERROR_UNKNOWN: cudaError_enum = cudaError_enum(999);
     }
     #[repr(transparent)]
-    #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+    #[must_use]
+    #[derive(Copy, Clone, Hash, PartialEq, Eq)]
     pub struct cudaError_enum(pub ::core::ffi::c_uint);
     pub use self::cudaError_enum as CUresult;
     impl CUdevice_P2PAttribute_enum {
@@ -1111,6 +1225,236 @@ pub mod types {
     #[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
     pub struct CUuserObjectRetain_flags_enum(pub ::core::ffi::c_uint);
     pub use self::CUuserObjectRetain_flags_enum as CUuserObjectRetain_flags;
+}
+pub mod names {
+    use crate::CUresult;
+    pub const RESULTS: &[(CUresult, &core::ffi::CStr)] = &[
+        (CUresult::CUDA_SUCCESS, c"CUDA_SUCCESS"),
+        (CUresult::CUDA_ERROR_INVALID_VALUE, c"CUDA_ERROR_INVALID_VALUE"),
+        (CUresult::CUDA_ERROR_OUT_OF_MEMORY, c"CUDA_ERROR_OUT_OF_MEMORY"),
+        (CUresult::CUDA_ERROR_NOT_INITIALIZED, c"CUDA_ERROR_NOT_INITIALIZED"),
+        (CUresult::CUDA_ERROR_DEINITIALIZED, c"CUDA_ERROR_DEINITIALIZED"),
+        (CUresult::CUDA_ERROR_PROFILER_DISABLED, c"CUDA_ERROR_PROFILER_DISABLED"),
+        (
+            CUresult::CUDA_ERROR_PROFILER_NOT_INITIALIZED,
+            c"CUDA_ERROR_PROFILER_NOT_INITIALIZED",
+        ),
+        (
+            CUresult::CUDA_ERROR_PROFILER_ALREADY_STARTED,
+            c"CUDA_ERROR_PROFILER_ALREADY_STARTED",
+        ),
+        (
+            CUresult::CUDA_ERROR_PROFILER_ALREADY_STOPPED,
+            c"CUDA_ERROR_PROFILER_ALREADY_STOPPED",
+        ),
+        (CUresult::CUDA_ERROR_STUB_LIBRARY, c"CUDA_ERROR_STUB_LIBRARY"),
+        (
+            CUresult::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER,
+            c"CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER",
+        ),
+        (CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE, c"CUDA_ERROR_DEVICE_UNAVAILABLE"),
+        (CUresult::CUDA_ERROR_NO_DEVICE, c"CUDA_ERROR_NO_DEVICE"),
+        (CUresult::CUDA_ERROR_INVALID_DEVICE, c"CUDA_ERROR_INVALID_DEVICE"),
+        (CUresult::CUDA_ERROR_DEVICE_NOT_LICENSED, c"CUDA_ERROR_DEVICE_NOT_LICENSED"),
+        (CUresult::CUDA_ERROR_INVALID_IMAGE, c"CUDA_ERROR_INVALID_IMAGE"),
+        (CUresult::CUDA_ERROR_INVALID_CONTEXT, c"CUDA_ERROR_INVALID_CONTEXT"),
+        (
+            CUresult::CUDA_ERROR_CONTEXT_ALREADY_CURRENT,
+            c"CUDA_ERROR_CONTEXT_ALREADY_CURRENT",
+        ),
+        (CUresult::CUDA_ERROR_MAP_FAILED, c"CUDA_ERROR_MAP_FAILED"),
+        (CUresult::CUDA_ERROR_UNMAP_FAILED, c"CUDA_ERROR_UNMAP_FAILED"),
+        (CUresult::CUDA_ERROR_ARRAY_IS_MAPPED, c"CUDA_ERROR_ARRAY_IS_MAPPED"),
+        (CUresult::CUDA_ERROR_ALREADY_MAPPED, c"CUDA_ERROR_ALREADY_MAPPED"),
+        (CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU, c"CUDA_ERROR_NO_BINARY_FOR_GPU"),
+        (CUresult::CUDA_ERROR_ALREADY_ACQUIRED, c"CUDA_ERROR_ALREADY_ACQUIRED"),
+        (CUresult::CUDA_ERROR_NOT_MAPPED, c"CUDA_ERROR_NOT_MAPPED"),
+        (CUresult::CUDA_ERROR_NOT_MAPPED_AS_ARRAY, c"CUDA_ERROR_NOT_MAPPED_AS_ARRAY"),
+        (
+            CUresult::CUDA_ERROR_NOT_MAPPED_AS_POINTER,
+            c"CUDA_ERROR_NOT_MAPPED_AS_POINTER",
+        ),
+        (CUresult::CUDA_ERROR_ECC_UNCORRECTABLE, c"CUDA_ERROR_ECC_UNCORRECTABLE"),
+        (CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT, c"CUDA_ERROR_UNSUPPORTED_LIMIT"),
+        (
+            CUresult::CUDA_ERROR_CONTEXT_ALREADY_IN_USE,
+            c"CUDA_ERROR_CONTEXT_ALREADY_IN_USE",
+        ),
+        (
+            CUresult::CUDA_ERROR_PEER_ACCESS_UNSUPPORTED,
+            c"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED",
+        ),
+        (CUresult::CUDA_ERROR_INVALID_PTX, c"CUDA_ERROR_INVALID_PTX"),
+        (
+            CUresult::CUDA_ERROR_INVALID_GRAPHICS_CONTEXT,
+            c"CUDA_ERROR_INVALID_GRAPHICS_CONTEXT",
+        ),
+        (CUresult::CUDA_ERROR_NVLINK_UNCORRECTABLE, c"CUDA_ERROR_NVLINK_UNCORRECTABLE"),
+        (
+            CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND,
+            c"CUDA_ERROR_JIT_COMPILER_NOT_FOUND",
+        ),
+        (
+            CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+            c"CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
+        ),
+        (
+            CUresult::CUDA_ERROR_JIT_COMPILATION_DISABLED,
+            c"CUDA_ERROR_JIT_COMPILATION_DISABLED",
+        ),
+        (
+            CUresult::CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY,
+            c"CUDA_ERROR_UNSUPPORTED_EXEC_AFFINITY",
+        ),
+        (
+            CUresult::CUDA_ERROR_UNSUPPORTED_DEVSIDE_SYNC,
+            c"CUDA_ERROR_UNSUPPORTED_DEVSIDE_SYNC",
+        ),
+        (CUresult::CUDA_ERROR_CONTAINED, c"CUDA_ERROR_CONTAINED"),
+        (CUresult::CUDA_ERROR_INVALID_SOURCE, c"CUDA_ERROR_INVALID_SOURCE"),
+        (CUresult::CUDA_ERROR_FILE_NOT_FOUND, c"CUDA_ERROR_FILE_NOT_FOUND"),
+        (
+            CUresult::CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND,
+            c"CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND",
+        ),
+        (
+            CUresult::CUDA_ERROR_SHARED_OBJECT_INIT_FAILED,
+            c"CUDA_ERROR_SHARED_OBJECT_INIT_FAILED",
+        ),
+        (CUresult::CUDA_ERROR_OPERATING_SYSTEM, c"CUDA_ERROR_OPERATING_SYSTEM"),
+        (CUresult::CUDA_ERROR_INVALID_HANDLE, c"CUDA_ERROR_INVALID_HANDLE"),
+        (CUresult::CUDA_ERROR_ILLEGAL_STATE, c"CUDA_ERROR_ILLEGAL_STATE"),
+        (CUresult::CUDA_ERROR_LOSSY_QUERY, c"CUDA_ERROR_LOSSY_QUERY"),
+        (CUresult::CUDA_ERROR_NOT_FOUND, c"CUDA_ERROR_NOT_FOUND"),
+        (CUresult::CUDA_ERROR_NOT_READY, c"CUDA_ERROR_NOT_READY"),
+        (CUresult::CUDA_ERROR_ILLEGAL_ADDRESS, c"CUDA_ERROR_ILLEGAL_ADDRESS"),
+        (
+            CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
+            c"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
+        ),
+        (CUresult::CUDA_ERROR_LAUNCH_TIMEOUT, c"CUDA_ERROR_LAUNCH_TIMEOUT"),
+        (
+            CUresult::CUDA_ERROR_LAUNCH_INCOMPATIBLE_TEXTURING,
+            c"CUDA_ERROR_LAUNCH_INCOMPATIBLE_TEXTURING",
+        ),
+        (
+            CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED,
+            c"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED",
+        ),
+        (
+            CUresult::CUDA_ERROR_PEER_ACCESS_NOT_ENABLED,
+            c"CUDA_ERROR_PEER_ACCESS_NOT_ENABLED",
+        ),
+        (
+            CUresult::CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE,
+            c"CUDA_ERROR_PRIMARY_CONTEXT_ACTIVE",
+        ),
+        (CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED, c"CUDA_ERROR_CONTEXT_IS_DESTROYED"),
+        (CUresult::CUDA_ERROR_ASSERT, c"CUDA_ERROR_ASSERT"),
+        (CUresult::CUDA_ERROR_TOO_MANY_PEERS, c"CUDA_ERROR_TOO_MANY_PEERS"),
+        (
+            CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
+            c"CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED",
+        ),
+        (
+            CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
+            c"CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED",
+        ),
+        (CUresult::CUDA_ERROR_HARDWARE_STACK_ERROR, c"CUDA_ERROR_HARDWARE_STACK_ERROR"),
+        (CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION, c"CUDA_ERROR_ILLEGAL_INSTRUCTION"),
+        (CUresult::CUDA_ERROR_MISALIGNED_ADDRESS, c"CUDA_ERROR_MISALIGNED_ADDRESS"),
+        (
+            CUresult::CUDA_ERROR_INVALID_ADDRESS_SPACE,
+            c"CUDA_ERROR_INVALID_ADDRESS_SPACE",
+        ),
+        (CUresult::CUDA_ERROR_INVALID_PC, c"CUDA_ERROR_INVALID_PC"),
+        (CUresult::CUDA_ERROR_LAUNCH_FAILED, c"CUDA_ERROR_LAUNCH_FAILED"),
+        (
+            CUresult::CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+            c"CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE",
+        ),
+        (CUresult::CUDA_ERROR_TENSOR_MEMORY_LEAK, c"CUDA_ERROR_TENSOR_MEMORY_LEAK"),
+        (CUresult::CUDA_ERROR_NOT_PERMITTED, c"CUDA_ERROR_NOT_PERMITTED"),
+        (CUresult::CUDA_ERROR_NOT_SUPPORTED, c"CUDA_ERROR_NOT_SUPPORTED"),
+        (CUresult::CUDA_ERROR_SYSTEM_NOT_READY, c"CUDA_ERROR_SYSTEM_NOT_READY"),
+        (
+            CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+            c"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",
+        ),
+        (
+            CUresult::CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE,
+            c"CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE",
+        ),
+        (
+            CUresult::CUDA_ERROR_MPS_CONNECTION_FAILED,
+            c"CUDA_ERROR_MPS_CONNECTION_FAILED",
+        ),
+        (CUresult::CUDA_ERROR_MPS_RPC_FAILURE, c"CUDA_ERROR_MPS_RPC_FAILURE"),
+        (CUresult::CUDA_ERROR_MPS_SERVER_NOT_READY, c"CUDA_ERROR_MPS_SERVER_NOT_READY"),
+        (
+            CUresult::CUDA_ERROR_MPS_MAX_CLIENTS_REACHED,
+            c"CUDA_ERROR_MPS_MAX_CLIENTS_REACHED",
+        ),
+        (
+            CUresult::CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED,
+            c"CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED",
+        ),
+        (
+            CUresult::CUDA_ERROR_MPS_CLIENT_TERMINATED,
+            c"CUDA_ERROR_MPS_CLIENT_TERMINATED",
+        ),
+        (CUresult::CUDA_ERROR_CDP_NOT_SUPPORTED, c"CUDA_ERROR_CDP_NOT_SUPPORTED"),
+        (CUresult::CUDA_ERROR_CDP_VERSION_MISMATCH, c"CUDA_ERROR_CDP_VERSION_MISMATCH"),
+        (
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+            c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
+        ),
+        (
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+            c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED",
+        ),
+        (CUresult::CUDA_ERROR_STREAM_CAPTURE_MERGE, c"CUDA_ERROR_STREAM_CAPTURE_MERGE"),
+        (
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_UNMATCHED,
+            c"CUDA_ERROR_STREAM_CAPTURE_UNMATCHED",
+        ),
+        (
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_UNJOINED,
+            c"CUDA_ERROR_STREAM_CAPTURE_UNJOINED",
+        ),
+        (
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+            c"CUDA_ERROR_STREAM_CAPTURE_ISOLATION",
+        ),
+        (
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+            c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT",
+        ),
+        (CUresult::CUDA_ERROR_CAPTURED_EVENT, c"CUDA_ERROR_CAPTURED_EVENT"),
+        (
+            CUresult::CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD,
+            c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD",
+        ),
+        (CUresult::CUDA_ERROR_TIMEOUT, c"CUDA_ERROR_TIMEOUT"),
+        (
+            CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE,
+            c"CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE",
+        ),
+        (CUresult::CUDA_ERROR_EXTERNAL_DEVICE, c"CUDA_ERROR_EXTERNAL_DEVICE"),
+        (CUresult::CUDA_ERROR_INVALID_CLUSTER_SIZE, c"CUDA_ERROR_INVALID_CLUSTER_SIZE"),
+        (CUresult::CUDA_ERROR_FUNCTION_NOT_LOADED, c"CUDA_ERROR_FUNCTION_NOT_LOADED"),
+        (
+            CUresult::CUDA_ERROR_INVALID_RESOURCE_TYPE,
+            c"CUDA_ERROR_INVALID_RESOURCE_TYPE",
+        ),
+        (
+            CUresult::CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION,
+            c"CUDA_ERROR_INVALID_RESOURCE_CONFIGURATION",
+        ),
+        (CUresult::CUDA_ERROR_KEY_ROTATION, c"CUDA_ERROR_KEY_ROTATION"),
+        (CUresult::CUDA_ERROR_STREAM_DETACHED, c"CUDA_ERROR_STREAM_DETACHED"),
+        (CUresult::CUDA_ERROR_UNKNOWN, c"CUDA_ERROR_UNKNOWN"),
+    ];
 }
 pub mod prototypes {
     use crate::*;

@@ -31,6 +31,7 @@ mod generated {
 }
 mod loader;
 mod manual;
+mod result;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod symbols;

@@ -1,13 +1,15 @@
 //! Fills the table from a shared library.
 
 use std::error::Error;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::path::Path;
-use std::{fmt, mem, ptr};
+use std::sync::Arc;
+use std::{fmt, ptr};
 
 use libloading::Library;
 
 use crate::Functions;
+use crate::table::OtherSymbols;
 
 /// The name under which the system's driver is installed.
 pub const LIBRARY_NAME: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -42,14 +44,14 @@ impl Functions {
         // SAFETY: the caller vouches for the initialisers.
         let library = unsafe { open(path.as_ref()) }
             .map_err(|error| LoadError(error.source().unwrap_or(&error).to_string()))?;
-        // SAFETY: the caller vouches for the signatures, and the library stays loaded.
-        let functions = unsafe {
-            Self::load_with(|name| {
-                library.get::<*const c_void>(name).map_or(ptr::null(), |symbol| *symbol)
-            })
+        let library: &'static Library = Box::leak(Box::new(library));
+        // SAFETY: an address is only read here, and the library is never unloaded.
+        let lookup = |name: &CStr| {
+            unsafe { library.get::<*const c_void>(name) }.map_or(ptr::null(), |symbol| *symbol)
         };
-        mem::forget(library);
-        Ok(functions)
+        // SAFETY: the caller promises that each symbol has its row's signature.
+        let functions = unsafe { Self::load_with(lookup) };
+        Ok(Self { other_symbols: Some(OtherSymbols(Arc::new(lookup))), ..functions })
     }
 }
 
@@ -61,10 +63,10 @@ unsafe fn open(path: &Path) -> Result<Library, libloading::Error> {
     #[cfg(windows)]
     if path.as_os_str().eq_ignore_ascii_case(LIBRARY_NAME) {
         use libloading::os::windows::{LOAD_LIBRARY_SEARCH_SYSTEM32, Library};
-        // SAFETY: the caller's contract.
+        // SAFETY: the caller promises that the library's initialisers are safe to run.
         return unsafe { Library::load_with_flags(LIBRARY_NAME, LOAD_LIBRARY_SEARCH_SYSTEM32) }
             .map(Into::into);
     }
-    // SAFETY: the caller's contract.
+    // SAFETY: the caller promises that the library's initialisers are safe to run.
     unsafe { Library::new(path.as_os_str()) }
 }

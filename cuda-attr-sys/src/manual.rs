@@ -5,7 +5,7 @@ use core::ptr;
 
 use crate::{
     CUdevice, CUlaunchAttributeID, CUmemAllocationHandleType, CUmemAllocationType,
-    CUmemLocationType, CUresult, CUstream,
+    CUmemLocationType, CUstream,
 };
 
 /// A place where memory can live.
@@ -63,29 +63,3 @@ pub const CU_STREAM_PER_THREAD: CUstream = ptr::without_provenance_mut(2);
 
 /// Stands for the host where a call takes a device.
 pub const CU_DEVICE_CPU: CUdevice = -1;
-
-impl CUresult {
-    /// Whether this result means that the context is dead: its work has ended, and every later
-    /// call in it fails. `CUDA_ERROR_EXTERNAL_DEVICE` does not, since one call alone can fail with it.
-    pub const fn is_context_fault(self) -> bool {
-        matches!(
-            self,
-            Self::CUDA_ERROR_DEINITIALIZED
-                | Self::CUDA_ERROR_ECC_UNCORRECTABLE
-                | Self::CUDA_ERROR_NVLINK_UNCORRECTABLE
-                | Self::CUDA_ERROR_CONTAINED
-                | Self::CUDA_ERROR_ILLEGAL_ADDRESS
-                | Self::CUDA_ERROR_LAUNCH_TIMEOUT
-                | Self::CUDA_ERROR_CONTEXT_IS_DESTROYED
-                | Self::CUDA_ERROR_ASSERT
-                | Self::CUDA_ERROR_HARDWARE_STACK_ERROR
-                | Self::CUDA_ERROR_ILLEGAL_INSTRUCTION
-                | Self::CUDA_ERROR_MISALIGNED_ADDRESS
-                | Self::CUDA_ERROR_INVALID_ADDRESS_SPACE
-                | Self::CUDA_ERROR_INVALID_PC
-                | Self::CUDA_ERROR_LAUNCH_FAILED
-                | Self::CUDA_ERROR_TENSOR_MEMORY_LEAK
-                | Self::CUDA_ERROR_MPS_CLIENT_TERMINATED
-        )
-    }
-}

@@ -1,7 +1,10 @@
 //! The function table.
 
 use core::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ulonglong, c_void};
-use core::mem;
+use core::ptr::NonNull;
+use core::{fmt, mem};
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
 use crate::generated::prototypes;
 use crate::symbols::with_symbols;
@@ -15,6 +18,18 @@ pub struct Symbol {
     pub name: &'static str,
     /// The first version that exports it, as `cuDriverGetVersion` counts: 13020 is CUDA 13.2.
     pub since: u32,
+}
+
+/// Finds the address of a symbol that has no row in the table, or gives null.
+#[derive(Clone)]
+pub(crate) struct OtherSymbols(
+    pub Arc<dyn Fn(&CStr) -> *const c_void + Send + Sync + RefUnwindSafe>,
+);
+
+impl fmt::Debug for OtherSymbols {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OtherSymbols").finish_non_exhaustive()
+    }
 }
 
 /// Ties a row to bindgen's prototype. An unnamed constant is checked, but never linked.
@@ -35,6 +50,7 @@ macro_rules! define_table {
                 #[doc = concat!("Exported from driver version ", $since, " on.")]
                 pub $name: Option<unsafe extern "C" fn($($arg: $ty),*) -> CUresult>,
             )*
+            pub(crate) other_symbols: Option<OtherSymbols>,
         }
 
         $(check_signature!($name $($hidden)? unsafe extern "C" fn($($ty),*) -> CUresult);)*
@@ -64,7 +80,20 @@ macro_rules! define_table {
                             >(pointer)
                         }
                     },)*
+                    other_symbols: None,
                 }
+            }
+
+            /// The address of the function that the driver exports under exactly this name.
+            ///
+            /// A name that has a row is answered from the table. Any other name is looked up in the library that
+            /// [`load`](Self::load) opened, so a table from [`load_with`](Self::load_with) knows only its rows.
+            pub fn lookup(&self, name: &CStr) -> Option<NonNull<c_void>> {
+                let address = match name.to_str() {
+                    $(Ok(stringify!($name)) => self.$name? as *const c_void,)*
+                    _ => self.other_symbols.as_ref()?.0(name),
+                };
+                NonNull::new(address.cast_mut())
             }
 
             /// Whether the table has a row of this name, and the row is filled.

@@ -37,6 +37,10 @@ pub(crate) const BEING_A_SOURCE: &str = "being a source too";
 
 /// Why a call failed.
 ///
+/// The message says what was wrong and what to do about it, and includes the message of any underlying cause. `Debug`
+/// prints the same message, so `unwrap` and a `?` in `main` show it too. To react to an error, match on its
+/// [`kind`](Self::kind), or on a variant if you need its numbers.
+///
 /// Lengths and offsets count elements unless a field says bytes. An `entry` is an index into the
 /// caller's own list; a single copy is entry 0.
 ///
@@ -49,23 +53,25 @@ pub(crate) const BEING_A_SOURCE: &str = "being a source too";
 /// assert_eq!(error.to_string(), "the source has 3 elements, but the destination has 4");
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+// thiserror would return a field named `source` from `source()`, and an error reporter would then print that cause a
+// second time. The spelling `r#source` opts out.
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what its fields are")]
 pub enum Error {
     /// The driver's library could not be opened.
     #[error(
-        "cannot load the CUDA driver from {}: {reason}; install NVIDIA's driver (in a container, \
-         pass the GPU through), or give its path to Driver::load_from",
+        "cannot load the CUDA driver from {}: {reason}; check the path, or install NVIDIA's driver (in a \
+         container, pass the GPU through)",
         path.display()
     )]
     #[non_exhaustive]
-    LibraryNotFound { path: PathBuf, reason: String, source: IoError },
+    LibraryNotFound { path: PathBuf, reason: String, r#source: IoError },
 
     /// The library lacks a call that a driver of its version has.
     #[error(
-        "the library does not export {name}, so it is not a complete CUDA driver; reinstall the \
-         driver, or check which library was loaded"
+        "the library does not export {name}, although a CUDA driver of its version should; check the \
+         name and which library was loaded, or reinstall the driver"
     )]
     #[non_exhaustive]
     MissingSymbol { name: &'static str },
@@ -106,6 +112,13 @@ pub enum Error {
     )]
     #[non_exhaustive]
     DriverTooOld { feature: Feature, required: Version, found: Version },
+
+    /// The driver is older than a call that was [looked up](crate::Driver::lookup) by name.
+    #[error(
+        "{name} requires CUDA {required}, but this driver supports CUDA {found}; update the driver"
+    )]
+    #[non_exhaustive]
+    DriverTooOldForCall { name: &'static str, required: Version, found: Version },
 
     /// A driver call failed. `name` is the driver's own name for `code`, if it has one.
     #[error("{call} failed with {} ({})", name.unwrap_or("an unknown error"), code.0)]
@@ -159,13 +172,14 @@ pub enum Error {
     #[non_exhaustive]
     Capturing { why: &'static str },
 
-    /// An allocation is too large. `available` is what the operating system has left, where that was the limit.
+    /// An allocation is too large. `available` is what the operating system has left, where that was the limit. `code`
+    /// is set if it was the driver that refused.
     #[error(
         "cannot allocate {bytes} bytes of {kind} memory: out of memory{}",
         available.map_or(String::new(), |bytes| format!("; the system and this process's cgroup leave it {bytes} bytes"))
     )]
     #[non_exhaustive]
-    OutOfMemory { bytes: usize, kind: MemoryKind, available: Option<usize> },
+    OutOfMemory { bytes: usize, kind: MemoryKind, available: Option<usize>, code: Option<CUresult> },
 
     /// An allocation would take a memory pool over its limit. `held` counts its live buffers.
     #[error("cannot allocate {bytes} bytes: the pool holds {held} of its limit of {limit}")]
@@ -210,9 +224,12 @@ pub enum Error {
     CrossesAllocations { side: Side, entry: usize, available: usize },
 
     /// The two sides of a copy differ in length.
-    #[error("the source has {source_len} elements, but the destination has {destination_len}")]
+    #[error(
+        "the source{} has {source_len} elements, but the destination has {destination_len}",
+        if *entry > 0 { format!(" of entry {entry}") } else { String::new() }
+    )]
     #[non_exhaustive]
-    LengthMismatch { source_len: usize, destination_len: usize },
+    LengthMismatch { entry: usize, source_len: usize, destination_len: usize },
 
     /// Lists that go together differ in length.
     #[error("there are {found} {what}, but {expected} are needed")]
@@ -363,8 +380,8 @@ pub enum Error {
     #[non_exhaustive]
     BadCast { address: u64, bytes: usize, size: usize, align: usize },
 
-    /// A buffer cannot give back the `Vec` or the slice that it was made from, or a pool cannot give back its buffers.
-    #[error("the memory cannot be given back, because {why}")]
+    /// A buffer, a stream or a pool cannot give up what it holds: a `Vec`, a slice, a raw handle or its buffers.
+    #[error("it cannot be given up, because {why}")]
     #[non_exhaustive]
     CannotGiveBack { why: &'static str },
 
@@ -434,11 +451,13 @@ pub enum Error {
     #[cfg(feature = "safetensors")]
     #[error("{}: {fault}", path.display())]
     #[non_exhaustive]
-    Checkpoint {
-        path: PathBuf,
-        #[source]
-        fault: Box<crate::weights::Fault>,
-    },
+    Checkpoint { path: PathBuf, fault: Box<crate::weights::Fault> },
+
+    /// A DLPack tensor cannot be imported, exported or written.
+    #[cfg(feature = "dlpack")]
+    #[error("the DLPack tensor {why}")]
+    #[non_exhaustive]
+    Dlpack { why: String },
 
     /// A pool in files cannot do this.
     #[error("a pool in files {why}")]
@@ -458,9 +477,9 @@ pub enum Error {
 
     /// A file could not be read or written at this byte. The earlier entries are complete, and each
     /// byte of the others is old or new.
-    #[error("the file of entry {entry} failed at byte {offset}: {}", **source)]
+    #[error("the file of entry {entry} failed at byte {offset}: {}", **r#source)]
     #[non_exhaustive]
-    File { entry: usize, offset: u64, source: IoError },
+    File { entry: usize, offset: u64, r#source: IoError },
 
     /// The caller stopped a copy to or from files. The earlier entries are complete, and each byte of
     /// the others is old or new.
@@ -469,8 +488,82 @@ pub enum Error {
     Stopped { entry: usize },
 }
 
+/// The broad class of an [`Error`], which is enough to decide what to do about it.
+///
+/// ```
+/// # use cuda_attr::*;
+/// # let device = Driver::simulated(Default::default())?.device(0)?;
+/// let cache = match device.alloc::<u8>(1 << 50) {
+///     Err(error) if error.kind() == ErrorKind::OutOfMemory => device.alloc(1 << 20)?,
+///     result => result?,
+/// };
+/// assert_eq!(cache.len(), 1 << 20);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// There is no working driver, or it sees no GPU. A program can fall back to the CPU.
+    Unavailable,
+    /// The call needs a newer driver.
+    DriverTooOld,
+    /// The device, the stream or the system cannot do this, although the request is valid.
+    Unsupported,
+    /// An argument is wrong. This is usually a bug in the caller.
+    InvalidInput,
+    /// Memory ran out, or a memory pool is at its limit. The call may succeed after you have freed some.
+    OutOfMemory,
+    /// A guard that you hold conflicts with the call, or the stream is capturing a graph.
+    Busy,
+    /// The context has faulted, as after an illegal access by a kernel. Every later call in that context fails.
+    ContextFault,
+    /// A driver call failed for another reason. [`Error::code`] says which.
+    Driver,
+    /// The operating system could not read or write a file, or start a thread.
+    Io,
+    /// A file does not hold what it should.
+    InvalidData,
+    /// Your progress callback stopped the call.
+    Stopped,
+}
+
 impl Error {
-    /// The driver's result code, if a driver call failed.
+    /// The broad class of this error. An error that wraps another has that one's kind.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::PartlySubmitted { cause, .. }
+            | Self::SpoiledBlock { cause, .. }
+            | Self::FileBlock { cause, .. } => cause.kind(),
+            Self::LibraryNotFound { .. }
+            | Self::MissingSymbol { .. }
+            | Self::StubLibrary
+            | Self::NoDevice
+            | Self::DriverMismatch { .. } => ErrorKind::Unavailable,
+            Self::DriverTooOld { .. } | Self::DriverTooOldForCall { .. } => ErrorKind::DriverTooOld,
+            Self::Driver { code, .. } => match *code {
+                _ if code.is_context_fault() => ErrorKind::ContextFault,
+                CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+                CUresult::CUDA_ERROR_NOT_SUPPORTED => ErrorKind::Unsupported,
+                CUresult::CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER
+                | CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => ErrorKind::DriverTooOld,
+                _ => ErrorKind::Driver,
+            },
+            Self::Unsupported { .. }
+            | Self::NoPeerAccess { .. }
+            | Self::LegacyStream { .. }
+            | Self::NumaNode { .. }
+            | Self::NeedsKernel { .. } => ErrorKind::Unsupported,
+            Self::OutOfMemory { .. } | Self::PoolLimit { .. } => ErrorKind::OutOfMemory,
+            Self::Capturing { .. } | Self::BlockInUse { .. } => ErrorKind::Busy,
+            Self::File { .. } | Self::CannotStart { .. } => ErrorKind::Io,
+            Self::Stopped { .. } => ErrorKind::Stopped,
+            #[cfg(feature = "safetensors")]
+            Self::Checkpoint { fault, .. } => fault.kind(),
+            _ => ErrorKind::InvalidInput,
+        }
+    }
+
+    /// The driver's result code, if the error came from the driver.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -483,14 +576,23 @@ impl Error {
     pub fn code(&self) -> Option<CUresult> {
         match self {
             Self::Driver { code, .. } | Self::DriverMismatch { code, .. } => Some(*code),
-            Self::PartlySubmitted { cause, .. } => cause.code(),
-            Self::SpoiledBlock { cause, .. } => cause.code(),
+            Self::OutOfMemory { code, .. } => *code,
+            Self::StubLibrary => Some(CUresult::CUDA_ERROR_STUB_LIBRARY),
+            Self::NoDevice => Some(CUresult::CUDA_ERROR_NO_DEVICE),
+            Self::CrossesAllocations { .. } | Self::ArrayTooLarge { .. } => {
+                Some(CUresult::CUDA_ERROR_INVALID_VALUE)
+            }
+            Self::PartlySubmitted { cause, .. }
+            | Self::SpoiledBlock { cause, .. }
+            | Self::FileBlock { cause, .. } => cause.code(),
+            #[cfg(feature = "safetensors")]
+            Self::Checkpoint { fault, .. } => fault.code(),
             _ => None,
         }
     }
 
     pub(crate) fn out_of_memory(bytes: usize, kind: MemoryKind) -> Self {
-        Self::OutOfMemory { bytes, kind, available: None }
+        Self::OutOfMemory { bytes, kind, available: None, code: None }
     }
 
     pub(crate) fn is_context_fault(&self) -> bool {
@@ -510,22 +612,29 @@ impl Error {
     /// Names the size and the kind, if the driver ran out of memory.
     pub(crate) fn allocating(self, bytes: usize, kind: MemoryKind) -> Self {
         match self.code() {
-            Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => Self::out_of_memory(bytes, kind),
+            code @ Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
+                Self::OutOfMemory { bytes, kind, available: None, code }
+            }
             _ => self,
         }
     }
 }
 
-/// The operating system's error behind an [`Error`]. Unlike the [`io::Error`] that it derefs to, and that
-/// `source()` gives, it can be cloned and compared.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The operating system's error behind an [`Error`]. It derefs to an [`io::Error`], but unlike that type it can be
+/// cloned and compared.
 ///
 /// ```
 /// # use cuda_attr::*;
-/// use std::error::Error as _;
-///
 /// // SAFETY: there is no such file.
 /// let error = unsafe { Driver::load_from("/nowhere/libcuda.so.1") }.unwrap_err();
-/// assert!(error.source().is_some_and(|source| source.is::<std::io::Error>()));
+/// let Error::LibraryNotFound { source, .. } = &error else { unreachable!() };
+/// assert!(error.to_string().contains(&source.to_string()));
 /// ```
 #[derive(Debug)]
 pub struct IoError(AssertUnwindSafe<Arc<io::Error>>);
@@ -580,7 +689,7 @@ pub struct Rejected<T> {
 
 impl<T> fmt::Debug for Rejected<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rejected").field("error", &self.error).finish_non_exhaustive()
+        self.error.fmt(f)
     }
 }
 

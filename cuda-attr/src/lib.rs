@@ -94,6 +94,8 @@ mod copy;
 #[cfg(feature = "cudarc-0_19")]
 pub mod cudarc_0_19;
 mod device;
+#[cfg(feature = "dlpack")]
+pub mod dlpack;
 mod driver;
 #[cfg(feature = "mover")]
 pub mod engine;
@@ -124,14 +126,14 @@ pub use atomics::{
     DeviceFacts, Link, Residence, Strategy,
 };
 pub use bytemuck::Pod;
-pub use copy::api::raw;
+pub use copy::api::{copy_batch, raw};
 pub use copy::{AccessOrder, Batch, BatchEntry, CopyAttributes, Queue, Route};
 pub use cuda_attr_sys as sys;
 #[cfg(feature = "sim")]
 pub use cuda_attr_sys::sim;
 pub use device::Device;
 pub use driver::{Driver, Feature, Version};
-pub use error::{Error, IoError, Rejected, Result};
+pub use error::{Error, ErrorKind, IoError, Rejected, Result};
 pub use kinds::{Location, MemoryKind, Side};
 pub use memory::{
     Array, ArrayElement, Buffer, DeviceBuffer, Layout, ManagedBuffer, MemoryPool, MemoryPoolStats,

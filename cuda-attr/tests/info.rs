@@ -85,6 +85,7 @@ fn with_no_driver_it_explains_and_fails() {
     let path = format!("/no/such/{}/libcuda.so.1", "folder".repeat(30));
     let (status, text, errors) = run(&["--driver", &path]);
     assert!(status == Some(1) && text.is_empty() && errors.contains("install"), "{errors}");
+    assert!(!errors.contains("Driver::"), "a user of the tool cannot call Rust: {errors}");
     let (status, text, _) = run(&["--driver", &path, "--json"]);
     assert!(
         status == Some(1) && serde_json::from_str::<Value>(&text).unwrap()["error"].is_string()

@@ -132,6 +132,23 @@ fn loading_a_checkpoint() {
 }
 
 #[test]
+fn a_batch_of_whole_buffers_and_a_tensor_through_dlpack() {
+    use cuda_attr::dlpack::{Consumer, Tensor};
+
+    fail_every_call(|device| {
+        let (ours, theirs) = (stream(device)?, stream(device)?);
+        let (source, mut gpu) = (device.register(vec![7_u8; 64])?, device.alloc(64)?);
+        copy_batch([(&source, &mut gpu)], &ours, AccessOrder::Any)?;
+        let exported =
+            Tensor::new(gpu, Layout::contiguous(&[64])?)?.export(&Consumer::from(&theirs))?;
+        // SAFETY: the tensor is exported for `theirs`.
+        let imported = unsafe { Tensor::<u8>::import(exported, &theirs) }?;
+        assert_eq!(imported.view().to_vec(&ours)?, [7; 64]);
+        device.compute_capability().map(drop)
+    });
+}
+
+#[test]
 fn buffers_on_several_streams() {
     fail_every_call(|device| {
         let (first, second) = (stream(device)?, stream(device)?);

@@ -217,7 +217,7 @@ fn a_vec_is_not_unregistered_again_after_a_call_that_failed_but_worked() -> Resu
     thread_local!(static UNREGISTER: Cell<Option<Unregister>> = const { Cell::new(None) });
     unsafe extern "C" fn unregister(pointer: *mut std::ffi::c_void) -> CUresult {
         // SAFETY: it is the caller's own argument.
-        unsafe { UNREGISTER.get().unwrap()(pointer) };
+        let _ = unsafe { UNREGISTER.get().unwrap()(pointer) };
         CUresult::CUDA_ERROR_UNKNOWN
     }
 

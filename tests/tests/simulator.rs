@@ -69,7 +69,8 @@ fn frees_under_work_stale_handles_and_leaks_are_reported() -> Result<()> {
         drop(doomed);
         assert!(copy(address, at[1], stream, NONE).is_err());
         // SAFETY: the simulator checks its handles.
-        unsafe { cu!(device.driver(), cuStreamGetCtx(handle, &mut ptr::null_mut())) };
+        let code = unsafe { cu!(device.driver(), cuStreamGetCtx(handle, &mut ptr::null_mut())) };
+        assert_ne!(code, CUresult::CUDA_SUCCESS);
         Ok(())
     })?;
     assert!(

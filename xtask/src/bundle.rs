@@ -31,6 +31,7 @@ pub fn pack(sh: &Shell) -> Result<()> {
         let stripped = programs.join(name);
         cmd!(sh, "strip -o {stripped} {path}").run()?;
     }
+    sh.copy_file("cuda-attr/examples/dlpack_bridge/round_trip.py", programs)?;
     peers::gather(sh, &programs.join("peers"))?;
     cmd!(sh, "tar -C {programs} -cJf {bundle}/programs.tar.xz .").env("XZ_OPT", "-1 -T0").run()?;
     sh.copy_file(packed_driver(sh)?, bundle)?;
@@ -52,9 +53,11 @@ fn build(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
     let _commit = sh.push_env("CUDA_ATTR_COMMIT", commit);
     let mut programs =
         executables(sh, ["-p", "cuda-attr", "--bins"].into_iter().chain(examples).chain(tests))?;
-    let core =
-        executables(sh, ["--no-default-features", "--test", "conformance", "--test", "model"])?;
-    programs.extend(core.into_iter().map(|(name, path)| (format!("core-{name}"), path)));
+    let core = "--no-default-features --test conformance --test model -p gpu-column --bin gpu-column \
+                -p cuda-attr --example dlpack_bridge";
+    for (name, path) in executables(sh, core.split_whitespace())? {
+        programs.push((if TESTS.contains(&&*name) { format!("core-{name}") } else { name }, path));
+    }
     Ok(programs)
 }
 
@@ -66,7 +69,9 @@ fn executables<'a>(
     let mut programs = Vec::new();
     for line in messages.lines() {
         let message: serde_json::Value = serde_json::from_str(line)?;
-        if let Some(path) = message["executable"].as_str() {
+        let is_library = message["target"]["crate_types"][0] == "cdylib";
+        let path = if is_library { &message["filenames"][0] } else { &message["executable"] };
+        if let Some(path) = path.as_str() {
             let name = message["target"]["name"].as_str().context("a target has a name")?;
             programs.push((name.to_owned(), path.into()));
         }

@@ -39,7 +39,7 @@ pub fn run(sh: &Shell) -> Result<()> {
 }
 
 fn examples(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo build --quiet --locked --workspace --examples").run()?;
+    cmd!(sh, "cargo build --quiet --locked --workspace --examples --bins").run()?;
     for example in [
         "tour",
         "engine_tour",
@@ -52,7 +52,7 @@ fn examples(sh: &Shell) -> Result<()> {
         let program = format!("target/debug/examples/{example}");
         cmd!(sh, "{program}").run()?;
     }
-    Ok(())
+    Ok(cmd!(sh, "target/debug/gpu-column").run()?)
 }
 
 /// `cargo test --workspace` turns the engine on, so the default build needs a run of its own.
@@ -65,8 +65,11 @@ pub fn core_tests(sh: &Shell) -> Result<()> {
         "cuda-attr",
         "-p",
         "cuda-attr-tests",
+        "-p",
+        "gpu-column",
     ];
-    cmd!(sh, "cargo test {core...} --test conformance --test model").run()?;
+    cmd!(sh, "cargo test {core...} --test conformance --test model --test guide --test simulated")
+        .run()?;
     Ok(cmd!(sh, "cargo test {core...} --doc").run()?)
 }
 
@@ -82,6 +85,7 @@ fn lint(sh: &Shell) -> Result<()> {
         "cli",
         "convert",
         &cudarc,
+        "dlpack",
         "mover",
         "safetensors",
         "serde",

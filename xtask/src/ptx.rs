@@ -10,12 +10,13 @@ use xshell::{Shell, cmd};
 use crate::{fetch, generated};
 
 /// Each source, and the oldest architecture that it is for.
-const KERNELS: [(&str, &CStr); 4] = [
+const KERNELS: [(&str, &CStr); 5] = [
     ("cuda-attr/src/engine/kernels/kernel", c"--gpu-architecture=compute_50"),
     ("cuda-attr/src/engine/kernels/strided/kernel", c"--gpu-architecture=compute_50"),
     ("cuda-attr/src/engine/convert/kernel", c"--gpu-architecture=compute_50"),
     // System-scope atomics start at 6.0.
     ("tests/kernels/helpers", c"--gpu-architecture=compute_60"),
+    ("examples/gpu-column/src/sum", c"--gpu-architecture=compute_60"),
 ];
 
 type Program = *mut c_void;

@@ -1,6 +1,7 @@
 //! What a simulated driver looks like.
 
 use std::collections::HashMap;
+use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 
 use super::kernel::{Kernel, KernelRun, Launch};
@@ -103,6 +104,7 @@ pub struct Config {
     pub(super) late_pageable_reads: bool,
     pub(super) log_copies: bool,
     pub(super) kernels: Vec<Kernel>,
+    pub(super) symbols: HashMap<CString, usize>,
 }
 
 impl Default for Config {
@@ -156,6 +158,7 @@ impl Config {
             late_pageable_reads: false,
             log_copies: false,
             kernels: Vec::new(),
+            symbols: HashMap::new(),
         }
     }
 
@@ -337,6 +340,24 @@ impl Config {
         launch: impl Fn(&Launch) -> KernelRun + Send + Sync + 'static,
     ) -> Self {
         self.kernels.push(Kernel { name: name.to_owned(), launch: Arc::new(launch) });
+        self
+    }
+
+    /// Exports your stand-in for a driver call that the simulator does not model, so that a lookup by name finds it.
+    ///
+    /// ```
+    /// # use cuda_attr_sys::{CUresult, sim::*};
+    /// extern "C" fn start_profiler() -> CUresult {
+    ///     CUresult::CUDA_SUCCESS
+    /// }
+    /// let config = Config::default().symbol(c"cuProfilerStart", start_profiler as _);
+    /// let functions = Simulator::new(config)?.functions();
+    /// assert!(functions.lookup(c"cuProfilerStart").is_some());
+    /// assert!(functions.lookup(c"cuProfilerStop").is_none());
+    /// # Ok::<(), TooManySimulators>(())
+    /// ```
+    pub fn symbol(mut self, name: &CStr, function: *const c_void) -> Self {
+        self.symbols.insert(name.to_owned(), function.expose_provenance());
         self
     }
 }

@@ -29,11 +29,12 @@ impl fmt::Debug for Kernel {
 /// #     let device = Driver::simulated(config)?.device(0)?;
 /// #     let (stream, mut byte, cuda) = (device.new_stream()?, device.alloc(1)?, device.driver().functions());
 /// #     let (mut module, mut kernel, mut address) = (0 as _, 0 as _, byte.address());
-/// #     stream.enqueue(&[], &mut [byte.as_bytes_mut()], |raw| unsafe {
-/// #         cuda.cuModuleLoadData.unwrap()(&mut module, c"".as_ptr().cast());
-/// #         cuda.cuModuleGetFunction.unwrap()(&mut kernel, module, c"example".as_ptr());
+/// #     let code = stream.enqueue(&[], &mut [byte.as_bytes_mut()], |raw| unsafe {
+/// #         assert_eq!(cuda.cuModuleLoadData.unwrap()(&mut module, c"".as_ptr().cast()), sys::CUresult::CUDA_SUCCESS);
+/// #         assert_eq!(cuda.cuModuleGetFunction.unwrap()(&mut kernel, module, c"example".as_ptr()), sys::CUresult::CUDA_SUCCESS);
 /// #         cuda.cuLaunchKernel.unwrap()(kernel, 1, 1, 1, 32, 1, 1, 0, raw, &mut (&raw mut address).cast(), 0 as _)
 /// #     })?;
+/// #     device.driver().check("cuLaunchKernel", code)?;
 /// #     Ok(byte.to_vec(&stream)?[0])
 /// # }
 /// let check = |launch: &Launch| {
@@ -78,11 +79,12 @@ impl Launch {
 /// #     let device = Driver::simulated(config)?.device(0)?;
 /// #     let (stream, mut byte, cuda) = (device.new_stream()?, device.alloc(1)?, device.driver().functions());
 /// #     let (mut module, mut kernel, mut address) = (0 as _, 0 as _, byte.address());
-/// #     stream.enqueue(&[], &mut [byte.as_bytes_mut()], |raw| unsafe {
-/// #         cuda.cuModuleLoadData.unwrap()(&mut module, c"".as_ptr().cast());
-/// #         cuda.cuModuleGetFunction.unwrap()(&mut kernel, module, c"example".as_ptr());
+/// #     let code = stream.enqueue(&[], &mut [byte.as_bytes_mut()], |raw| unsafe {
+/// #         assert_eq!(cuda.cuModuleLoadData.unwrap()(&mut module, c"".as_ptr().cast()), sys::CUresult::CUDA_SUCCESS);
+/// #         assert_eq!(cuda.cuModuleGetFunction.unwrap()(&mut kernel, module, c"example".as_ptr()), sys::CUresult::CUDA_SUCCESS);
 /// #         cuda.cuLaunchKernel.unwrap()(kernel, 1, 1, 1, 32, 1, 1, 0, raw, &mut (&raw mut address).cast(), 0 as _)
 /// #     })?;
+/// #     device.driver().check("cuLaunchKernel", code)?;
 /// #     Ok(byte.to_vec(&stream)?[0])
 /// # }
 /// let slow_increment = |launch: &Launch| {

@@ -9,9 +9,11 @@
 //! It cannot run PTX: give it a Rust stand-in for each kernel with [`Config::kernel`].
 
 use std::error::Error;
+use std::ffi::CStr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, ptr};
 
+use crate::table::OtherSymbols;
 use crate::{CUdeviceptr, CUmemcpyAttributes, Functions};
 
 mod calls;
@@ -62,8 +64,14 @@ impl Simulator {
 
     /// The calls that this driver's version exports.
     pub fn functions(&self) -> Functions {
-        let version = self.state().config.version;
-        self.0.functions(version)
+        let Config { version, symbols, .. } = self.state().config.clone();
+        let lookup = move |name: &CStr| {
+            ptr::with_exposed_provenance(symbols.get(name).copied().unwrap_or(0))
+        };
+        Functions {
+            other_symbols: Some(OtherSymbols(Arc::new(lookup))),
+            ..self.0.functions(version)
+        }
     }
 
     /// What the program has done wrong so far.

@@ -1,6 +1,7 @@
 //! The driver's numbers for atomic operations, and its capability bits.
 
 use std::fmt;
+use std::ops::Index;
 
 use super::terms::AtomicOperation;
 
@@ -85,7 +86,8 @@ impl<'de> serde::Deserialize<'de> for AtomicCapabilities {
     }
 }
 
-/// What a link supports, for each operation that was asked about. It prints a line for each.
+/// The atomic capabilities between a GPU and host memory, or between two GPUs, for each operation that was asked about.
+/// It prints a line for each.
 ///
 /// ```
 /// # use cuda_attr::*;
@@ -108,6 +110,20 @@ impl AtomicTable {
     /// The rows, in the order in which they were asked for.
     pub fn iter(&self) -> <&Self as IntoIterator>::IntoIter {
         self.into_iter()
+    }
+}
+
+/// Looks up an operation, as [`get`](AtomicTable::get) does.
+///
+/// # Panics
+///
+/// It panics if the table was not asked about the operation.
+impl Index<AtomicOperation> for AtomicTable {
+    type Output = AtomicCapabilities;
+
+    fn index(&self, operation: AtomicOperation) -> &AtomicCapabilities {
+        let row = self.0.iter().find(|(listed, _)| *listed == operation);
+        &row.unwrap_or_else(|| panic!("the table was not asked about {operation}")).1
     }
 }
 

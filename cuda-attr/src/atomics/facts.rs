@@ -112,8 +112,7 @@ impl Driver {
     }
 
     fn device_facts(&self, device: CUdevice, all: &[CUdevice]) -> Result<DeviceFacts> {
-        let number = |attribute| self.device_attribute(device, attribute).map(|value| value as u32);
-        let flag = |attribute| number(attribute).map(|value| value != 0);
+        let flag = |attribute| self.device_attribute(device, attribute).map(|value| value != 0);
         let link = |peer: Option<CUdevice>| {
             let ask = |peer, attribute| self.peer_attribute((device, peer), attribute);
             if let Some(peer) = peer
@@ -135,10 +134,7 @@ impl Driver {
         };
         Ok(DeviceFacts {
             name: self.device_name(device)?,
-            compute_capability: (
-                number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
-                number(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            ),
+            compute_capability: self.compute_capability(device)?,
             concurrent_managed_access: flag(
                 Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
             )?,

@@ -10,8 +10,8 @@ use crate::sys::{
 use crate::{Device, Driver, Feature, Result};
 
 impl Device {
-    /// What the link to the host supports for each of `operations`, in one driver call. It needs
-    /// [`Feature::AtomicCapabilities`].
+    /// Asks which forms of each operation are atomic between this GPU and host memory. It takes one driver call. It
+    /// needs [`Feature::AtomicCapabilities`].
     ///
     /// ```
     /// # use cuda_attr::*;

@@ -184,7 +184,7 @@ impl<'a> Pattern<'a> {
         let lens @ [source_len, destination_len] = extents.map(|extent| extent.len);
         match self {
             Self::Whole if source_len != destination_len => {
-                Err(Error::LengthMismatch { source_len, destination_len })
+                Err(Error::LengthMismatch { entry: 0, source_len, destination_len })
             }
             Self::Whole => Ok(Shape::Span(source_len * element_bytes)),
             Self::Blocks { block_len, pairs } => {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::context::Context;
@@ -11,7 +12,7 @@ use crate::reclaim::{DeferredDrops, PoolAccess, Releases, StagingPool};
 use crate::stream::Watcher;
 use crate::sync::ignore_poison;
 use crate::sys::{CUcontext, CUdevice, CUdevice_attribute};
-use crate::{Driver, Error, Result};
+use crate::{Driver, Error, Location, Result};
 
 /// Uploads from slices pass through this many slots of pinned memory. One stream may hold at most the quota.
 const STAGING_SLOT_BYTES: usize = 2 << 20;
@@ -192,6 +193,48 @@ impl Device {
     #[doc(alias = "cuDeviceGetName")]
     pub fn name(&self) -> Result<String> {
         self.driver().device_name(self.0.handle)
+    }
+
+    /// The device's compute capability, as its major and its minor number.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// assert!(device.compute_capability()? >= (8, 0));
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`].
+    pub fn compute_capability(&self) -> Result<(u32, u32)> {
+        self.driver().compute_capability(self.0.handle)
+    }
+
+    /// Runs `body` with this device's context current, as most raw driver calls need. The thread gets its previous
+    /// context back afterwards, even if `body` panics.
+    ///
+    /// For work on this crate's buffers, use [`Stream::enqueue`](crate::Stream::enqueue), which also orders it.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let get_info = device.driver().functions().cuMemGetInfo_v2.expect("every driver has it");
+    /// let (mut free, mut total) = (0, 0);
+    /// // SAFETY: both outputs are writable.
+    /// let code = device.with_context(|| unsafe { get_info(&mut free, &mut total) })?;
+    /// device.driver().check("cuMemGetInfo", code)?;
+    /// assert!(0 < free && free <= total);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Driver`] if the context cannot be made current. `body` has not run then.
+    #[doc(alias = "cuCtxPushCurrent", alias = "cuCtxSetCurrent")]
+    pub fn with_context<R>(&self, body: impl FnOnce() -> R) -> Result<R> {
+        let _entered = self.0.context.enter()?;
+        Ok(body())
     }
 
     /// Waits for all work in the context, other libraries' too, and then [trims](Self::trim).
@@ -426,6 +469,18 @@ impl PartialEq for Device {
 }
 
 impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_raw().hash(state);
+    }
+}
+
+impl From<&Device> for Location {
+    fn from(device: &Device) -> Self {
+        Self::Device(device.ordinal())
+    }
+}
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -54,6 +54,11 @@ impl RawStream {
         self.handle.0
     }
 
+    /// Leaves the stream undestroyed when this is dropped.
+    pub fn disown(&mut self) {
+        self.owned = false;
+    }
+
     pub fn is_owned(&self) -> bool {
         self.owned
     }

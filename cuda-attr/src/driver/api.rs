@@ -206,6 +206,49 @@ impl Driver {
         &self.0.functions
     }
 
+    /// Looks up any driver call by its exact exported name, in the library that this driver was loaded from.
+    ///
+    /// `since` is the first CUDA version that exports the name. Include a suffix such as `_v2` where `cuda.h` maps the
+    /// call to one. On the simulator, `sim::Config::symbol` supplies the calls that it does not model.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(Default::default())?;
+    /// type GetCount = unsafe extern "C" fn(*mut i32) -> sys::CUresult;
+    /// // SAFETY: this is the call's signature in `cuda.h`.
+    /// let get_count = unsafe { driver.lookup::<GetCount>(c"cuDeviceGetCount", Version::new(2, 0)) }?;
+    /// # driver.device_count()?;
+    /// let mut count = 0;
+    /// // SAFETY: `count` is writable.
+    /// driver.check("cuDeviceGetCount", unsafe { get_count(&mut count) })?;
+    /// assert_eq!(count, 1);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DriverTooOldForCall`] if the driver is older than `since`, or else [`Error::MissingSymbol`].
+    ///
+    /// # Safety
+    ///
+    /// `F` must be an `unsafe extern "C" fn` pointer with the call's signature.
+    #[doc(alias = "cuGetProcAddress", alias = "dlsym")]
+    pub unsafe fn lookup<F: Copy>(&self, name: &'static CStr, since: Version) -> Result<F> {
+        const { assert!(size_of::<F>() == size_of::<usize>(), "`F` must be a function pointer") };
+        let address = self.functions().lookup(name);
+        let name = name.to_str().unwrap_or("a name that is not UTF-8");
+        if self.version() < since {
+            return Err(Error::DriverTooOldForCall {
+                name,
+                required: since,
+                found: self.version(),
+            });
+        }
+        let address = address.ok_or(Error::MissingSymbol { name })?;
+        // SAFETY: the address is that of the function, and the caller promises that `F` is a pointer to it.
+        Ok(unsafe { mem::transmute_copy(&address) })
+    }
+
     /// Takes the errors that had no caller to go to, oldest first: those met in a `Drop`, or while
     /// restoring a thread's context. At most 64 are kept.
     ///
@@ -245,8 +288,21 @@ impl Driver {
         if self == other { Ok(()) } else { Err(Error::DifferentDrivers) }
     }
 
+    /// Turns the result code of a raw driver call into a `Result`. `call` is the name that the error will show.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let driver = Driver::simulated(Default::default())?;
+    /// let error = driver.check("cuModuleLoadData", sys::CUresult::CUDA_ERROR_INVALID_PTX).unwrap_err();
+    /// assert_eq!(error.to_string(), "cuModuleLoadData failed with CUDA_ERROR_INVALID_PTX (218)");
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Any code but `CUDA_SUCCESS` is an error, and [`Error::code`] returns it.
     #[inline]
-    pub(crate) fn check(&self, call: &'static str, code: CUresult) -> Result<()> {
+    pub fn check(&self, call: &'static str, code: CUresult) -> Result<()> {
         may_switch_threads();
         if code == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(self.0.error(call, code)) }
     }
@@ -306,10 +362,11 @@ impl Inner {
             | CUresult::CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE => {
                 Error::DriverMismatch { library: self.support.version, code }
             }
-            _ => Error::Driver { call, code, name: self.error_name(code) },
+            _ => Error::Driver { call, code, name: code.name().or_else(|| self.error_name(code)) },
         }
     }
 
+    /// Asks the driver for the name of a code that is newer than our bindings.
     fn error_name(&self, code: CUresult) -> Option<&'static str> {
         let mut name = ptr::null();
         // SAFETY: `name` is writable.

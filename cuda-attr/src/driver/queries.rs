@@ -42,6 +42,18 @@ impl Driver {
         Ok(value)
     }
 
+    pub(crate) fn compute_capability(&self, device: CUdevice) -> Result<(u32, u32)> {
+        let major = self.device_attribute(
+            device,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+        )?;
+        let minor = self.device_attribute(
+            device,
+            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        )?;
+        Ok((major as u32, minor as u32))
+    }
+
     pub(crate) fn device_name(&self, device: CUdevice) -> Result<String> {
         let mut name = [0_u8; 256];
         // SAFETY: `name` has room for this many bytes, and one more.

@@ -80,7 +80,7 @@ pub enum Feature {
     /// Discarding managed memory: CUDA 13.0.
     #[doc(alias = "cuMemDiscardBatchAsync")]
     Discard,
-    /// Which atomics a link supports, operation by operation: CUDA 13.0.
+    /// Asking which atomic operations work between a GPU and host memory, or between two GPUs: CUDA 13.0.
     #[doc(alias = "cuDeviceGetHostAtomicCapabilities", alias = "cuDeviceGetP2PAtomicCapabilities")]
     AtomicCapabilities,
     /// Whether stream memory operations can do atomic reductions: CUDA 13.1.

@@ -14,7 +14,8 @@ impl Stream {
     /// The work is ordered after whatever is queued on `reads` and `writes`, and they stay alive
     /// and ordered as after a copy, even if `launch` panics. The context is current inside
     /// `launch`. Your unsafe code in it must keep to these buffers, write only to `writes`, and
-    /// use this stream.
+    /// use this stream. The value that `launch` returns is passed through, so check a raw result code with
+    /// [`Driver::check`](crate::Driver::check).
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -24,7 +25,8 @@ impl Stream {
     /// let mut gpu = device.alloc::<u8>(2)?;
     /// let address = gpu.address();
     /// // SAFETY: the work keeps to the buffer and the stream that `enqueue` was given.
-    /// stream.enqueue(&[], &mut [gpu.as_bytes_mut()], |raw| unsafe { memset(address, 9, 2, raw) })?;
+    /// let code = stream.enqueue(&[], &mut [gpu.as_bytes_mut()], |raw| unsafe { memset(address, 9, 2, raw) })?;
+    /// device.driver().check("cuMemsetD8Async", code)?;
     /// assert_eq!(gpu.to_vec(&device.new_stream()?)?, [9, 9]);
     /// # Ok::<(), Error>(())
     /// ```

@@ -8,6 +8,7 @@ mod describe;
 mod encoding;
 mod enqueue;
 mod foreign;
+mod into_raw;
 mod large;
 mod layout;
 mod layout_ref;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::allocation::{Allocation, Release, byte_len};
-use super::buffer::{Buffer, DeviceBuffer, PinnedBuffer, ReadOnlyBuffer};
+use super::buffer::{Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer, ReadOnlyBuffer};
 use super::register::{device_address, register_range};
 use crate::driver::{Handle, call};
 use crate::storage::ReadOnly;
@@ -90,6 +90,40 @@ impl<T: Pod> PinnedBuffer<T> {
         // SAFETY: the caller keeps the contract of `borrow_raw` while `owner` lives, and the next line makes the buffer
         // hold it.
         let mut buffer = unsafe { Self::borrow_raw(device, pointer, len) }?;
+        buffer.storage.0.keep(owner);
+        Ok(buffer)
+    }
+}
+
+impl<T: Pod> ManagedBuffer<T> {
+    /// Like [`DeviceBuffer::from_owner`], for managed memory.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// let theirs = std::sync::Arc::new(device.alloc_managed::<u8>(4)?);
+    /// // SAFETY: `theirs` owns the memory, and is not used again.
+    /// let buffer = unsafe { ManagedBuffer::<u8>::from_owner(&device, theirs.address(), 4, theirs) }?;
+    /// assert_eq!(buffer.as_slice()?, [0; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`borrow_raw`](Self::borrow_raw).
+    ///
+    /// # Safety
+    ///
+    /// As for [`DeviceBuffer::from_owner`].
+    pub unsafe fn from_owner(
+        device: &Device,
+        address: CUdeviceptr,
+        len: usize,
+        owner: Arc<impl Send + Sync + ?Sized + 'static>,
+    ) -> Result<Self> {
+        // SAFETY: the caller keeps the contract of `borrow_raw` while `owner` lives, and the next line makes the buffer
+        // hold it.
+        let mut buffer = unsafe { Self::borrow_raw(device, address, len) }?;
         buffer.storage.0.keep(owner);
         Ok(buffer)
     }

@@ -7,7 +7,7 @@ use super::encoding::Encoding;
 use crate::order::Tracker;
 
 pub(crate) mod sealed {
-    use super::{Encoding, Tracker};
+    use super::{Allocation, Encoding, Tracker};
 
     pub trait Read {
         fn tracker(&self) -> &Tracker;
@@ -24,8 +24,10 @@ pub(crate) mod sealed {
 
     pub trait Host {}
 
+    #[allow(private_interfaces, reason = "only this crate can name the trait")]
     pub trait Owned {
         fn split(&mut self) -> Self;
+        fn allocation(&mut self) -> &mut Allocation;
     }
 }
 
@@ -245,6 +247,11 @@ macro_rules! owned_storage {
         impl sealed::Owned for $type {
             fn split(&mut self) -> Self {
                 Self(self.0.split())
+            }
+
+            #[allow(private_interfaces)]
+            fn allocation(&mut self) -> &mut Allocation {
+                &mut self.0
             }
         }
     )*};

@@ -1,6 +1,7 @@
 //! The public `Stream`, with its policy and its other settings.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -192,6 +193,21 @@ impl Stream {
     #[inline]
     pub(crate) fn batch_limit(&self) -> usize {
         self.batch_limit.get()
+    }
+}
+
+/// Two streams are equal if they have the same handle in the same context, whatever their settings are.
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        self.device == other.device && self.as_raw() == other.as_raw()
+    }
+}
+
+impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_raw().hash(state);
     }
 }
 

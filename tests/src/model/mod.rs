@@ -21,6 +21,7 @@ use crate::{Rig, pattern};
 
 #[cfg(feature = "engine")]
 mod engine_steps;
+mod handle_steps;
 
 const STEPS: usize = 24;
 
@@ -194,7 +195,11 @@ impl Program<'_> {
         // Later steps work on the first buffers and streams.
         self.random.shuffle(&mut self.buffers);
         self.random.shuffle(&mut self.streams);
-        match self.random.u8(..61) {
+        match self.random.u8(..65) {
+            61 => self.copy_whole_buffers(),
+            62 => self.pass_through_dlpack(),
+            63 => self.pass_through_an_address(),
+            64 => self.pass_through_a_stream_handle(),
             #[cfg(feature = "engine")]
             57..61 => self.convert(),
             54..57 => self.upload_from_borrowed(),

@@ -348,6 +348,8 @@ fn a_waker_that_blocks_holds_up_no_transfer_and_no_other_future() {
     one_rig(|rig| {
         let (disk, host) = (disk_pool(rig, &file_of(&[0; 128]), SMALL)?, host_pool(rig, 2, 4, 16)?);
         let (mover, gpu) = (&rig.movers()[0], gpu_pool(rig, 1, SMALL, 128)?);
+        // A kernel's first launch waits for the device, so it must come before the gates.
+        rig.stall(&rig.stream()?);
         let (early, late) = (rig.gate(&rig.stream()?)?, rig.gate(&rig.stream()?)?);
         let mut awaited = host.copy_to(&gpu, &[(0, 0)], &early.stream, NONE)?.into_future();
         let spill = host.copy_to(&disk, &[(1, 1)], &mover.on(&late.stream)?, NONE)?;

@@ -1,7 +1,7 @@
 //! Copies between files and buffers.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;

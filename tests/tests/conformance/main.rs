@@ -9,11 +9,13 @@ mod batches;
 #[cfg(feature = "engine")]
 mod block_pools;
 mod buffers;
+mod building_on;
 #[cfg(target_os = "linux")]
 #[cfg(feature = "engine")]
 mod checkpoints;
 #[cfg(feature = "engine")]
 mod converting;
+mod dlpack;
 mod driver_facts;
 mod events;
 #[cfg(target_os = "linux")]

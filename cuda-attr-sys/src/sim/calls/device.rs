@@ -10,23 +10,6 @@ use crate::sim::schedule::{Clock, merge};
 use crate::sim::state::{Answer, INVALID_VALUE, State, answer, as_pointer, require};
 use crate::{CUdevice_P2PAttribute as PeerAttribute, CUdevice_attribute as Attribute, *};
 
-fn error_name(error: CUresult) -> Option<&'static CStr> {
-    Some(match error {
-        CUresult::CUDA_SUCCESS => c"CUDA_SUCCESS",
-        CUresult::CUDA_ERROR_INVALID_VALUE => c"CUDA_ERROR_INVALID_VALUE",
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => c"CUDA_ERROR_OUT_OF_MEMORY",
-        CUresult::CUDA_ERROR_INVALID_DEVICE => c"CUDA_ERROR_INVALID_DEVICE",
-        CUresult::CUDA_ERROR_INVALID_CONTEXT => c"CUDA_ERROR_INVALID_CONTEXT",
-        CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU => c"CUDA_ERROR_NO_BINARY_FOR_GPU",
-        CUresult::CUDA_ERROR_INVALID_HANDLE => c"CUDA_ERROR_INVALID_HANDLE",
-        CUresult::CUDA_ERROR_NOT_FOUND => c"CUDA_ERROR_NOT_FOUND",
-        CUresult::CUDA_ERROR_NOT_READY => c"CUDA_ERROR_NOT_READY",
-        CUresult::CUDA_ERROR_ILLEGAL_ADDRESS => c"CUDA_ERROR_ILLEGAL_ADDRESS",
-        CUresult::CUDA_ERROR_UNKNOWN => c"CUDA_ERROR_UNKNOWN",
-        _ => return None,
-    })
-}
-
 /// # Safety
 ///
 /// Both arrays must hold `count` values.
@@ -110,8 +93,8 @@ impl State {
 
     pub unsafe fn cuGetErrorName(&mut self, error: CUresult, name: *mut *const c_char) -> Answer {
         // SAFETY: the real call's contract.
-        unsafe { answer(name, error_name(error).map_or(ptr::null(), CStr::as_ptr)) }?;
-        require(error_name(error).is_some())
+        unsafe { answer(name, error.c_name().map_or(ptr::null(), CStr::as_ptr)) }?;
+        require(error.c_name().is_some())
     }
 
     pub unsafe fn cuDeviceGet(&mut self, device: *mut CUdevice, ordinal: c_int) -> Answer {

@@ -66,7 +66,7 @@ impl<T: ArrayElement> Array<T> {
         from: Layout,
         origin: &[usize],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let to = self.check_box(Side::Destination, origin, from.shape())?;
         check_fits(Side::Source, 0, from.by_ref(), source.len())?;
@@ -79,7 +79,7 @@ impl<T: ArrayElement> Array<T> {
                 source.tracker(),
                 self.tracker_mut(),
                 queue,
-                attributes,
+                attributes.into(),
             )
         }
     }
@@ -107,7 +107,7 @@ impl<T: ArrayElement> Array<T> {
         origin: &[usize],
         to: Layout,
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let from = self.check_box(Side::Source, origin, to.shape())?;
         check_fits(Side::Destination, 0, to.by_ref(), destination.len())?;
@@ -121,7 +121,7 @@ impl<T: ArrayElement> Array<T> {
                 self.tracker(),
                 destination.tracker_mut(),
                 queue,
-                attributes,
+                attributes.into(),
             )
         }
     }
@@ -149,7 +149,7 @@ impl<T: ArrayElement> Array<T> {
         to: &[usize],
         shape: &[usize],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let from = self.check_box(Side::Source, from, shape)?;
         let to = destination.check_box(Side::Destination, to, shape)?;
@@ -162,7 +162,7 @@ impl<T: ArrayElement> Array<T> {
                 self.tracker(),
                 destination.tracker_mut(),
                 queue,
-                attributes,
+                attributes.into(),
             )
         }
     }

@@ -112,8 +112,9 @@ impl Batch {
         from: (usize, usize),
         to: (usize, usize),
         len: usize,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<()> {
+        let attributes = attributes.into();
         let count = self.entries.len() + 1;
         check_limit("entries", count)?;
         make_room(&mut self.entries, 1)?;
@@ -147,9 +148,18 @@ impl Batch {
     ///
     /// As for [`push`](Self::push).
     #[inline]
-    pub fn push_entry(&mut self, entry: BatchEntry, attributes: CopyAttributes) -> Result<()> {
+    pub fn push_entry(
+        &mut self,
+        entry: BatchEntry,
+        attributes: impl Into<CopyAttributes>,
+    ) -> Result<()> {
         let BatchEntry { source, source_offset, destination, destination_offset, len } = entry;
-        self.push((source, source_offset), (destination, destination_offset), len, attributes)
+        self.push(
+            (source, source_offset),
+            (destination, destination_offset),
+            len,
+            attributes.into(),
+        )
     }
 
     /// Removes every entry, and keeps the memory.

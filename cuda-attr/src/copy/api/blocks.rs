@@ -40,13 +40,13 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         block_len: usize,
         pairs: &[(usize, usize)],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pattern = Pattern::Blocks { block_len, pairs };
         Sides::between(self, destination, queue.target().device()).copy(
             pattern,
             Feature::CopyBatch,
-            attributes,
+            attributes.into(),
             queue,
         )
     }
@@ -74,13 +74,13 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         block_len: usize,
         pairs: &[(usize, usize)],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pattern = Pattern::Blocks { block_len, pairs };
         Sides::within(self, queue.target().device()).copy(
             pattern,
             Feature::CopyBatch,
-            attributes,
+            attributes.into(),
             queue,
         )
     }

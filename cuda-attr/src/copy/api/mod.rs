@@ -9,5 +9,7 @@ mod new_memory;
 pub mod raw;
 mod single;
 mod strided;
+mod whole_buffers;
 
 pub use batch::{Batch, BatchEntry};
+pub use whole_buffers::copy_batch;

@@ -134,8 +134,9 @@ pub unsafe fn copy(
     bytes: usize,
     direction: Direction,
     queue: &impl Queue,
-    attributes: CopyAttributes,
+    attributes: impl Into<CopyAttributes>,
 ) -> Result<Route> {
+    let attributes = attributes.into();
     check_addresses(0, source, destination, bytes)?;
     if source.abs_diff(destination) < bytes as u64 {
         return Err(Error::Overlap { side: Side::Source, entry: 0, writer: 0 });
@@ -251,8 +252,9 @@ pub unsafe fn copy_strided(
     pairs: &[(Layout, Layout)],
     direction: Direction,
     queue: &impl Queue,
-    attributes: CopyAttributes,
+    attributes: impl Into<CopyAttributes>,
 ) -> Result<Route> {
+    let attributes = attributes.into();
     if element_bytes == 0 {
         return Err(Error::TooSmall { what: "the size of an element", found: 0, min: 1 });
     }

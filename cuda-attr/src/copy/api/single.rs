@@ -79,9 +79,9 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         &self,
         destination: &mut Buffer<T, impl StorageMut>,
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
-        copy(self, destination, queue, Feature::CopyWithAttributes, attributes)
+        copy(self, destination, queue, Feature::CopyWithAttributes, attributes.into())
     }
 
     /// Copies this buffer to a slice of the same length, and waits for that.
@@ -151,9 +151,9 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         &mut self,
         source: &Buffer<T, impl Storage>,
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
-        source.copy_to_with(self, queue, attributes)
+        source.copy_to_with(self, queue, attributes.into())
     }
 
     /// Copies a slice of the same length into this buffer, on any driver. The slice is free on
@@ -202,9 +202,9 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         &mut self,
         source: &[T],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
-        self.upload(source, queue, Feature::CopyWithAttributes, attributes)
+        self.upload(source, queue, Feature::CopyWithAttributes, attributes.into())
     }
 
     fn upload(

@@ -44,14 +44,14 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         from: Layout,
         to: Layout,
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pairs = [(from, to)];
         let pattern = Pattern::Layouts(&pairs);
         Sides::between(self, destination, queue.target().device()).copy(
             pattern,
             Feature::Copy3dWithAttributes,
-            attributes,
+            attributes.into(),
             queue,
         )
     }
@@ -80,13 +80,13 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         destination: &mut Buffer<T, impl StorageMut>,
         pairs: &[(Layout, Layout)],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pattern = Pattern::Layouts(pairs);
         Sides::between(self, destination, queue.target().device()).copy(
             pattern,
             Feature::Copy3dBatch,
-            attributes,
+            attributes.into(),
             queue,
         )
     }
@@ -115,14 +115,14 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         from: Layout,
         to: Layout,
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pairs = [(from, to)];
         let pattern = Pattern::Layouts(&pairs);
         Sides::within(self, queue.target().device()).copy(
             pattern,
             Feature::Copy3dWithAttributes,
-            attributes,
+            attributes.into(),
             queue,
         )
     }

@@ -110,7 +110,8 @@ impl MoverQueue<'_> {
     /// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(4)?);
     /// let (address, fill) = (gpu.address(), device.driver().functions().cuMemsetD8Async.unwrap());
     /// // SAFETY: the work keeps to the buffer and the stream that `enqueue` was given.
-    /// mover.on(&stream)?.enqueue(&[], &mut [gpu.as_bytes_mut()], |raw| unsafe { fill(address, 9, 4, raw) })?;
+    /// let code = mover.on(&stream)?.enqueue(&[], &mut [gpu.as_bytes_mut()], |raw| unsafe { fill(address, 9, 4, raw) })?;
+    /// device.driver().check("cuMemsetD8Async", code)?;
     /// assert_eq!(gpu.to_vec(&stream)?, [9; 4]);
     /// # Ok::<(), Error>(())
     /// ```

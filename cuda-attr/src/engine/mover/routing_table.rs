@@ -305,7 +305,12 @@ fn describe(setting: Setting, ask: Ask, placement: [Placement; 2]) -> String {
         Ok(steps) => steps,
         Err(Error::DriverTooOld { required, .. }) => format!("needs {required}"),
         Err(Error::NeedsKernel { why }) if setting.table.is_some() => why.to_owned(),
-        Err(error) => format!("{error:?}").split(' ').next().unwrap().to_owned(),
+        Err(Error::NeedsKernel { .. }) => "NeedsKernel".to_owned(),
+        Err(Error::TooLarge { .. }) => "TooLarge".to_owned(),
+        Err(Error::NoSuchDevice { .. }) => "NoSuchDevice".to_owned(),
+        Err(Error::Capturing { .. }) => "Capturing".to_owned(),
+        Err(Error::LegacyStream { .. }) => "LegacyStream".to_owned(),
+        Err(error) => error.to_string(),
     }
 }
 

@@ -92,7 +92,7 @@ impl Plan {
         block_len: usize,
         pairs: &[(usize, usize)],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Self> {
         let pattern = Pattern::Blocks { block_len, pairs };
         Self::of_pattern(
@@ -100,7 +100,7 @@ impl Plan {
             destination,
             pattern,
             Feature::CopyBatch,
-            attributes,
+            attributes.into(),
             queue.target(),
         )
     }
@@ -128,7 +128,7 @@ impl Plan {
         destination: &Buffer<T, impl Storage>,
         pairs: &[(Layout, Layout)],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Self> {
         let pattern = Pattern::Layouts(pairs);
         Self::of_pattern(
@@ -136,7 +136,7 @@ impl Plan {
             destination,
             pattern,
             Feature::Copy3dBatch,
-            attributes,
+            attributes.into(),
             queue.target(),
         )
     }

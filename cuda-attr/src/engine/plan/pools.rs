@@ -58,10 +58,10 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         destination: &BlockPool<T, D>,
         pairs: &[(usize, usize)],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<BlockPoolPlan<T, S, D>> {
         let (validated, target) =
-            (self.check_copy(destination, pairs, attributes)?, queue.target());
+            (self.check_copy(destination, pairs, attributes.into())?, queue.target());
         let stored = StoredCopy::new(
             &validated,
             self.sides(destination, BlockSet::of_pairs(pairs), target).endpoints(),

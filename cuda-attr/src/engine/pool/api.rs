@@ -225,7 +225,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// let pool = BlockPool::new(vec![device.alloc_pinned::<u8>(8)?], Geometry::layer_major(1, 2, 4))?;
     /// let address = pool.address(0, 1)?;
     /// // SAFETY: this writes only the block that it declares.
-    /// pool.enqueue(&stream, &[], &[1], |raw| unsafe { memset(address, 9, 4, raw) })?;
+    /// let code = pool.enqueue(&stream, &[], &[1], |raw| unsafe { memset(address, 9, 4, raw) })?;
+    /// device.driver().check("cuMemsetD8Async", code)?;
     /// assert_eq!(pool.read_block(1)?.layer(0)?, [9; 4]);
     /// # Ok::<(), cuda_attr::Error>(())
     /// ```

@@ -50,10 +50,10 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         destination: &BlockPool<T, impl OwnedStorage>,
         pairs: &[(usize, usize)],
         queue: &impl Queue,
-        attributes: CopyAttributes,
+        attributes: impl Into<CopyAttributes>,
     ) -> Result<Transfer> {
         let (validated, target) =
-            (self.check_copy(destination, pairs, attributes)?, queue.target());
+            (self.check_copy(destination, pairs, attributes.into())?, queue.target());
         // SAFETY: the copy was checked for these pools and pairs.
         unsafe {
             self.sides(destination, BlockSet::of_pairs(pairs), target)

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, IoError};
+use crate::sys::CUresult;
+use crate::{Error, ErrorKind, IoError};
 
 /// What is wrong with the file that an [`Error::Checkpoint`] names.
 ///
@@ -16,9 +17,9 @@ use crate::{Error, IoError};
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message explains its fields")]
 pub enum Fault {
-    #[error("it cannot be read: {}", **source)]
+    #[error("it cannot be read: {}", **r#source)]
     #[non_exhaustive]
-    Io { source: IoError },
+    Io { r#source: IoError },
 
     #[error("it has {len} bytes and needs {needed}; its download may have been cut short")]
     #[non_exhaustive]
@@ -102,12 +103,29 @@ pub enum Fault {
     #[non_exhaustive]
     DoesNotFit { tensor: String, bytes: usize },
 
-    #[error("its tensor {tensor:?} cannot be loaded: {source}")]
+    #[error("its tensor {tensor:?} cannot be loaded: {}", r#source)]
     #[non_exhaustive]
-    Tensor { tensor: String, source: Error },
+    Tensor { tensor: String, r#source: Error },
 }
 
 impl Fault {
+    pub(crate) fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Io { .. } => ErrorKind::Io,
+            Self::DoesNotFit { .. } => ErrorKind::OutOfMemory,
+            Self::Tensor { source, .. } => source.kind(),
+            _ => ErrorKind::InvalidData,
+        }
+    }
+
+    pub(crate) fn code(&self) -> Option<CUresult> {
+        match self {
+            Self::DoesNotFit { .. } => Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY),
+            Self::Tensor { source, .. } => source.code(),
+            _ => None,
+        }
+    }
+
     pub(super) fn io(cause: io::Error) -> Self {
         Self::Io { source: IoError::new(cause) }
     }

@@ -39,6 +39,7 @@ pub(super) fn allocate<T: Pod>(
                 bytes,
                 kind: MemoryKind::Pinned,
                 available: Some(available),
+                code: None,
             }),
             _ => Ok(()),
         }
@@ -140,11 +141,7 @@ unsafe fn register_in_pieces(allocation: &mut Allocation, bytes: usize) -> Resul
                 return Err(error);
             }
             if piece <= MIN_REGISTRATION_BYTES {
-                return Err(if error.code().is_some() {
-                    error
-                } else {
-                    Error::out_of_memory(bytes, MemoryKind::Pinned)
-                });
+                return Err(error.allocating(bytes, MemoryKind::Pinned));
             }
             spacing = Some(piece.next_power_of_two() / 2);
             continue;

@@ -75,7 +75,9 @@ pub(crate) struct PoolStore {
 /// differs from call to call, and from driver to driver.
 fn is_refusal(kind: MemoryKind, error: &Error) -> bool {
     let refuses = |code: CUresult| code != CUresult::CUDA_ERROR_UNKNOWN && !code.is_context_fault();
-    kind == MemoryKind::Pinned && error.code().is_some_and(refuses)
+    kind == MemoryKind::Pinned
+        && !matches!(error, Error::OutOfMemory { .. })
+        && error.code().is_some_and(refuses)
 }
 
 impl PoolStore {

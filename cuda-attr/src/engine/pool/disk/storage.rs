@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use crate::memory::Allocation;
 use crate::memory::storage::sealed;
 use crate::order::Tracker;
 use crate::storage::{OwnedStorage, Storage, StorageMut};
@@ -38,6 +39,11 @@ impl sealed::Write for InFiles {
 
 impl sealed::Owned for InFiles {
     fn split(&mut self) -> Self {
+        match self.0 {}
+    }
+
+    #[allow(private_interfaces)]
+    fn allocation(&mut self) -> &mut Allocation {
         match self.0 {}
     }
 }
