@@ -1,4 +1,4 @@
-//! Compiles the C parts of the tests, and turns the cookbook's recipes into tests.
+//! Compiles the C parts of the tests, and turns the examples in the docs into tests.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -13,6 +13,8 @@ macro_rules! c_symbols {
 }
 
 const COOKBOOK: &str = "../cuda-attr/COOKBOOK.md";
+const READMES: [&str; 2] = ["../README.md", "../cuda-attr-sys/README.md"];
+const GUIDE: &str = "../docs/guide";
 
 /// Name, version, and the results of `cuInit` and `cuDriverGetVersion`.
 const DRIVERS: [(&str, u32, u32, u32); 8] = [
@@ -40,7 +42,14 @@ fn main() {
         .compile("c_parts");
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    fs::write(out_dir.join("recipes.rs"), recipes()).expect("OUT_DIR is writable");
+    fs::write(out_dir.join("recipes.rs"), examples(Path::new(COOKBOOK)))
+        .expect("OUT_DIR is writable");
+    println!("cargo::rerun-if-changed={GUIDE}");
+    let guide =
+        fs::read_dir(GUIDE).expect("the guide is a folder").flatten().map(|page| page.path());
+    let tests: String =
+        guide.chain(READMES.map(PathBuf::from)).map(|page| examples(&page)).collect();
+    fs::write(out_dir.join("guide.rs"), tests).expect("OUT_DIR is writable");
     for (name, version, init, get_version) in DRIVERS {
         let options = [
             format!("-DVERSION={version}"),
@@ -62,19 +71,25 @@ fn main() {
     }
 }
 
-/// A test for each section of the cookbook that has a plain block of Rust.
-fn recipes() -> String {
-    println!("cargo::rerun-if-changed={COOKBOOK}");
-    let cookbook = fs::read_to_string(COOKBOOK).expect("the cookbook is text");
-    let test = |section: &str| {
-        let words = section.lines().next()?.split(|letter: char| !letter.is_alphanumeric());
-        let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("_").to_lowercase();
-        let (code, _) = section.split_once("```rust\n")?.1.split_once("```")?;
-        Some(format!(
-            "#[test]\nfn {name}() {{\nrun(async |device, stream| {{\n{code}Ok(())\n}});\n}}\n"
-        ))
-    };
-    cookbook.split("\n## ").filter_map(test).collect()
+/// A test for each plain block of Rust on a page, named after its section.
+fn examples(page: &Path) -> String {
+    println!("cargo::rerun-if-changed={}", page.display());
+    let text = fs::read_to_string(page).expect("the page is text");
+    let mut tests = String::new();
+    for section in text.split("\n## ") {
+        let heading = section.lines().next().unwrap_or_default();
+        let words = heading.split(|letter: char| !letter.is_alphanumeric());
+        let title = Vec::from_iter(words.filter(|word| !word.is_empty())).join("_").to_lowercase();
+        for (index, block) in section.split("```rust\n").skip(1).enumerate() {
+            let (code, _) = block.split_once("```").expect("the block is closed");
+            let body = match code.contains("fn main()") {
+                true => format!("{code}on_system_driver(Default::default(), |_| main()).unwrap();"),
+                false => format!("run_example(async |device, stream| {{\n{code}Ok(())\n}});"),
+            };
+            tests += &format!("#[test]\nfn {title}_{index}() {{\n{body}\n}}\n");
+        }
+    }
+    tests
 }
 
 fn link(source: &str, options: &[String], library: &Path) {

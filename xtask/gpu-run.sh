@@ -58,6 +58,7 @@ step() {
         for example in tour engine_tour decode_graph double_buffer halo_exchange kv_offload load_weights ndarray_view with_cudarc; do
             check driver_13_2 "$example"
         done
+        check driver_13_2 guide --quiet
         check driver_13_2 gpu-column
         # This needs PyTorch and CuPy.
         check driver_13_2 python3 "$work/round_trip.py" "$work/dlpack_bridge"

@@ -1,30 +1,38 @@
-//! Sound, thin wrappers for CUDA's copies and atomic capability queries. One binary runs on every
-//! driver from CUDA 12.0 on, and needs no toolkit.
+//! A thin, sound wrapper for CUDA's memory copies, including batched ones and those with attributes, and for its atomic
+//! capability queries. It loads the driver at run time, so one binary needs no toolkit, runs on every driver from CUDA
+//! 12.0 on, and tells you when a call needs a newer one.
 //!
 //! ```
-//! use cuda_attr::{AccessOrder, CopyAttributes, Driver, Policy};
+//! use cuda_attr::{AccessOrder, AtomicOperation, Driver};
 //!
 //! let device = Driver::simulated(Default::default())?.device(0)?; // On a GPU: Driver::load()?
-//! let stream = device.new_stream()?.with_policy(Policy::Compatible);
+//! let stream = device.new_stream()?;
 //! let mut host = device.alloc_pinned::<f32>(1024)?;
 //! let mut gpu = device.alloc::<f32>(1024)?;
-//! host.as_mut_slice()?.fill(1.0);
+//! host.as_mut_slice()?.fill(1.5);
 //!
-//! let attributes = CopyAttributes::new().src_access_order(AccessOrder::Any);
-//! let route = host.copy_blocks_to(&mut gpu, 256, &[(0, 3), (2, 1)], &stream, attributes)?;
-//! assert_eq!((route.calls(), gpu.to_vec(&stream)?[768]), (1, 1.0));
+//! // This needs CUDA 13.2, unless the stream's `Policy` allows an older call.
+//! host.copy_to_with(&mut gpu, &stream, AccessOrder::Any)?;
+//! assert_eq!(gpu.to_vec(&stream)?, [1.5; 1024]);
+//!
+//! // This needs CUDA 13.0.
+//! let table = device.host_atomic_capabilities(&[AtomicOperation::IntegerAdd])?;
+//! println!("atomic adds on host memory: {}", table[AtomicOperation::IntegerAdd]);
 //! # Ok::<(), cuda_attr::Error>(())
 //! ```
 //!
-//! The [cookbook] has longer recipes. Every example here runs on the simulator, except those with cudarc.
+//! The [cookbook] has longer recipes, and the repository has a guide. Every example here runs on the simulator, except
+//! those with cudarc.
 //!
 //! # By task
 //!
 //! | To | Use |
 //! |---|---|
+//! | Copy with attributes | [`Buffer::copy_to_with`], [`CopyAttributes`] |
+//! | Decide whether an atomic is safe | [`Device::host_atomic_capabilities`], [`AtomicFacts::plan`] |
 //! | Run on old drivers | [`Policy`], [`Driver::require`] |
 //! | Copy a buffer, a part of one, or a slice | [`Buffer::copy_to`], [`Buffer::view`], [`Buffer::copy_from_slice`], [`Buffer::to_vec`] |
-//! | Copy many pieces in one call | [`Buffer::copy_blocks_to`], [`Batch`] |
+//! | Copy many pieces in one call | [`copy_batch`], [`Buffer::copy_blocks_to`], [`Batch`] |
 //! | Upload several slices in one call | [`Device::wrap_slice`] |
 //! | Allocate and drop without waiting | [`MemoryPool`] |
 //! | Cut one allocation into tensors | [`Buffer::split_off`], [`Buffer::cast`], [`Buffer::fill`] |
@@ -33,10 +41,11 @@
 //! | Move scattered, strided or pageable memory fast, beside a running model | `Mover` |
 //! | Move managed memory | [`Stream::prefetch`] |
 //! | Launch your own kernels on these buffers | [`Stream::enqueue`] |
-//! | Work with cudarc | `cudarc_0_19` |
+//! | Call the rest of the driver | [`Driver::lookup`], [`Device::with_context`], [`Driver::check`] |
+//! | Work with cudarc, PyTorch or CuPy | `cudarc_0_19`, `dlpack` |
 //! | Use another library's handles | [`Stream::borrow_raw`], [`DeviceBuffer::borrow_raw`], [`DeviceBuffer::from_owner`], [`raw`] |
 //! | Wait without blocking | [`Event`] |
-//! | Decide whether an atomic is safe | [`AtomicFacts::plan`], [`Buffer::residence`], [`Device::host_atomic_capabilities`] |
+//! | React to an error | [`Error::kind`], [`Error::code`] |
 //! | See what copies cost | [`Route`], [tracing](#tracing) |
 //! | Test with no GPU | `Driver::simulated` |
 //!
@@ -57,11 +66,12 @@
 //! # Features
 //!
 //! - `bindgen` (default): generate the bindings from an installed `cuda.h`, where there is one.
-//! - `mover`: the `Mover`, which holds threads and memory and launches kernels; `DevicePairs`; and pools in files.
+//! - `mover`: the module `engine`, which moves caches and weights with kernels and threads of its own.
 //! - `convert`: copies through a mover that convert numbers, with the types of `half` 2.
 //! - `safetensors`: the module `weights`, which loads a model. It turns `convert` on.
 //! - `sim`: the simulated driver.
 //! - `cudarc-0_19`: safe use of cudarc's streams and slices. Your crate chooses cudarc's own features.
+//! - `dlpack`: the module `dlpack`, which exchanges tensors with other libraries.
 //! - `tracing`: the spans and events below.
 //! - `serde`: `Serialize` and `Deserialize` for [`AtomicFacts`] and the planner's enums.
 //! - `cli`: the `cuda-attr-info` binary.

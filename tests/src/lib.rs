@@ -36,11 +36,7 @@ mod system;
 pub use gate::Gate;
 pub use rig::{Rig, Way, both_kernels, each_rig, on_gpu, one_rig, simulated};
 pub use stand_ins::with_kernels;
-pub use system::on_system_driver;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-mod readme {}
+pub use system::{on_system_driver, run_example};
 
 /// Sizes on both sides of the 64 KiB that the driver stages during a call.
 pub const SIZES: [usize; 4] = [4096, 65_536, 65_537, 1 << 20];

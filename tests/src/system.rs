@@ -1,10 +1,12 @@
 //! The simulator in the place of the system's driver, which is the only one that cudarc can load.
 
+use std::error::Error;
 use std::path::Path;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use cuda_attr::sim::{Config, Simulator};
 use cuda_attr::sys::Functions;
+use cuda_attr::{Device, Driver, Stream};
 use libloading::Library;
 
 use crate::{on_gpu, with_kernels};
@@ -47,4 +49,14 @@ pub fn on_system_driver<R>(config: Config, case: impl FnOnce(Option<&Simulator>)
     let result = case(Some(&simulator));
     assert_eq!(simulator.problems(), []);
     result
+}
+
+/// Runs an example from the docs, which assumes a device and a stream, and may await.
+pub fn run_example(example: impl AsyncFnOnce(Device, Stream) -> Result<(), Box<dyn Error>>) {
+    on_system_driver(Config::default(), |_| {
+        let device = Driver::load()?.device(0)?;
+        let stream = device.new_stream()?;
+        tokio::runtime::Builder::new_current_thread().build()?.block_on(example(device, stream))
+    })
+    .unwrap();
 }

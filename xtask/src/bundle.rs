@@ -19,7 +19,7 @@ const EXAMPLES: [&str; 9] = [
     "ndarray_view",
     "with_cudarc",
 ];
-const TESTS: [&str; 5] = ["conformance", "context_fault", "fork", "model", "soak"];
+const TESTS: [&str; 6] = ["conformance", "context_fault", "fork", "guide", "model", "soak"];
 
 pub fn pack(sh: &Shell) -> Result<()> {
     let (bundle, programs) = (Path::new("target/gpu-bundle"), Path::new("target/gpu-programs"));
