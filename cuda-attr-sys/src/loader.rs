@@ -45,8 +45,8 @@ impl Functions {
         let library = unsafe { open(path.as_ref()) }
             .map_err(|error| LoadError(error.source().unwrap_or(&error).to_string()))?;
         let library: &'static Library = Box::leak(Box::new(library));
-        // SAFETY: an address is only read here, and the library is never unloaded.
         let lookup = |name: &CStr| {
+            // SAFETY: an address is only read here, and the library is never unloaded.
             unsafe { library.get::<*const c_void>(name) }.map_or(ptr::null(), |symbol| *symbol)
         };
         // SAFETY: the caller promises that each symbol has its row's signature.

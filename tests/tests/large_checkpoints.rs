@@ -108,13 +108,9 @@ fn long_headers_open_or_are_errors() -> Result<()> {
 #[test]
 fn checkpoints_open_within_1024_files_and_a_gibibyte_of_addresses() -> Result<()> {
     for (resource, limit) in [(libc::RLIMIT_NOFILE, 1024), (libc::RLIMIT_AS, 1 << 30)] {
+        let limits = libc::rlimit { rlim_cur: limit, rlim_max: limit };
         // SAFETY: the call only reads the limits.
-        assert_eq!(
-            unsafe {
-                libc::setrlimit(resource, &libc::rlimit { rlim_cur: limit, rlim_max: limit })
-            },
-            0
-        );
+        assert_eq!(unsafe { libc::setrlimit(resource, &limits) }, 0);
     }
     half_a_million_tensors_open()?;
     more_shards_than_open_files_load_and_a_replaced_one_is_noticed()?;

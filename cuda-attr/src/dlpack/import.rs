@@ -68,7 +68,7 @@ impl<T: Element> Tensor<T> {
                 element: type_name::<T>(),
             });
         }
-        let layout = layout_of(tensor)?;
+        let layout = layout_of(tensor, size_of::<T>() as i64)?;
         let len = layout.end();
         let address = lowest_address(description, &layout, size_of::<T>())?;
 
@@ -111,7 +111,7 @@ fn check_device(found: DLDevice, device: &Device) -> Result<bool> {
 }
 
 /// The tensor's layout, counted from its lowest element.
-fn layout_of(tensor: &ManagedTensor) -> Result<Layout> {
+fn layout_of(tensor: &ManagedTensor, element_bytes: i64) -> Result<Layout> {
     let &DLTensor { ndim, shape, strides, .. } = tensor.description();
     let dimensions = usize::try_from(ndim).map_err(|_| refuse(format!("has {ndim} dimensions")))?;
     if dimensions > MAX_DIMENSIONS {
@@ -120,8 +120,8 @@ fn layout_of(tensor: &ManagedTensor) -> Result<Layout> {
     if dimensions > 0 && shape.is_null() {
         return Err(refuse(format!("has {ndim} dimensions, but no shape")));
     }
-    // SAFETY: in the valid struct that a `ManagedTensor` owns, an array that is not null has a number for each axis.
     let read = |array: *mut i64| {
+        // SAFETY: in the valid struct that a `ManagedTensor` owns, an array that is not null has a number for each axis.
         (!array.is_null()).then(|| unsafe { slice::from_raw_parts(array, dimensions) })
     };
 
@@ -136,6 +136,12 @@ fn layout_of(tensor: &ManagedTensor) -> Result<Layout> {
         return Layout::contiguous(&shape);
     };
 
+    // CuPy divides a negative byte stride as an unsigned number. The result is right only in wrapping arithmetic.
+    let signed = |&stride: &i64| match stride.wrapping_mul(element_bytes) {
+        bytes if bytes < 0 && bytes % element_bytes == 0 => bytes / element_bytes,
+        _ => stride,
+    };
+    let strides = Vec::from_iter(strides.iter().map(signed));
     let forwards = Vec::from_iter(strides.iter().map(|&stride| (stride as isize).saturating_abs()));
     let mut layout = Layout::new(&shape, &forwards, 0)?;
     for axis in (0..dimensions).filter(|&axis| strides[axis] < 0 && shape[axis] > 1) {

@@ -22,7 +22,6 @@ struct State {
 
 impl DeferredDrops {
     /// Takes the owners, and a handle of the device that this list belongs to. It makes no driver call.
-
     pub fn add(&self, device: Device, owners: impl IntoIterator<Item = Box<dyn Send>>) {
         let mut state = lock(&self.0);
         state.owners.extend(owners);

@@ -20,6 +20,7 @@ struct Offer {
     strides: Option<Vec<i64>>,
     device: DLDevice,
     code: DLDataTypeCode,
+    bits: u8,
     major_version: u32,
     flags: DlpackFlags,
     deletions: Arc<AtomicUsize>,
@@ -35,6 +36,7 @@ impl Offer {
             strides: None,
             device: DLDevice { device_type: DLDeviceType::CUDA, device_id: 0 },
             code: DLDataTypeCode::UINT,
+            bits: 8,
             major_version: 1,
             flags: DlpackFlags::empty(),
             deletions: Arc::default(),
@@ -52,7 +54,7 @@ impl Offer {
             data: offer.address as *mut c_void,
             device: offer.device,
             ndim: offer.shape.len() as i32,
-            dtype: DLDataType { code: offer.code, bits: 8, lanes: 1 },
+            dtype: DLDataType { code: offer.code, bits: offer.bits, lanes: 1 },
             shape: offer.shape.as_mut_ptr(),
             strides: offer.strides.as_mut().map_or(ptr::null_mut(), |strides| strides.as_mut_ptr()),
             byte_offset: offer.byte_offset,
@@ -122,6 +124,20 @@ fn an_import_follows_strides_and_offsets_and_survives_an_export() {
             drop(tensor);
             assert_eq!(offer.deletions(), 1);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_negative_stride_as_cupy_writes_it_is_understood() {
+    one_rig(|rig| {
+        let (stream, memory) = (rig.stream()?, on_device(rig, &[0; 20])?);
+        let strides = Some(vec![(-8_i64 as u64 / 4) as i64]);
+        let offer = Offer { bits: 32, strides, ..Offer::new(memory.address() + 16, &[3]) };
+        // SAFETY: `memory` is alive and idle.
+        let tensor = unsafe { Tensor::<u32>::import(offer.managed()?, &stream) }?;
+        assert_eq!(tensor.layout(), Layout::new(&[3], &[2], 0)?.reverse(0)?);
+        assert_eq!(tensor.view().address(), memory.address());
         Ok(())
     });
 }

@@ -262,7 +262,10 @@ fn a_pool_that_is_dropped_with_work_queued_is_released_by_the_next_call_after_th
             // SAFETY: nothing reads the buffer.
             let buffer = unsafe { pool.alloc_uninit::<u8>(300 << 20, &stream) }?;
             let gate = rig.gate(&stream)?;
-            gate.passes("the drops", || Ok(drop((buffer, pool))));
+            gate.passes("the drops", || {
+                drop((buffer, pool));
+                Ok(())
+            });
             let (held, done) = (free_bytes(), stream.record_event()?);
             gate.open();
             assert!(done.wait_timeout(std::time::Duration::from_secs(20))?);
