@@ -63,9 +63,7 @@ fn cache(stream: &Stream, mover: &Mover) -> Result<(), Box<dyn std::error::Error
     // With the layers of a block together, the copy engines cross the link, which spares a running model.
     let whole = Geometry::block_major(LAYERS, 4, BLOCK);
     let host = BlockPool::new(vec![device.alloc_pinned(LAYERS * 4 * BLOCK)?], whole)?;
-    let file = tempfile::tempfile()?;
-    file.set_len((LAYERS * 4 * BLOCK * size_of::<u32>()) as u64)?;
-    let disk = BlockPool::in_files(device, vec![file], whole)?;
+    let disk = BlockPool::in_files(device, vec![tempfile::tempfile()?], whole)?;
 
     host.write_block(0)?.layers_mut().for_each(|layer| layer.fill(7));
     let restore = host.copy_to(&gpu, &[(0, 3), (1, 1)], &queue, NONE)?;

@@ -464,10 +464,31 @@ pub enum Error {
     #[non_exhaustive]
     FilePool { why: &'static str },
 
-    /// A transfer failed at this block of a pool in files. Every block that it was to write is spoiled.
+    /// A transfer failed at this block of a pool in files. The block that it was to write is spoiled.
     #[error("block {block} of the pool in files failed: {cause}")]
     #[non_exhaustive]
     FileBlock { block: usize, cause: Box<Error> },
+
+    /// A pool in files does not hold a block as it was asked for. This is the cause of an [`Error::FileBlock`].
+    #[cfg(feature = "mover")]
+    #[error("{fault}")]
+    #[non_exhaustive]
+    BadBlock { fault: Box<crate::BlockFault> },
+
+    /// A file cannot hold a pool. `file` is its index in the caller's list.
+    #[cfg(feature = "mover")]
+    #[error("cannot open a pool in {}: {fault}", path.as_ref().map_or(format!("file {file}"), |path| path.display().to_string()))]
+    #[non_exhaustive]
+    CannotOpenPool { file: usize, path: Option<PathBuf>, fault: Box<crate::OpenFault> },
+
+    /// The disk may have lost some of what a pool has written to this file since its last good flush.
+    #[error("file {file} of the pool could not be flushed, so its recent writes may be lost: {}", **cause)]
+    #[non_exhaustive]
+    FlushFailed { file: usize, cause: IoError },
+
+    /// The caller cancelled a transfer.
+    #[error("the transfer was cancelled")]
+    Cancelled,
 
     /// A transfer that was to write this block has failed. A copy that replaces all of it in those layers mends it,
     /// and so does `BlockPool::clear_failures`.
@@ -513,7 +534,7 @@ pub enum ErrorKind {
     InvalidInput,
     /// Memory ran out, or a memory pool is at its limit. The call may succeed after you have freed some.
     OutOfMemory,
-    /// A guard that you hold conflicts with the call, or the stream is capturing a graph.
+    /// A guard that you hold conflicts with the call, the stream is capturing a graph, or a file is locked.
     Busy,
     /// The context has faulted, as after an illegal access by a kernel. Every later call in that context fails.
     ContextFault,
@@ -523,7 +544,7 @@ pub enum ErrorKind {
     Io,
     /// A file does not hold what it should.
     InvalidData,
-    /// Your progress callback stopped the call.
+    /// You stopped the call from a progress callback, or cancelled it.
     Stopped,
 }
 
@@ -555,8 +576,14 @@ impl Error {
             | Self::NeedsKernel { .. } => ErrorKind::Unsupported,
             Self::OutOfMemory { .. } | Self::PoolLimit { .. } => ErrorKind::OutOfMemory,
             Self::Capturing { .. } | Self::BlockInUse { .. } => ErrorKind::Busy,
-            Self::File { .. } | Self::CannotStart { .. } => ErrorKind::Io,
-            Self::Stopped { .. } => ErrorKind::Stopped,
+            Self::File { .. } | Self::FlushFailed { .. } | Self::CannotStart { .. } => {
+                ErrorKind::Io
+            }
+            Self::Stopped { .. } | Self::Cancelled => ErrorKind::Stopped,
+            #[cfg(feature = "mover")]
+            Self::BadBlock { fault } => fault.kind(),
+            #[cfg(feature = "mover")]
+            Self::CannotOpenPool { fault, .. } => fault.kind(),
             #[cfg(feature = "safetensors")]
             Self::Checkpoint { fault, .. } => fault.kind(),
             _ => ErrorKind::InvalidInput,

@@ -115,6 +115,7 @@ pub fn run(rig: &Rig, seed: u64) {
         let disk = (random.u8(..4) == 0)
             .then(|| random_storage(&mut random, size, zeroed_file))
             .transpose()?;
+        let open = if random.bool() { BlockPool::in_files } else { BlockPool::in_raw_files };
         let host = BlockPool::new(host.0, host.1)?;
         let ranges = (0..size.0).flat_map(|start| (start + 1..=size.0).map(move |end| start..end));
         let program = &Program {
@@ -124,12 +125,16 @@ pub fn run(rig: &Rig, seed: u64) {
             rig,
             streams: (0..3).map(|_| rig.stream()).collect::<Result<_>>()?,
             gpu: BlockPool::new(gpu.0, gpu.1)?,
-            disk: disk
-                .map(|(files, geometry)| BlockPool::in_files(&rig.device, files, geometry))
-                .transpose()?,
+            disk: disk.map(|(files, geometry)| open(&rig.device, files, geometry)).transpose()?,
             host,
             expected: [(); 3].map(|()| std::array::from_fn(|_| zeros())),
         };
+        if let Some(disk) = &program.disk {
+            // The checked format serves only blocks that have been written.
+            let pairs = Vec::from_iter((0..BLOCKS).map(|block| (block, block)));
+            let queue = rig.movers()[0].on(&program.streams[0])?;
+            program.host.copy_to(disk, &pairs, &queue, random::attributes(&mut random))?;
+        }
         thread::scope(|scope| {
             for mut random in (0..random.usize(1..3)).map(|_| random.fork()).collect::<Vec<_>>() {
                 scope.spawn(move || program.steps(&mut random).expect("the steps are valid"));

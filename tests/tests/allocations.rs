@@ -267,3 +267,25 @@ fn cancelled_futures_of_a_pending_transfer_hold_nothing() {
         Ok(())
     });
 }
+
+#[test]
+fn listing_ten_times_the_blocks_of_a_cache_takes_at_most_ten_times_the_memory() {
+    cuda_attr_tests::simulated(Default::default(), |rig, _| {
+        let held_for = |blocks| {
+            let (file, geometry) =
+                (tempfile::tempfile().unwrap(), Geometry::block_major(80, blocks, 16 << 10));
+            let open = || {
+                BlockPool::<u8, _>::in_files(&rig.device, vec![file.try_clone().unwrap()], geometry)
+                    .unwrap()
+            };
+            drop(open());
+            let (before, disk) = (LIVE_BYTES.get(), open());
+            assert!(LIVE_BYTES.get() - before < 8 << 10, "opening reads no part of the index");
+            assert_eq!(disk.stored_blocks(), Ok(Vec::new()));
+            LIVE_BYTES.get() - before
+        };
+        let (few, many) = (held_for(10_000), held_for(100_000));
+        assert!(many <= 10 * few && many < 70 * 100_000, "{few} and {many}");
+        Ok(())
+    });
+}

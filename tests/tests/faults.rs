@@ -377,7 +377,9 @@ fn pools_in_files() {
             host.copy_to(&disk, &PAIRS, &queue, ANY)?;
             disk.copy_to(&gpu, &PAIRS, &queue, ANY)?;
             gpu.copy_to(&disk, &[(0, 0)], &queue, ANY)?;
-            disk.copy_to(&host, &[(0, 1)], &queue, ANY)?;
+            disk.copy_to(&host, &[(0, 2)], &queue, ANY)?;
+            host.copy_to(&gpu, &[(2, 3)], &stream, ANY)?;
+            gpu.copy_to(&host, &[(3, 1)], &queue, ANY)?;
             Ok::<_, Error>(host.read_block(1)?.layer(0)? == pattern(1, 5000))
         };
         let outcome = driver.device(0).and_then(scenario);

@@ -54,10 +54,6 @@ impl<'a, A: Access> Sides<'a, A> {
         &self.endpoints
     }
 
-    pub fn access(&self) -> Option<&A> {
-        self.access.as_ref()
-    }
-
     pub fn into_parts(self) -> ([Endpoint<'a>; 2], Option<A>) {
         (self.endpoints, self.access)
     }

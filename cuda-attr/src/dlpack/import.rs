@@ -121,7 +121,8 @@ fn layout_of(tensor: &ManagedTensor, element_bytes: i64) -> Result<Layout> {
         return Err(refuse(format!("has {ndim} dimensions, but no shape")));
     }
     let read = |array: *mut i64| {
-        // SAFETY: in the valid struct that a `ManagedTensor` owns, an array that is not null has a number for each axis.
+        // SAFETY: in the valid struct that a `ManagedTensor` owns, an array that is not null has a number for each
+        // axis.
         (!array.is_null()).then(|| unsafe { slice::from_raw_parts(array, dimensions) })
     };
 

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | Move scattered, strided or pageable memory fast, beside a running model | [`Mover`] |
 //! | Share a key-value cache among threads and streams | [`BlockPool`] |
-//! | Restore that cache layer by layer, or spill it to disk | [`BlockPool::layers`], [`BlockPool::in_files`] |
+//! | Restore that cache layer by layer, or spill it to disk | [`BlockPool::layers`], [`DiskOptions`], [`BlockPool::keyed`] |
 //! | Validate a copy once, and replay it | [`Plan`], [`BlockPool::plan_copy_to`] |
 //! | Take block indices from device memory | [`DevicePairs`] |
 //! | Put copies into a CUDA graph | [`MoverQueue::capturable`] |
@@ -46,7 +46,10 @@ pub use files::FileBatch;
 pub(crate) use kernels::with_kernels;
 pub use mover::{BlockIndex, DevicePairs, Mover, MoverConfig, MoverQueue, MoverStats};
 pub use plan::{BlockPoolPlan, Plan};
-pub use pool::{BlockMut, BlockPool, BlockPoolStats, BlockRef, Geometry, Transfer};
+pub use pool::{
+    BlockFault, BlockKey, BlockMut, BlockPool, BlockPoolStats, BlockRef, DiskOptions, Geometry,
+    OpenFault, StoredBlock, Transfer, TransferStats,
+};
 
 use crate::storage::{OnDevice, Pinned};
 

@@ -6,15 +6,15 @@ use std::ops::ControlFlow;
 
 use super::copy::{EngineCopy, EntrySource};
 use crate::copy::check::ValidatedCopy;
-use crate::copy::route::{DriverRoute, choose_driver_route};
-use crate::copy::{QueueTarget, Request, Sides, with_stream};
+use crate::copy::route::{DriverRoute, RoutingFacts, choose_driver_route};
+use crate::copy::{Endpoint, QueueTarget, Request, Sides, with_stream};
 use crate::engine::files::{Files, ReportProgress};
 use crate::engine::kernels::Table;
-use crate::engine::mover::route::StagedRoute;
+use crate::engine::mover::route::{StagedRoute, choose_route};
 use crate::engine::mover::{MoverState, route_and_run};
 use crate::engine::staging::stage;
 use crate::order::{Access, ActiveStream, Fence, SpareEvent, Tracker};
-use crate::{Driver, Result, Route};
+use crate::{Driver, Policy, Result, Route};
 
 /// What a copy of the engine's has besides its two endpoints.
 #[derive(Clone, Copy)]
@@ -44,15 +44,28 @@ pub(crate) unsafe fn submit_to_engine(
     extras: Extras<'_>,
     target: QueueTarget<'_>,
 ) -> Result<Route> {
+    // SAFETY: this function has the same contract.
+    let route = unsafe { submit_uncounted(request, extras, target) }?;
+    MoverState::behind(target).inspect(|mover| mover.counters.count_copy(&route));
+    Ok(route)
+}
+
+/// Like [`submit_to_engine`], for a piece of a transfer that the mover's statistics count as a whole.
+///
+/// # Safety
+///
+/// As for [`submit_to_engine`].
+pub(crate) unsafe fn submit_uncounted(
+    request: Request<'_>,
+    extras: Extras<'_>,
+    target: QueueTarget<'_>,
+) -> Result<Route> {
     let entries = extras.table.map_or(EntrySource::Host, EntrySource::Device);
     let copy = EngineCopy { resolved: request.copy(), files: extras.files, entries };
     with_stream(&copy, target, |on, facts| {
         if let Some(mover) = MoverState::behind(target) {
             // SAFETY: `copy` is the request's own, with the table and the files that the caller vouches for.
-            let route =
-                unsafe { route_and_run(mover, request, &copy, on, facts, extras.progress) }?;
-            mover.counters.count_copy(&route);
-            return Ok(route);
+            return unsafe { route_and_run(mover, request, &copy, on, facts, extras.progress) };
         }
         assert!(extras.table.is_none(), "only a mover's kernel reads a table");
         let DriverRoute { call, work } = choose_driver_route(&copy, facts)?;
@@ -72,6 +85,23 @@ pub(crate) unsafe fn submit_to_engine(
     })
 }
 
+/// Refuses a copy for which this target has no route.
+pub(crate) fn require_route(
+    copy: &EngineCopy<'_>,
+    facts: &RoutingFacts<'_>,
+    target: QueueTarget<'_>,
+) -> Result<()> {
+    let Some(mover) = MoverState::behind(target) else {
+        return choose_driver_route(copy, facts).map(drop);
+    };
+    let limits = mover.limits().without_kernels_if(facts.policy == Policy::Plain);
+    #[cfg(feature = "convert")]
+    if let Some(restated) = crate::engine::convert::Restated::of(copy, facts, &limits)? {
+        return choose_route(&restated.copy(copy), facts, &limits).map(drop);
+    }
+    choose_route(copy, facts, &limits).map(drop)
+}
+
 impl<A: Access> Sides<'_, A> {
     /// Like [`submit`](Self::submit), for a copy whose entries may be on the device. It returns the trackers too.
     ///
@@ -87,24 +117,39 @@ impl<A: Access> Sides<'_, A> {
     ) -> Result<(Route, A)> {
         let (endpoints, access) = self.into_parts();
         let mut own = access.expect("the engine copies only tracked memory");
-        let table = entries.as_ref().map(|entries| entries.table);
-        let mut combined;
-        let access: &mut dyn Access = match entries {
-            Some(entries) => {
-                combined = CombinedAccess { own: &mut own, other: entries.access };
-                &mut combined
-            }
-            None => &mut own,
-        };
-        // SAFETY: the caller has validated the copy and its entries, and `access` covers the sides and the table.
-        let route = unsafe {
-            submit_to_engine(
-                Request::new(validated, &endpoints, Some(access)),
-                Extras { table, ..Extras::NONE },
-                target,
-            )
-        }?;
+        // SAFETY: this function has the same contract, and `own` tracks the two sides.
+        let route =
+            unsafe { submit_with_entries(validated, &endpoints, &mut own, entries, target) }?;
         Ok((route, own))
+    }
+}
+
+/// # Safety
+///
+/// As for [`Sides::submit_with`], and `own` must track the memory of both endpoints.
+pub(crate) unsafe fn submit_with_entries(
+    validated: &ValidatedCopy<'_>,
+    endpoints: &[Endpoint<'_>; 2],
+    own: &mut dyn Access,
+    entries: Option<DeviceEntries<'_>>,
+    target: QueueTarget<'_>,
+) -> Result<Route> {
+    let table = entries.as_ref().map(|entries| entries.table);
+    let mut combined;
+    let access: &mut dyn Access = match entries {
+        Some(entries) => {
+            combined = CombinedAccess { own, other: entries.access };
+            &mut combined
+        }
+        None => own,
+    };
+    // SAFETY: the caller has validated the copy and its entries, and `access` covers the sides and the table.
+    unsafe {
+        submit_to_engine(
+            Request::new(validated, endpoints, Some(access)),
+            Extras { table, ..Extras::NONE },
+            target,
+        )
     }
 }
 

@@ -325,6 +325,11 @@ impl Lease<'_> {
         result
     }
 
+    /// Keeps the bytes from other uses until this work has ended. It must be on the stream that they were leased for.
+    pub fn hold_until(&mut self, fence: &Fence) {
+        self.last_use = Some(fence.clone());
+    }
+
     /// Ends the lease, and frees the stream's earlier segments whose work has finished.
     pub fn reclaim_finished(self, stream: &ActiveStream<'_>) -> Result<()> {
         self.pool.reclaim(Some(stream.id))

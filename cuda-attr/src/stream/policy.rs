@@ -66,6 +66,8 @@ pub enum Method {
     Ring,
     /// The engine read or wrote files on the host, with no copy by the GPU or in the background.
     File,
+    /// The engine makes the copy in the background, once a transfer of files has finished with its blocks.
+    Deferred,
 }
 
 impl fmt::Display for Method {
@@ -79,6 +81,7 @@ impl fmt::Display for Method {
             Self::Kernel => "kernel",
             Self::Ring => "ring",
             Self::File => "file",
+            Self::Deferred => "deferred",
         })
     }
 }

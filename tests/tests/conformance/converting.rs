@@ -314,7 +314,6 @@ fn pools_convert_among_the_device_the_host_and_a_file() {
             source.chunks(40).map(|layer| Ok(on_device(rig, cast_slice(layer))?.cast::<f32>()?));
         let gpu = BlockPool::new(tensors.collect::<Result<_>>()?, Geometry::layer_major(1, 4, 10))?;
         let (whole, file) = (Geometry::block_major(3, 4, 10), tempfile::tempfile().unwrap());
-        file.set_len(240).unwrap();
         let disk = BlockPool::<f16, _>::in_files(device, vec![file], whole)?;
         let host = BlockPool::new(vec![device.alloc_pinned::<bf16>(120)?], whole)?;
         gpu.converted()?.copy_to(&disk, &[(1, 3)], &queue, NONE)?;

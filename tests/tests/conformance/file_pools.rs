@@ -1,4 +1,4 @@
-//! Block pools in files.
+//! Block pools in raw files, and what both formats share: ordering, waiting and failures.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -18,7 +18,7 @@ use crate::prelude::*;
 const SMALL: Geometry = Geometry::block_major(2, 4, 16);
 
 fn disk_pool(rig: &Rig, file: &File, geometry: Geometry) -> Result<BlockPool<u8, InFiles>> {
-    Ok(BlockPool::in_files(&rig.device, vec![file.try_clone().unwrap()], geometry)?)
+    Ok(BlockPool::in_raw_files(&rig.device, vec![file.try_clone().unwrap()], geometry)?)
 }
 
 fn cause(result: Result<()>) -> Option<(usize, ErrorKind)> {
@@ -36,7 +36,8 @@ fn blocks_move_through_all_three_tiers_in_every_geometry() {
     each_rig(|rig| {
         for (mover, (files, geometry, flags)) in rig.movers().iter().zip(geometries) {
             let open = |_| reopen(&file_of(&[0; 80_000]), [true; 2], flags);
-            let disk = BlockPool::in_files(&rig.device, (0..files).map(open).collect(), geometry)?;
+            let disk =
+                BlockPool::in_raw_files(&rig.device, (0..files).map(open).collect(), geometry)?;
             let (host, streams) = (host_pool(rig, 3, 6, 5000)?, [rig.stream()?, rig.stream()?]);
             let gpu = gpu_pool(rig, 3, Geometry::layer_major(1, 4, 5000), 20_000)?;
             let (first, second) = (mover.on(&streams[0])?, mover.on(&streams[1])?);
@@ -72,7 +73,7 @@ fn a_file_holds_only_the_blocks_where_the_geometry_puts_them() {
     one_rig(|rig| {
         let (geometry, stream) = (Geometry::strided(2, 3, 4, [4, 10]), rig.stream()?);
         let (queue, output) = (rig.movers()[0].on(&stream)?, file_of(&[0xff; STORED.len()]));
-        let stored = BlockPool::in_files(
+        let stored = BlockPool::in_raw_files(
             &rig.device,
             vec![reopen(&file_of(STORED), [true, false], 0)],
             geometry,
@@ -85,7 +86,7 @@ fn a_file_holds_only_the_blocks_where_the_geometry_puts_them() {
         assert!(host.read_block(0)?.layers().eq([[200, 201, 202, 203], [210, 211, 212, 213]]));
 
         let written =
-            BlockPool::in_files(&rig.device, vec![output.try_clone().unwrap()], geometry)?;
+            BlockPool::in_raw_files(&rig.device, vec![output.try_clone().unwrap()], geometry)?;
         host.copy_to(&written, &reversed(3), &queue, NONE)?;
         written.sync()?;
         assert_eq!(contents(&output), STORED);
@@ -166,7 +167,7 @@ fn a_file_that_fails_at_any_chunk_names_its_block_and_spoils_what_was_to_be_writ
                 let mut files = Vec::from_iter((0..8).map(|_| file_of(&[0; 2 * LEN])));
                 files.insert(bad, broken);
                 let disk =
-                    BlockPool::in_files(&rig.device, files, Geometry::layer_major(1, 2, LEN))?;
+                    BlockPool::in_raw_files(&rig.device, files, Geometry::layer_major(1, 2, LEN))?;
                 let gpu = gpu_pool(rig, 9, Geometry::layer_major(1, 1, LEN), LEN)?;
                 assert_eq!(
                     cause(gpu.copy_to(&disk, &[(0, 1)], &queue, NONE)?.wait()),
@@ -200,12 +201,12 @@ fn a_failed_restore_reaches_all_that_was_queued_behind_it_until_its_block_is_rep
         let (queue, indices) = (rig.movers()[0].on(&stream)?, rig.device.alloc(1)?);
         let gate = rig.gate(&stream)?;
         let restore = disk.copy_to(&gpu, &[(3, 1)], &queue, NONE)?;
-        gpu.copy_to(&other, &[(1, 2)], &queue, NONE)?;
+        let spill = gpu.copy_to(&other, &[(1, 2)], &queue, NONE)?;
         let last = other.copy_to(&host, &[(2, 0)], &queue, NONE)?;
         file.set_len(0).unwrap();
         drop(gate);
         assert_error!(
-            gpu.copy_to(&host, &[(1, 1)], &stream, NONE),
+            gpu.copy_to(&host, &[(1, 1)], &stream, NONE).and_then(|copy| copy.wait()),
             Error::SpoiledBlock { block: 1, .. }
         );
         assert_error!(
@@ -214,6 +215,7 @@ fn a_failed_restore_reaches_all_that_was_queued_behind_it_until_its_block_is_rep
         );
         assert_error!(stream.wait_transfer(&restore), Error::FileBlock { block: 3, .. });
         assert_error!(last.wait(), Error::SpoiledBlock { block: 2, cause, .. } if matches!(*cause, Error::FileBlock { block: 3, .. }));
+        assert_error!(spill.wait(), Error::SpoiledBlock { block: 1, .. });
         assert_error!(other.sync(), Error::SpoiledBlock { block: 2, .. });
 
         let half = Layout::contiguous(&[8])?;

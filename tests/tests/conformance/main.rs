@@ -4,6 +4,9 @@
 
 mod arrays;
 mod atomics;
+#[cfg(target_os = "linux")]
+#[cfg(feature = "engine")]
+mod background;
 mod bad_input;
 mod batches;
 #[cfg(feature = "engine")]
@@ -15,6 +18,12 @@ mod building_on;
 mod checkpoints;
 #[cfg(feature = "engine")]
 mod converting;
+#[cfg(target_os = "linux")]
+#[cfg(feature = "engine")]
+mod disk_cache;
+#[cfg(target_os = "linux")]
+#[cfg(feature = "engine")]
+mod disk_opening;
 mod dlpack;
 mod driver_facts;
 mod events;

@@ -16,5 +16,7 @@ pub(crate) use footprint::check_written;
 pub(crate) use list::{Entry, List, Position, merge_adjacent};
 pub(crate) use overlap::{Interval, check_limit};
 pub(crate) use pairs::check_pairs;
-pub(crate) use strided::{Extent, Region, Strided, axes_of, check_fits, check_shapes};
+#[allow(unused_imports, reason = "only some builds restate a strided copy")]
+pub(crate) use strided::Region;
+pub(crate) use strided::{Extent, Strided, axes_of, check_fits, check_shapes};
 pub(crate) use validated::{Shape, ValidatedCopy};

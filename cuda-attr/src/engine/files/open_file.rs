@@ -8,14 +8,14 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 #[cfg(windows)]
 use std::os::windows::fs::FileExt;
-use std::sync::OnceLock;
 
+use super::status_flags;
 use crate::{Error, Result, Side};
 
 /// What `O_DIRECT` needs of each address, offset and length, on any common disk.
 pub(crate) const PAGE: usize = 4096;
 /// No copy may reach further into a file, so that no sum of offsets overflows.
-const MAX_FILE_BYTES: u64 = 1 << 48;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 48;
 
 /// The byte at which a file failed, and why.
 pub(crate) type Failed = (u64, io::Error);
@@ -35,12 +35,10 @@ fn length_of(file: &File) -> io::Result<u64> {
 pub(crate) struct OpenFile<'a> {
     file: &'a File,
     flags: Flags,
-    /// The same file without `O_DIRECT`.
-    cached: OnceLock<File>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Flags {
+pub(crate) struct Flags {
     appends: bool,
     is_direct: bool,
     /// Whether it is open for reading, and for writing, where the system says.
@@ -49,10 +47,8 @@ struct Flags {
 
 impl Flags {
     #[cfg(target_os = "linux")]
-    fn of(file: &File) -> Self {
-        // SAFETY: the descriptor is open, and this only reads its flags.
-        let flags =
-            unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_GETFL) }.max(0);
+    pub fn of(file: &File) -> Self {
+        let flags = status_flags::read(file);
         let access = [libc::O_WRONLY, libc::O_RDONLY].map(|other| flags & libc::O_ACCMODE != other);
         Self {
             appends: flags & libc::O_APPEND != 0,
@@ -62,14 +58,22 @@ impl Flags {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn of(_: &File) -> Self {
+    pub fn of(_: &File) -> Self {
         Self::default()
     }
 }
 
 impl<'a> OpenFile<'a> {
     pub fn new(file: &'a File) -> Self {
-        Self { file, flags: Flags::of(file), cached: OnceLock::new() }
+        Self::with_flags(file, Flags::of(file))
+    }
+
+    pub fn with_flags(file: &'a File, flags: Flags) -> Self {
+        Self { file, flags }
+    }
+
+    pub fn as_file(&self) -> &'a File {
+        self.file
     }
 
     pub fn is_direct(&self) -> bool {
@@ -115,41 +119,27 @@ impl<'a> OpenFile<'a> {
                     write_at(self.file, &rest[..pages * PAGE], at)
                 }
                 // Rewriting the whole page would race with whoever writes the rest of it.
-                true => write_at(self.cached()?, &rest[..to_next_page.min(rest.len())], at),
+                true => status_flags::through_page_cache(self.file, || {
+                    write_at(self.file, &rest[..to_next_page.min(rest.len())], at)
+                }),
             }
         })
     }
 
-    #[cfg(target_os = "linux")]
-    fn cached(&self) -> io::Result<&File> {
-        if let Some(file) = self.cached.get() {
-            return Ok(file);
+    /// The first offset from `offset` on that may hold something other than zeros, unless only a hole is left.
+    pub fn next_data(&self, offset: u64) -> io::Result<Option<u64>> {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the file is open, and the call takes no pointer.
+        match unsafe {
+            libc::lseek(std::os::fd::AsRawFd::as_raw_fd(self.file), offset as i64, libc::SEEK_DATA)
+        } {
+            -1 if io::Error::last_os_error().raw_os_error() == Some(libc::ENXIO) => Ok(None),
+            -1 => Err(io::Error::last_os_error()),
+            found => Ok(Some(found as u64)),
         }
-        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(self.file));
-        File::options().write(true).open(path).map(|file| self.cached.get_or_init(|| file))
+        #[cfg(not(target_os = "linux"))]
+        Ok((offset < self.file.metadata()?.len()).then_some(offset))
     }
-
-    #[cfg(not(target_os = "linux"))]
-    fn cached(&self) -> io::Result<&File> {
-        Ok(self.cached.get().unwrap_or(self.file))
-    }
-}
-
-/// Sets `O_DIRECT` on an open file.
-#[cfg(all(feature = "safetensors", target_os = "linux"))]
-pub(crate) fn make_direct(file: &File) -> io::Result<()> {
-    // SAFETY: the file is open, and the command takes no pointer.
-    match unsafe {
-        libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), libc::F_SETFL, libc::O_DIRECT)
-    } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-#[cfg(all(feature = "safetensors", not(target_os = "linux")))]
-pub(crate) fn make_direct(_: &File) -> io::Result<()> {
-    Ok(())
 }
 
 fn read_at(file: &File, bytes: &mut [u8], offset: u64) -> io::Result<usize> {

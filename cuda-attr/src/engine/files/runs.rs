@@ -6,16 +6,21 @@
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::io::ErrorKind;
 use std::ops::ControlFlow;
 use std::{ptr, slice};
 
 use super::open_file::{Failed, OpenFile, PAGE};
+use super::page_buffer::PageBuffer;
 use crate::{Error, Result, Side};
 
 /// From this size on, another call costs less than another copy.
 const LONG_PART_BYTES: usize = 32 << 10;
 /// Parts join a run that goes through the buffer only up to this size, which the CPU's cache holds.
 const BUFFERED_RUN_BYTES: u64 = 1 << 20;
+
+/// A thread keeps its buffer between runs, up to this size.
+const KEPT_BYTES: usize = 8 << 20;
 
 /// The files that make up one side of a copy.
 #[derive(Clone, Copy)]
@@ -60,10 +65,6 @@ struct Run<'a> {
     /// Whether it has no gap, in the file or in memory.
     is_packed: bool,
 }
-
-#[derive(Clone, Copy)]
-#[repr(align(4096))]
-struct Page(#[expect(dead_code, reason = "it is used as bytes")] [u8; PAGE]);
 
 impl Files<'_> {
     /// Reads the parts if the files are the source, and otherwise writes them.
@@ -148,7 +149,7 @@ impl Run<'_> {
         }
         let skipped = if is_direct { start as usize % PAGE } else { 0 };
         let first = start - skipped as u64;
-        with_buffer(skipped + bytes, |buffer| {
+        with_buffer(skipped + bytes, start, |buffer| {
             let place = |part: &HostFragment| (part.start - first) as usize;
             if side == Side::Destination {
                 for part in parts {
@@ -176,17 +177,22 @@ impl Run<'_> {
     }
 }
 
-/// Lends the fewest whole pages that hold this many bytes. The thread keeps them.
-fn with_buffer<R>(bytes: usize, body: impl FnOnce(&mut [u8]) -> R) -> R {
-    thread_local!(static KEPT: Cell<Vec<Page>> = Cell::default());
-    let (mut pages, count) = (KEPT.try_with(Cell::take).unwrap_or_default(), bytes.div_ceil(PAGE));
-    if pages.len() < count {
-        pages = vec![Page([0; PAGE]); count];
+/// Lends the fewest whole pages that hold this many bytes. The thread keeps them, unless they are many.
+fn with_buffer(
+    bytes: usize,
+    start: u64,
+    body: impl FnOnce(&mut [u8]) -> Result<(), Failed>,
+) -> Result<(), Failed> {
+    thread_local!(static KEPT: Cell<PageBuffer> = Cell::default());
+    let (mut buffer, len) =
+        (KEPT.try_with(Cell::take).unwrap_or_default(), bytes.next_multiple_of(PAGE));
+    if buffer.len() < len {
+        buffer = PageBuffer::zeroed(len).map_err(|_| (start, ErrorKind::OutOfMemory.into()))?;
     }
-    // SAFETY: a page is just its bytes.
-    let result =
-        body(unsafe { slice::from_raw_parts_mut(pages.as_mut_ptr().cast(), count * PAGE) });
-    // This fails only while the thread is exiting.
-    let _ = KEPT.try_with(|kept| kept.set(pages));
+    let result = body(&mut buffer[..len]);
+    if buffer.len() <= KEPT_BYTES {
+        // This fails only while the thread is exiting.
+        let _ = KEPT.try_with(|kept| kept.set(buffer));
+    }
     result
 }

@@ -14,11 +14,17 @@ mod stand_ins;
 pub(crate) mod strided;
 mod table;
 
-pub(crate) use job::{Grid, JobBases, WORD, as_pairs, tile_bytes};
+#[cfg(feature = "convert")]
+pub(crate) use job::Grid;
+pub(crate) use job::{JobBases, WORD, as_pairs, tile_bytes};
 pub(crate) use launch::{Launches, NO_DESCRIPTORS};
 pub(crate) use lazy_module::LazyModule;
-pub(crate) use loaded::{Kernels, as_c_string};
+pub(crate) use loaded::Kernels;
+#[cfg(feature = "convert")]
+pub(crate) use loaded::as_c_string;
 pub(crate) use modules::Modules;
+#[cfg(all(feature = "convert", feature = "sim"))]
+pub(crate) use stand_ins::running_on_rows;
 #[cfg(feature = "sim")]
-pub(crate) use stand_ins::{running_on_rows, with_kernels};
+pub(crate) use stand_ins::with_kernels;
 pub(crate) use table::{Entries, Faults, Table, UploadedTable};

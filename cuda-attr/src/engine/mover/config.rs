@@ -234,6 +234,10 @@ impl MoverConfig {
         Self { threads: count, ..self }
     }
 
+    pub(crate) fn worker_threads(&self) -> usize {
+        self.threads
+    }
+
     /// Leaves copies of fewer entries than this to the driver. The default is 8.
     ///
     /// ```

@@ -8,9 +8,11 @@ use crate::copy::QueueTarget;
 #[cfg(feature = "convert")]
 use crate::engine::convert::converting_kernels;
 use crate::engine::copy::EngineCopy;
-use crate::engine::kernels::{Kernels, Launches, LazyModule, UploadedTable};
+#[cfg(feature = "convert")]
+use crate::engine::kernels::LazyModule;
+use crate::engine::kernels::{Kernels, Launches, UploadedTable};
 use crate::engine::mover::route::{LazyKernels, MoverLimits, prefers_strided_kernels};
-use crate::engine::pool::disk::DiskThreads;
+use crate::engine::pool::background::DiskThreads;
 use crate::engine::ring::Ring;
 use crate::engine::staging::Workers;
 use crate::kinds::SOURCE;

@@ -11,6 +11,7 @@ use super::backing::PoolBacking;
 use super::block_lock::BlockRange;
 use super::blocks::BlockSet;
 use super::claim::{BlockClaim, PoolUse};
+use super::disk::BlockKeys;
 use super::geometry::Geometry;
 use super::ledger::Ledger;
 use crate::engine::follow_up::FollowUpList;
@@ -48,9 +49,10 @@ const MAX_PART_DIMENSIONS: usize = 7;
 /// ```
 pub struct BlockPool<T, S: OwnedStorage> {
     pub(super) shared: Arc<PoolState<S>>,
-    layers: Range<usize>,
+    pub(super) layers: Range<usize>,
     part: Option<Layout>,
     encoding: Option<Encoding>,
+    pub(super) keys: Option<Arc<BlockKeys>>,
     element: PhantomData<fn() -> T>,
 }
 
@@ -113,7 +115,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
 
     pub(super) fn of(shared: PoolState<S>) -> Self {
         let (layers, shared) = (0..shared.addresses.len(), Arc::new(shared));
-        Self { shared, layers, part: None, encoding: None, element: PhantomData }
+        Self { shared, layers, part: None, encoding: None, keys: None, element: PhantomData }
     }
 
     /// The number of layers.
@@ -261,6 +263,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
             driver: device.driver(),
             replaces: matches!(blocks, BlockSet::DestinationsOf(_)) && self.part.is_none(),
             files: backing.files(),
+            pool: self,
             buffers: backing,
             foreign: *foreign,
             wanted: BlockRange { ledger, layers: self.layers.clone(), blocks },
@@ -354,7 +357,14 @@ impl<T, S: OwnedStorage> BlockPool<T, S> {
     /// Another handle, which must deliver elements of `U` with this conversion.
     pub(crate) fn with_encoding<U>(&self, encoding: Option<Encoding>) -> BlockPool<U, S> {
         let (shared, layers) = (Arc::clone(&self.shared), self.layers.clone());
-        BlockPool { shared, layers, part: self.part, encoding, element: PhantomData }
+        BlockPool {
+            shared,
+            layers,
+            part: self.part,
+            encoding,
+            keys: self.keys.clone(),
+            element: PhantomData,
+        }
     }
 }
 

@@ -1,14 +1,13 @@
 //! What holds the blocks of a pool: buffers, or files.
 
-use std::fs::File;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::disk::PoolFiles;
+use crate::Buffer;
 use crate::order::{Tracked, Tracker};
 use crate::storage::OwnedStorage;
-use crate::{Buffer, Result};
 
 pub(crate) enum PoolBacking<S> {
     Buffers(Vec<Buffer<u8, S>>),
@@ -40,19 +39,5 @@ pub(super) trait Trackers {
 impl<S: OwnedStorage> Trackers for PoolBacking<S> {
     fn each(&self, visit: &mut dyn FnMut(&Tracker)) {
         self.buffers().iter().map(Tracked::tracker).for_each(visit)
-    }
-}
-
-pub(crate) struct PoolFiles {
-    pub files: Vec<File>,
-    pub layers_in_each: usize,
-    /// Whether each file can be a source, and a destination.
-    pub access: Vec<[Result<()>; 2]>,
-}
-
-impl PoolFiles {
-    /// The files that hold these layers.
-    pub fn holding(&self, layers: &Range<usize>) -> Range<usize> {
-        layers.start / self.layers_in_each..layers.end.div_ceil(self.layers_in_each)
     }
 }

@@ -179,7 +179,7 @@ mod tests {
     use super::super::BlockSet;
     use super::super::call::AccessMode;
     use super::*;
-    use crate::engine::pool::disk::DiskCompletion;
+    use crate::engine::pool::background::BackgroundWork;
 
     /// How many earlier uses all these calls find, when none of them ever finishes.
     fn found_in_all(rounds: usize, layer_of: fn(usize) -> usize) -> usize {
@@ -192,7 +192,7 @@ mod tests {
             ] {
                 let call =
                     PoolCall::new([(); 2].map(|()| BlockSet::Listed(&[3]).to_bitmap().unwrap()));
-                call.end(QueuedWork::OnHost(DiskCompletion::new()));
+                call.end(QueuedWork::OnHost(BackgroundWork::that_never_ends()));
                 let listed = LedgerEntry::new(&call, mode).unwrap();
                 backlog.search(&listed, |_| found += 1);
                 backlog.insert(listed);

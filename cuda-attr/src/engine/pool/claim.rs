@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::backing::{PoolFiles, Trackers};
+use super::background::DescribeSide;
+use super::backing::Trackers;
 use super::block_lock::{BlockLock, BlockRange};
+use super::disk::PoolFiles;
 use super::work::{Dependencies, QueuedWork};
-use crate::engine::pool::disk::DiskCompletion;
+use crate::engine::pool::background::BackgroundWork;
 use crate::kinds::{DESTINATION, SOURCE};
 use crate::order::{Access, ActiveStream, Fence, SpareEvent, Tracker};
 use crate::{Driver, Result};
@@ -16,13 +18,14 @@ pub(crate) struct PoolUse<'a> {
     pub(super) driver: &'a Driver,
     pub(super) buffers: &'a dyn Trackers,
     /// Whether others may queue writes that the ledger does not see.
-    pub(super) foreign: bool,
+    pub(crate) foreign: bool,
     pub(crate) wanted: BlockRange<'a>,
     /// How many blocks it counts as in the pool's statistics.
     pub(super) count: usize,
     /// Whether it overwrites all of each block in its layers, so that what was there does not matter.
     pub(crate) replaces: bool,
     pub(crate) files: Option<&'a Arc<PoolFiles>>,
+    pub(crate) pool: &'a dyn DescribeSide,
 }
 
 /// Reads and writes that are claimed, then ordered and recorded.
@@ -52,7 +55,7 @@ impl<'a> BlockClaim<'a> {
     }
 
     /// Claims the blocks for work of the host's, and returns what that must come after.
-    pub fn hand_over(&mut self, work: &Arc<DiskCompletion>) -> Result<Dependencies> {
+    pub fn hand_over(&mut self, work: &Arc<BackgroundWork>) -> Result<Dependencies> {
         let [mut earlier, before_writes] = std::mem::take(&mut self.lock_blocks()?.after);
         earlier.fences.extend(before_writes.fences);
         earlier.on_host.extend(before_writes.on_host);
@@ -60,9 +63,17 @@ impl<'a> BlockClaim<'a> {
         Ok(earlier)
     }
 
+    /// Claims the blocks, and returns a job that this call must come after and that has not ended, if there is one.
+    pub fn unfinished_job(&mut self) -> Result<Option<Arc<BackgroundWork>>> {
+        let mut jobs = self.lock_blocks()?.after.iter().flat_map(|earlier| &earlier.on_host);
+        Ok(jobs.find(|work| work.outcome().is_none()).cloned())
+    }
+
     fn lock_blocks(&mut self) -> Result<&mut BlockLock<'a>> {
-        let lock = BlockLock::take(self.uses.each_ref().map(|uses| &uses.wanted), true)?;
-        Ok(self.lock.insert(lock.expect("it waited")))
+        if self.lock.is_none() {
+            self.lock = BlockLock::take(self.uses.each_ref().map(|uses| &uses.wanted), true)?;
+        }
+        Ok(self.lock.as_mut().expect("it waited"))
     }
 
     fn lock(&self) -> &BlockLock<'a> {

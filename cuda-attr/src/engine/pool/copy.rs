@@ -2,9 +2,12 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 
 use super::api::BlockPool;
+use super::background::{DescribeSide, PoolSide, defer_behind_files, submit_with_files};
 use super::backing::PoolBacking;
 use super::blocks::BlockSet;
 use super::claim::BlockClaim;
@@ -12,10 +15,10 @@ use super::grid::BlockGrid;
 use super::transfer::Transfer;
 use crate::copy::check::{Blocks, Shape, ValidatedCopy};
 use crate::copy::{Bases, Endpoint, Placement, QueueTarget, Sides};
-use crate::engine::mover::MoverState;
+
 use crate::engine::mover::route::SIDES_OUT_OF_REACH;
-use crate::engine::pool::disk::submit_in_background;
-use crate::engine::submit::DeviceEntries;
+
+use crate::engine::submit::{DeviceEntries, submit_with_entries};
 use crate::storage::OwnedStorage;
 use crate::{CopyAttributes, Device, Error, Feature, Queue, Result};
 
@@ -26,8 +29,12 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// The call waits only for a copy from host to host, under
     /// [`DuringApiCall`](crate::AccessOrder::DuringApiCall), while the stream's own descriptors fill a
-    /// mover's memory, and while another thread is inside a conflicting call on one of the blocks. A copy between
-    /// two pools in memory also waits for earlier transfers between its blocks and files.
+    /// mover's memory, and while another thread is inside a conflicting call on one of the blocks.
+    ///
+    /// If a transfer to or from files is still using some of the blocks, the copy is
+    /// [deferred](crate::Method::Deferred): it joins that transfer in the background, and the call returns at once.
+    /// Later uses of its blocks wait for it, but other work on the stream does not. A pool of another library's memory
+    /// keeps the order of the stream instead, so there the call waits.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -108,6 +115,26 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     }
 }
 
+impl<T: Pod, S: OwnedStorage> DescribeSide for BlockPool<T, S> {
+    fn describe(&self, endpoint: &Endpoint<'_>) -> PoolSide {
+        let BlockGrid { count, len, stride, layers, layer_stride, part } = self.grid();
+        PoolSide {
+            placement: endpoint.placement,
+            bounds: endpoint.bounds,
+            is_on_host: endpoint.is_on_host,
+            encoding: endpoint.encoding,
+            element_bytes: self.element_bytes(),
+            grid: BlockGrid { count, len, stride, layers, layer_stride, part: None },
+            part: part.copied().map(Box::new),
+            addresses: self.layer_addresses().to_vec(),
+            layers: self.layers.clone(),
+            keys: self.keys.clone(),
+            failures: Arc::clone(&self.shared.ledger.failures),
+            counters: Arc::clone(&self.shared.ledger.jobs),
+        }
+    }
+}
+
 impl Sides<'_, BlockClaim<'_>> {
     /// # Safety
     ///
@@ -118,17 +145,24 @@ impl Sides<'_, BlockClaim<'_>> {
         entries: Option<DeviceEntries<'_>>,
         target: QueueTarget<'_>,
     ) -> Result<Transfer> {
-        if self.access().is_some_and(|claim| claim.uses.iter().any(|uses| uses.files.is_some())) {
+        let (endpoints, claim) = self.into_parts();
+        let mut claim = claim.expect("pools are ordered");
+        if claim.uses.iter().any(|uses| uses.files.is_some()) {
             if entries.is_some() {
                 return Err(Error::NeedsKernel { why: SIDES_OUT_OF_REACH });
             }
-            let why = "needs a mover; give the copy `mover.on(&stream)`";
-            let mover = MoverState::behind(target).ok_or(Error::FilePool { why })?;
-            // SAFETY: the caller promises that the copy keeps to the claimed blocks, and the mover is the target's.
-            return unsafe { submit_in_background(mover, validated, self, target) };
+            // SAFETY: the caller promises that the copy keeps to the claimed blocks.
+            return unsafe { submit_with_files(validated, &endpoints, &mut claim, target) };
+        }
+        // SAFETY: the caller promises that the copy keeps to the claimed blocks.
+        if let Some(deferred) =
+            unsafe { defer_behind_files(validated, &endpoints, &mut claim, target) }?
+        {
+            return Ok(deferred);
         }
         // SAFETY: both pools are in memory, and the caller promises that the copy and its entries keep to their blocks.
-        let (route, claim) = unsafe { self.submit_with(validated, entries, target) }?;
+        let route =
+            unsafe { submit_with_entries(validated, &endpoints, &mut claim, entries, target) }?;
         claim.mend();
         Ok(Transfer::new(route, claim.fence(), target.device()))
     }

@@ -124,6 +124,14 @@ impl Geometry {
         Ok(addresses)
     }
 
+    /// The elements up to the end of the last block, or `usize::MAX` if there are more.
+    pub(super) fn end(self) -> usize {
+        let reach = |count: usize, stride: usize| count.saturating_sub(1).saturating_mul(stride);
+        reach(self.layers, self.layer_stride)
+            .saturating_add(reach(self.blocks, self.block_stride))
+            .saturating_add(self.block_len)
+    }
+
     /// Checks that the blocks are disjoint, and lie in buffers of these lengths.
     fn check(self, lens: impl Iterator<Item = usize>) -> Result<()> {
         let Self { layers, blocks, block_len, layer_stride, block_stride } = self;
@@ -135,9 +143,7 @@ impl Geometry {
         if let Some((what, found)) = sizes.into_iter().find(|size| size.1 == 0) {
             return Err(Error::TooSmall { what, found, min: 1 });
         }
-        let end = ((layers - 1).saturating_mul(layer_stride))
-            .saturating_add((blocks - 1).saturating_mul(block_stride))
-            .saturating_add(block_len);
+        let end = self.end();
         if let Some((buffer, len)) = lens.enumerate().find(|&(_, len)| len < end) {
             return Err(Error::GeometryTooLarge { buffer, end, len });
         }

@@ -20,7 +20,7 @@ pub(crate) struct BlockGrid<'a> {
 }
 
 impl BlockGrid<'_> {
-    fn copied_len(&self) -> usize {
+    pub fn copied_len(&self) -> usize {
         let product = |part: &Layout| part.shape().iter().copied().fold(1, usize::saturating_mul);
         self.part.map_or(self.len, product)
     }

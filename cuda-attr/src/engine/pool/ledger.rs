@@ -10,9 +10,11 @@ use std::sync::atomic::AtomicU64;
 
 use super::backlog::Backlog;
 use super::call::LedgerEntry;
+use super::failures::Failures;
+use super::stats::TransferCounters;
 use super::work::Dependencies;
 use crate::engine::follow_up::FollowUpList;
-use crate::engine::pool::disk::Failures;
+
 use crate::order::{Fence, Fences};
 use crate::sync::{Mutex, MutexGuard, lock};
 
@@ -28,6 +30,8 @@ pub(crate) struct Ledger {
     /// The checks of copies that wrote blocks by indices on the device. A guard reports their errors.
     pub(super) follow_ups: FollowUpList,
     pub(crate) failures: Arc<Failures>,
+    /// The jobs that read the pool, and those that write it.
+    pub(super) jobs: Arc<[TransferCounters; 2]>,
 }
 
 #[derive(Default)]
@@ -66,7 +70,13 @@ impl Ledger {
             counts: Default::default(),
             follow_ups: FollowUpList::default(),
             failures: Default::default(),
+            jobs: Default::default(),
         }
+    }
+
+    /// Whether a transfer in the background may be using some block.
+    pub fn has_jobs(&self) -> bool {
+        self.jobs.iter().any(TransferCounters::has_queued)
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {

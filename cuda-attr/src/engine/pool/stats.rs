@@ -1,7 +1,7 @@
 //! A block pool's counters.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytemuck::Pod;
 
@@ -34,6 +34,54 @@ pub struct BlockPoolStats {
     pub blocks_written: u64,
     /// Blocks that the host holds a guard of now.
     pub guarded_blocks: usize,
+    /// The transfers in the background that read this pool. For a pool in files, those are its restores.
+    pub reads: TransferStats,
+    /// The transfers in the background that write this pool. For a pool in files, those are its spills.
+    pub writes: TransferStats,
+}
+
+/// Counts one direction of a pool's transfers in the background: those to or from files, and the copies that were
+/// deferred behind them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransferStats {
+    /// The bytes of the blocks that have arrived, in transfers that have ended.
+    pub bytes: u64,
+    /// The transfers that are waiting or running now.
+    pub queued: usize,
+    /// The transfers in which some block failed. Cancelling is not a failure.
+    pub failures: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct TransferCounters {
+    bytes: AtomicU64,
+    queued: AtomicUsize,
+    failures: AtomicU64,
+}
+
+impl TransferCounters {
+    pub fn begin(&self) {
+        self.queued.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn end(&self, bytes: usize, has_failed: bool) {
+        self.bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+        self.failures.fetch_add(has_failed.into(), Ordering::Relaxed);
+        self.queued.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    pub fn has_queued(&self) -> bool {
+        self.queued.load(Ordering::Relaxed) > 0
+    }
+
+    fn read(&self) -> TransferStats {
+        TransferStats {
+            bytes: self.bytes.load(Ordering::Relaxed),
+            queued: self.queued.load(Ordering::Relaxed),
+            failures: self.failures.load(Ordering::Relaxed),
+        }
+    }
 }
 
 impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
@@ -45,6 +93,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         let guarded = BTreeSet::from_iter(guards.map(|listed| listed.used().blocks.first()));
         let [blocks_read, blocks_written] =
             ledger.counts.each_ref().map(|count| count.load(Ordering::Relaxed));
-        BlockPoolStats { blocks_read, blocks_written, guarded_blocks: guarded.len() }
+        let [reads, writes] = ledger.jobs.each_ref().map(TransferCounters::read);
+        BlockPoolStats { blocks_read, blocks_written, guarded_blocks: guarded.len(), reads, writes }
     }
 }

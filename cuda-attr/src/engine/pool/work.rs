@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
-use crate::engine::pool::disk::DiskCompletion;
+use crate::engine::pool::background::BackgroundWork;
 use crate::order::{Fence, Fences};
 use crate::sync::atomic::{AtomicBool, Ordering};
 
@@ -16,7 +16,7 @@ pub(crate) enum QueuedWork {
         is_held: AtomicBool,
     },
     /// It ends after all that the call had to come after.
-    OnHost(Arc<DiskCompletion>),
+    OnHost(Arc<BackgroundWork>),
 }
 
 impl QueuedWork {
@@ -44,7 +44,7 @@ impl QueuedWork {
 #[derive(Default)]
 pub(crate) struct Dependencies {
     pub fences: Fences,
-    pub on_host: Vec<Arc<DiskCompletion>>,
+    pub on_host: Vec<Arc<BackgroundWork>>,
 }
 
 impl Dependencies {

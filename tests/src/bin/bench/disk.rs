@@ -49,7 +49,7 @@ fn pool(bench: &Bench, name: &str, file: &NamedTempFile) -> Result {
     let (gpu, mut buffers) =
         (BlockPool::new(tensors()?, Geometry::layer_major(1, BLOCKS, BYTES))?, tensors()?);
     let geometry = Geometry::block_major(LAYERS, BLOCKS, BYTES);
-    let disk = BlockPool::in_files(device, vec![file.reopen()?], geometry)?;
+    let disk = BlockPool::in_raw_files(device, vec![file.reopen()?], geometry)?;
     let (pairs, mut batch) =
         (Vec::from_iter((0..BLOCKS).map(|block| (block * 37 % BLOCKS, block))), FileBatch::new());
     for (&(from, to), layer) in
@@ -83,6 +83,16 @@ fn pool(bench: &Bench, name: &str, file: &NamedTempFile) -> Result {
 
 /// Fills `memory` from the start of the file, by reads of `bytes` each on this many threads.
 fn read_on_threads(file: &File, memory: &mut [u8], threads: usize, bytes: usize) -> Duration {
+    on_threads(memory, threads, bytes, |part, offset| file.read_exact_at(part, offset))
+}
+
+/// Gives `call` each part of `memory` with its offset, on this many threads.
+pub fn on_threads(
+    memory: &mut [u8],
+    threads: usize,
+    bytes: usize,
+    call: impl Fn(&mut [u8], u64) -> std::io::Result<()> + Sync,
+) -> Duration {
     let parts = Vec::from_iter(memory.chunks_mut(bytes).map(std::sync::Mutex::new));
     let (next, ready) = (AtomicUsize::new(0), std::sync::Barrier::new(threads + 1));
     let start = thread::scope(|scope| {
@@ -92,7 +102,7 @@ fn read_on_threads(file: &File, memory: &mut [u8], threads: usize, bytes: usize)
                 while let index = next.fetch_add(1, Ordering::Relaxed)
                     && let Some(part) = parts.get(index)
                 {
-                    file.read_exact_at(&mut part.lock().unwrap(), (index * bytes) as u64)
+                    call(&mut part.lock().unwrap(), (index * bytes) as u64)
                         .expect("the file is that long");
                 }
             });

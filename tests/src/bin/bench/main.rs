@@ -13,6 +13,7 @@ mod blocks;
 mod busy;
 mod converting;
 mod disk;
+mod disk_cache;
 mod floors;
 mod framework;
 mod layers;
@@ -87,6 +88,7 @@ fn run(arguments: Arguments) -> Result {
     weights::run(&bench)?;
     converting::run(&bench)?;
     disk::run(&bench)?;
+    disk_cache::run(&bench)?;
     mixed::run(&bench)?;
     busy::run(&mut bench)?;
     beside::run(&bench)?;

@@ -10,7 +10,9 @@ mod staging;
 
 pub(crate) use choice::{Choice, LazyKernels, choose_route};
 pub(crate) use first::{MoverRoute, prefers_strided_kernels};
-pub(crate) use kernels::{CopyKernel, CopyLaunch, SIDES_OUT_OF_REACH, required};
+#[cfg(feature = "convert")]
+pub(crate) use kernels::required;
+pub(crate) use kernels::{CopyKernel, CopyLaunch, SIDES_OUT_OF_REACH};
 pub(crate) use limits::{LaunchWidth, MoverLimits};
 pub(crate) use ring::{RingChunks, RingRoute};
 pub(crate) use split::{EntryRoute, Split};

@@ -1,18 +1,17 @@
-//! Block pools in files, and their transfers, which go on after the call has returned.
-//!
-//! A transfer claims its blocks at once, as any copy does. Once all the work that it depends on has ended, a disk
-//! thread runs it as a blocking copy on a stream of its own. So no stream ever waits for the host, and no disk thread
-//! waits for another transfer.
+//! Block pools in files: opening them, and what they know about their blocks. `background` moves the bytes.
 
-mod completion;
-mod failures;
+mod checked;
+mod fault;
 mod in_files;
-mod job;
+mod keys;
+mod options;
+mod pool_files;
 mod storage;
-mod threads;
 
-pub(crate) use completion::DiskCompletion;
-pub(crate) use failures::Failures;
-pub(crate) use job::submit_in_background;
+pub(crate) use checked::checksum;
+pub use fault::{BlockFault, OpenFault};
+pub(crate) use keys::BlockKeys;
+pub use keys::{BlockKey, StoredBlock};
+pub use options::DiskOptions;
+pub(crate) use pool_files::{FlushEpoch, PoolFiles};
 pub use storage::InFiles;
-pub(crate) use threads::DiskThreads;

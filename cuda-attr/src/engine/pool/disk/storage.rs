@@ -13,7 +13,6 @@ use crate::storage::{OwnedStorage, Storage, StorageMut};
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// let file = tempfile::tempfile()?;
-/// file.set_len(64)?;
 /// let disk: BlockPool<u8, storage::InFiles> = BlockPool::in_files(&device, vec![file], Geometry::layer_major(1, 4, 16))?;
 /// assert_eq!(disk.block_count(), 4);
 /// # Ok::<(), Box<dyn std::error::Error>>(())

@@ -6,14 +6,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::engine::pool::BlockSet;
+use bytemuck::Pod;
+
+use super::blocks::BlockSet;
+use crate::storage::OwnedStorage;
 use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::{Mutex, lock};
-use crate::{Error, Result};
+use crate::{BlockPool, Error, Result};
 
 #[derive(Default)]
 pub(crate) struct Failures {
-    /// How many transfers have failed.
+    /// How many failures there have been.
     count: AtomicU64,
     blocks: Mutex<BTreeMap<usize, Vec<Mark>>>,
 }
@@ -21,9 +24,15 @@ pub(crate) struct Failures {
 #[derive(Clone)]
 struct Mark {
     layers: Range<usize>,
-    /// How many transfers had failed before this one.
+    /// How many failures came before this one.
     number: u64,
     cause: Arc<Error>,
+}
+
+impl Mark {
+    fn meets(&self, layers: &Range<usize>) -> bool {
+        self.layers.start.max(layers.start) < self.layers.end.min(layers.end)
+    }
 }
 
 impl Failures {
@@ -71,15 +80,22 @@ impl Failures {
         }
     }
 
+    fn list(&self, layers: &Range<usize>) -> Vec<usize> {
+        let marked = lock(&self.blocks);
+        marked
+            .iter()
+            .filter(|(_, marks)| marks.iter().any(|mark| mark.meets(layers)))
+            .map(|(&block, _)| block)
+            .collect()
+    }
+
     /// Refuses if one of these blocks is spoiled in one of these layers.
     pub fn check(&self, blocks: BlockSet<'_>, layers: &Range<usize>) -> Result<()> {
         if self.count() == 0 {
             return Ok(());
         }
         let check = |(&block, marks): (&usize, &Vec<Mark>)| {
-            let found = marks
-                .iter()
-                .find(|mark| mark.layers.start.max(layers.start) < mark.layers.end.min(layers.end));
+            let found = marks.iter().find(|mark| mark.meets(layers));
             found.map_or(Ok(()), |mark| {
                 Err(Error::SpoiledBlock { block, cause: Box::new(Error::clone(&mark.cause)) })
             })
@@ -89,5 +105,44 @@ impl Failures {
             BlockSet::All => marked.iter().try_for_each(check),
             _ => blocks.iter().filter_map(|block| marked.get_key_value(&block)).try_for_each(check),
         }
+    }
+}
+
+impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
+    /// Lists the blocks that are [spoiled](Error::SpoiledBlock) in any of this handle's layers, in order. It does not
+    /// wait for transfers that are under way.
+    pub fn spoiled_blocks(&self) -> Vec<usize> {
+        let wanted = self.uses(BlockSet::All).wanted;
+        wanted.ledger.failures.list(&wanted.layers)
+    }
+
+    /// Forgets that these blocks are [spoiled](Error::SpoiledBlock), in this handle's layers, so that they can
+    /// be used for something else. What they hold is unknown. A transfer that has yet to fail spoils them again.
+    ///
+    /// ```
+    /// # use cuda_attr::*;
+    /// # let device = Driver::simulated(Default::default())?.device(0)?;
+    /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+    /// # let (file, geometry) = (tempfile::tempfile()?, Geometry::layer_major(1, 4, 16));
+    /// # file.set_len(64)?;
+    /// # let disk = BlockPool::<u8, _>::in_raw_files(&device, vec![file.try_clone()?], geometry)?;
+    /// # let host = BlockPool::new(vec![device.alloc_pinned(64)?], geometry)?;
+    /// file.set_len(0)?;
+    /// let restore = disk.copy_to(&host, &[(3, 1)], &mover.on(&stream)?, CopyAttributes::new())?;
+    /// assert!(matches!(restore.wait(), Err(Error::FileBlock { block: 3, .. })));
+    /// assert!(matches!(host.read_block(1), Err(Error::SpoiledBlock { block: 1, .. })));
+    /// host.clear_failures(&host.spoiled_blocks())?;
+    /// host.write_block(1)?.layer_mut(0)?.fill(0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoSuchBlock`].
+    pub fn clear_failures(&self, blocks: &[usize]) -> Result<()> {
+        blocks.iter().try_for_each(|&block| self.check_block(block))?;
+        let wanted = self.uses(BlockSet::Listed(blocks)).wanted;
+        wanted.ledger.failures.clear(wanted.blocks, &wanted.layers, u64::MAX);
+        Ok(())
     }
 }
