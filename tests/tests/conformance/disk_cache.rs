@@ -41,15 +41,16 @@ fn blank(rig: &Rig, like: &BlockPool<u8, Pinned>) -> Result<BlockPool<u8, Pinned
 
 #[test]
 fn blocks_come_back_after_a_restart_in_every_geometry() {
-    // The rows of the last are longer than any mover's slots of pinned memory, except the default one's.
+    // The rows of the last are longer than its mover's slots of pinned memory.
     let cases = [
         (3, Geometry::layer_major(1, 5, 5000), 0),
         (1, Geometry::layer_major(3, 5, 4096), libc::O_DIRECT),
+        (1, Geometry::layer_major(3, 5, 3000), 0),
         (1, Geometry::strided(3, 5, 5000, [25_100, 5003]), libc::O_DIRECT),
         (1, Geometry::block_major(3, 5, 70_001), libc::O_DIRECT),
     ];
     each_rig(|rig| {
-        for (mover, (count, geometry, flags)) in rig.movers().iter().cycle().skip(1).zip(cases) {
+        for (mover, (count, geometry, flags)) in rig.movers().iter().cycle().zip(cases) {
             let (stream, len) = (rig.stream()?, geometry.block_len());
             let (queue, files) =
                 (mover.on(&stream)?, Vec::from_iter((0..count).map(|_| file_of(&[]))));

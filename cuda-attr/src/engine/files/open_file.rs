@@ -126,6 +126,33 @@ impl<'a> OpenFile<'a> {
         })
     }
 
+    /// Reads into these ranges of memory if the file is the source, and otherwise writes them, in one call of the
+    /// system. It returns how many bytes that took, which is 0 after an error and where there is no such call.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may write the ranges meanwhile, or use them if they are written here.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    pub unsafe fn transfer_vectored(
+        &self,
+        side: Side,
+        ranges: impl Iterator<Item = (*mut u8, usize)>,
+        offset: u64,
+    ) -> usize {
+        #[cfg(target_os = "linux")]
+        {
+            let ranges = Vec::from_iter(
+                ranges.map(|(start, len)| libc::iovec { iov_base: start.cast(), iov_len: len }),
+            );
+            let call = if side == Side::Source { libc::preadv } else { libc::pwritev };
+            let fd = std::os::fd::AsRawFd::as_raw_fd(self.file);
+            // SAFETY: the file is open, and the caller has reserved the ranges.
+            unsafe { call(fd, ranges.as_ptr(), ranges.len() as _, offset as _) }.max(0) as usize
+        }
+        #[cfg(not(target_os = "linux"))]
+        0
+    }
+
     /// The first offset from `offset` on that may hold something other than zeros, unless only a hole is left.
     pub fn next_data(&self, offset: u64) -> io::Result<Option<u64>> {
         #[cfg(target_os = "linux")]

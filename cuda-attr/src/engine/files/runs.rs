@@ -1,7 +1,7 @@
 //! Files as the staged side of a copy. The parts of a chunk join into runs that each take one call of the system.
 //!
-//! A run goes straight to or from its memory if it can. One with gaps, one that is scattered in memory, and one
-//! that `O_DIRECT` would refuse pass through a buffer of the thread's.
+//! A run goes straight to or from its memory if it can. One with gaps, one of short scattered parts, and one that
+//! `O_DIRECT` would refuse pass through a buffer of the thread's.
 
 #![allow(unsafe_code)]
 
@@ -19,6 +19,8 @@ const LONG_PART_BYTES: usize = 32 << 10;
 /// Parts join a run that goes through the buffer only up to this size, which the CPU's cache holds.
 const BUFFERED_RUN_BYTES: u64 = 1 << 20;
 
+/// Shorter parts cost the system more in a vectored call than a copy costs us.
+const SHORTEST_VECTORED_BYTES: usize = 2 << 10;
 /// A thread keeps its buffer between runs, up to this size.
 const KEPT_BYTES: usize = 8 << 20;
 
@@ -127,7 +129,7 @@ impl Run<'_> {
     unsafe fn transfer(
         &self,
         side: Side,
-        parts: impl Iterator<Item = HostFragment>,
+        parts: impl Iterator<Item = HostFragment> + Clone,
     ) -> Result<(), Failed> {
         let (HostFragment { start, host, .. }, is_direct) = (self.first, self.file.is_direct());
         let bytes = (self.end - start) as usize;
@@ -146,6 +148,10 @@ impl Run<'_> {
             if result.is_ok() || !is_direct {
                 return result;
             }
+        }
+        // SAFETY: the caller has reserved the parts.
+        if !self.is_packed && unsafe { self.transfer_vectored(side, parts.clone()) } {
+            return Ok(());
         }
         let skipped = if is_direct { start as usize % PAGE } else { 0 };
         let first = start - skipped as u64;
@@ -174,6 +180,35 @@ impl Run<'_> {
             }
             failed.map_or(Ok(()), Err)
         })
+    }
+
+    /// Takes parts that are neighbours in the file, but not in memory, in one call and with no copy. It returns false
+    /// if that does not suit them or did not take all, and the caller then starts again through the buffer.
+    ///
+    /// # Safety
+    ///
+    /// As for [`transfer`](Self::transfer).
+    unsafe fn transfer_vectored(
+        &self,
+        side: Side,
+        parts: impl Iterator<Item = HostFragment> + Clone,
+    ) -> bool {
+        let bytes = (self.end - self.first.start) as usize;
+        let is_aligned = |part: HostFragment| {
+            (part.start as usize | part.bytes | part.host.addr()).is_multiple_of(PAGE)
+        };
+        let suits = bytes / self.parts >= SHORTEST_VECTORED_BYTES
+            && parts.clone().map(|part| part.bytes).sum::<usize>() == bytes
+            && (!self.file.is_direct() || parts.clone().all(is_aligned));
+        // SAFETY: the caller has reserved the parts.
+        suits
+            && unsafe {
+                self.file.transfer_vectored(
+                    side,
+                    parts.map(|part| (part.host, part.bytes)),
+                    self.first.start,
+                )
+            } == bytes
     }
 }
 

@@ -12,13 +12,14 @@ use std::{mem, slice};
 
 use super::cut::{Cut, Piece};
 use super::job::{Job, Progress};
-use super::memory_copy::FailedCopy;
+use super::memory_copy::{FailedCopy, wait_for};
 use super::side::{Operand, PoolSide};
 use crate::copy::exec::host_pointer;
 use crate::copy::{Bases, Endpoint, Placement};
 use crate::engine::files::{Files, HostFragment, PageBuffer};
 use crate::engine::pool::disk::{BlockFault, BlockKey, FlushEpoch, PoolFiles, checksum};
 use crate::engine::pool::grid::BlockGrid;
+use crate::order::Fences;
 use crate::scratch::make_room;
 use crate::{Error, Result, Side, Stream};
 
@@ -191,30 +192,34 @@ impl RowMover<'_> {
             // SAFETY: the lease is ours, and the pool keeps it from other uses until any unfinished work has ended.
             let result =
                 unsafe { self.run_through(piece, lease.address(), Placement::Pinned, stream) };
-            return result.inspect_err(|failed| {
-                failed.unfinished.iter().for_each(|fence| lease.hold_until(fence))
-            });
+            let running = result.as_ref().unwrap_or_else(|failed| &failed.unfinished);
+            running.iter().for_each(|fence| lease.hold_until(fence));
+            // This thread goes on to read the next piece while the GPU takes this one.
+            return result.map(|running| self.job.end_after(running));
         }
         let mut heap = PageBuffer::zeroed(bytes)?;
         let slot = heap.as_mut_ptr().expose_provenance() as u64;
         // SAFETY: the buffer is ours, and is leaked if any work on it is unfinished.
-        let result = unsafe { self.run_through(piece, slot, Placement::Pageable, stream) };
+        let result = unsafe { self.run_through(piece, slot, Placement::Pageable, stream) }
+            .and_then(wait_for);
         if result.as_ref().is_err_and(|failed| failed.unfinished.iter().len() > 0) {
             mem::forget(heap);
         }
         result
     }
 
+    /// Returns the work that is still reading the slot.
+    ///
     /// # Safety
     ///
-    /// Nothing else may use the piece's rows, or the slot, which must have room for all of them.
+    /// Until that work has ended, nothing else may use the piece's rows, or the slot, which must have room for them.
     unsafe fn run_through(
         &self,
         piece: &Piece,
         slot: u64,
         placement: Placement,
         stream: &Stream,
-    ) -> Result<(), FailedCopy> {
+    ) -> Result<Fences, FailedCopy> {
         let in_slot = |rows: usize| slot + (rows * self.disk.row_bytes()) as u64;
         let row = |(index, (pair, layer))| Row { pair, layer, address: in_slot(index) };
         let rows = Vec::from_iter(piece.rows().enumerate().map(row));
@@ -249,13 +254,15 @@ impl RowMover<'_> {
             self.side.pair(pair - piece.pairs.start, self.block_in_memory(pair)).into()
         }));
         // SAFETY: the caller has reserved the slot and the pool's rows.
-        unsafe { self.job.copier.copy(operands, &pairs, stream) }?;
-
-        if self.side == Side::Destination {
-            // SAFETY: the rows lie in the slot, and the copy has filled those of the pairs that are still good.
-            unsafe { self.write(&rows) };
+        let running = unsafe { self.job.copier.enqueue(operands, &pairs, stream) }?;
+        if self.side == Side::Source {
+            return Ok(running);
         }
-        Ok(())
+
+        wait_for(running)?;
+        // SAFETY: the rows lie in the slot, and the copy has filled those of the pairs that are still good.
+        unsafe { self.write(&rows) };
+        Ok(Fences::default())
     }
 
     /// Reads the rows of the good pairs, and checks them.

@@ -6,13 +6,14 @@ use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use super::file_piece::{FileProgress, FileSide};
-use super::memory_copy::{Copier, FailedCopy};
+use super::memory_copy::{Copier, FailedCopy, wait_for};
 use super::schedule::Demand;
 use super::side::PoolSide;
 use super::threads::Reservation;
 use super::work::{BackgroundWork, Outcome};
 use crate::engine::pool::{BlockSet, Dependencies};
 use crate::kinds::{DESTINATION, SOURCE};
+use crate::order::Fences;
 use crate::stream::Watch;
 use crate::sync::{Mutex, lock};
 use crate::{Error, Result, Route};
@@ -28,7 +29,7 @@ pub(super) struct Job {
     pub pairs: Box<[Pair]>,
     /// It is `None` for a copy between two pools in memory, which is one piece.
     pub files: Option<FileSide>,
-    /// What the job comes after. Later, it also collects the job's own work that could not be waited for.
+    /// What the job comes after. Later, it also collects the work that the job's pieces leave on the GPU.
     pub earlier: Mutex<Dependencies>,
     /// These wake the job. They are dropped with it, since a waker must not drop its own watch.
     pub watches: Vec<Watch>,
@@ -110,13 +111,20 @@ impl Job {
         let pairs = Vec::from_iter(good.map(|pair| self.pairs[pair].blocks.into()));
         let operands = self.sides.each_ref().map(|side| side.operand(0..side.layers.len()));
         // SAFETY: the caller has reserved the blocks, and the job's outcome passes on any unfinished work.
-        let copied =
-            self.copier.with_stream(|stream| unsafe { self.copier.copy(operands, &pairs, stream) });
+        let enqueued = self
+            .copier
+            .with_stream(|stream| unsafe { self.copier.enqueue(operands, &pairs, stream) });
+        let copied = enqueued.and_then(wait_for);
         progress.note_for_all(&copied.map_err(|failed| self.keep_unfinished(failed)));
     }
 
+    /// Makes the job's end wait for work that a piece has left on the GPU.
+    pub fn end_after(&self, fences: Fences) {
+        lock(&self.earlier).fences.extend(fences);
+    }
+
     pub fn keep_unfinished(&self, failed: FailedCopy) -> Error {
-        lock(&self.earlier).fences.extend(failed.unfinished);
+        self.end_after(failed.unfinished);
         failed.error
     }
 
@@ -136,8 +144,8 @@ impl Job {
     /// Records which destinations hold their new bytes, and which are spoiled.
     fn settle(&self) -> Outcome {
         let (progress, destination) = (self.progress(), &self.sides[DESTINATION]);
-        let is_cancelled = self.work.is_cancelled();
-        if is_cancelled {
+        progress.note_for_all(&lock(&self.earlier).wait());
+        if self.work.is_cancelled() {
             progress.note_for_all(&Err(Error::Cancelled));
         }
         let destinations = Vec::from_iter(self.pairs.iter().map(|pair| pair.blocks[DESTINATION]));

@@ -49,18 +49,18 @@ impl Copier {
         result
     }
 
-    /// Copies these pairs of blocks, and waits for that.
+    /// Enqueues a copy of these pairs of blocks, and returns the fences that cover it.
     ///
     /// # Safety
     ///
     /// The operands must describe live memory. Nothing else may write the pairs' sources or use their destinations,
-    /// until this has returned and any unfinished work has ended.
-    pub unsafe fn copy(
+    /// until the work that this returns has ended. That goes for the work in an error too.
+    pub unsafe fn enqueue(
         &self,
         [source, destination]: [Operand<'_>; 2],
         pairs: &[(usize, usize)],
         stream: &Stream,
-    ) -> Result<(), FailedCopy> {
+    ) -> Result<Fences, FailedCopy> {
         let blocks = Blocks::between_grids(
             [source.grid, destination.grid],
             source.element_bytes,
@@ -83,9 +83,19 @@ impl Copier {
                 target,
             )
         };
-        let arrived = record.wait_for_all();
-        let unfinished =
-            record.take_fences().into_iter().filter(|fence| !fence.is_known_complete()).collect();
-        sent.and(arrived).map_err(|error| FailedCopy { error, unfinished })
+        let fences = record.take_fences().into_iter().collect();
+        match sent {
+            Ok(_) => Ok(fences),
+            Err(error) => {
+                let unfinished =
+                    wait_for(fences).err().map(|failed| failed.unfinished).unwrap_or_default();
+                Err(FailedCopy { error, unfinished })
+            }
+        }
     }
+}
+
+pub(super) fn wait_for(fences: Fences) -> Result<(), FailedCopy> {
+    let waited = fences.iter().try_for_each(|fence| fence.wait("a piece of a transfer"));
+    waited.map_err(|error| FailedCopy { error, unfinished: fences })
 }

@@ -1,9 +1,9 @@
 //! Transfers that go on after their call has returned: those to and from files, and copies that must follow them.
 //!
 //! Such a transfer claims its blocks at once, as any copy does, and becomes a *job*. When all the work that it depends
-//! on has ended, the job is cut into *pieces* of about a megabyte, which a mover's disk threads share. A thread runs a
-//! piece from start to end, and waits for the GPU on a stream of its own. So no stream ever waits for the host, and no
-//! piece waits for another job.
+//! on has ended, the job is cut into *pieces* of a few megabytes at most, which a mover's disk threads share. A thread
+//! runs a piece from start to end, and uses the GPU through a stream of its own. So no stream ever waits for the host,
+//! and no piece waits for another job.
 
 mod cut;
 mod file_piece;

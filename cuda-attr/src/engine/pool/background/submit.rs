@@ -25,6 +25,9 @@ use crate::order::{Access, ActiveStream};
 use crate::scratch::make_room;
 use crate::{AccessOrder, Error, Method, Result, Route, Side, Transfer};
 
+const MAX_DIRECT_PIECE_BYTES: usize = 4 << 20;
+/// A short restore may have to wait at the disk behind this much.
+const DIRECT_BYTES_IN_FLIGHT: usize = 32 << 20;
 /// This many deferred copies run at once. Each only enqueues its work and waits.
 const DEFERRED_DEPTH: usize = 4;
 
@@ -63,10 +66,13 @@ pub(crate) unsafe fn submit_with_files(
     }
     draft.pairs.sort_unstable_by_key(|pair| pair.blocks[side as usize]);
 
-    let most_rows = PIECE_BYTES.min(mover.staging.slot_bytes) / disk.row_bytes();
-    let cut = Cut::new(draft.pairs.len(), disk.layers.len(), most_rows, files.is_layer_major());
-    // A thread that waits for a disk takes no core, and the disk wants many requests in flight.
-    let depth = mover.config.worker_threads().max(1) * if files.is_direct() { 2 } else { 1 };
+    let (piece_bytes, depth) = size_pieces(mover, files.is_direct(), draft.bytes);
+    let cut = Cut::new(
+        draft.pairs.len(),
+        disk.layers.len(),
+        piece_bytes / disk.row_bytes(),
+        files.is_layer_major(),
+    );
     let demand =
         Demand { pieces: cut.pieces(), piece_bytes: cut.most_rows() * disk.row_bytes(), depth };
     let is_staged = !endpoints.iter().any(|endpoint| endpoint.is_on_host);
@@ -76,6 +82,18 @@ pub(crate) unsafe fn submit_with_files(
     let reservation = reservation.expect("the queue borrows its mover");
     // SAFETY: the caller promises that the copy keeps to the claimed blocks.
     unsafe { draft.start(claim, reservation, demand, route, Some(FileSide { files, side, cut })) }
+}
+
+/// The most bytes in a piece of a transfer of this size, and how many pieces may run at once.
+fn size_pieces(mover: &MoverState, is_direct: bool, bytes: usize) -> (usize, usize) {
+    let (threads, slot_bytes) = (mover.config.worker_threads() + 1, mover.staging.slot_bytes);
+    if !is_direct {
+        return (PIECE_BYTES.min(slot_bytes), threads);
+    }
+    // A disk is fastest with large requests and several in flight. A thread that waits for it takes no core.
+    let piece_bytes =
+        (bytes / (2 * threads)).clamp(PIECE_BYTES, MAX_DIRECT_PIECE_BYTES).min(slot_bytes);
+    (piece_bytes, (DIRECT_BYTES_IN_FLIGHT / piece_bytes).min(2 * threads))
 }
 
 /// Moves a copy between two pools in memory to the background, if it would otherwise block until a job has ended. It
