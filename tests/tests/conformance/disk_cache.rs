@@ -235,8 +235,10 @@ fn while_replaced<R>(fd: i32, original: &File, by: &str, body: impl FnOnce() -> 
     result
 }
 
-/// A pool in each format, with its descriptor and a clone of its file.
-fn both_formats(rig: &Rig) -> Result<[(BlockPool<u8, InFiles>, i32, File); 2]> {
+/// A pool, its descriptor, and a clone of its file.
+type ExposedPool = (BlockPool<u8, InFiles>, i32, File);
+
+fn both_formats(rig: &Rig) -> Result<[ExposedPool; 2]> {
     let files = [(); 2].map(|()| file_of(&[0; 128]));
     let [(checked_fd, checked_clone), (raw_fd, raw_clone)] =
         files.each_ref().map(|file| (file.as_raw_fd(), file.try_clone().unwrap()));

@@ -194,12 +194,10 @@ impl Run<'_> {
         parts: impl Iterator<Item = HostFragment> + Clone,
     ) -> bool {
         let bytes = (self.end - self.first.start) as usize;
-        let is_aligned = |part: HostFragment| {
-            (part.start as usize | part.bytes | part.host.addr()).is_multiple_of(PAGE)
-        };
-        let suits = bytes / self.parts >= SHORTEST_VECTORED_BYTES
-            && parts.clone().map(|part| part.bytes).sum::<usize>() == bytes
-            && (!self.file.is_direct() || parts.clone().all(is_aligned));
+        // A disk takes only so many ranges in one request, so direct I/O is faster through the buffer.
+        let suits = !self.file.is_direct()
+            && bytes / self.parts >= SHORTEST_VECTORED_BYTES
+            && parts.clone().map(|part| part.bytes).sum::<usize>() == bytes;
         // SAFETY: the caller has reserved the parts.
         suits
             && unsafe {

@@ -18,6 +18,7 @@ mod table;
 pub(crate) use job::Grid;
 pub(crate) use job::{JobBases, WORD, as_pairs, tile_bytes};
 pub(crate) use launch::{Launches, NO_DESCRIPTORS};
+#[cfg(feature = "convert")]
 pub(crate) use lazy_module::LazyModule;
 pub(crate) use loaded::Kernels;
 #[cfg(feature = "convert")]

@@ -155,10 +155,9 @@ impl Sides<'_, BlockClaim<'_>> {
             return unsafe { submit_with_files(validated, &endpoints, &mut claim, target) };
         }
         // SAFETY: the caller promises that the copy keeps to the claimed blocks.
-        if let Some(deferred) =
-            unsafe { defer_behind_files(validated, &endpoints, &mut claim, target) }?
-        {
-            return Ok(deferred);
+        let deferred = unsafe { defer_behind_files(validated, &endpoints, &mut claim, target) }?;
+        if let Some(transfer) = deferred {
+            return Ok(transfer);
         }
         // SAFETY: both pools are in memory, and the caller promises that the copy and its entries keep to their blocks.
         let route =

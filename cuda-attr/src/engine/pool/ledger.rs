@@ -11,7 +11,7 @@ use std::sync::atomic::AtomicU64;
 use super::backlog::Backlog;
 use super::call::LedgerEntry;
 use super::failures::Failures;
-use super::stats::TransferCounters;
+use super::transfer_stats::TransferCounters;
 use super::work::Dependencies;
 use crate::engine::follow_up::FollowUpList;
 

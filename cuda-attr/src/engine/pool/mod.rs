@@ -18,6 +18,7 @@ mod guard;
 mod ledger;
 mod stats;
 mod transfer;
+mod transfer_stats;
 mod work;
 
 pub use api::BlockPool;
@@ -30,6 +31,7 @@ pub(crate) use failures::Failures;
 pub use geometry::Geometry;
 pub use guard::{BlockMut, BlockRef};
 pub(crate) use ledger::Ledger;
-pub use stats::{BlockPoolStats, TransferStats};
+pub use stats::BlockPoolStats;
 pub use transfer::Transfer;
+pub use transfer_stats::TransferStats;
 pub(crate) use work::Dependencies;

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::{mem, slice};
 
 use super::cut::{Cut, Piece};
-use super::job::{Job, Progress};
+use super::job_copy::{JobCopy, PairErrors};
 use super::memory_copy::{FailedCopy, wait_for};
 use super::side::{Operand, PoolSide};
 use crate::copy::exec::host_pointer;
@@ -51,7 +51,7 @@ struct Row {
 }
 
 impl FileSide {
-    pub fn begin(&self, job: &Job) -> Result<FileProgress> {
+    pub fn begin(&self, job: &JobCopy) -> Result<FileProgress> {
         let pool = &job.sides[self.side as usize];
         let mut progress =
             FileProgress { epoch: self.files.flush_epoch(), ..FileProgress::default() };
@@ -68,44 +68,23 @@ impl FileSide {
         Ok(progress)
     }
 
-    /// # Safety
-    ///
-    /// As for [`Job::run`].
-    pub unsafe fn run(&self, job: &Job, progress: &Progress, piece: usize) {
-        let piece = self.cut.piece(piece);
-        let mover = self.mover_of(job, progress);
-        piece.pairs.clone().for_each(|pair| mover.load_record(pair));
-        if !piece.pairs.clone().any(|pair| progress.is_good(pair)) {
-            return;
-        }
-        // SAFETY: the caller has given the piece's rows to this thread.
-        let result = unsafe {
-            match mover.memory.is_on_host && job.sides.iter().all(PoolSide::is_plain) {
-                true => return mover.run_in_place(&piece),
-                false => job.copier.with_stream(|stream| mover.run_staged(&piece, stream)),
-            }
-        };
-        let result = result.map_err(|failed| job.keep_unfinished(failed));
-        piece.pairs.for_each(|pair| progress.note(pair, result.clone()));
-    }
-
-    /// Enters a write in the index, and in the list of what the next flush covers.
-    pub fn end(&self, job: &Job, progress: &Progress) {
-        if self.side == Side::Destination {
-            self.mover_of(job, progress).commit();
-        }
-    }
-
-    fn mover_of<'a>(&'a self, job: &'a Job, progress: &'a Progress) -> RowMover<'a> {
+    pub fn row_mover<'a>(
+        &'a self,
+        job: &'a JobCopy,
+        errors: &'a PairErrors,
+        progress: &'a FileProgress,
+    ) -> RowMover<'a> {
         let (disk, memory) =
             (&job.sides[self.side as usize], &job.sides[self.side.other() as usize]);
-        RowMover { job, progress, files: &self.files, side: self.side, disk, memory }
+        RowMover { job, errors, progress, files: &self.files, side: self.side, disk, memory }
     }
 }
 
-struct RowMover<'a> {
-    job: &'a Job,
-    progress: &'a Progress,
+/// Moves the rows of one job.
+pub(super) struct RowMover<'a> {
+    job: &'a JobCopy,
+    errors: &'a PairErrors,
+    progress: &'a FileProgress,
     files: &'a PoolFiles,
     /// The side that is in the files.
     side: Side,
@@ -114,6 +93,25 @@ struct RowMover<'a> {
 }
 
 impl RowMover<'_> {
+    /// # Safety
+    ///
+    /// The job's pools must be alive, and nothing else may use the piece's rows until the job has ended.
+    pub unsafe fn run(&self, piece: Piece) {
+        piece.pairs.clone().for_each(|pair| self.load_record(pair));
+        if !piece.pairs.clone().any(|pair| self.errors.is_good(pair)) {
+            return;
+        }
+        // SAFETY: the caller has given the piece's rows to this thread.
+        let result = unsafe {
+            match self.memory.is_on_host && self.job.sides.iter().all(PoolSide::is_plain) {
+                true => return self.run_in_place(&piece),
+                false => self.job.copier.with_stream(|stream| self.run_staged(&piece, stream)),
+            }
+        };
+        let result = result.map_err(|failed| self.job.keep_unfinished(failed));
+        piece.pairs.for_each(|pair| self.errors.note(pair, result.clone()));
+    }
+
     fn block_in_files(&self, pair: usize) -> usize {
         self.job.pairs[pair].blocks[self.side as usize]
     }
@@ -128,13 +126,13 @@ impl RowMover<'_> {
 
     fn checksums(&self, pair: usize) -> &[AtomicU64] {
         let layers = self.disk.layers.len();
-        &self.progress.files.checksums[pair * layers..][..layers]
+        &self.progress.checksums[pair * layers..][..layers]
     }
 
     /// Fails a pair if the files gave an error for it, and names its block.
     fn note(&self, pair: usize, result: Result<()>) {
         let block = self.block_in_files(pair);
-        self.progress
+        self.errors
             .note(pair, result.map_err(|cause| Error::FileBlock { block, cause: Box::new(cause) }));
     }
 
@@ -144,11 +142,11 @@ impl RowMover<'_> {
     }
 
     fn load_record(&self, pair: usize) {
-        let Some(index) = self.files.index.as_ref().filter(|_| self.progress.is_good(pair)) else {
+        let Some(index) = self.files.index.as_ref().filter(|_| self.errors.is_good(pair)) else {
             return;
         };
         let (file, block) = (self.files.open(0), self.block_in_files(pair));
-        self.progress.files.has_record[pair].get_or_init(|| {
+        self.progress.has_record[pair].get_or_init(|| {
             if !self.reads_rows() {
                 // The pieces run side by side, so reading the index here spares the job's end from doing it.
                 return self.note(pair, index.load(&file, block));
@@ -249,7 +247,7 @@ impl RowMover<'_> {
             Operand { endpoint, grid, element_bytes },
             self.memory.operand(piece.layers.clone()),
         );
-        let good = piece.pairs.clone().filter(|&pair| self.progress.is_good(pair));
+        let good = piece.pairs.clone().filter(|&pair| self.errors.is_good(pair));
         let pairs = Vec::from_iter(good.map(|pair| {
             self.side.pair(pair - piece.pairs.start, self.block_in_memory(pair)).into()
         }));
@@ -302,7 +300,7 @@ impl RowMover<'_> {
     }
 
     fn rows_with_checksums<'r>(&self, rows: &'r [Row]) -> impl Iterator<Item = &'r Row> {
-        rows.iter().filter(|row| self.files.index.is_some() && self.progress.is_good(row.pair))
+        rows.iter().filter(|row| self.files.index.is_some() && self.errors.is_good(row.pair))
     }
 
     /// # Safety
@@ -320,7 +318,7 @@ impl RowMover<'_> {
     /// As for [`Files::transfer`], of the rows' memory.
     unsafe fn transfer(&self, side: Side, rows: &[Row]) {
         let mut rows =
-            Vec::from_iter(rows.iter().copied().filter(|row| self.progress.is_good(row.pair)));
+            Vec::from_iter(rows.iter().copied().filter(|row| self.errors.is_good(row.pair)));
         let file_of = |row: &Row| self.files.file_of(self.disk.layers.start + row.layer);
         let (Some(first), Some(last)) =
             (rows.iter().map(file_of).min(), rows.iter().map(file_of).max())
@@ -333,7 +331,7 @@ impl RowMover<'_> {
             let start = self.disk.row_start(self.block_in_files(row.pair), row.layer);
             let (entry, buffer, address) =
                 (self.job.pairs[row.pair].entry, file_of(row) - first, row.address);
-            self.progress.files.runs.iter().map(move |run| HostFragment {
+            self.progress.runs.iter().map(move |run| HostFragment {
                 entry,
                 buffer,
                 start: start + run.start as u64,
@@ -353,9 +351,13 @@ impl RowMover<'_> {
         }
     }
 
-    fn commit(&self) {
+    /// Enters what a job has written in the index, and in the list of what the next flush covers.
+    pub fn commit(&self) {
+        if self.side == Side::Source {
+            return;
+        }
         let all = 0..self.job.pairs.len();
-        let good = || all.clone().filter(|&pair| self.progress.is_good(pair));
+        let good = || all.clone().filter(|&pair| self.errors.is_good(pair));
         let layers = &self.disk.layers;
         let mut result = Ok(());
         if let Some(index) = &self.files.index {
@@ -377,11 +379,11 @@ impl RowMover<'_> {
             result = index.write_back(&file);
         }
         let written = good().map(|pair| self.block_in_files(pair));
-        let result = result
-            .and_then(|()| self.files.note_written(written, layers, self.progress.files.epoch));
+        let result =
+            result.and_then(|()| self.files.note_written(written, layers, self.progress.epoch));
         all.clone().for_each(|pair| self.note(pair, result.clone()));
 
-        let failed = all.filter(|&pair| !self.progress.is_good(pair));
+        let failed = all.filter(|&pair| !self.errors.is_good(pair));
         self.files.forget(failed.map(|pair| (self.block_in_files(pair), layers.clone())));
     }
 }

@@ -5,9 +5,11 @@
 //! runs a piece from start to end, and uses the GPU through a stream of its own. So no stream ever waits for the host,
 //! and no piece waits for another job.
 
+mod countdown;
 mod cut;
 mod file_piece;
 mod job;
+mod job_copy;
 mod memory_copy;
 mod schedule;
 mod side;

@@ -7,7 +7,7 @@ use crate::copy::check::{Axis, Blocks, positions};
 use crate::copy::{Bases, Endpoint, Placement};
 use crate::engine::pool::disk::BlockKeys;
 use crate::engine::pool::grid::BlockGrid;
-use crate::engine::pool::stats::TransferCounters;
+use crate::engine::pool::transfer_stats::TransferCounters;
 use crate::engine::pool::{BlockSet, Failures};
 use crate::kinds::SOURCE;
 use crate::memory::Encoding;

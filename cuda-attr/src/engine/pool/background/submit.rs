@@ -4,13 +4,15 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::countdown::send;
 use super::cut::{Cut, PIECE_BYTES};
 use super::file_piece::FileSide;
-use super::job::{Job, Pair};
+use super::job::Job;
+use super::job_copy::{JobCopy, Pair};
 use super::memory_copy::Copier;
 use super::schedule::Demand;
 use super::side::PoolSide;
-use super::threads::{Reservation, send};
+use super::threads::Reservation;
 use super::work::{BackgroundWork, WorkHandle};
 use crate::copy::check::{Shape, ValidatedCopy};
 use crate::copy::route::{StreamState, admit};
@@ -66,7 +68,8 @@ pub(crate) unsafe fn submit_with_files(
     }
     draft.pairs.sort_unstable_by_key(|pair| pair.blocks[side as usize]);
 
-    let (piece_bytes, depth) = size_pieces(mover, files.is_direct(), draft.bytes);
+    let is_staged = !endpoints.iter().any(|endpoint| endpoint.is_on_host);
+    let (piece_bytes, depth) = size_pieces(mover, files.is_direct(), is_staged, draft.bytes);
     let cut = Cut::new(
         draft.pairs.len(),
         disk.layers.len(),
@@ -75,7 +78,6 @@ pub(crate) unsafe fn submit_with_files(
     );
     let demand =
         Demand { pieces: cut.pieces(), piece_bytes: cut.most_rows() * disk.row_bytes(), depth };
-    let is_staged = !endpoints.iter().any(|endpoint| endpoint.is_on_host);
     let route = Route::NOTHING.then(Route::new(Method::File, 1), is_staged);
 
     let reservation = mover.disk_threads.queue.reserve(side == Side::Destination, stream.id)?;
@@ -85,15 +87,22 @@ pub(crate) unsafe fn submit_with_files(
 }
 
 /// The most bytes in a piece of a transfer of this size, and how many pieces may run at once.
-fn size_pieces(mover: &MoverState, is_direct: bool, bytes: usize) -> (usize, usize) {
+fn size_pieces(
+    mover: &MoverState,
+    is_direct: bool,
+    is_staged: bool,
+    bytes: usize,
+) -> (usize, usize) {
     let (threads, slot_bytes) = (mover.config.worker_threads() + 1, mover.staging.slot_bytes);
-    if !is_direct {
-        return (PIECE_BYTES.min(slot_bytes), threads);
+    let sized_up_to =
+        |most: usize| (bytes / (2 * threads)).clamp(PIECE_BYTES, most).min(slot_bytes);
+    if is_direct {
+        // A disk is fastest with large requests and several in flight. A thread that waits for it takes no core.
+        let piece_bytes = sized_up_to(MAX_DIRECT_PIECE_BYTES);
+        return (piece_bytes, (DIRECT_BYTES_IN_FLIGHT / piece_bytes).min(2 * threads));
     }
-    // A disk is fastest with large requests and several in flight. A thread that waits for it takes no core.
-    let piece_bytes =
-        (bytes / (2 * threads)).clamp(PIECE_BYTES, MAX_DIRECT_PIECE_BYTES).min(slot_bytes);
-    (piece_bytes, (DIRECT_BYTES_IN_FLIGHT / piece_bytes).min(2 * threads))
+    // Each staged piece costs several calls of the driver, which the threads make one at a time.
+    (sized_up_to(if is_staged { 2 * PIECE_BYTES } else { PIECE_BYTES }), threads)
 }
 
 /// Moves a copy between two pools in memory to the background, if it would otherwise block until a job has ended. It
@@ -216,16 +225,14 @@ impl<'a> Draft<'a> {
 
         let route = route.of_bytes(bytes);
         let handle = WorkHandle::new(Arc::clone(&work), stream.driver());
+        let copy = JobCopy { copier, sides, pairs: pairs.into(), awaited: Default::default() };
         let job = Job {
             work,
             reservation,
             demand,
             route,
-            copier,
-            sides,
-            pairs: pairs.into(),
+            copy,
             files,
-            earlier: Default::default(),
             watches: Vec::new(),
             progress: OnceLock::new(),
         };

@@ -1,24 +1,30 @@
-//! The threads that run a mover's jobs, each once nothing is left for it to wait for.
+//! The threads that run a mover's jobs.
 
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::task::{Wake, Waker};
 
-use super::job::Job;
-use super::schedule::{Place, Schedule, Turn};
+use super::schedule::{Demand, Place, Schedule, Turn};
 use crate::device::StreamId;
 use crate::engine::fork::HomeProcess;
-use crate::engine::pool::Dependencies;
-use crate::order::Fence;
-use crate::stream::Watched;
-use crate::sync::atomic::{AtomicUsize, Ordering};
+
 use crate::sync::{Condvar, Mutex, ignore_poison, lock};
 use crate::{Result, Stream, threads, trace};
 
 /// The schedule usually needs fewer.
 const MAX_THREADS: usize = 64;
+
+/// A job, as the threads see it.
+pub(super) trait Task: Send + Sync {
+    /// # Safety
+    ///
+    /// The job's pools must be alive, and nothing else may use its blocks. Each piece must be run at most once.
+    unsafe fn run(&self, piece: usize);
+
+    /// Gives up a handle. The last one ends the job, since by then no piece is running and none will start.
+    fn release(self: Arc<Self>);
+}
 
 /// A mover's handle of its queue. Threads start as the schedule needs them, and stay until the mover is dropped.
 pub(crate) struct DiskThreads {
@@ -37,9 +43,9 @@ pub(super) struct JobQueue {
 
 #[derive(Default)]
 struct State {
-    schedule: Schedule<StreamId, Arc<Job>>,
+    schedule: Schedule<StreamId, Arc<dyn Task>>,
     /// Jobs that only have to be ended. They take no turn.
-    cancelled: VecDeque<Arc<Job>>,
+    cancelled: VecDeque<Arc<dyn Task>>,
     /// Jobs that are reserved, waiting, ready or running.
     unfinished: usize,
     reservations: u64,
@@ -97,6 +103,26 @@ pub(super) struct Ticket {
 }
 
 impl Ticket {
+    /// Lets the threads start on a job. `is_cancelled` is asked under the lock, so that no cancellation is missed.
+    ///
+    /// # Safety
+    ///
+    /// Until the job has ended, its pools must be alive and nothing else may use its blocks.
+    pub unsafe fn schedule(
+        &self,
+        job: Arc<dyn Task>,
+        demand: Demand,
+        is_cancelled: impl FnOnce() -> bool,
+    ) {
+        let queue = self.queue.upgrade().expect("the job's reservation holds the queue");
+        let mut state = lock(&queue.state);
+        match is_cancelled() {
+            true => state.cancelled.push_back(job),
+            false => state.schedule.add(self.place, demand, job),
+        }
+        queue.call_for_thread(&mut state);
+    }
+
     /// Lets a cancelled job end without waiting for its turn.
     pub fn withdraw(&self) {
         let Some(queue) = self.queue.upgrade() else { return };
@@ -106,53 +132,6 @@ impl Ticket {
             queue.call_for_thread(&mut state);
         }
     }
-}
-
-/// Makes a job ready once it has been woken this often.
-struct Countdown {
-    remaining: AtomicUsize,
-    job: Mutex<Option<Job>>,
-}
-
-impl Wake for Countdown {
-    fn wake(self: Arc<Self>) {
-        if self.remaining.fetch_sub(1, Ordering::AcqRel) == 1 {
-            let job = lock(&self.job).take().expect("the count ends once");
-            let (queue, place) = (Arc::clone(&job.reservation.queue), job.reservation.place);
-            let mut state = lock(&queue.state);
-            match job.work.is_cancelled() {
-                true => state.cancelled.push_back(Arc::new(job)),
-                false => state.schedule.add(place, job.demand, Arc::new(job)),
-            }
-            queue.call_for_thread(&mut state);
-        }
-    }
-}
-
-/// Has a job run once `earlier` has ended.
-///
-/// # Safety
-///
-/// From then until the job's work has ended, its pools must be alive and nothing else may use its blocks.
-pub(super) unsafe fn send(mut job: Job, earlier: Dependencies) {
-    let remaining = AtomicUsize::new(earlier.fences.iter().len() + earlier.on_host.len() + 1);
-    let countdown = Arc::new(Countdown { remaining, job: Mutex::new(None) });
-    let waker = Waker::from(Arc::clone(&countdown));
-    earlier.on_host.iter().for_each(|work| _ = work.ended.subscribe(waker.clone()));
-    let watch = |fence: &Fence| {
-        // A fence that cannot be watched is left for the disk thread to wait for.
-        let watch = (!fence.is_known_complete()).then(|| {
-            job.copier.device.watcher().watch(&Watched::Fence(fence.clone()), waker.clone()).ok()
-        });
-        watch.flatten().or_else(|| {
-            waker.wake_by_ref();
-            None
-        })
-    };
-    job.watches = earlier.fences.iter().filter_map(watch).collect();
-    job.earlier = Mutex::new(earlier);
-    *lock(&countdown.job) = Some(job);
-    waker.wake();
 }
 
 impl JobQueue {
@@ -197,12 +176,10 @@ impl JobQueue {
     fn work(self: Arc<Self>) {
         while let Some((job, turn)) = self.take() {
             if let Some(turn) = &turn {
-                // SAFETY: the job became ready, so `send`'s caller has given it the blocks.
+                // SAFETY: whoever scheduled the job has given it its blocks, and the schedule gives each piece once.
                 unsafe { job.run(turn.piece) };
             }
-            if let Some(job) = Arc::into_inner(job) {
-                job.end();
-            }
+            job.release();
             let mut state = lock(&self.state);
             state.idle_threads += 1;
             turn.into_iter().for_each(|turn| state.schedule.end(turn));
@@ -210,7 +187,7 @@ impl JobQueue {
     }
 
     /// Waits for a piece, or for a cancelled job, which has no turn. It returns `None` once the queue is closed.
-    fn take(self: &Arc<Self>) -> Option<(Arc<Job>, Option<Turn>)> {
+    fn take(self: &Arc<Self>) -> Option<(Arc<dyn Task>, Option<Turn>)> {
         let mut state = lock(&self.state);
         loop {
             let cancelled = state.cancelled.pop_front().map(|job| (job, None));
