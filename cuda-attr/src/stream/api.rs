@@ -109,7 +109,8 @@ impl Stream {
         Self { policy, ..self }
     }
 
-    /// Splits batches, so that no driver call has more than this many entries.
+    /// Splits batches, so that no driver call has more than this many entries. A batch between pinned and device memory
+    /// is always split into calls of at most 128, since the driver is faster with those.
     ///
     /// ```
     /// # use cuda_attr::*;

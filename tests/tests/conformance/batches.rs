@@ -148,7 +148,7 @@ fn blocks_move_inside_one_buffer() {
 fn a_huge_batch_with_a_cap_keeps_each_entrys_attributes() {
     const ENTRIES: usize = 100_000;
     let case = |rig: &Rig| {
-        let stream = rig.stream()?.with_batch_limit(NonZeroUsize::new(4096).unwrap());
+        let stream = rig.stream()?.with_batch_limit(NonZeroUsize::new(100).unwrap());
         let bytes = pattern(5, ENTRIES * 8);
         let (sources, mut destinations, mut batch) =
             ([pinned(rig, &bytes)?], [rig.device.alloc(bytes.len())?], Batch::new());
@@ -161,7 +161,7 @@ fn a_huge_batch_with_a_cap_keeps_each_entrys_attributes() {
             )?;
         }
         let route = batch.submit(&sources, &mut destinations, &stream)?;
-        assert_eq!(route.calls(), if route.method() == Method::Plain { ENTRIES } else { 25 });
+        assert_eq!(route.calls(), if route.method() == Method::Plain { ENTRIES } else { 1000 });
         assert!(destinations[0].to_vec(&stream)? == reverse_blocks(&bytes, 8));
         Ok(())
     };
@@ -260,6 +260,43 @@ fn a_batch_counts_elements_and_asks_about_each_source_once() {
         assert_eq!(simulator.calls("cuEventQuery") - before, 1);
         assert_eq!(out[0].to_vec(&stream)?, [3, u32::MAX, 2, 1]);
         assert_eq!(format!("{batch:?}"), "Batch { len: 3, .. }");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_long_batch_across_the_link_goes_in_short_calls_that_keep_each_entrys_attributes() {
+    simulated(Config::default().log_copies(true), |rig, simulator| {
+        let (stream, bytes) = (rig.device.new_stream()?, pattern(1, 300));
+        let (host, mut gpu, mut batch) =
+            ([pinned(rig, &bytes)?], [on_device(rig, &[0; 300])?], Batch::new());
+        let overlaps = |entry: usize| entry % 100 >= 20;
+        for entry in 0..300 {
+            batch.push(
+                (0, entry),
+                (0, 299 - entry),
+                1,
+                NONE.overlap_with_compute(overlaps(entry)),
+            )?;
+        }
+        simulator.take_copies();
+        assert_eq!(batch.submit(&host, &mut gpu, &stream)?.calls(), 3);
+        let sent = simulator.take_copies();
+        assert!(
+            sent.iter().map(|copy| copy.attributes.unwrap().flags != 0).eq((0..300).map(overlaps))
+        );
+        assert_eq!(gpu[0].to_vec(&stream)?, reverse_blocks(&bytes, 1));
+
+        // Within the device, one call is fastest.
+        let mut other = [rig.device.alloc(300)?];
+        assert_eq!(batch.submit(&gpu, &mut other, &stream)?.calls(), 1);
+        let second_call =
+            sim::Fault::new(sys::CUresult::CUDA_ERROR_UNKNOWN).on("cuMemcpyBatch").after(1);
+        simulator.set_fault(Some(second_call));
+        assert_error!(
+            batch.submit(&host, &mut gpu, &stream),
+            Error::PartlySubmitted { submitted: 128, total: 300, .. }
+        );
         Ok(())
     });
 }

@@ -15,7 +15,7 @@ use crate::scratch::{Scratch, make_room};
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
 
-/// A list of copies between many buffers, each with attributes of its own, sent in one driver call.
+/// A list of copies between many buffers, each with attributes of its own, sent as one batch.
 ///
 /// Entries name buffers by their position in the lists given to [`submit`](Self::submit), so a
 /// batch borrows nothing in between. Once it has grown, filling it again allocates nothing, and nor

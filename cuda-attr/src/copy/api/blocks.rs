@@ -7,7 +7,7 @@ use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Feature, Queue, Result, Route};
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
-    /// Copies blocks of `block_len` elements in one driver call. Each pair is the index of a block
+    /// Copies blocks of `block_len` elements as one batch. Each pair is the index of a block
     /// here and of a block in `destination`. It needs [`Feature::CopyBatch`].
     ///
     /// Consecutive pairs that are adjacent on both sides are merged. A lent slice takes a plain

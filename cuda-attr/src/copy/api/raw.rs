@@ -147,7 +147,7 @@ pub unsafe fn copy(
     sides.copy(Pattern::Whole, Feature::CopyWithAttributes, attributes, queue)
 }
 
-/// Copies `sizes[i]` bytes from `sources[i]` to `destinations[i]`, in one driver call. It needs
+/// Copies `sizes[i]` bytes from `sources[i]` to `destinations[i]`, as one batch. It needs
 /// [`Feature::CopyBatch`].
 ///
 /// `attributes` holds one value for all entries, or one for each. Entries are never merged, since

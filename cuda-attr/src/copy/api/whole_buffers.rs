@@ -1,4 +1,4 @@
-//! Copies several whole buffers in one driver call.
+//! Copies several whole buffers in one batch.
 
 use bytemuck::Pod;
 
@@ -6,7 +6,7 @@ use super::batch::Batch;
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, CopyAttributes, Error, Queue, Result, Route};
 
-/// Copies each source to its destination, all in one driver call. It needs
+/// Copies each source to its destination, all in one batch. It needs
 /// [`Feature::CopyBatch`](crate::Feature::CopyBatch).
 ///
 /// Each pair is a source and a destination of the same length. To mix kinds of memory on one side, pass

@@ -11,6 +11,9 @@ use crate::kinds::SOURCE;
 use crate::order::RegistrationBounds;
 use crate::{CopyAttributes, Method, Result, Route};
 
+/// Across the link, the driver is several times faster with a long batch in calls of this many entries than in one.
+const ENTRIES_PER_LINK_CALL: usize = 128;
+
 /// Sends copies between two endpoints by one method. Its `unsafe` functions must be given parts of an [ordered
 /// copy](crate::copy::OrderedCopy), and pageable memory only if the method is plain.
 #[derive(Clone, Copy)]
@@ -29,6 +32,16 @@ impl<'a> DriverCalls<'a> {
 
     pub fn with_method(self, method: Method) -> Self {
         Self { method, ..self }
+    }
+
+    /// Cuts a long batch of contiguous entries into the calls that the driver is fastest with.
+    fn in_short_calls(mut self) -> Self {
+        if let [Placement::Pinned, Placement::Device] | [Placement::Device, Placement::Pinned] =
+            self.placement
+        {
+            self.on.batch_limit = self.on.batch_limit.min(ENTRIES_PER_LINK_CALL);
+        }
+        self
     }
 
     pub unsafe fn send(&self, copy: &ResolvedCopy<'_>, takes_boxes: bool) -> Result<Route> {
@@ -50,7 +63,7 @@ impl<'a> DriverCalls<'a> {
                         let own = list.attributes[item.attributes as usize];
                         (entry, (span, copy.permitted(own, item.buffers[SOURCE] as usize)))
                     });
-                    self.send_spans(items, list.items.len(), entries)
+                    self.in_short_calls().send_spans(items, list.items.len(), entries)
                 }
                 Shape::Blocks(blocks) => self.send_blocks(copy, blocks, takes_boxes, attributes),
                 Shape::Strided(_) => {
@@ -82,7 +95,7 @@ impl<'a> DriverCalls<'a> {
         if rows == 1 {
             let spans = runs.map(|(indices, run)| (indices.start, (first_row(0, run), attributes)));
             // SAFETY: each span joins adjacent blocks of the ordered copy, and pageable blocks are never joined.
-            return unsafe { self.send_spans(spans, entries, entries) };
+            return unsafe { self.in_short_calls().send_spans(spans, entries, entries) };
         }
         let pieces = runs.flat_map(|(indices, run)| {
             (0..blocks.layers).map(move |layer| Piece {
@@ -100,7 +113,7 @@ impl<'a> DriverCalls<'a> {
             (0..positions(piece.axes)).map(move |row| (piece.entry, (piece.row(row), attributes)))
         });
         // SAFETY: the spans are the rows of the ordered copy's blocks.
-        unsafe { self.send_spans(spans, entries * rows, entries) }
+        unsafe { self.in_short_calls().send_spans(spans, entries * rows, entries) }
     }
 
     /// There are at most `count` spans. Each comes with the first of the caller's `entries` behind it.

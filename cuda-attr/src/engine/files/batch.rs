@@ -404,7 +404,8 @@ unsafe fn submit_with_files(
             ControlFlow::Break(())
         })
     };
-    let files = Some(Files { side, files: &Vec::from_iter(files) });
+    let files = Vec::from_iter(files);
+    let files = Some(Files { side, files: &files });
     // SAFETY: there is no table, and the caller promises that the files go with the endpoint.
     let result =
         unsafe { submit_to_engine(request, Extras { table: None, files, progress }, target) };

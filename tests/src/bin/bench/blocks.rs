@@ -65,6 +65,20 @@ pub fn run(bench: &mut Bench, sweep: bool) -> Result {
             &[&["safe"], ALL, threads].concat(),
         )?;
     }
+    Case { direction: H2D, count: 4096, bytes: 16 << 10 }.race(
+        bench,
+        "long-batch-16k",
+        &["raw", "safe", "loop"],
+    )?;
+    for direction in [H2D, D2H].into_iter().filter(|_| sweep) {
+        for (count, bytes) in [200, 4096]
+            .into_iter()
+            .flat_map(|count| [256, 4096, 16_384, 32_768, 131_072].map(|bytes| (count, bytes)))
+        {
+            let name = format!("sweep-long-batch-{}-{count}x{bytes}", direction.0);
+            Case { direction, count, bytes }.race(bench, &name, &["raw", "safe", "loop"])?;
+        }
+    }
     // Somewhere in this range, the driver's batch of uploads is slower than a loop.
     for bytes in (6..=32)
         .step_by(2)

@@ -16,6 +16,7 @@ const TARGETS: &[(&str, &str, f64, &str)] = &[
     ("h2d-single-256", "safe", 1.0, "cudarc"),
     ("d2d-single-256", "safe", 1.0, "cudarc"),
     ("h2d-4096x4096", "safe", 1.03, "raw"),
+    ("long-batch-16k", "safe", 1.0 / 3.0, "raw"),
     ("h2d-box", "safe", 1.05, "raw"),
     ("h2d-adjacent", "safe", 1.2, "contiguous"),
     ("check-batch", "1000000", 15.0, "100000"),
