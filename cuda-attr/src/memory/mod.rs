@@ -34,6 +34,7 @@ pub(crate) use layout::MAX_DIMENSIONS;
 pub(crate) use layout_ref::LayoutRef;
 pub use memory_pool::{MemoryPool, MemoryPoolStats};
 pub(crate) use range::resolve;
+#[cfg(target_os = "linux")]
 pub(crate) use register::{device_address, register_range};
 pub use scope::Scope;
 pub(crate) use scope::{lend_briefly, write_new_vec};

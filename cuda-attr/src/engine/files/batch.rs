@@ -266,8 +266,7 @@ impl FileBatch {
     ///
     /// `progress` is as for [`read`](Self::read). Give each file once, so that overlap can be seen.
     ///
-    /// With `O_DIRECT`, a page that is written only in part goes through the page cache, by a second descriptor
-    /// from `/proc/self/fd`. Closing that ends the process's `fcntl` locks on the file.
+    /// With `O_DIRECT`, a page that is written only in part goes through the page cache.
     ///
     /// ```
     /// # use std::{fs::File, ops::ControlFlow};
