@@ -1,6 +1,6 @@
 //! `cargo xtask ci`
 
-use std::env;
+use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
@@ -16,7 +16,18 @@ const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
 pub const QUICK_SUITES: [&str; 3] = ["context_fault", "loader", "model"];
 pub const SLOW_SUITES: [&str; 2] = ["conformance", "faults"];
 
+/// Many steps keep only one core busy, so those with target folders of their own run beside the rest.
 pub fn run(sh: &Shell) -> Result<()> {
+    let other_shell = sh.clone();
+    let beside = thread::spawn(move || {
+        address_sanitizer(&other_shell, &QUICK_SUITES)?;
+        package::check(&other_shell)
+    });
+    let result = main_steps(sh);
+    result.and(beside.join().expect("the steps do not panic"))
+}
+
+fn main_steps(sh: &Shell) -> Result<()> {
     // These come first, while the build of the tests is still fresh.
     real_drivers::check(sh)?;
     examples(sh)?;
@@ -32,10 +43,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     build_script(sh)?;
     cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --features tracing --test tracing")
         .run()?;
-    address_sanitizer(sh, &QUICK_SUITES)?;
     other_toolchains(sh)?;
-    public_api::list(sh, true)?;
-    package::check(sh)
+    public_api::list(sh, true)
 }
 
 fn examples(sh: &Shell) -> Result<()> {
