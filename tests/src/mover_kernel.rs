@@ -3,8 +3,8 @@
 use cuda_attr::sim::{KernelRun, Launch, host_pointer};
 
 use crate::abi::{
-    GatherJob, Job, JobSpan, PatchJob, REPORTS_FAULTS, SmallBlocks, StridedJob, THIN_THREADS,
-    THREADS, WORD,
+    GatherJob, Job, JobSpan, ManyAxesJob, PatchJob, REPORTS_FAULTS, SmallBlocks, StridedJob,
+    THIN_THREADS, THREADS, WORD,
 };
 
 /// The thread blocks, and the threads of each.
@@ -17,6 +17,7 @@ unsafe extern "C" {
     fn run_tiles_kernel(job: &StridedJob, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_patches_kernel(job: &PatchJob, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_gather_kernel(job: &GatherJob, size: &Size, ranges: *const [u64; 3], count: usize);
+    fn run_many_axes_kernel(job: &ManyAxesJob, size: &Size, ranges: *const [u64; 3], count: usize);
     /// Each range is a start, an end, and where that memory really is.
     fn run_mover_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
     fn run_thin_kernel(job: &Job, size: &Size, ranges: *const [u64; 3], count: usize);
@@ -161,6 +162,19 @@ fn hull(first: u64, unit: u32, reaches: impl Iterator<Item = i64> + Clone) -> (u
     )
 }
 
+/// The two hulls of a layout, moved by each of `count` origins.
+fn repeated(hulls: [(u64, u64); 2], origins_at: u64, count: u32) -> Touched {
+    let mut touched = Touched::default();
+    for index in 0..count as usize {
+        let origin: [u64; 2] =
+            if origins_at == 0 { [0; 2] } else { touched.read(origins_at, index) };
+        for (side, (start, bytes)) in hulls.into_iter().enumerate() {
+            touched.0[side].push((start.wrapping_add(origin[side]), bytes));
+        }
+    }
+    touched
+}
+
 /// Each side is confined to the range from its lowest byte to its highest.
 fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
     // SAFETY: the mover passes one `Job`.
@@ -173,14 +187,7 @@ fn strided(launch: &Launch, run: RunStrided) -> KernelRun {
         });
         hull(job.first[side], job.unit, reaches)
     };
-    let mut touched = Touched::default();
-    for index in 0..(job.tiles / job.layout_tiles) as usize {
-        let origin: [u64; 2] =
-            if job.origins_at == 0 { [0; 2] } else { touched.read(job.origins_at, index) };
-        for (side, (start, bytes)) in [0, 1].map(hull_of).into_iter().enumerate() {
-            touched.0[side].push((start.wrapping_add(origin[side]), bytes));
-        }
-    }
+    let touched = repeated([0, 1].map(hull_of), job.origins_at, job.tiles / job.layout_tiles);
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
     touched.run(move |ranges| unsafe { run(&job, &size, ranges.as_ptr(), ranges.len()) })
 }
@@ -199,13 +206,14 @@ pub fn strided_patches(launch: &Launch) -> KernelRun {
     let (job, size) =
         (unsafe { launch.argument::<PatchJob>(0) }, [launch.grid[0], launch.block[0]]);
     let words = job.rows * job.columns * job.unit / WORD;
-    let touched = Touched([0, 1].map(|side| {
+    let hulls = [0, 1].map(|side| {
         let axes = job.axes.iter().map(|axis| (axis.len, axis.strides[side]));
         let reaches = axes
             .chain([(words, job.word_strides[side])])
             .map(|(len, stride)| i64::from(len - 1) * stride as i64);
-        vec![hull(job.first[side], WORD, reaches)]
-    }));
+        hull(job.first[side], WORD, reaches)
+    });
+    let touched = repeated(hulls, job.origins_at, job.tiles / job.layout_tiles);
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
     touched.run(move |ranges| unsafe {
         run_patches_kernel(&job, &size, ranges.as_ptr(), ranges.len())
@@ -224,4 +232,22 @@ pub fn strided_gather(launch: &Launch) -> KernelRun {
     // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
     Touched([vec![source], vec![destination]])
         .run(move |ranges| unsafe { run_gather_kernel(&job, &size, ranges.as_ptr(), ranges.len()) })
+}
+
+pub fn strided_many_axes(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `ManyAxesJob`.
+    let job = unsafe { launch.argument::<ManyAxesJob>(0) };
+    let size = [launch.grid[0], launch.block[0]];
+    let hulls = [0, 1].map(|side| {
+        let axes = job.axes[..job.axis_count as usize].iter();
+        hull(
+            job.first[side],
+            job.unit,
+            axes.map(|axis| i64::from(axis.len - 1) * axis.strides[side] as i64),
+        )
+    });
+    // SAFETY: the kernel is confined to ranges that the simulator keeps alive.
+    repeated(hulls, 0, 1).run(move |ranges| unsafe {
+        run_many_axes_kernel(&job, &size, ranges.as_ptr(), ranges.len())
+    })
 }

@@ -121,6 +121,7 @@ fn eager() -> MoverConfig {
         .pinned_bytes(256 << 10)
         .ring_bytes(16 << 10)
         .ring_min_run_bytes(12)
+        .link_turn_bytes(6000)
         .threads(2)
         .max_thread_blocks(5)
 }

@@ -8,7 +8,8 @@ use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
 
 use crate::convert_kernel;
 use crate::mover_kernel::{
-    mover, small_blocks, strided_gather, strided_patches, strided_rows, strided_tiles, thin,
+    mover, small_blocks, strided_gather, strided_many_axes, strided_patches, strided_rows,
+    strided_tiles, thin,
 };
 
 fn stall(launch: &Launch) -> KernelRun {
@@ -52,6 +53,7 @@ pub fn with_kernels(config: Config) -> Config {
         .kernel("cuda_attr_strided_tiles", strided_tiles)
         .kernel("cuda_attr_strided_patches", strided_patches)
         .kernel("cuda_attr_strided_gather", strided_gather)
+        .kernel("cuda_attr_strided_many_axes", strided_many_axes)
         .kernel("cuda_attr_convert_rows", convert_kernel::rows)
         .kernel("cuda_attr_convert_tiles", convert_kernel::tiles)
 }

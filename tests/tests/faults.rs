@@ -103,9 +103,9 @@ fn conversions_by_the_kernel_the_ring_and_the_host() {
 }
 
 #[test]
-fn preloading_the_converting_kernels() {
+fn loading_the_converting_kernels() {
     fail_every_call(|device| {
-        let mover = Mover::new(device, MoverConfig::new().threads(0).preload_converting(true))?;
+        let mover = Mover::new(device, MoverConfig::new().threads(0))?;
         mover.kernel_error().cloned().map_or(Ok(()), Err)?;
         let stream = stream(device)?;
         let (mut narrow, mut wide) = (device.alloc::<u8>(2)?, device.alloc::<f32>(2)?);
@@ -237,11 +237,7 @@ fn the_mover() {
 #[test]
 fn the_ring_and_mixed_batches() {
     fail_every_call(|device| {
-        let config = MoverConfig::new()
-            .threads(0)
-            .ring_bytes(16 << 10)
-            .ring_min_run_bytes(64)
-            .preload_strided(true);
+        let config = MoverConfig::new().threads(0).ring_bytes(16 << 10).ring_min_run_bytes(64);
         let (mover, stream) = (Mover::new(device, config)?, stream(device)?);
         mover.kernel_error().cloned().map_or(Ok(()), Err)?;
         let (mut host, mut gpu) = (device.alloc_pinned::<u8>(20_000)?, device.alloc::<u8>(20_000)?);
@@ -261,9 +257,27 @@ fn the_ring_and_mixed_batches() {
 }
 
 #[test]
+fn copies_in_turns_on_two_streams() {
+    fail_every_call(|device| {
+        let mover = Mover::new(device, MoverConfig::new().threads(0).link_turn_bytes(512))?;
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let (first, second) = (stream(device)?, stream(device)?);
+        let mut host = device.alloc_pinned::<u8>(1024)?;
+        let (mut gpu, mut other) = (device.alloc::<u8>(1024)?, device.alloc::<u8>(1024)?);
+        host.copy_to(&mut gpu, &mover.on(&first)?)?;
+        host.copy_to(&mut other, &mover.on(&second)?)?;
+        let rows = Layout::new(&[3, 300], &[320, 1], 0)?;
+        gpu.copy_strided_to(&mut host, rows, rows, &mover.on(&second)?, ANY)?;
+        let packed = Layout::contiguous(&[2; 10])?;
+        let turned = packed.permute(&Vec::from_iter((0..10).rev()))?;
+        gpu.copy_strided_to(&mut other, turned, packed, &mover.on(&first)?, ANY).map(drop)
+    });
+}
+
+#[test]
 fn layouts_and_files() {
     fail_every_call(|device| {
-        let config = MoverConfig::new().threads(0).pinned_bytes(64 << 10).preload_strided(true);
+        let config = MoverConfig::new().threads(0).pinned_bytes(64 << 10);
         let (mover, stream, bytes) =
             (Mover::new(device, config)?, stream(device)?, pattern(1, 10_000));
         mover.kernel_error().cloned().map_or(Ok(()), Err)?;

@@ -11,7 +11,7 @@ use xshell::{Shell, cmd};
 const RELEASE: &str = "f26b02c";
 
 /// The changelog's upgrade steps that change source text: each is the old text, and the new.
-const UPGRADES: &[(&str, &str)] = &[];
+const UPGRADES: &[(&str, &str)] = &[(".preload_strided(true)", "")];
 
 /// The cookbook says that each recipe has these at hand. `Graph` stands for the user's own library.
 const RECIPE_PRELUDE: &str = "#![allow(unused)]

@@ -67,7 +67,7 @@ fn jobs_in_rust(stem: &str) -> Result<String> {
         .allowlist_file(".*abi.h")
         .derive_default(true)
         .derive_debug(false)
-        .no_default("Job|ConvertJob")
+        .no_default("Job|ConvertJob|ManyAxesJob")
         .layout_tests(false)
         .disable_header_comment()
         .formatter(bindgen::Formatter::None)

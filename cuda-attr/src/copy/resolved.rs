@@ -180,8 +180,8 @@ impl<'a> ResolvedCopy<'a> {
                 piece(entry, [layer; 2], offsets, blocks.row_bytes, &blocks.axes)
             }
             Shape::Strided(strided) => {
-                let region = strided.regions.get(index)?;
-                piece(region.entry, region.buffers, region.offsets, region.row_bytes, &region.axes)
+                let (region, offsets) = strided.piece(index)?;
+                piece(region.entry, region.buffers, offsets, region.row_bytes, &region.axes)
             }
         }
     }

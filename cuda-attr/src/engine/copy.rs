@@ -3,8 +3,9 @@
 use std::ops::Deref;
 
 use crate::Side;
-use crate::copy::ResolvedCopy;
+use crate::copy::check::{Region, Shape, Strided, positions};
 use crate::copy::route::CopySize;
+use crate::copy::{Piece, ResolvedCopy};
 #[cfg(feature = "convert")]
 use crate::engine::convert::Rescaled;
 use crate::engine::files::Files;
@@ -48,6 +49,37 @@ impl<'a> EngineCopy<'a> {
     /// The side that is in files, if one is.
     pub fn file_side(&self) -> Option<Side> {
         self.files.map(|files| files.side)
+    }
+
+    /// The bytes of [`size`](Self::size), without the work of counting operations.
+    pub fn bytes(&self) -> usize {
+        match (&self.validated.shape, self.table()) {
+            (Shape::Strided(strided), None) => {
+                let layouts = (0..strided.regions.len()).map(|index| self.layout(strided, index));
+                layouts.map(|layout| layout.first_row.bytes * positions(layout.axes)).sum()
+            }
+            _ => self.size(usize::MAX >> 1).bytes,
+        }
+    }
+
+    /// Like [`pieces`](ResolvedCopy::pieces), but a layout stays one piece however many axes it has.
+    pub fn whole_pieces(&self) -> impl Iterator<Item = Piece<'a>> + Clone {
+        (0..).map_while(|index| match &self.validated.shape {
+            Shape::Strided(strided) => {
+                (index < strided.regions.len()).then(|| self.layout(strided, index))
+            }
+            _ => self.piece(index),
+        })
+    }
+
+    fn layout(&self, strided: &'a Strided, index: usize) -> Piece<'a> {
+        let Region { entry, buffers, offsets, row_bytes, .. } = strided.regions[index];
+        Piece {
+            entry,
+            buffers,
+            first_row: self.span(buffers, offsets, row_bytes),
+            axes: strided.all_axes(index),
+        }
     }
 
     /// With entries on the device, this is the most that they could move.

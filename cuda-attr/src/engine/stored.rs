@@ -22,6 +22,7 @@ impl ValidatedCopy<'_> {
             }
             Shape::Strided(strided) => Shape::Strided(Strided {
                 regions: exact_copy(&strided.regions)?.into(),
+                excess: exact_copy(&strided.excess)?,
                 ..*strided
             }),
         };

@@ -300,3 +300,29 @@ fn a_long_batch_across_the_link_goes_in_short_calls_that_keep_each_entrys_attrib
         Ok(())
     });
 }
+
+#[test]
+fn one_overlap_among_many_aligned_entries_is_found() {
+    one_rig(|rig| {
+        let stream = rig.stream()?;
+        let (source, mut target) =
+            ([rig.device.alloc::<u8>(1 << 20)?], [rig.device.alloc(1 << 20)?]);
+        // The last entry is short, crosses a word of the bitmap, or is longer than one.
+        for (start, len, writer) in
+            [(80, 16, Some(1)), (1008, 32, Some(16)), (16, 48, None), (32_000, 2064, Some(500))]
+        {
+            let mut batch = Batch::new();
+            for entry in 0..501 {
+                let offset = if entry == 500 { 34_048 } else { 64 * entry };
+                batch.push((0, 0), (0, offset), if entry == 1 { 32 } else { 16 }, NONE)?;
+            }
+            batch.push((0, 0), (0, start), len, NONE)?;
+            let found = match batch.submit(&source, &mut target, &stream) {
+                Err(Error::Overlap { entry: 501, writer, .. }) => Some(writer),
+                other => other.map(|_| None)?,
+            };
+            assert_eq!(found, writer);
+        }
+        Ok(())
+    });
+}

@@ -260,7 +260,7 @@ fn the_narrower_type_of_a_slice_crosses_the_link() {
 }
 
 #[test]
-fn the_host_narrows_what_is_read_from_a_file() {
+fn a_kernel_narrows_what_is_read_from_a_file() {
     one_rig(|rig| {
         let (stream, wide) = (rig.stream()?, counting(1000));
         let (file, mut narrow) =
@@ -268,7 +268,7 @@ fn the_host_narrows_what_is_read_from_a_file() {
         let mut batch = FileBatch::new().converted(F32, F16)?;
         batch.push((0, 0), (0, 0), 1000)?;
         let route = batch.read(&[&file], &mut narrow, &rig.movers()[0].on(&stream)?, go_on)?;
-        assert_ne!(route.method(), Method::Kernel);
+        assert_eq!(route.method(), Method::Kernel);
         assert_eq!(narrow[0].to_vec(&stream)?, converted(&wide));
         Ok(())
     });
@@ -282,8 +282,7 @@ fn slices_convert_while_another_stream_holds_all_the_movers_pinned_memory() {
         let source = counting(10_000);
         let (mut narrow, mut wide) =
             (rig.device.alloc::<f16>(10_000)?, rig.device.alloc::<f32>(10_000)?);
-        // Loading the kernels may wait for the device.
-        narrow.converted()?.copy_to(&mut wide, &mover.on(&stream)?)?;
+
         let (queue, mut holders) = (mover.on(&stream)?, Vec::new());
         for bytes in [48 << 10, 8 << 10, 8 << 10] {
             let (mut gpu, gate) = (on_device(rig, &vec![0; bytes])?, rig.gate(&rig.stream()?)?);
@@ -510,19 +509,15 @@ fn a_converted_pool_is_only_a_source() {
 }
 
 #[test]
-fn the_kernels_load_once_when_first_needed_or_at_the_start() {
-    for preload in [false, true] {
-        simulated(Config::default(), |rig, simulator| {
-            let mover = Mover::new(&rig.device, MoverConfig::new().preload_converting(preload))?;
-            let (stream, loads) = (rig.stream()?, simulator.calls("cuModuleLoadData"));
-            let (source, mut target) = (rig.device.alloc::<u8>(64)?, rig.device.alloc::<f32>(64)?);
-            for _ in 0..2 {
-                source.converted()?.copy_to(&mut target, &mover.on(&stream)?)?;
-                assert_eq!(simulator.calls("cuModuleLoadData"), loads + u64::from(!preload));
-            }
-            Ok(())
-        });
-    }
+fn no_converting_copy_loads_a_kernel() {
+    simulated(Config::default(), |rig, simulator| {
+        let mover = Mover::new(&rig.device, MoverConfig::new())?;
+        let (stream, calls) = (rig.stream()?, simulator.calls("cuModule"));
+        let (source, mut target) = (rig.device.alloc::<u8>(64)?, rig.device.alloc::<f32>(64)?);
+        let route = source.converted()?.copy_to(&mut target, &mover.on(&stream)?)?;
+        assert_eq!((route.method(), simulator.calls("cuModule")), (Method::Kernel, calls));
+        Ok(())
+    });
 }
 
 #[test]
@@ -530,9 +525,10 @@ fn if_the_kernels_do_not_load_the_host_still_converts_slices() {
     simulated(Config::default(), |rig, simulator| {
         let (stream, mut gpu, pixels) =
             (rig.stream()?, rig.device.alloc::<f32>(2)?, on_device(rig, &[1, 2])?);
-        let queue = rig.movers()[0].on(&stream)?;
         let fault = sim::Fault::new(sys::CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU);
-        simulator.set_fault(Some(fault.on("cuModuleLoadData")));
+        simulator.set_fault(Some(fault.on("cuModuleLoadData").after(2)));
+        let mover = Mover::new(&rig.device, MoverConfig::new())?;
+        let queue = mover.on(&stream)?;
         assert_error!(
             pixels.converted()?.copy_to(&mut gpu, &queue),
             Error::Driver { call: "cuModuleLoadData", .. }

@@ -509,31 +509,25 @@ fn a_layout_over_the_drivers_limit_points_to_the_mover_which_copies_it() {
 }
 
 #[test]
-fn the_strided_kernels_load_once_when_first_needed_or_at_the_start() {
-    for preload in [false, true] {
-        simulated(Config::default(), |rig, simulator| {
-            let (stream, (from, to)) = (rig.stream()?, transposed(64)?);
-            let (source, mut target) = (rig.device.alloc::<u8>(4096)?, rig.device.alloc(4096)?);
-            let mover = Mover::new(&rig.device, MoverConfig::new().preload_strided(preload))?;
-            let (queue, loads) = (mover.on(&stream)?, simulator.calls("cuModuleLoadData"));
-            source.copy_strided_to(&mut target, to, to, &queue, NONE)?;
-            assert_eq!(simulator.calls("cuModuleLoadData"), loads);
-            for _ in 0..2 {
-                source.copy_strided_to(&mut target, from, to, &queue, NONE)?;
-                assert_eq!(simulator.calls("cuModuleLoadData"), loads + u64::from(!preload));
-            }
-            Ok(())
-        });
-    }
+fn no_strided_copy_loads_a_kernel() {
+    simulated(Config::default(), |rig, simulator| {
+        let (stream, (from, to)) = (rig.stream()?, transposed(64)?);
+        let (source, mut target) = (rig.device.alloc::<u8>(4096)?, rig.device.alloc(4096)?);
+        let mover = Mover::new(&rig.device, MoverConfig::new())?;
+        let calls = simulator.calls("cuModule");
+        let route = source.copy_strided_to(&mut target, from, to, &mover.on(&stream)?, NONE)?;
+        assert_eq!((route.method(), simulator.calls("cuModule")), (Method::Kernel, calls));
+        Ok(())
+    });
 }
 
 #[test]
 fn if_the_strided_kernels_do_not_load_the_driver_copies_and_the_mover_says_why() {
     simulated(Config::default(), |rig, simulator| {
         let (source, before, layouts) = (pattern(1, 4096), pattern(2, 4096), transposed(64)?);
-        let (mover, code) =
-            (Mover::new(&rig.device, MoverConfig::new())?, CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU);
-        simulator.set_fault(Some(Fault::new(code).on("cuModuleLoadData")));
+        let code = CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU;
+        simulator.set_fault(Some(Fault::new(code).on("cuModuleLoadData").after(1)));
+        let mover = Mover::new(&rig.device, MoverConfig::new())?;
         copy_every_way(
             rig,
             &mover,
@@ -568,5 +562,44 @@ fn a_plan_of_a_large_layout_takes_one_launch_and_enters_a_graph() {
         assert_eq!(source[0].to_vec(&stream)?, bytes);
         drop(graph);
         rig.device.synchronize()
+    });
+}
+
+#[test]
+fn a_layout_that_keeps_many_axes_takes_one_launch_also_among_others() {
+    const LEN: usize = 1 << 13;
+    both_kernels(|rig| {
+        let (stream, bytes) = (rig.stream()?, pattern(1, 2 * LEN));
+        let packed = Layout::contiguous(&[2; 13])?;
+        let turned = packed.permute(&Vec::from_iter((0..13).rev()))?.reverse(3)?;
+        let small = Layout::new(&[4], &[2], LEN)?;
+        let queue = rig.movers()[0].on(&stream)?;
+        for (kinds, pairs) in [
+            ([Kind::Device; 2], &[(turned, packed)][..]),
+            ([Kind::Pinned, Kind::Device], &[(turned, packed)]),
+            ([Kind::Device, Kind::Pinned], &[(packed, turned)]),
+            ([Kind::Device; 2], &[(small, small), (turned, packed)]),
+        ] {
+            let mut expected = vec![0; 2 * LEN];
+            pairs
+                .iter()
+                .for_each(|(from, to)| random::copy_strided(&bytes, &mut expected, from, to));
+            let (on_gpu, on_host) = (on_device(rig, &bytes)?, pinned(rig, &bytes)?);
+            let (mut to_gpu, mut to_host) =
+                (rig.device.alloc::<u8>(2 * LEN)?, rig.device.alloc_pinned::<u8>(2 * LEN)?);
+            let source =
+                if kinds[0] == Kind::Device { on_gpu.as_bytes() } else { on_host.as_bytes() };
+            let mut target = if kinds[1] == Kind::Device {
+                to_gpu.as_bytes_mut()
+            } else {
+                to_host.as_bytes_mut()
+            };
+            assert_eq!(
+                source.copy_strided_batch_to(&mut target, pairs, &queue, NONE)?.calls(),
+                pairs.len()
+            );
+            assert!(target.to_vec(&stream)? == expected, "{kinds:?}");
+        }
+        Ok(())
     });
 }

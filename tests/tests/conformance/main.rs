@@ -70,6 +70,8 @@ mod releases;
 mod ring;
 mod scopes;
 mod strided;
+#[cfg(feature = "engine")]
+mod turns;
 mod virtual_memory;
 #[cfg(feature = "engine")]
 mod with_cudarc;

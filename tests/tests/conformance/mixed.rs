@@ -79,7 +79,7 @@ fn blocks_of_any_size_and_alignment_arrive_whole() {
 }
 
 #[test]
-fn transposed_blocks_of_a_pool_take_the_strided_kernels() {
+fn transposed_blocks_of_a_pool_cross_the_link_by_kernel_or_through_the_ring() {
     const LEN: usize = 24 * 40;
     both_kernels(|rig| {
         let (stream, bytes, rows) =
@@ -100,14 +100,12 @@ fn transposed_blocks_of_a_pool_take_the_strided_kernels() {
             );
             let gpu =
                 crate::block_pools::gpu_pool(rig, 2, Geometry::layer_major(1, 10, LEN), 10 * LEN)?;
-            let loads =
-                || rig.driver.simulator().map(|simulator| simulator.calls("cuModuleGetFunction"));
-            let (queue, before) = (mover.on(&stream)?, loads());
+            let queue = mover.on(&stream)?;
             assert_eq!(
                 host.copy_to(&gpu.part(columns)?, &reversed(10), &queue, NONE)?.route().method(),
                 method
             );
-            assert_eq!(loads(), before.map(|count| count + 4));
+
             gpu.part(columns.reverse(1)?)?.copy_to(&back, &reversed(10), &queue, NONE)?;
             for (block, layer) in (0..10).flat_map(|block| [(block, 0), (block, 1)]) {
                 let mut expected = vec![0; LEN];
@@ -119,6 +117,47 @@ fn transposed_blocks_of_a_pool_take_the_strided_kernels() {
                 );
                 assert!(back.read_block(block)?.layer(layer)? == expected);
             }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn transposed_blocks_within_the_device_take_one_launch_in_any_order() {
+    const LEN: usize = 96 * 64;
+    both_kernels(|rig| {
+        let (stream, bytes) = (rig.stream()?, pattern(1, 12 * LEN));
+        let geometry = Geometry::layer_major(1, 12, LEN);
+        let (rows, columns) =
+            (Layout::contiguous(&[96, 64])?, Layout::contiguous(&[64, 96])?.permute(&[1, 0])?);
+        let source = BlockPool::new(vec![on_device(rig, &bytes)?], geometry)?;
+        let shuffled = Vec::from_iter((0..12).map(|block| (block * 5 % 12, block * 7 % 12)));
+        // With bytes, a patch does not cover these blocks, and with words of 4 it does.
+        for (pairs, unit) in [(reversed(12), 1), (shuffled.clone(), 1), (shuffled, 4)] {
+            let target = BlockPool::new(vec![rig.device.alloc::<u8>(12 * LEN)?], geometry)?;
+            let (from, to) = match unit {
+                1 => (columns, rows),
+                _ => (
+                    Layout::contiguous(&[32, 48, 4])?.permute(&[1, 0, 2])?,
+                    Layout::contiguous(&[48, 32, 4])?,
+                ),
+            };
+
+            let route = source
+                .part(from)?
+                .copy_to(&target, &pairs, &rig.movers()[0].on(&stream)?, NONE)?
+                .route();
+            assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
+            let mut expected = vec![0; 12 * LEN];
+            for &(read, written) in &pairs {
+                random::copy_strided(
+                    &bytes[read * LEN..],
+                    &mut expected[written * LEN..],
+                    &from,
+                    &to,
+                );
+            }
+            assert!(target.into_buffers()?[0].to_vec(&stream)? == expected);
         }
         Ok(())
     });

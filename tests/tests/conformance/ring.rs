@@ -9,7 +9,7 @@ const SLOT: usize = 4096;
 
 fn small_ring(rig: &Rig) -> Result<Mover> {
     let config = MoverConfig::new().ring_bytes(4 * SLOT).ring_min_run_bytes(200);
-    Mover::new(&rig.device, config.preload_strided(true))
+    Mover::new(&rig.device, config)
 }
 
 fn host_pool(rig: &Rig, bytes: &[u8], geometry: Geometry) -> Result<BlockPool<u8, Pinned>> {

@@ -213,7 +213,7 @@ fn a_capture_does_not_free_the_slice_that_an_earlier_graph_held() -> Outcome {
         let theirs = CudaContext::new(0)?.new_stream()?;
         let stream = Stream::try_from(&theirs)?;
         let (device, row) = (stream.device(), Layout::contiguous(&[4])?);
-        let mover = Mover::new(device, MoverConfig::new().preload_strided(true))?;
+        let mover = Mover::new(device, MoverConfig::new())?;
         // SAFETY: no graph is launched.
         let queue = unsafe { mover.on(&stream)?.capturable() };
         let mut ours = device.alloc::<u8>(8)?;

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use crate::kinds::{DESTINATION, SOURCE};
 
 /// The most axes of one piece of a copy. A layout that has more, once simplified, is cut into several.
-pub(super) const MAX_AXES: usize = 8;
+pub(crate) const MAX_AXES: usize = 8;
 
 /// A dimension of a copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,7 +5,7 @@
 //! they have. Only layouts that still interleave after that are compared row by row.
 
 use super::axes::MAX_AXES;
-use super::overlap::{Interval, LIMIT, check_disjoint, check_limit, make_room_for_pieces};
+use super::overlap::{Interval, LIMIT, check_disjoint, check_limit, check_pieces};
 
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
@@ -69,7 +69,8 @@ impl Footprint {
         let count =
             outer.iter().fold(1, |count: usize, axis| count.saturating_mul(axis.len as usize));
         if count > 1 {
-            make_room_for_pieces(all, count, later)?;
+            check_pieces(all.len().saturating_add(count))?;
+            all.make_room(count + later)?;
         }
         all.extend(
             (0..count as u64).map(|index| {

@@ -3,10 +3,13 @@
 use std::iter;
 use std::ops::Range;
 
-use super::overlap::{Interval, find_collision};
+use super::overlap::{Interval, are_surely_disjoint, find_collision};
 use crate::kinds::SOURCE;
 use crate::scratch::Scratch;
 use crate::{CopyAttributes, Result};
+
+/// Fewer items than this are sorted in no time.
+const MANY_ITEMS: usize = 256;
 
 /// Where an entry starts on one side.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -154,6 +157,9 @@ impl List {
         sorted.clear();
         sorted.make_room(self.items.len())?;
         sorted.extend(self.items.iter().map(on_side(1)));
+        if !within && sorted.len() >= MANY_ITEMS && are_surely_disjoint(sorted) {
+            return Ok(());
+        }
         let reads = if within { &self.items[..] } else { &[] };
         let Some(collision) = find_collision(sorted, reads.iter().map(on_side(0))) else {
             return Ok(());

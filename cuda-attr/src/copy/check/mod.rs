@@ -9,7 +9,7 @@ mod pairs;
 mod strided;
 mod validated;
 
-pub(crate) use axes::{Axes, Axis, positions};
+pub(crate) use axes::{Axes, Axis, AxisList, MAX_AXES, positions};
 pub(crate) use blocks::Blocks;
 pub(crate) use footprint::PlacedLayout;
 pub(crate) use footprint::check_written;

@@ -14,17 +14,9 @@ pub(crate) fn check_limit(what: &'static str, count: usize) -> Result<()> {
     if count > LIMIT { Err(Error::TooLarge { what, count, limit: LIMIT }) } else { Ok(()) }
 }
 
-/// Makes room in a list for the pieces of a layout that has too many axes for one, and for `others`.
-pub(super) fn make_room_for_pieces<T: Copy>(
-    list: &mut Scratch<T>,
-    pieces: usize,
-    others: usize,
-) -> Result<()> {
-    let count = list.len().saturating_add(pieces);
-    if count > MAX_PIECES {
-        return Err(Error::TooLarge { what: "pieces of 8 axes", count, limit: MAX_PIECES });
-    }
-    list.make_room(pieces + others)
+pub(super) fn check_pieces(count: usize) -> Result<()> {
+    let (what, limit) = ("pieces of 8 axes", MAX_PIECES);
+    if count > limit { Err(Error::TooLarge { what, count, limit }) } else { Ok(()) }
 }
 
 /// A range of positions.
@@ -57,6 +49,29 @@ pub(super) fn check_disjoint(
 pub(super) struct Collision {
     side: Side,
     position: u64,
+}
+
+/// Tries to show in linear time that no two intervals overlap, with a bit for each unit of their common alignment. That
+/// works for many blocks of one buffer, and is several times faster than sorting them.
+pub(super) fn are_surely_disjoint(intervals: &[Interval]) -> bool {
+    let bits = intervals.iter().fold(1 << 63, |bits, Interval { start, end }| bits | start | end);
+    let shift = bits.trailing_zeros();
+    let words = intervals.iter().map(|interval| interval.end >> shift).max().unwrap_or(0) / 64 + 2;
+    let is_dense = words <= 4 * intervals.len() as u64;
+    let Some(Ok(mut taken)) = is_dense.then(|| Scratch::<u64>::with_room(words as usize)) else {
+        return false;
+    };
+    taken.resize(words as usize, 0);
+    intervals.iter().all(|Interval { start, end }| {
+        let (first, units) = (start >> shift, (end - start) >> shift);
+        let mask = ((1_u128 << units.min(64)) - 1) << (first % 64);
+        let halves =
+            taken[first as usize / 64..].iter_mut().zip([mask as u64, (mask >> 64) as u64]);
+        units <= 64
+            && halves
+                .into_iter()
+                .all(|(word, mask)| std::mem::replace(word, *word | mask) & mask == 0)
+    })
 }
 
 /// Sorts `writes`, and takes O(n log n) time. No interval may be empty.

@@ -2,9 +2,9 @@
 
 use super::axes::{Axes, Axis, AxisList, MAX_AXES, positions};
 use super::footprint::{Footprint, PlacedLayout, check_footprints, check_written};
-use super::overlap::{check_limit, make_room_for_pieces};
+use super::overlap::{check_limit, check_pieces};
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
-use crate::scratch::Scratch;
+use crate::scratch::{Scratch, make_room};
 use crate::{Error, Layout, Result, Side};
 
 /// A contiguous row, repeated along some axes.
@@ -23,8 +23,19 @@ pub(crate) struct Region {
 /// Strided copies, none of them empty.
 pub(crate) struct Strided {
     pub regions: Scratch<Region>,
+    /// The regions that have more axes than one piece can have, in order.
+    pub excess: Vec<Excess>,
     /// How many entries the caller gave.
     pub entries: usize,
+}
+
+/// A region that repeats along further axes, with one piece for each of their positions.
+#[derive(Clone, Copy)]
+pub(crate) struct Excess {
+    region: usize,
+    first_piece: usize,
+    /// The region's own axes, and then the further ones.
+    axes: AxisList<MAX_DIMENSIONS>,
 }
 
 /// The elements that one side's layouts may pick from.
@@ -36,6 +47,27 @@ pub(crate) struct Extent {
 }
 
 impl Strided {
+    /// The region of the piece with this index, and the offsets of that piece's first row.
+    #[inline]
+    pub fn piece(&self, mut index: usize) -> Option<(&Region, [u64; 2])> {
+        let earlier = self.excess.partition_point(|excess| excess.first_piece <= index);
+        if let Some(Excess { region, first_piece, axes }) = self.excess[..earlier].last() {
+            let (position, outer) = (index - first_piece, &axes[MAX_AXES..]);
+            let Some(beyond) = position.checked_sub(positions(outer)) else {
+                let region = &self.regions[*region];
+                return Some((region, Axis::locate(outer, region.offsets, position)));
+            };
+            index = region + 1 + beyond;
+        }
+        self.regions.get(index).map(|region| (region, region.offsets))
+    }
+
+    /// The axes of the region with this index, followed by its further ones.
+    pub fn all_axes(&self, region: usize) -> &[Axis] {
+        let found = self.excess.binary_search_by_key(&region, |excess| excess.region);
+        found.map_or(&self.regions[region].axes, |index| &self.excess[index].axes)
+    }
+
     /// Checks shapes, bounds and overlap. Only `within` one buffer can a source overlap a destination.
     pub fn check(
         pairs: &[(Layout, Layout)],
@@ -76,7 +108,8 @@ impl Strided {
         check_footprints(&mut footprints)?;
         drop(footprints);
 
-        let mut regions = Scratch::with_room(count)?;
+        let (mut regions, mut excess, mut pieces) =
+            (Scratch::with_room(count)?, Vec::new(), 0_usize);
         for (entry, [from, to]) in entries {
             let mut offsets =
                 [from, to].map(|side| side.start + (side.layout.first() * element_bytes) as u64);
@@ -85,20 +118,22 @@ impl Strided {
             if from.layout.shape.len() <= MAX_AXES {
                 let (row_bytes, axes) = Axes::simplified(axes, element_bytes, &mut offsets);
                 regions.push(Region { entry, buffers, offsets, row_bytes, axes });
+                pieces += 1;
                 continue;
             }
             let (row_bytes, all) =
                 AxisList::<MAX_DIMENSIONS>::simplified(axes, element_bytes, &mut offsets);
-            let (axes, excess) = all.split_off_excess();
-            if !excess.is_empty() {
-                make_room_for_pieces(&mut regions, positions(&excess), count - entry)?;
+            let (axes, outer) = all.split_off_excess();
+            if !outer.is_empty() {
+                check_pieces(pieces.saturating_add(positions(&outer)))?;
+                make_room(&mut excess, 1)?;
+                let axes = axes.iter().chain(&*outer).copied().collect();
+                excess.push(Excess { region: regions.len(), first_piece: pieces, axes });
             }
-            regions.extend((0..positions(&excess)).map(|index| {
-                let offsets = Axis::locate(&excess, offsets, index);
-                Region { entry, buffers, offsets, row_bytes, axes }
-            }));
+            pieces += positions(&outer);
+            regions.push(Region { entry, buffers, offsets, row_bytes, axes });
         }
-        Ok(Self { regions, entries: count })
+        Ok(Self { regions, excess, entries: count })
     }
 
     /// One copy whose layouts have been found to fit. An array's axes cannot be merged or reordered,
@@ -120,7 +155,7 @@ impl Strided {
                 axes: Axes::from_iter([x, y, z]),
             });
         }
-        Ok(Self { regions, entries: 1 })
+        Ok(Self { regions, excess: Vec::new(), entries: 1 })
     }
 }
 

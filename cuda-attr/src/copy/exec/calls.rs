@@ -21,12 +21,34 @@ pub(crate) struct Executor<'a> {
     pub stream: &'a ActiveStream<'a>,
     /// The most entries of one driver call.
     pub batch_limit: usize,
+    pub pacer: Option<&'a dyn Pacer>,
 }
+
+/// A span and its attributes, with the first of the caller's entries behind it.
+pub(crate) type SpanEntry = (usize, (Span, CopyAttributes));
+
+/// Cuts a copy into groups, passes each group to `send`, and enqueues work of its own between them.
+pub(crate) trait Pacer {
+    fn spans(
+        &self,
+        spans: &mut dyn Iterator<Item = SpanEntry>,
+        send: &dyn Fn(&[SpanEntry]) -> Result<Route>,
+    ) -> Result<Route>;
+
+    fn boxes(
+        &self,
+        boxes: &mut dyn Iterator<Item = BoxEntry>,
+        send: &dyn Fn(&[BoxEntry]) -> Result<Route>,
+    ) -> Result<Route>;
+}
+
+/// A box, with the first of the caller's entries behind it.
+pub(crate) type BoxEntry = (usize, BoxCopy);
 
 impl<'a> Executor<'a> {
     #[inline(always)]
     pub fn new(stream: &'a ActiveStream<'a>, settings: &Stream) -> Self {
-        Self { stream, batch_limit: settings.batch_limit() }
+        Self { stream, batch_limit: settings.batch_limit(), pacer: None }
     }
 }
 
@@ -116,7 +138,7 @@ impl Executor<'_> {
     pub(super) unsafe fn spans(
         &self,
         method: Method,
-        items: impl Iterator<Item = (usize, (Span, CopyAttributes))> + Clone,
+        items: impl Iterator<Item = SpanEntry> + Clone,
         count: usize,
         entries: usize,
     ) -> Result<Route> {
@@ -188,7 +210,7 @@ impl Executor<'_> {
     pub(super) unsafe fn boxes(
         &self,
         method: Method,
-        boxes: impl Iterator<Item = (usize, BoxCopy)> + Clone,
+        boxes: impl Iterator<Item = BoxEntry> + Clone,
         entries: usize,
         arrays: [Option<&ArrayHandle>; 2],
         attributes: CopyAttributes,

@@ -2,11 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use super::calls::Executor;
+use super::calls::{BoxEntry, Executor, SpanEntry};
 use super::descriptors::unit_bytes;
 use crate::copy::check::{Blocks, Entry, Position, Shape, merge_adjacent, positions};
 use crate::copy::route::BoxPlan;
-use crate::copy::{ArrayHandle, Piece, Placement, ResolvedCopy, Span};
+use crate::copy::{ArrayHandle, Piece, Placement, ResolvedCopy};
 use crate::kinds::SOURCE;
 use crate::order::RegistrationBounds;
 use crate::{CopyAttributes, Method, Result, Route};
@@ -35,7 +35,7 @@ impl<'a> DriverCalls<'a> {
     }
 
     /// Cuts a long batch of contiguous entries into the calls that the driver is fastest with.
-    fn in_short_calls(mut self) -> Self {
+    pub fn in_short_calls(mut self) -> Self {
         if let [Placement::Pinned, Placement::Device] | [Placement::Device, Placement::Pinned] =
             self.placement
         {
@@ -50,7 +50,9 @@ impl<'a> DriverCalls<'a> {
         // SAFETY: every span and box below is a part of `copy`, which the caller has ordered.
         unsafe {
             match &copy.validated.shape {
-                &Shape::Span(bytes) if !copy.is_registered_in_pieces() => {
+                &Shape::Span(bytes)
+                    if !copy.is_registered_in_pieces() && self.on.pacer.is_none() =>
+                {
                     self.on.send_span(self.method, copy, bytes)
                 }
                 Shape::Span(_) => self.send_spans(
@@ -119,20 +121,27 @@ impl<'a> DriverCalls<'a> {
     /// There are at most `count` spans. Each comes with the first of the caller's `entries` behind it.
     pub unsafe fn send_spans(
         &self,
-        spans: impl Iterator<Item = (usize, (Span, CopyAttributes))> + Clone,
+        spans: impl Iterator<Item = SpanEntry> + Clone,
         count: usize,
         entries: usize,
     ) -> Result<Route> {
         let Self { on, method, bounds, .. } = *self;
-        if bounds == [RegistrationBounds::NONE; 2] {
+        if bounds == [RegistrationBounds::NONE; 2] && on.pacer.is_none() {
             // SAFETY: the caller promises that the spans belong to an ordered copy.
             return unsafe { on.spans(method, spans, count, entries) };
         }
-        let parts = spans.flat_map(move |(entry, (span, attributes))| {
+        let mut parts = spans.flat_map(move |(entry, (span, attributes))| {
             span.split_at(bounds).map(move |part| (entry, (part, attributes)))
         });
         // SAFETY: each part lies inside one of the caller's spans, which belong to an ordered copy.
-        unsafe { on.spans(method, parts, count, entries) }
+        unsafe {
+            let send =
+                |group: &[SpanEntry]| on.spans(method, group.iter().copied(), group.len(), entries);
+            match on.pacer {
+                Some(pacer) => pacer.spans(&mut parts, &send),
+                None => on.spans(method, parts, count, entries),
+            }
+        }
     }
 
     pub unsafe fn send_boxes<'p>(
@@ -148,14 +157,18 @@ impl<'a> DriverCalls<'a> {
             let plan = BoxPlan::new(first_row.bytes, axes, placement, max_pitch);
             plan.boxes(first_row.starts()).map(move |whole| (entry, whole))
         });
-        if bounds == [RegistrationBounds::NONE; 2] {
-            // SAFETY: the boxes cover exactly the caller's pieces, which belong to an ordered copy.
-            return unsafe { on.boxes(method, boxes, entries, arrays, attributes) };
-        }
-        let parts = boxes.flat_map(move |(entry, whole)| {
+        let mut parts = boxes.flat_map(move |(entry, whole)| {
             whole.split_at(bounds, unit).map(move |part| (entry, part))
         });
         // SAFETY: each part lies inside a box of the caller's pieces, which belong to an ordered copy.
-        unsafe { on.boxes(method, parts, entries, arrays, attributes) }
+        unsafe {
+            let send = |group: &[BoxEntry]| {
+                on.boxes(method, group.iter().copied(), entries, arrays, attributes)
+            };
+            match on.pacer {
+                Some(pacer) => pacer.boxes(&mut parts, &send),
+                None => on.boxes(method, parts, entries, arrays, attributes),
+            }
+        }
     }
 }

@@ -55,6 +55,11 @@ impl BoxCopy {
     fn split_off(&mut self, bounds: [RegistrationBounds; 2], unit: usize) -> Option<Self> {
         let room = |side: usize| bounds[side].room_at(self.sides[side].start);
         let room = (0..2).filter(|&side| room(side) < self.reach(side)).map(room).min()?;
+        self.halve(room, unit)
+    }
+
+    /// Takes off the second half of the box. A box of one row keeps `room` bytes, which must be a multiple of `unit`.
+    pub fn halve(&mut self, room: usize, unit: usize) -> Option<Self> {
         let mut second = *self;
         let skipped = if self.depth > 1 {
             self.depth /= 2;

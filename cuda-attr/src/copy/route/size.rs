@@ -40,12 +40,12 @@ impl CopySize {
                 Self { operations, rows, bytes: rows * blocks.row_bytes }
             }
             Shape::Strided(strided) => {
-                strided.regions.iter().fold(Self::default(), |sum, region| {
-                    let rows = positions(&region.axes);
+                strided.regions.iter().enumerate().fold(Self::default(), |sum, (index, region)| {
+                    let rows = positions(strided.all_axes(index));
+                    let operations = boxes(region.row_bytes, &region.axes)
+                        .saturating_mul(rows / positions(&region.axes));
                     Self {
-                        operations: sum
-                            .operations
-                            .saturating_add(boxes(region.row_bytes, &region.axes)),
+                        operations: sum.operations.saturating_add(operations),
                         rows: sum.rows + rows,
                         bytes: sum.bytes + rows * region.row_bytes,
                     }

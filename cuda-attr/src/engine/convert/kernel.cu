@@ -76,19 +76,47 @@ FUNCTION Group load_group(u64 address, u32 from) {
     return group;
 }
 
-FUNCTION void store_group(u64 address, Group group, u32 from, u32 to) {
-    u32 bits[GROUP_LEN];
-    UNROLLED for (u32 k = 0; k < GROUP_LEN; k++) {
-        u32 byte = k * size_of(from);
-        bits[k] = encode(decode(group.words[byte / 8] >> byte % 8 * 8, from, to), to);
+// The numbers that one thread has in flight.
+typedef struct {
+    float values[UNROLL][GROUP_LEN];
+} Numbers;
+
+// Loads the groups that have their bit set in `whole`. All the loads come before the first use of one.
+FUNCTION void load_groups(Numbers *numbers, const Addresses *at, u32 whole, u32 to, u32 from) {
+    Group groups[UNROLL] = {{{0}}};
+    UNROLLED for (u32 k = 0; k < UNROLL; k++) if (whole >> k & 1) groups[k] = load_group(at[k].src, from);
+    UNROLLED for (u32 k = 0; k < UNROLL; k++) UNROLLED for (u32 number = 0; number < GROUP_LEN; number++) {
+        u32 byte = number * size_of(from);
+        numbers->values[k][number] = decode(groups[k].words[byte / 8] >> byte % 8 * 8, from, to);
     }
-    uint4 word = {bits[0], bits[1], bits[2], bits[3]};
-    if (to == NUMBER_F32) AT(uint4, address) = word;
-    else AT(u64, address) = (u64)(bits[3] << 16 | bits[2]) << 32 | (bits[1] << 16 | bits[0]);
 }
 
+FUNCTION void store_groups(const Numbers *numbers, const Addresses *at, u32 whole, u32 to) {
+    UNROLLED for (u32 k = 0; k < UNROLL; k++) {
+        u32 bits[GROUP_LEN];
+        UNROLLED for (u32 number = 0; number < GROUP_LEN; number++) bits[number] = encode(numbers->values[k][number], to);
+        uint4 word = {bits[0], bits[1], bits[2], bits[3]};
+        if (!(whole >> k & 1)) continue;
+        if (to == NUMBER_F32) AT(uint4, at[k].dst) = word;
+        else AT(u64, at[k].dst) = (u64)(bits[3] << 16 | bits[2]) << 32 | (bits[1] << 16 | bits[0]);
+    }
+}
+
+// Each branch of these is compiled for its constant. They enclose as little as can be, because the driver compiles
+// every branch when a mover starts.
+#define FOR_THE_SOURCE_TYPE(function, ...)                                     \
+    if (job->types[0] == NUMBER_U8) function(__VA_ARGS__, NUMBER_U8);          \
+    else if (job->types[0] == NUMBER_F16) function(__VA_ARGS__, NUMBER_F16);   \
+    else if (job->types[0] == NUMBER_BF16) function(__VA_ARGS__, NUMBER_BF16); \
+    else if (job->types[0] == NUMBER_F32) function(__VA_ARGS__, NUMBER_F32);   \
+    else function(__VA_ARGS__, NUMBER_F64)
+#define FOR_THE_DESTINATION_TYPE(function, ...)                                \
+    if (job->types[1] == NUMBER_F16) function(__VA_ARGS__, NUMBER_F16);        \
+    else if (job->types[1] == NUMBER_BF16) function(__VA_ARGS__, NUMBER_BF16); \
+    else function(__VA_ARGS__, NUMBER_F32)
+
 FUNCTION u32 is_group_aligned(u64 address, u32 type) {
-    return address % (type == NUMBER_F64 ? WORD : GROUP_LEN * size_of(type)) == 0;
+    return (address & ((type == NUMBER_F64 ? WORD : GROUP_LEN * size_of(type)) - 1)) == 0;
 }
 
 // The entry that a tile belongs to. It makes `tile` count from that entry's first.
@@ -114,54 +142,53 @@ FUNCTION Addresses locate(const ConvertJob *job, Addresses at, u32 axis, u64 ind
     return at;
 }
 
-// Converts this thread's groups of a tile, and returns an address that it has stored to, or 0.
-FUNCTION u64 convert_groups(const ConvertJob *job, ConvertEntry entry, u64 first, u32 from) {
-    u32 to = job->types[1], lens[UNROLL] = {0}, is_whole[UNROLL] = {0};
+// Finds this thread's groups of a tile, and returns a bit for each that is whole and aligned. It converts the numbers
+// of the other groups one by one.
+FUNCTION u32 find_groups(const ConvertJob *job, ConvertEntry entry, u64 first, Addresses *at) {
+    u32 from = job->types[0], to = job->types[1], whole = 0;
     u64 per_row = (entry.row_len + GROUP_LEN - 1) / GROUP_LEN;
-    Addresses at[UNROLL] = {{0}};
-    Group groups[UNROLL] = {{{0}}};
-    UNROLLED for (u32 k = 0; k < UNROLL; k++) {
+    NOT_UNROLLED for (u32 k = 0; k < UNROLL && first + k * THREADS < per_row * job->rows; k++) {
         u64 index = first + k * THREADS;
-        if (index >= per_row * job->rows) continue;
         u64 row = job->axis_count ? index / per_row : 0, start = (index - row * per_row) * GROUP_LEN;
         Addresses in_first_row = {entry.first[0] + start * size_of(from), entry.first[1] + start * size_of(to)};
-        at[k] = locate(job, in_first_row, 0, row);
-        lens[k] = entry.row_len - start < GROUP_LEN ? entry.row_len - start : GROUP_LEN;
-        is_whole[k] = lens[k] == GROUP_LEN && is_group_aligned(at[k].src, from) && is_group_aligned(at[k].dst, to);
-    }
-    UNROLLED for (u32 k = 0; k < UNROLL; k++)
-        if (is_whole[k]) groups[k] = load_group(at[k].src, from);
-    UNROLLED for (u32 k = 0; k < UNROLL; k++) {
-        if (is_whole[k]) store_group(at[k].dst, groups[k], from, to);
-        else NOT_UNROLLED for (u32 number = 0; number < lens[k]; number++) {
-            float value = decode(load_one(at[k].src + number * size_of(from), from), from, to);
-            store_one(at[k].dst + number * size_of(to), encode(value, to), to);
+        Addresses group = locate(job, in_first_row, 0, row);
+        // An index that is not a constant would move the array out of the registers.
+        UNROLLED for (u32 place = 0; place < UNROLL; place++) if (place == k) at[place] = group;
+        u32 len = entry.row_len - start < GROUP_LEN ? entry.row_len - start : GROUP_LEN;
+        if (len == GROUP_LEN && is_group_aligned(group.src, from) && is_group_aligned(group.dst, to)) whole |= 1 << k;
+        else NOT_UNROLLED for (u32 number = 0; number < len; number++) {
+            float value = decode(load_one(group.src + number * size_of(from), from), from, to);
+            store_one(group.dst + number * size_of(to), encode(value, to), to);
         }
     }
-    return at[0].dst;
+    return whole;
 }
 
-// The same for a tile that is one aligned run of whole groups, which needs no arithmetic for each.
-FUNCTION u64 convert_run(const ConvertJob *job, ConvertEntry entry, u64 first, u32 from) {
-    u32 to = job->types[1], apart = THREADS * GROUP_LEN;
-    u64 src = entry.first[0] + first * GROUP_LEN * size_of(from), dst = entry.first[1] + first * GROUP_LEN * size_of(to);
-    Group groups[UNROLL];
-    UNROLLED for (u32 k = 0; k < UNROLL; k++) groups[k] = load_group(src + k * apart * size_of(from), from);
-    UNROLLED for (u32 k = 0; k < UNROLL; k++) store_group(dst + k * apart * size_of(to), groups[k], from, to);
-    return dst;
+// The same for a tile that is one aligned run of whole groups, which needs no division.
+FUNCTION u32 find_run(const ConvertJob *job, ConvertEntry entry, u64 first, Addresses *at) {
+    UNROLLED for (u32 k = 0; k < UNROLL; k++) {
+        u64 start = (first + k * THREADS) * GROUP_LEN;
+        at[k].src = entry.first[0] + start * size_of(job->types[0]);
+        at[k].dst = entry.first[1] + start * size_of(job->types[1]);
+    }
+    return (1 << UNROLL) - 1;
 }
 
-FUNCTION void convert_rows(const ConvertJob *job, u32 from) {
+FUNCTION void convert_rows(const ConvertJob *job) {
     for (u64 index = blockIdx.x; index < job->entries[job->entry_count - 1].tiles_so_far; index += gridDim.x) {
         u64 tile = index;
         ConvertEntry entry = find_entry(job, &tile);
         u32 is_run = job->axis_count == 0 && (tile + 1) * TILE_GROUPS * GROUP_LEN <= entry.row_len &&
-                     is_group_aligned(entry.first[0], from) && is_group_aligned(entry.first[1], job->types[1]);
+                     is_group_aligned(entry.first[0], job->types[0]) && is_group_aligned(entry.first[1], job->types[1]);
         FOR_EACH_THREAD(thread) {
             u64 first = tile * TILE_GROUPS + thread;
-            u64 stored = is_run ? convert_run(job, entry, first, from) : convert_groups(job, entry, first, from);
+            Addresses at[UNROLL] = {{0}};
+            u32 whole = is_run ? find_run(job, entry, first, at) : find_groups(job, entry, first, at);
+            Numbers numbers;
+            FOR_THE_SOURCE_TYPE(load_groups, &numbers, at, whole, job->types[1]);
+            FOR_THE_DESTINATION_TYPE(store_groups, &numbers, at, whole);
             // This never returns, but the warp must wait to know that.
-            if (thread % WARP == 0 && after_store_to(stored, job->is_download)) return;
+            if (thread % WARP == 0 && after_store_to(at[0].dst, job->is_download)) return;
         }
     }
 }
@@ -213,7 +240,7 @@ FUNCTION void store_tile(const ConvertJob *job, Tile tile, const float *staged, 
 }
 
 // Reads a tile in the source's order, and writes it in the destination's.
-FUNCTION void convert_tiles(const ConvertJob *job, float *staged, u32 from) {
+FUNCTION void convert_tiles(const ConvertJob *job, float *staged) {
     u32 width = 1 << job->shifts[0], height = 1 << job->shifts[1];
     ConvertAxis along = job->axes[0], across = job->axes[1];
     u64 columns = (along.len + width - 1) >> job->shifts[0], lines = (across.len + height - 1) >> job->shifts[1];
@@ -226,13 +253,12 @@ FUNCTION void convert_tiles(const ConvertJob *job, float *staged, u32 from) {
         Tile part = {locate(job, in_first, 2, tile / columns / lines),
                      (u32)(along.len - left < width ? along.len - left : width),
                      (u32)(across.len - top < height ? across.len - top : height)};
-        FOR_EACH_THREAD(thread) load_tile(job, part, staged, thread, from);
+        FOR_EACH_THREAD(thread) {
+            FOR_THE_SOURCE_TYPE(load_tile, job, part, staged, thread);
+        }
         __syncthreads();
         FOR_EACH_THREAD(thread) {
-            // Each branch is compiled for its constant.
-            if (job->types[1] == NUMBER_F16) store_tile(job, part, staged, thread, NUMBER_F16);
-            else if (job->types[1] == NUMBER_BF16) store_tile(job, part, staged, thread, NUMBER_BF16);
-            else store_tile(job, part, staged, thread, NUMBER_F32);
+            FOR_THE_DESTINATION_TYPE(store_tile, job, part, staged, thread);
             // The barrier makes the other threads wait for this one.
             if (thread == 0) staged[0] += after_store_to(part.corner.dst, job->is_download);
         }
@@ -240,19 +266,11 @@ FUNCTION void convert_tiles(const ConvertJob *job, float *staged, u32 from) {
     }
 }
 
-// Each branch is compiled for its constant.
-#define FOR_THE_SOURCE_TYPE(function, ...)                                  \
-    if (job.types[0] == NUMBER_U8) function(__VA_ARGS__, NUMBER_U8);          \
-    else if (job.types[0] == NUMBER_F16) function(__VA_ARGS__, NUMBER_F16);   \
-    else if (job.types[0] == NUMBER_BF16) function(__VA_ARGS__, NUMBER_BF16); \
-    else if (job.types[0] == NUMBER_F32) function(__VA_ARGS__, NUMBER_F32);   \
-    else function(__VA_ARGS__, NUMBER_F64)
-
 // Each thread converts groups of neighbours, in the destination's order.
-KERNEL(THREADS, 3) void cuda_attr_convert_rows(const ConvertJob job) { FOR_THE_SOURCE_TYPE(convert_rows, &job); }
+KERNEL(THREADS, 3) void cuda_attr_convert_rows(const ConvertJob job) { convert_rows(&job); }
 
 // For layouts whose two sides have different innermost axes. A tile is at least two numbers wide.
 KERNEL(THREADS, 4) void cuda_attr_convert_tiles(const ConvertJob job) {
     SHARED float staged[TILE_LEN + TILE_LEN / 2];
-    FOR_THE_SOURCE_TYPE(convert_tiles, &job, staged);
+    convert_tiles(&job, staged);
 }

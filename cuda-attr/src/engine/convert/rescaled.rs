@@ -81,7 +81,10 @@ impl Rescaled {
                 });
             }
         }
-        Ok((rescaled, Strided { regions, entries: copy.validated.shape.entries() }))
+        Ok((
+            rescaled,
+            Strided { regions, excess: Vec::new(), entries: copy.validated.shape.entries() },
+        ))
     }
 
     /// The bytes of the original source behind this many bytes of the restated copy.

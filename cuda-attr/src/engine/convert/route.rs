@@ -95,10 +95,12 @@ fn choose_converter(
     if on.stream == StreamState::Capturing {
         return Err(STAGED_IN_GRAPH);
     }
-    // The narrower type crosses the link.
+    // The narrower type crosses the link. But reading a file is slower than the link, and keeps the host's threads
+    // busy, so a file's numbers go up as they are stored.
     let (sizes, near) = (conversion.sizes(), staged.other());
-    let suits_kernel =
-        placement[near as usize] == Device && sizes[staged as usize] <= sizes[near as usize];
+    let is_read_from_file = copy.file_side() == Some(Side::Source);
+    let suits_kernel = placement[near as usize] == Device
+        && (is_read_from_file || sizes[staged as usize] <= sizes[near as usize]);
     Ok(match width(staged.pair(Pinned, Device)).filter(|_| suits_kernel) {
         Some(width) => (Converter::Kernel(width), near),
         None => (Converter::Host, staged),

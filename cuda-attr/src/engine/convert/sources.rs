@@ -22,8 +22,7 @@ impl<T: Number, S: Storage> Buffer<T, S> {
     /// link. A [`Route`](crate::Route) counts the bytes as they are stored, and so does
     /// [`as_bytes`](Self::as_bytes). Nothing but a copy can read the view.
     ///
-    /// A device's first copy that a kernel converts loads that kernel, which can wait for the whole device;
-    /// [`preload_converting`](crate::MoverConfig::preload_converting) does that at the start instead. While
+    /// While
     /// other streams hold all the mover's pinned memory, a slice or a file pins one chunk more.
     ///
     /// ```

@@ -15,6 +15,9 @@
 #define STRIDED_AXES 9
 #define PATCH_AXES 3
 #define GATHER_AXES 5
+// A layout's 32, and the row.
+#define MANY_AXES 33
+#define MANY_AXES_TILE 1024
 // A thread holds a whole patch in its registers.
 #define MAX_PATCH_WORDS 4
 #define SHARED_TILE_BYTES 36864
@@ -175,7 +178,9 @@ typedef struct {
     // From one word of a patch to the next.
     u64 word_strides[2];
     PatchAxis axes[PATCH_AXES];
-    u32 tiles;
+    // These three are as in a StridedJob.
+    u64 origins_at;
+    u32 layout_tiles, tiles;
     u32 unit, rows, columns;
 } PatchJob;
 
@@ -194,3 +199,16 @@ typedef struct {
     u32 unit, units, axis_count;
     GatherAxis axes[GATHER_AXES];
 } GatherJob;
+
+typedef struct {
+    u64 strides[2];
+    // These divide as a GatherAxis does.
+    u32 len, shift, reciprocal;
+} DividedAxis;
+
+// A launch of the kernel for layouts of very many axes. A thread block moves MANY_AXES_TILE units at a time.
+typedef struct {
+    u64 first[2];
+    u32 unit, units, axis_count, is_download;
+    DividedAxis axes[MANY_AXES];
+} ManyAxesJob;

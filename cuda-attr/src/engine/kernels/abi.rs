@@ -9,6 +9,8 @@ pub const CARRIED_WORDS: u32 = 474;
 pub const STRIDED_AXES: u32 = 9;
 pub const PATCH_AXES: u32 = 3;
 pub const GATHER_AXES: u32 = 5;
+pub const MANY_AXES: u32 = 33;
+pub const MANY_AXES_TILE: u32 = 1024;
 pub const MAX_PATCH_WORDS: u32 = 4;
 pub const SHARED_TILE_BYTES: u32 = 36864;
 pub const MAX_PERIOD: u32 = 512;
@@ -134,6 +136,8 @@ pub struct PatchJob {
     pub first: [u64; 2usize],
     pub word_strides: [u64; 2usize],
     pub axes: [PatchAxis; 3usize],
+    pub origins_at: u64,
+    pub layout_tiles: u32,
     pub tiles: u32,
     pub unit: u32,
     pub rows: u32,
@@ -156,4 +160,22 @@ pub struct GatherJob {
     pub units: u32,
     pub axis_count: u32,
     pub axes: [GatherAxis; 5usize],
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct DividedAxis {
+    pub strides: [u64; 2usize],
+    pub len: u32,
+    pub shift: u32,
+    pub reciprocal: u32,
+}
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct ManyAxesJob {
+    pub first: [u64; 2usize],
+    pub unit: u32,
+    pub units: u32,
+    pub axis_count: u32,
+    pub is_download: u32,
+    pub axes: [DividedAxis; 33usize],
 }

@@ -5,7 +5,7 @@ use super::abi::{
     ALIGNED_UNROLL, CARRIED_WORDS, Job, RAGGED_UNROLL, RowAxis, SmallBlocks, THIN_THREADS, THREADS,
 };
 use crate::Side;
-use crate::copy::check::{Blocks, Shape, positions};
+use crate::copy::check::{Axes, Axis, Blocks, MAX_AXES, Shape, positions};
 use crate::copy::route::CopySize;
 use crate::copy::{ResolvedCopy, Span};
 use crate::engine::mover::route::{CopyLaunch, LaunchWidth};
@@ -170,6 +170,18 @@ impl<'a> JobBases<'a> {
             };
             (0..blocks.layers).map(move |layer| [start(0, layer), start(1, layer)])
         })
+    }
+
+    /// The first row and the axes of one layout that covers all the blocks, if they are evenly spaced on both sides.
+    /// Such a layout needs no table of origins.
+    pub fn as_one_layout(self, blocks: &'a Blocks<'_>) -> Option<([u64; 2], Axes)> {
+        let mut rows = self.first_rows(blocks);
+        let first = rows.next().filter(|_| blocks.axes.len() < MAX_AXES)?;
+        let second = rows.next().unwrap_or(first);
+        let strides = [0, 1].map(|side| second[side].wrapping_sub(first[side]) as isize);
+        let between = Axis { len: blocks.pairs.len() * blocks.layers, strides };
+        let is_even = rows.zip(2..).all(|(row, steps)| row == between.advance(first, steps));
+        is_even.then(|| (first, blocks.axes.iter().copied().chain([between]).collect()))
     }
 
     pub fn len(&self) -> usize {

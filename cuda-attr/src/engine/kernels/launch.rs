@@ -4,7 +4,7 @@
 
 use std::{iter, ptr};
 
-use super::abi::{CARRIED_WORDS, Job, JobSpan, StridedJob};
+use super::abi::{CARRIED_WORDS, Job, JobSpan};
 use super::descriptors::{write_pairs, write_words};
 use super::job::{JobBases, as_pairs, pack_pair, tiles};
 use super::loaded::Kernels;
@@ -16,6 +16,9 @@ use crate::engine::mover::route::{CopyKernel, CopyLaunch, LaunchWidth};
 use crate::order::{ActiveStream, Tracker};
 use crate::reclaim::{Lease, StagingPool};
 use crate::{Error, Method, Result, Route};
+
+/// The GPU starts on this many tiles while the host describes the rest. Each later launch is four times as large.
+const FIRST_LAUNCH_TILES: usize = 12 << 10;
 
 fn by_kernel(launches: usize) -> Route {
     if launches == 0 { Route::NOTHING } else { Route::new(Method::Kernel, launches) }
@@ -119,6 +122,16 @@ impl Launches<'_> {
         blocks: &Blocks<'_>,
         bases: JobBases<'_>,
     ) -> Result<Option<Route>> {
+        if let Some((starts, axes)) = bases.as_one_layout(blocks) {
+            let piece = Piece {
+                entry: 0,
+                buffers: [0; 2],
+                first_row: Span::new(starts, blocks.row_bytes),
+                axes: &axes,
+            };
+            // SAFETY: the piece covers exactly the caller's blocks.
+            return unsafe { self.strided(iter::once(piece), width, blocks.pairs.len()) }.map(Some);
+        }
         let (total, per_launch) = (
             blocks.pairs.len() * blocks.layers,
             self.descriptors.slot_bytes / size_of::<[u64; 2]>(),
@@ -146,11 +159,10 @@ impl Launches<'_> {
                 first_row: Span::new(first, blocks.row_bytes),
                 axes: &blocks.axes,
             };
-            let (kind, mut job) = StridedJob::new(&piece, count, width);
-            job.origins_at = lease.address();
+            let origins = (lease.address(), count);
             // SAFETY: the lease outlasts the kernel, and the caller vouches for the blocks.
             let launched = lease.enqueue(self.stream, || unsafe {
-                self.kernel.launch_layout(self.stream, kind, &job, width)
+                self.kernel.launch_repeated(self.stream, &piece, origins, width)
             });
             launched.and_then(|()| lease.reclaim_finished(self.stream)).map_err(failed)?;
         }
@@ -165,11 +177,13 @@ impl Launches<'_> {
         entries: usize,
     ) -> Result<Option<Route>> {
         let mut job = Job::of_spans(how);
-        let capacity = how.tiles.min(self.descriptors.slot_bytes / size_of::<JobSpan>());
+        let most = how.tiles.min(self.descriptors.slot_bytes / size_of::<JobSpan>());
         let mut tiles = tiles(spans, how.tile_bytes).peekable();
         let mut launches = 0;
         while let Some(&(entry, _)) = tiles.peek() {
             let failed = |error: Error| error.after(launches > 0, entry, entries);
+            let capacity = most
+                .min(FIRST_LAUNCH_TILES.saturating_mul(4_usize.saturating_pow(launches as u32)));
             // A few ride in the launch itself, which saves a lease and a trip over the link.
             let (carried, mut lease) = (&mut job.carried[job.carried_bases as usize..], None);
             let mut table = carried.as_mut_ptr().cast::<JobSpan>();

@@ -1,4 +1,4 @@
-//! A module of kernels that is loaded when a copy first needs it.
+//! A module of kernels. A mover loads it at its start, and if memory runs out then, again when a copy needs it.
 
 use std::ffi::CStr;
 use std::sync::OnceLock;

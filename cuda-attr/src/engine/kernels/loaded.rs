@@ -5,12 +5,13 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use super::abi::{GatherJob, Job, PatchJob, StridedJob};
+use super::abi::{GatherJob, Job, ManyAxesJob, PatchJob, StridedJob};
 use super::job::Grid;
 use super::lazy_module::LazyModule;
-use crate::copy::Piece;
+use crate::copy::check::{Axis, MAX_AXES, positions};
+use crate::copy::{Piece, Span};
 use crate::driver::{Handle, call};
-use crate::engine::kernels::strided::StridedKernel;
+
 use crate::engine::mover::route::{CopyKernel, CopyLaunch, LaunchWidth};
 use crate::order::ActiveStream;
 use crate::sys::{
@@ -23,12 +24,13 @@ static STRIDED_PTX: &CStr = as_c_string(concat!(include_str!("strided/kernel.ptx
 
 pub(super) const NAMES: [&CStr; 3] =
     [c"cuda_attr_move", c"cuda_attr_move_thin", c"cuda_attr_move_small"];
-/// In the order of the strided `StridedKernel`, and then the two for special layouts.
-pub(super) const STRIDED_NAMES: [&CStr; 4] = [
+/// In the order of the strided `StridedKernel`, and then the three for special layouts.
+pub(super) const STRIDED_NAMES: [&CStr; 5] = [
     c"cuda_attr_strided_rows",
     c"cuda_attr_strided_tiles",
     c"cuda_attr_strided_patches",
     c"cuda_attr_strided_gather",
+    c"cuda_attr_strided_many_axes",
 ];
 
 pub(crate) const fn as_c_string(text: &str) -> &CStr {
@@ -100,22 +102,48 @@ impl Kernels {
         }
     }
 
+    /// Copies a piece once for each of its `origins`, which are an address in pinned memory and a count. Each origin is
+    /// a pair of offsets, which are multiples of a word. With no origins, the address is 0 and the count is 1.
+    ///
     /// # Safety
     ///
-    /// The job must be safe to run when the stream reaches it.
-    pub unsafe fn launch_layout(
+    /// The origins and each copy of the piece must be safe to use when the stream reaches them.
+    pub unsafe fn launch_repeated(
         &self,
         stream: &ActiveStream<'_>,
-        kind: StridedKernel,
-        job: &StridedJob,
+        piece: &Piece<'_>,
+        (origins_at, count): (u64, usize),
         width: LaunchWidth,
     ) -> Result<()> {
-        let function = &self.strided.functions()[kind as usize];
-        // SAFETY: a `StridedKernel` indexes the two kernels that take a `StridedJob`, and the caller promises that the
-        // job is safe.
-        unsafe { self.launch_with(stream, function, Grid::of_tiles(job.tiles, width), job) }
+        let functions = self.strided.functions();
+        let [.., patches, gather, _] = functions else { unreachable!() };
+        // The special kernels' accesses are too short for the link, and they do not pace a download.
+        let within_device = width.host.is_none().then_some(piece);
+        // SAFETY: each kernel gets its own kind of job, which is of this piece, and the caller vouches for that.
+        unsafe {
+            if let Some(job) = within_device.and_then(|piece| PatchJob::new(piece, count)) {
+                let grid = Grid::of_tiles(job.tiles, width);
+                self.launch_with(stream, patches, grid, &PatchJob { origins_at, ..job })
+            } else if let Some(job) =
+                within_device.filter(|_| origins_at == 0).and_then(GatherJob::new)
+                && job.thread_blocks() <= width.thread_blocks
+            {
+                self.launch_with(stream, gather, Grid::of_tiles(job.thread_blocks(), width), &job)
+            } else {
+                let (kind, job) = StridedJob::new(piece, count, width);
+                let grid = Grid::of_tiles(job.tiles, width);
+                self.launch_with(
+                    stream,
+                    &functions[kind as usize],
+                    grid,
+                    &StridedJob { origins_at, ..job },
+                )
+            }
+        }
     }
 
+    /// Copies a piece with any number of axes, and counts each launch in `launches`.
+    ///
     /// # Safety
     ///
     /// The piece must be safe to copy when the stream reaches it.
@@ -124,23 +152,29 @@ impl Kernels {
         stream: &ActiveStream<'_>,
         piece: &Piece<'_>,
         width: LaunchWidth,
+        launches: &mut usize,
     ) -> Result<()> {
-        let [.., patches, gather] = self.strided.functions() else { unreachable!() };
-        // The special kernels' accesses are too short for the link, and they do not pace a download.
-        let within_device = width.host.is_none().then_some(piece);
-        // SAFETY: each kernel gets its own kind of job, which is of this piece, and the caller vouches for that.
-        unsafe {
-            if let Some(job) = within_device.and_then(PatchJob::new) {
-                self.launch_with(stream, patches, Grid::of_tiles(job.tiles, width), &job)
-            } else if let Some(job) = within_device.and_then(GatherJob::new)
-                && job.thread_blocks() <= width.thread_blocks
-            {
-                self.launch_with(stream, gather, Grid::of_tiles(job.thread_blocks(), width), &job)
-            } else {
-                let (kind, job) = StridedJob::new(piece, 1, width);
-                self.launch_layout(stream, kind, &job, width)
-            }
+        let (axes, outer) = piece.axes.split_at(piece.axes.len().min(MAX_AXES));
+        if !outer.is_empty()
+            && let Some(job) = ManyAxesJob::new(piece, width.host)
+        {
+            let [.., many_axes] = self.strided.functions() else { unreachable!() };
+            // SAFETY: the kernel gets its own kind of job, which is of this piece, and the caller vouches for that.
+            unsafe {
+                self.launch_with(stream, many_axes, Grid::of_tiles(job.tiles(), width), &job)
+            }?;
+            *launches += 1;
+            return Ok(());
         }
+        for position in 0..positions(outer) {
+            let starts = Axis::locate(outer, piece.first_row.starts(), position);
+            let inner =
+                Piece { first_row: Span::new(starts, piece.first_row.bytes), axes, ..*piece };
+            // SAFETY: `inner` is a part of the caller's piece.
+            unsafe { self.launch_repeated(stream, &inner, (0, 1), width) }?;
+            *launches += 1;
+        }
+        Ok(())
     }
 
     /// Launches a strided kernel for each piece, of this many entries, and returns how many there were.
@@ -151,17 +185,17 @@ impl Kernels {
     pub unsafe fn launch_strided<'p>(
         &self,
         stream: &ActiveStream<'_>,
-        mut pieces: impl Iterator<Item = Piece<'p>>,
+        pieces: impl Iterator<Item = Piece<'p>>,
         width: LaunchWidth,
         entries: usize,
     ) -> Result<usize> {
-        pieces.try_fold(0, |launches, piece| {
+        let mut launches = 0;
+        for piece in pieces {
             // SAFETY: the caller promises that each piece is safe to copy.
-            let launched = unsafe { self.launch_piece(stream, &piece, width) };
-            launched
-                .map(|()| launches + 1)
-                .map_err(|error| error.after(launches > 0, piece.entry, entries))
-        })
+            unsafe { self.launch_piece(stream, &piece, width, &mut launches) }
+                .map_err(|error| error.after(launches > 0, piece.entry, entries))?;
+        }
+        Ok(launches)
     }
 
     /// # Safety

@@ -3,21 +3,21 @@
 #![allow(unsafe_code)]
 
 use super::abi::{
-    GatherAxis, GatherJob, Job, JobSpan, PatchAxis, PatchJob, REPORTS_FAULTS, RowAxis, SmallBlocks,
-    StridedJob,
+    GatherAxis, GatherJob, Job, JobSpan, MANY_AXES, ManyAxesJob, PatchAxis, PatchJob,
+    REPORTS_FAULTS, RowAxis, SmallBlocks, StridedJob,
 };
 use super::job::WORD;
 use super::loaded::{NAMES, STRIDED_NAMES};
 use crate::copy::Span;
-use crate::copy::check::{Axes, Axis, positions};
+use crate::copy::check::{Axes, Axis, AxisList, positions};
 #[cfg(feature = "convert")]
 use crate::engine::convert::with_converting_kernels;
 use crate::sim::{Config, KernelRun, Launch, host_pointer};
 
 /// A kernel that the configuration has already comes first, and stays.
 pub(crate) fn with_kernels(config: Config) -> Config {
-    let stand_ins: [fn(&Launch) -> KernelRun; 7] =
-        [general, general, small_blocks, layout, layout, patches, gather];
+    let stand_ins: [fn(&Launch) -> KernelRun; 8] =
+        [general, general, small_blocks, layout, layout, patches, gather, many_axes];
     #[cfg(feature = "convert")]
     let config = with_converting_kernels(config);
     let names = NAMES.iter().chain(&STRIDED_NAMES).map(|name| name.to_string_lossy());
@@ -50,7 +50,11 @@ fn copying(spans: Vec<Span>) -> KernelRun {
         .fold(run, |run, span| run.reads(span.src, span.bytes).writes(span.dst, span.bytes))
 }
 
-fn rows(first: [u64; 2], bytes: usize, axes: Axes) -> impl Iterator<Item = Span> {
+fn rows<const ROOM: usize>(
+    first: [u64; 2],
+    bytes: usize,
+    axes: AxisList<ROOM>,
+) -> impl Iterator<Item = Span> {
     (0..positions(&axes)).map(move |row| {
         let [src, dst] = Axis::locate(&axes, first, row);
         Span { src, dst, bytes }
@@ -204,18 +208,51 @@ fn layout(launch: &Launch) -> KernelRun {
         strides: raw.strides.map(|stride| stride as isize),
     });
     let bytes = axes.next().map_or(1, |row| row.len) * job.unit as usize;
-    let (axes, count) = (Axes::from_iter(axes), (job.tiles / job.layout_tiles) as usize);
+    // SAFETY: this is the launch, and the mover has written an origin for each copy of the layout.
+    unsafe {
+        repeating(
+            job.first,
+            bytes,
+            Axes::from_iter(axes),
+            (job.origins_at, job.tiles / job.layout_tiles),
+        )
+    }
+}
+
+/// Copies a layout once for each of `count` origins, or once in place if their address is 0.
+///
+/// # Safety
+///
+/// The origins must be live simulated memory.
+unsafe fn repeating(
+    first: [u64; 2],
+    bytes: usize,
+    axes: Axes,
+    (origins_at, count): (u64, u32),
+) -> KernelRun {
+    let count = count as usize;
     let first_row = |index| {
-        let origin: [u64; 2] = match job.origins_at {
-            0 => [0; 2],
-            // SAFETY: the mover has written this many origins.
-            at => unsafe { read(at, index) },
-        };
-        [0, 1].map(|side| job.first[side].wrapping_add(origin[side]))
+        // SAFETY: the caller promises this many origins.
+        let origin: [u64; 2] =
+            if origins_at == 0 { [0; 2] } else { unsafe { read(origins_at, index) } };
+        [0, 1].map(|side| first[side].wrapping_add(origin[side]))
     };
     let first_rows = Vec::from_iter((0..count).map(|index| (first_row(index), [bytes; 2])));
-    let origins_bytes = if job.origins_at == 0 { 0 } else { count * size_of::<[u64; 2]>() };
-    copying_rows(first_rows, axes).reads(job.origins_at, origins_bytes)
+    let origins_bytes = if origins_at == 0 { 0 } else { count * size_of::<[u64; 2]>() };
+    copying_rows(first_rows, axes).reads(origins_at, origins_bytes)
+}
+
+fn many_axes(launch: &Launch) -> KernelRun {
+    // SAFETY: the mover passes one `ManyAxesJob`.
+    let job = unsafe { launch.argument::<ManyAxesJob>(0) };
+    let axes = job.axes[..job.axis_count as usize].iter().map(|raw| Axis {
+        len: raw.len as usize,
+        strides: raw.strides.map(|stride| stride as isize),
+    });
+    copying_rows(
+        vec![(job.first, [job.unit as usize; 2])],
+        AxisList::<{ MANY_AXES as usize }>::from_iter(axes),
+    )
 }
 
 fn patches(launch: &Launch) -> KernelRun {
@@ -236,7 +273,8 @@ fn patches(launch: &Launch) -> KernelRun {
         strides: strides.map(|stride| stride as isize),
     });
     let axes = Axes::from_iter(within.into_iter().chain(between));
-    copying_rows(vec![(job.first, [unit; 2])], axes)
+    // SAFETY: this is the launch, and the mover has written an origin for each copy of the layout.
+    unsafe { repeating(job.first, unit, axes, (job.origins_at, job.tiles / job.layout_tiles)) }
 }
 
 fn gather(launch: &Launch) -> KernelRun {
@@ -250,7 +288,10 @@ fn gather(launch: &Launch) -> KernelRun {
     copying_rows(vec![(job.first, [unit; 2])], axes)
 }
 
-fn copying_rows(first_rows: Vec<([u64; 2], [usize; 2])>, axes: Axes) -> KernelRun {
+fn copying_rows<const ROOM: usize>(
+    first_rows: Vec<([u64; 2], [usize; 2])>,
+    axes: AxisList<ROOM>,
+) -> KernelRun {
     // SAFETY: each row is declared.
     running_on_rows(first_rows, axes, |starts, [bytes, _]| unsafe {
         copy(Span::new(starts, bytes))
@@ -259,9 +300,9 @@ fn copying_rows(first_rows: Vec<([u64; 2], [usize; 2])>, axes: Axes) -> KernelRu
 
 /// Declares some rows, each repeated along the axes, and runs `action` on every one. A row is its start and its
 /// bytes on each side.
-pub(crate) fn running_on_rows(
+pub(crate) fn running_on_rows<const ROOM: usize>(
     first_rows: Vec<([u64; 2], [usize; 2])>,
-    axes: Axes,
+    axes: AxisList<ROOM>,
     action: impl Fn([u64; 2], [usize; 2]) + Send + Sync + 'static,
 ) -> KernelRun {
     let repeated = move |&(first, bytes): &([u64; 2], [usize; 2])| {
@@ -291,7 +332,7 @@ fn touched_ranges(
 ) -> impl Iterator<Item = (u64, usize)> + use<> {
     let moving = axes.iter().filter(|axis| axis.strides[side] != 0);
     let mut first = [first; 2];
-    let (bytes, axes) = Axes::simplified(
+    let (bytes, axes) = AxisList::<{ MANY_AXES as usize }>::simplified(
         moving.map(|axis| Axis { len: axis.len, strides: [axis.strides[side]; 2] }),
         row_bytes,
         &mut first,

@@ -38,8 +38,8 @@ use crate::{Policy, Route};
 /// block together on the host, as [`Geometry::block_major`](crate::Geometry::block_major) does, and list pairs
 /// in the host's order. Everything else crosses by a kernel that keeps little in flight.
 ///
-/// The first large strided copy loads the kernels for those, which waits for the whole device;
-/// [`MoverConfig::preload_strided`] does that at the start instead.
+/// A large copy pauses after [every few megabytes](MoverConfig::link_turn_bytes), so that the small copies of other
+/// streams do not wait for all of it.
 ///
 /// The kernel passes compute work that is queued, by its [priority](MoverConfig::priority), but must
 /// wait for some running thread block to end.
@@ -52,9 +52,9 @@ pub struct Mover {
 }
 
 impl Mover {
-    /// Starts the workers. A device's first mover also loads the kernel, which can take a tenth of a
-    /// second and waits for the whole device. If the kernel
-    /// does not load, the mover uses the driver, and [`kernel_error`](Self::kernel_error) says why.
+    /// Starts the workers. A device's first mover also loads all the kernels, which waits for the whole device. That
+    /// takes a second or two the first time, and some milliseconds once the driver has cached the compiled code. If a
+    /// kernel does not load, the mover uses the driver, and [`kernel_error`](Self::kernel_error) says why.
     ///
     /// ```
     /// # use cuda_attr::*;

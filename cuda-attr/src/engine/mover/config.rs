@@ -25,9 +25,7 @@ pub struct MoverConfig {
     pub(super) kernel_min_entries: usize,
     pub(super) kernel_max_link_entry_bytes: Option<usize>,
     pub(super) staging_min_bytes: usize,
-    pub(super) preload_strided: bool,
-    #[cfg(feature = "convert")]
-    pub(super) preload_converting: bool,
+    pub(super) link_turn_bytes: usize,
 }
 
 impl Default for MoverConfig {
@@ -65,9 +63,7 @@ impl MoverConfig {
             kernel_min_entries: 8,
             kernel_max_link_entry_bytes: None,
             staging_min_bytes: 1 << 20,
-            preload_strided: false,
-            #[cfg(feature = "convert")]
-            preload_converting: false,
+            link_turn_bytes: 8 << 20,
         }
     }
 
@@ -129,36 +125,21 @@ impl MoverConfig {
         Self { priority, ..self }
     }
 
-    /// Loads the kernels for strided layouts in [`Mover::new`](crate::Mover::new). Loading waits for the
-    /// whole device, and by default the first copy or plan that needs them does it.
+    /// Sets how many bytes a copy may send across PCIe before it pauses to let the copies of other streams pass. Such a
+    /// copy waits for about as long as the link takes for this much. The default is 8 MiB, or 0.15 ms on PCIe 5.
     ///
     /// ```
-    /// # use cuda_attr::{Driver, Mover, MoverConfig};
+    /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let mover = Mover::new(&device, MoverConfig::new().preload_strided(true))?;
-    /// assert_eq!(mover.kernel_error(), None);
-    /// # Ok::<(), cuda_attr::Error>(())
+    /// # let stream = device.new_stream()?;
+    /// let mover = Mover::new(&device, MoverConfig::new().link_turn_bytes(1 << 20))?;
+    /// let host = device.alloc_pinned::<u8>(4 << 20)?;
+    /// let mut gpu = device.alloc::<u8>(4 << 20)?;
+    /// assert_eq!(host.copy_to(&mut gpu, &mover.on(&stream)?)?.calls(), 4);
+    /// # Ok::<(), Error>(())
     /// ```
-    pub fn preload_strided(self, preload: bool) -> Self {
-        Self { preload_strided: preload, ..self }
-    }
-
-    /// Like [`preload_strided`](Self::preload_strided), for the kernels that [convert](crate::Buffer::converted)
-    /// numbers.
-    ///
-    /// ```
-    /// # use cuda_attr::{Driver, Mover, MoverConfig};
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let (mover, stream) = (Mover::new(&device, MoverConfig::new().preload_converting(true))?, device.new_stream()?);
-    /// let loads = || device.driver().simulator().unwrap().calls("cuModuleLoadData");
-    /// let at_the_start = loads();
-    /// device.alloc::<u8>(64)?.converted::<f32>()?.copy_to(&mut device.alloc(64)?, &mover.on(&stream)?)?;
-    /// assert_eq!(loads(), at_the_start);
-    /// # Ok::<(), cuda_attr::Error>(())
-    /// ```
-    #[cfg(feature = "convert")]
-    pub fn preload_converting(self, preload: bool) -> Self {
-        Self { preload_converting: preload, ..self }
+    pub fn link_turn_bytes(self, bytes: usize) -> Self {
+        Self { link_turn_bytes: bytes, ..self }
     }
 
     /// Bounds the pinned memory for staging and for the kernel's descriptors, which is allocated as
@@ -256,8 +237,9 @@ impl MoverConfig {
         Self { kernel_min_entries: count, ..self }
     }
 
-    /// Leaves copies to or from the host to the driver if their mean entry is larger than this. By default
-    /// that is 256 KiB, and the driver also gets entries from 64 KiB on in downloads, and in uploads of up to 32 MiB.
+    /// Leaves copies to or from the host to the driver if their mean entry is larger than this. By default the driver
+    /// gets entries from 32 KiB on in a copy of up to 32 MiB. In a longer copy it gets them from 64 KiB on, except that
+    /// the kernel keeps aligned uploads of up to 256 KiB.
     ///
     /// ```
     /// # use cuda_attr::*;

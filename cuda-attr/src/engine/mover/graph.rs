@@ -76,9 +76,10 @@ pub(super) unsafe fn enter_graph(
             (MoverRoute::Driver(call) | MoverRoute::Kernel { fallback: Some(call), .. }, None) => {
                 DriverCalls::new(on, call.method, copy).send(copy, call.takes_boxes)
             }
-            (MoverRoute::Strided(width), _) => {
-                mover.kernel.launch_strided(stream, copy.pieces(), *width, entries).map(by_kernels)
-            }
+            (MoverRoute::Strided(width), _) => mover
+                .kernel
+                .launch_strided(stream, copy.whole_pieces(), *width, entries)
+                .map(by_kernels),
             #[cfg(feature = "convert")]
             (MoverRoute::Converting(width), _) => {
                 let rescaled = copy.rescaled().expect("a converting copy is restated");

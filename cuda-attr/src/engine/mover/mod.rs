@@ -14,6 +14,7 @@ mod routing_table;
 mod state;
 mod stats;
 mod submit;
+mod turns;
 
 pub use api::Mover;
 pub use config::MoverConfig;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::config::MoverConfig;
 use super::stats::Counters;
+use super::turns::CopyEngines;
 use crate::copy::QueueTarget;
 #[cfg(feature = "convert")]
 use crate::engine::convert::converting_kernels;
@@ -36,6 +37,7 @@ pub(crate) struct MoverState {
     pub convert_kernels: LazyModule,
     pub staging: StagingPool,
     pub ring: Arc<Ring>,
+    pub engines: CopyEngines,
     /// Counts each launch that takes no pinned memory as a read, for the drop to wait for.
     unleased: Tracker,
     pub workers: Workers,
@@ -66,14 +68,12 @@ impl MoverState {
             (Kernels::new(device, config.priority)?, config.max_thread_blocks);
         let has_kernels = thread_blocks > 0 && kernel.copying.load(device).is_ok();
         trace::fallback(|| kernel.copying.error().map(|_| "a mover's kernel did not load"));
-        if has_kernels && config.preload_strided {
-            let _ = kernel.strided.load(device);
-        }
         #[cfg(feature = "convert")]
         let convert_kernels = converting_kernels();
-        #[cfg(feature = "convert")]
-        if has_kernels && config.preload_converting {
-            // `kernel_error` reports a failure.
+        // Loading waits for the whole device, so no copy should have to. `kernel_error` reports a failure.
+        if has_kernels {
+            let _ = kernel.strided.load(device);
+            #[cfg(feature = "convert")]
             let _ = convert_kernels.load(device);
         }
         let ring = Arc::new(Ring::new(device.releases(), config.ring_bytes));
@@ -100,6 +100,7 @@ impl MoverState {
                 ring_min_run_bytes: config.ring_min_run_bytes,
             },
             ring,
+            engines: CopyEngines::new(config.link_turn_bytes),
             workers,
             counters: Counters::default(),
             kernel,
@@ -145,7 +146,8 @@ impl MoverState {
         trace::fallback(|| Some(why));
     }
 
-    /// Loads a module, and returns whether that worked. If it did not, the module is struck from `limits`.
+    /// Returns whether a module is loaded, and tries it again if it ran out of memory before. A module that is not
+    /// loaded is struck from `limits`.
     pub fn load_kernels(&self, needed: Option<LazyKernels>, limits: &mut MoverLimits) -> bool {
         let (module, is_usable, why) = match needed {
             None => return true,

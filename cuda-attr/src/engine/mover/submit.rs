@@ -4,10 +4,11 @@
 
 use super::graph::enter_graph;
 use super::state::MoverState;
+use super::turns::{EngineUse, host_side};
 use crate::copy::check::positions;
 use crate::copy::exec::{DriverCalls, Executor};
 use crate::copy::route::{RoutingFacts, StreamState};
-use crate::copy::{OrderedCopy, Request};
+use crate::copy::{OrderedCopy, Placement, Request};
 #[cfg(feature = "convert")]
 use crate::engine::convert::Restated;
 use crate::engine::copy::EngineCopy;
@@ -31,6 +32,10 @@ pub(crate) unsafe fn route_and_run(
     progress: ReportProgress<'_>,
 ) -> Result<Route> {
     let mut limits = mover.limits().without_kernels_if(facts.policy == Policy::Plain);
+    let engine_use = engine_use(mover, copy, on, facts)?;
+    if let EngineUse::Taken = engine_use {
+        limits = limits.sparing_copy_engines();
+    }
     // Each module that fails to load is struck from the limits, so this goes round three times at most.
     loop {
         #[cfg(feature = "convert")]
@@ -59,9 +64,39 @@ pub(crate) unsafe fn route_and_run(
             return unsafe { enter_graph(mover, &choice, copy, access, on) };
         }
         // SAFETY: `copy` describes the same memory as `ordered`, and the router chose the route for it.
-        return request.run_in_order(on, choice.work, |ordered| unsafe {
-            run(mover, &choice, copy, ordered, progress)
-        });
+        let enqueue =
+            |ordered: &OrderedCopy<'_>| unsafe { run(mover, &choice, copy, ordered, progress) };
+        return match engine_use {
+            EngineUse::InTurns(hold) => {
+                let turns = hold.turns(on.stream, copy.validated.shape.entries());
+                let paced = Executor { pacer: Some(&turns), ..on };
+                request
+                    .run_in_order(paced, choice.work, |ordered| turns.record(|| enqueue(ordered)))
+            }
+            EngineUse::Free | EngineUse::Taken => request.run_in_order(on, choice.work, enqueue),
+        };
+    }
+}
+
+fn engine_use<'a>(
+    mover: &'a MoverState,
+    copy: &EngineCopy<'_>,
+    on: Executor<'_>,
+    facts: &RoutingFacts<'_>,
+) -> Result<EngineUse<'a>> {
+    let mut placement = copy.placement();
+    if let Some(side) = copy.file_side() {
+        placement[side as usize] = Placement::Pinned;
+    }
+    let Some(host) = host_side(placement) else { return Ok(EngineUse::Free) };
+    let bytes = copy.bytes();
+    match facts.stream {
+        // We cannot know what runs beside a graph, so its large copies always leave the engines alone.
+        StreamState::Capturing if copy.is_tracked && bytes > mover.engines.turn_bytes() => {
+            Ok(EngineUse::Taken)
+        }
+        StreamState::Capturing => Ok(EngineUse::Free),
+        _ => mover.engines.request(on.stream, host, bytes),
     }
 }
 
@@ -98,7 +133,7 @@ unsafe fn run(
                     )
                 }
             },
-            MoverRoute::Strided(width) => launches.strided(copy.pieces(), *width, entries),
+            MoverRoute::Strided(width) => launches.strided(copy.whole_pieces(), *width, entries),
             MoverRoute::Split(split) => copy_in_groups(mover, split, copy, on),
             MoverRoute::Staged(staged) => stage(Some(mover), staged, copy, ordered, progress),
             #[cfg(feature = "convert")]
@@ -128,7 +163,7 @@ unsafe fn copy_in_groups(
     let no_hints = CopyAttributes::new();
 
     let send = |group: EntryRoute| {
-        let pieces = copy.pieces().filter(move |piece| split.entry_route(piece) == group);
+        let pieces = copy.whole_pieces().filter(move |piece| split.entry_route(piece) == group);
         let rows = pieces.clone().flat_map(|piece| {
             (0..positions(piece.axes)).map(move |row| (piece.entry, piece.row(row)))
         });
@@ -149,7 +184,7 @@ unsafe fn copy_in_groups(
             if split.call.takes_boxes {
                 calls.send_boxes(pieces, entries, [None; 2], no_hints)
             } else {
-                calls.send_spans(
+                calls.in_short_calls().send_spans(
                     rows.map(|(entry, span)| (entry, (span, no_hints))),
                     entries,
                     entries,

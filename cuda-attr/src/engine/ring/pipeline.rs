@@ -47,7 +47,7 @@ pub(crate) unsafe fn copy_through_ring(
             mover,
             ring_route,
             copy,
-            engines: DriverCalls::new(on, ring_route.method, copy),
+            engines: DriverCalls::new(on, ring_route.method, copy).in_short_calls(),
             share: &share,
             helper: helper.as_ref().unwrap_or(stream),
             last_on_helper: None,

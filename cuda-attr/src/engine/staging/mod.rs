@@ -9,7 +9,7 @@ mod task;
 mod workers;
 
 pub(crate) use chunk::Chunk;
-pub(crate) use packed_box::{FEW_ROWS, has_many_short_rows};
+pub(crate) use packed_box::has_many_short_rows;
 pub(crate) use pipeline::stage;
 pub(crate) use rows::{RowFragment, Staging};
 pub(crate) use workers::Workers;

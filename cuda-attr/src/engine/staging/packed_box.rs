@@ -6,8 +6,8 @@ use crate::copy::{Piece, Span};
 
 /// From this size on, a row is worth a descriptor of its own.
 const LONG_ROW_BYTES: usize = 4096;
-/// Up to this many rows, describing each costs less than a launch.
-pub(crate) const FEW_ROWS: usize = 512;
+/// Up to this many rows, describing each costs less than a chunk and a launch of their own.
+const FEW_ROWS: usize = 512;
 
 /// Whether a layout is staged in packed boxes, and not row by row.
 #[inline]

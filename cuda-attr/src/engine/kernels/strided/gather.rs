@@ -52,8 +52,7 @@ impl GatherJob {
         let mut inner = 0;
         for (raw, axis) in job.axes.iter_mut().zip(axes) {
             let (len, stride) = (axis.len as u32, (axis.strides[SOURCE] / unit as isize) as u32);
-            let shift = len.next_power_of_two().ilog2();
-            let reciprocal = (1_u64 << (31 + shift)).div_ceil(len.into()) as u32;
+            let (shift, reciprocal) = divisor(len);
             *raw = GatherAxis { len, stride, carry: stride.wrapping_sub(inner), shift, reciprocal };
             inner = stride.wrapping_mul(len);
         }
@@ -64,6 +63,12 @@ impl GatherJob {
     pub fn thread_blocks(&self) -> u32 {
         self.units.div_ceil(THREADS * WORD as u32 / self.unit)
     }
+}
+
+/// The shift and the reciprocal with which a kernel divides any index below 2^31 by `len`.
+pub(super) fn divisor(len: u32) -> (u32, u32) {
+    let shift = len.next_power_of_two().ilog2();
+    (shift, (1_u64 << (31 + shift)).div_ceil(len.into()) as u32)
 }
 
 /// The distance from the source's lowest unit to its highest.

@@ -6,6 +6,7 @@
 
 #include "../prelude.cuh"
 #include "gather.cuh"
+#include "many_axes.cuh"
 #include "patches.cuh"
 
 #define UNROLL 4

@@ -2,7 +2,6 @@
 
 mod gather;
 mod job;
+mod many_axes;
 mod patches;
 mod tile;
-
-pub(crate) use job::StridedKernel;

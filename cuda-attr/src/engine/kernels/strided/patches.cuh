@@ -28,6 +28,13 @@ KERNEL(THREADS, 5) void cuda_attr_strided_patches(const PatchJob job) {
     for (u32 index = blockIdx.x; index < job.tiles; index += gridDim.x) FOR_EACH_THREAD(thread) {
         u64 src = job.first[0], dst = job.first[1];
         u32 tile = index, within = thread, is_inside = 1;
+        if (job.origins_at) {
+            u32 layout = index / job.layout_tiles;
+            uint4 origin = AT(uint4, job.origins_at + (u64)layout * WORD);
+            src += (u64)origin.y << 32 | origin.x;
+            dst += (u64)origin.w << 32 | origin.z;
+            tile -= layout * job.layout_tiles;
+        }
         UNROLLED for (u32 number = 0; number < PATCH_AXES; number++) {
             PatchAxis axis = job.axes[number];
             u32 tiles = ((axis.len - 1) >> axis.shift) + 1, rest = number + 1 < PATCH_AXES ? tile / tiles : 0;

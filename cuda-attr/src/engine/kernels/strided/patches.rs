@@ -14,7 +14,9 @@ const MAX_SQUARE_BYTES: usize = 128 << 20;
 
 impl PatchJob {
     /// The job of a transpose within the device, if patches cover it and all their words are aligned.
-    pub fn new(piece: &Piece<'_>) -> Option<Self> {
+    ///
+    /// The piece is copied `count` times. Unless that is 1, the caller must set the origins.
+    pub fn new(piece: &Piece<'_>, count: usize) -> Option<Self> {
         let mut first = [piece.first_row.src, piece.first_row.dst];
         let (unit, mut axes) =
             Axes::simplified(piece.axes.iter().copied(), piece.first_row.bytes, &mut first);
@@ -57,7 +59,8 @@ impl PatchJob {
             strides.chain(word_strides).chain(first).all(|bytes| bytes.is_multiple_of(WORD as u64));
         // Neighbouring threads would then store a quarter of each line at a time.
         let is_sparse = destination_stride == WORD as isize && rows * columns == 4 * per_word;
-        let is_large = is_square && positions(&axes) * rows * columns * unit > MAX_SQUARE_BYTES;
+        let is_large =
+            is_square && count * positions(&axes) * rows * columns * unit > MAX_SQUARE_BYTES;
         if !is_aligned
             || is_sparse
             || is_large
@@ -79,7 +82,9 @@ impl PatchJob {
             first,
             word_strides,
             axes,
-            tiles: i32::try_from(tiles).ok()? as u32,
+            origins_at: 0,
+            layout_tiles: tiles as u32,
+            tiles: i32::try_from(tiles.checked_mul(count as u64)?).ok()? as u32,
             unit: unit as u32,
             rows: rows as u32,
             columns: columns as u32,

@@ -19,7 +19,7 @@ pub(crate) struct Choice {
     pub work: Workload,
 }
 
-/// A module of kernels that is loaded only when a copy first needs it.
+/// A module of kernels that a mover can do without, if it does not load.
 #[derive(Clone, Copy)]
 pub(crate) enum LazyKernels {
     Strided,

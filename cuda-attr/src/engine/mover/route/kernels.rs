@@ -7,12 +7,14 @@ use crate::copy::route::CopySize;
 use crate::engine::copy::EngineCopy;
 use crate::engine::kernels::abi::{CARRIED_WORDS, THREADS};
 use crate::engine::kernels::{Entries, JobBases, WORD, as_pairs, tile_bytes};
-use crate::engine::staging::FEW_ROWS;
+
 use crate::kinds::{DESTINATION, SOURCE};
 use crate::{Error, Result};
 
 /// One driver operation costs about as much as this many of the kernel's descriptors.
 const ROWS_PER_OPERATION: usize = 512;
+/// One launch costs about as much as this many descriptors.
+const ROWS_PER_LAUNCH: usize = 128;
 /// A layout of this size is worth a launch of its own, however few rows it has.
 const LARGE_LAYOUT_BYTES: usize = 1 << 20;
 /// The copy engines move rows of this size over the link as fast as a kernel does.
@@ -139,7 +141,7 @@ pub(crate) fn required(
 
 /// Whether layouts of this size are each worth a launch.
 pub(super) fn are_large(layouts: usize, size: CopySize) -> bool {
-    size.rows > layouts * FEW_ROWS
+    size.rows > layouts * ROWS_PER_LAUNCH
         || size.rows > layouts && size.bytes >= layouts * LARGE_LAYOUT_BYTES
 }
 

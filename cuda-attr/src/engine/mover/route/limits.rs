@@ -2,14 +2,20 @@
 
 use crate::Side;
 use crate::copy::Placement;
+use crate::engine::kernels::WORD;
 
 /// The strided kernels count tiles in 32 bits.
 const MAX_STRIDED_BYTES: usize = 1 << 40;
-/// The copy engines take downloads of the first size at their full rate, and uploads of more than the second.
-const ENGINE_ENTRY_BYTES: [usize; 2] = [64 << 10, 256 << 10];
-/// Beside long kernels, ours can wait for a multiprocessor for as long as the link takes for this much. The
-/// engines' somewhat lower rate then costs less.
-const SHORT_UPLOAD_BYTES: usize = 32 << 20;
+/// From entries of this size on, the driver's batch keeps the link busy, but it also keeps the calling thread busy.
+const BATCH_ENTRY_BYTES: usize = 32 << 10;
+/// Beside a model's long kernels, ours can wait for an SM for as long as the link takes for this much. Up to this size,
+/// a batch is therefore worth the calling thread's time.
+const SHORT_COPY_BYTES: usize = 32 << 20;
+/// From entries of this size on, a batch is faster than a kernel that writes to the host or whose entries are
+/// unaligned.
+const LONG_ENTRY_BYTES: usize = 64 << 10;
+/// A kernel uploads aligned entries of up to this size about as fast as a batch, and the call returns sooner.
+const MAX_UPLOAD_ENTRY_BYTES: usize = 256 << 10;
 
 /// How a kernel is launched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +53,25 @@ impl MoverLimits {
         if forbidden { Self { thread_blocks: 0, link_thread_blocks: 0, ..*self } } else { *self }
     }
 
+    /// The limits for a copy across the link that a kernel should take if it can.
+    pub fn sparing_copy_engines(self) -> Self {
+        Self {
+            kernel_min_entries: 1,
+            kernel_max_link_entry_bytes: Some(usize::MAX),
+            ring_slot_bytes: 0,
+            ..self
+        }
+    }
+
     /// Whether a kernel is better than the copy engines for entries of this size, in a copy of `total` bytes.
     pub fn is_small_entry(&self, host: Side, bytes: usize, total: usize) -> bool {
         match self.kernel_max_link_entry_bytes {
             Some(most) => bytes <= most,
-            None if host == Side::Destination || total <= SHORT_UPLOAD_BYTES => {
-                bytes < ENGINE_ENTRY_BYTES[0]
+            None if total <= SHORT_COPY_BYTES => bytes < BATCH_ENTRY_BYTES,
+            None if host == Side::Destination || !bytes.is_multiple_of(WORD) => {
+                bytes < LONG_ENTRY_BYTES
             }
-            None => bytes <= ENGINE_ENTRY_BYTES[1],
+            None => bytes <= MAX_UPLOAD_ENTRY_BYTES,
         }
     }
 

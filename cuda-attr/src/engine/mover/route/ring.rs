@@ -6,6 +6,7 @@ use super::first::MoverRoute;
 use super::kernels::{CopyKernel, CopyLaunch};
 use super::limits::{LaunchWidth, MoverLimits};
 use crate::copy::Placement::Device;
+use crate::copy::check::{List, Shape};
 use crate::copy::route::{CopySize, RoutingFacts, StreamState, driver_method};
 use crate::engine::copy::EngineCopy;
 use crate::engine::kernels::{JobBases, as_pairs};
@@ -96,9 +97,14 @@ impl RingRoute {
             };
             let boxes = strided.filter(|_| is_strided);
             // A plan's table keeps its entries off the host, and the ring would describe each again.
-            if copy.table().is_some()
-                || has_more_runs(Chunk::first(copy, &staging, boxes.map(|_| 0)), most_runs)
-            {
+            if copy.table().is_some() {
+                return Ok(None);
+            }
+            let is_scattered = match &copy.validated.shape {
+                Shape::List(list) => list_has_more_runs(list, host, most_runs),
+                _ => has_more_runs(Chunk::first(copy, &staging, boxes.map(|_| 0)), most_runs),
+            };
+            if is_scattered {
                 return Ok(None);
             }
             (launch, RingChunks::Pieces { staging, boxes }, count)
@@ -123,4 +129,14 @@ fn has_more_runs(mut chunk: Chunk<'_>, mut most: usize) -> bool {
         chunk.advance();
     }
     false
+}
+
+/// The same for a list, which can be long enough for this count to delay the copy.
+fn list_has_more_runs(list: &List, host: Side, most: usize) -> bool {
+    let side = host as usize;
+    let mut runs = list.items.chunk_by(|item, next| {
+        item.buffers[side] == next.buffers[side]
+            && item.offsets[side] + item.bytes as u64 == next.offsets[side]
+    });
+    runs.nth(most).is_some()
 }

@@ -4,7 +4,7 @@ use super::kernels::{CopyLaunch, are_large, beat_driver, faster_kernel};
 use super::limits::{LaunchWidth, MoverLimits};
 use crate::Result;
 use crate::copy::Piece;
-use crate::copy::check::{Shape, positions};
+use crate::copy::check::{List, MAX_AXES, Shape, positions};
 use crate::copy::route::{CopySize, DriverCall, RoutingFacts, driver_call};
 use crate::engine::copy::EngineCopy;
 
@@ -37,15 +37,30 @@ impl Split {
         limits: &MoverLimits,
     ) -> Result<Option<Self>> {
         let Some(width) = limits.width(copy.placement()) else { return Ok(None) };
+        let has_large_entry = |list: &List| {
+            let largest = list.items.iter().map(|item| item.bytes).max().unwrap_or(0);
+            !is_small_entry(limits, width, largest, size.bytes)
+        };
         let strided = match &copy.validated.shape {
             // No layout among these is large.
             Shape::Strided(_) if !are_large(1, size) => return Ok(None),
             Shape::Strided(strided) if strided.regions.len() > 1 => {
-                limits.strided_width(copy.placement(), size.bytes)
+                let width = limits.strided_width(copy.placement(), size.bytes);
+                // Only the strided kernels take a layout of very many axes as one piece.
+                if width.is_none() && !strided.excess.is_empty() {
+                    return Ok(None);
+                }
+                width
             }
             // The kernel is about as fast for large entries as the driver, which is far slower for small ones.
             Shape::List(_) if faster_kernel(limits, copy.placement(), size).is_none() => None,
-            Shape::List(_) if size.bytes >= HUGE_ENTRY_BYTES && copy.table().is_none() => None,
+            Shape::List(list)
+                if size.bytes >= HUGE_ENTRY_BYTES
+                    && copy.table().is_none()
+                    && has_large_entry(list) =>
+            {
+                None
+            }
             _ => return Ok(None),
         };
         let (launch, call) = (Some(CopyLaunch::general(size, width)), driver_call(copy, size, on)?);
@@ -53,7 +68,7 @@ impl Split {
             Self { strided, launch, call, limits: *limits, bytes: size.bytes },
             [CopySize::default(); 3],
         );
-        for piece in copy.pieces() {
+        for piece in copy.whole_pieces() {
             let (share, size) = (&mut shares[split.entry_route(&piece) as usize], size_of(&piece));
             *share = CopySize {
                 operations: share.operations + 1,
@@ -75,11 +90,10 @@ impl Split {
 
     pub fn entry_route(&self, piece: &Piece<'_>) -> EntryRoute {
         let size = size_of(piece);
-        let is_small = |launch: CopyLaunch| match launch.width.host {
-            None => size.bytes < HUGE_ENTRY_BYTES,
-            Some(host) => self.limits.is_small_entry(host, size.bytes, self.bytes),
-        };
+        let is_small =
+            |launch: CopyLaunch| is_small_entry(&self.limits, launch.width, size.bytes, self.bytes);
         match are_large(1, size) {
+            _ if piece.axes.len() > MAX_AXES => EntryRoute::StridedKernels,
             true if self.strided.is_some_and(|width| beat_driver(&self.limits, width, size)) => {
                 EntryRoute::StridedKernels
             }
@@ -87,6 +101,11 @@ impl Split {
             _ => EntryRoute::Driver,
         }
     }
+}
+
+/// Whether the copy kernel should take an entry of this size, in a copy of `total` bytes.
+fn is_small_entry(limits: &MoverLimits, width: LaunchWidth, bytes: usize, total: usize) -> bool {
+    width.host.map_or(bytes < HUGE_ENTRY_BYTES, |host| limits.is_small_entry(host, bytes, total))
 }
 
 /// Counts a layout as one operation for each row of its outer axes, beyond the two that a box has.
