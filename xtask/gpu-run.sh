@@ -14,8 +14,9 @@ trap 'rm -rf "$work"' EXIT
 mkdir "$work/driver"
 tar -C "$work" -xf "$here/programs.tar.xz" && tar -C "$work/driver" -xf "$here/driver-13.2.tar.xz" || exit 1
 export PATH="$work:$PATH" CUDA_ATTR_TEST=gpu RUST_TEST_THREADS=1
-# By default eight waiting streams fill the driver's hardware queues, and a ninth waits behind them.
-export CUDA_DEVICE_MAX_CONNECTIONS=32
+# By default eight waiting streams fill the driver's hardware queues, and a ninth waits behind them. The tests hold that
+# many streams on purpose. The benchmark keeps the default, as a user would.
+[[ ${2-} == bench ]] || export CUDA_DEVICE_MAX_CONNECTIONS=32
 
 failures=()
 
@@ -64,8 +65,8 @@ step() {
         check driver_13_2 python3 "$work/round_trip.py" "$work/dlpack_bridge"
         ;;
     info) check driver_13_2 cuda-attr-info --check ;;
-    bench) check driver_13_2 bench --json >"${RESULTS:-.}/benchmark.json" ;;
-    sweep) check driver_13_2 bench --json --sweep >"${RESULTS:-.}/benchmark.json" ;;
+    bench) check driver_13_2 env -u CUDA_DEVICE_MAX_CONNECTIONS bench --json >"${RESULTS:-.}/benchmark.json" ;;
+    sweep) check driver_13_2 env -u CUDA_DEVICE_MAX_CONNECTIONS bench --json --sweep >"${RESULTS:-.}/benchmark.json" ;;
     model) check driver_13_2 env CUDA_ATTR_PROGRAMS=10000 model --quiet --nocapture ;;
     # With 32 queues, the driver itself grows by a megabyte as it makes streams.
     soak) check driver_13_2 env -u CUDA_DEVICE_MAX_CONNECTIONS soak --quiet --ignored --nocapture ;;

@@ -5,10 +5,14 @@
 #include <cuda_bf16.h>
 
 #include <chrono>
+#include <map>
 
 using Number = __nv_bfloat16;
 
 constexpr int LAYERS = 16, WIDTH = 4096, QKV = 6144, HIDDEN = 14336;
+constexpr int DECODE_TOKENS = 64, MOST_TOKENS = 8192;
+// A step uploads this much before it computes, and reads as much back afterwards.
+constexpr size_t SMALL_COPY_BYTES = 256 << 10;
 // The keys and the values of one token.
 constexpr size_t TOKEN_WORDS = 2 * 8 * 128 * sizeof(Number) / sizeof(uint4);
 
@@ -47,20 +51,20 @@ struct Model {
     cudaStream_t stream;
     cublasHandle_t blas;
     Number *weights, *cache, *input, *output, *scratch;
-    // Decoding a token for each of 64 requests of 1,024, and prefilling 2,048 tokens.
-    cudaGraphExec_t steps[2];
+    char *on_host, *on_device;
+    // By the number of tokens, and of the SMs that cuBLAS leaves free.
+    std::map<std::pair<int, int>, cudaGraphExec_t> steps;
     bool has_failed = false;
 
     Model() {
         weights = random_numbers((size_t)LAYERS * WIDTH * (QKV + WIDTH + 3 * HIDDEN));
         cache = random_numbers(64 * 1024 * TOKEN_WORDS * 8);
-        for (Number **activations : {&input, &output, &scratch}) *activations = random_numbers(2048 * 2 * HIDDEN);
+        for (Number **activations : {&input, &output, &scratch}) *activations = random_numbers(MOST_TOKENS * 2 * HIDDEN);
         cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
         has_failed = cublasCreate(&blas) || cublasSetStream(blas, stream) ||
-                     cublasSetWorkspace(blas, random_numbers(16 << 20), 32 << 20) || cudaDeviceSynchronize();
-        if (has_failed) return;
-        steps[0] = capture(64, 64 * 1024);
-        steps[1] = capture(2048, 2048);
+                     cublasSetWorkspace(blas, random_numbers(16 << 20), 32 << 20) ||
+                     cudaMallocHost(&on_host, SMALL_COPY_BYTES) || cudaMalloc(&on_device, SMALL_COPY_BYTES) ||
+                     cudaDeviceSynchronize();
     }
 
     void enqueue(int tokens, size_t cached_tokens) {
@@ -84,9 +88,15 @@ struct Model {
         }
     }
 
-    cudaGraphExec_t capture(int tokens, size_t cached_tokens) {
+    // A decode step has a token for each of 64 requests of 1,024. Any other step is a prefill.
+    cudaGraphExec_t graph_of(int tokens, int free_sms) {
+        cudaGraphExec_t &step = steps[{tokens, free_sms}];
+        if (step) return step;
+        const size_t cached_tokens = tokens == DECODE_TOKENS ? DECODE_TOKENS * 1024 : tokens;
+        int sms = 0;
+        has_failed |= cudaDeviceGetAttribute(&sms, cudaDevAttrMultiProcessorCount, 0) ||
+                      cublasSetSmCountTarget(blas, free_sms ? sms - free_sms : 0);
         cudaGraph_t graph = nullptr;
-        cudaGraphExec_t step = nullptr;
         enqueue(tokens, cached_tokens);
         cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
         enqueue(tokens, cached_tokens);
@@ -95,10 +105,16 @@ struct Model {
     }
 };
 
-// Runs a decode step (0) or a prefill step (1), and returns its seconds, or -1 if anything has failed.
-extern "C" double model_step(unsigned phase) {
+// Runs a whole step, and returns its seconds, or -1 if anything has failed. A step of 0 tokens only copies.
+extern "C" double model_step(int tokens, int free_sms) {
     static Model model;
+    const cudaGraphExec_t graph = tokens && !model.has_failed ? model.graph_of(tokens, free_sms) : nullptr;
     const auto start = std::chrono::steady_clock::now();
-    if (model.has_failed || cudaGraphLaunch(model.steps[phase], model.stream) || cudaStreamSynchronize(model.stream)) return -1;
+    if (model.has_failed ||
+        cudaMemcpyAsync(model.on_device, model.on_host, SMALL_COPY_BYTES, cudaMemcpyDefault, model.stream) ||
+        (graph && cudaGraphLaunch(graph, model.stream)) ||
+        cudaMemcpyAsync(model.on_host, model.on_device, SMALL_COPY_BYTES, cudaMemcpyDefault, model.stream) ||
+        cudaStreamSynchronize(model.stream))
+        return -1;
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }

@@ -1,6 +1,6 @@
 //! The memory that every case uses, and interleaved timing.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,8 +11,9 @@ use cudarc::driver::{CudaContext, CudaStream};
 use serde::Serialize;
 
 use crate::Result;
+use crate::model::Model;
 use crate::peers::Peers;
-use crate::pytorch::PyTorch;
+use crate::python::PythonPeer;
 
 pub const POOL_BYTES: usize = 1 << 30;
 /// A case takes rounds until it has had this long, within these bounds.
@@ -26,6 +27,7 @@ pub struct Row {
     pub median_us: f64,
     /// The 10th and the 90th percentile.
     pub spread_us: [f64; 2],
+    pub p99_us: f64,
 }
 
 pub struct Bench {
@@ -40,7 +42,9 @@ pub struct Bench {
     pub heap_in: Vec<u8>,
     pub outputs: RefCell<Outputs>,
     pub rows: RefCell<Vec<Row>>,
-    pytorch: OnceCell<Option<RefCell<PyTorch>>>,
+    model: Option<Model>,
+    pytorch: PythonPeer,
+    cuda_core: PythonPeer,
     filters: Vec<String>,
     pub log: Option<std::fs::File>,
 }
@@ -93,7 +97,9 @@ impl Bench {
             heap_in,
             outputs,
             rows: RefCell::default(),
-            pytorch: OnceCell::new(),
+            model: Model::load()?,
+            pytorch: PythonPeer::new("pytorch", include_str!("../../../peers/pytorch.py")),
+            cuda_core: PythonPeer::new("cuda-core", include_str!("../../../peers/cuda_core.py")),
             filters,
             log: None,
         })
@@ -158,7 +164,7 @@ impl Bench {
         let (start, mut random) = (Instant::now(), fastrand::Rng::with_seed(2));
         let (mut order, mut times) =
             (Vec::from_iter(0..contenders.len()), vec![Vec::new(); contenders.len()]);
-        let budget = if case.starts_with("sweep") { BUDGET } else { BUDGET * 50 };
+        let budget = if case.starts_with("sweep") { BUDGET } else { BUDGET * 15 };
         // A round of this case takes ten seconds.
         let fewest = if case.starts_with("pin") { 1 } else { ROUNDS.0 };
         while times[0].len() < fewest || times[0].len() < ROUNDS.1 && start.elapsed() < budget {
@@ -178,10 +184,11 @@ impl Bench {
     pub fn record(&self, case: &str, contender: &'static str, mut times: Vec<Duration>) {
         if !times.is_empty() {
             times.sort();
-            let [low, median_us, high] = [1, 5, 9]
-                .map(|tenth| (times[times.len() * tenth / 10].as_secs_f64() * 1e7).round() / 10.0);
+            let [low, median_us, high, p99_us] = [10, 50, 90, 99].map(|percent| {
+                (times[times.len() * percent / 100].as_secs_f64() * 1e7).round() / 10.0
+            });
             let (case, spread_us) = (case.to_owned(), [low, high]);
-            let row = Row { case, contender, median_us, spread_us };
+            let row = Row { case, contender, median_us, spread_us, p99_us };
             // A long run that is cut short keeps what it has measured.
             if let Some(mut log) = self.log.as_ref() {
                 writeln!(log, "{}", serde_json::json!(row)).expect("the log has room");
@@ -190,9 +197,15 @@ impl Bench {
         }
     }
 
-    /// Two processes would take turns on the GPU, so PyTorch runs its rounds after the others'.
+    pub fn model(&self) -> Option<&Model> {
+        self.model.as_ref()
+    }
+
     pub fn time_pytorch(&self, request: &serde_json::Value) -> Result<Vec<Duration>> {
-        let pytorch = self.pytorch.get_or_init(|| PyTorch::start().map(RefCell::new));
-        pytorch.as_ref().map_or(Ok(Vec::new()), |pytorch| pytorch.borrow_mut().time(request))
+        self.pytorch.time(request)
+    }
+
+    pub fn time_cuda_core(&self, request: &serde_json::Value) -> Result<Vec<Duration>> {
+        self.cuda_core.time(request)
     }
 }

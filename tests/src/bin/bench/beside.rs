@@ -7,7 +7,9 @@ use cuda_attr_tests::ok;
 
 use crate::Result;
 use crate::bench::{Bench, Outputs, Place};
-use crate::model::Model;
+use crate::model::{
+    DECODE, LONG_PREFILL, Model, PREFILL, SMALL_COPIES, SPARING_LONG_PREFILL, SPARING_PREFILL,
+};
 use crate::peers::{LAYER_PEERS, Layers};
 
 const NONE: CopyAttributes = CopyAttributes::new();
@@ -34,7 +36,6 @@ const CACHES: [Cache; 7] = [
 ];
 
 pub fn run(bench: &Bench) -> Result {
-    let mut model = None;
     for direction in ["restore", "evict"] {
         for cache in CACHES.map(Some).into_iter().chain([None]) {
             let name = match cache {
@@ -49,8 +50,7 @@ pub fn run(bench: &Bench) -> Result {
             if !bench.wants(&name) {
                 continue;
             }
-            model = if model.is_none() { Model::load()? } else { model };
-            let Some(model) = &model else { return Ok(()) };
+            let Some(model) = bench.model() else { return Ok(()) };
             match cache {
                 Some(cache) => cache.race(bench, model, &name, direction == "restore")?,
                 None => transposed(bench, model, &name, direction == "restore")?,
@@ -60,7 +60,7 @@ pub fn run(bench: &Bench) -> Result {
     Ok(())
 }
 
-fn contiguous(bench: &Bench, bytes: usize, is_upload: bool) {
+pub fn contiguous(bench: &Bench, bytes: usize, is_upload: bool) {
     let Outputs { host, gpu, .. } = &*bench.outputs.borrow();
     let (dst, src) = if is_upload {
         (gpu.address(), bench.host_in.address())
@@ -210,8 +210,16 @@ impl Cache {
             Ok(())
         };
         contenders.iter().try_for_each(|contender| enqueue(contender).and_then(|()| verify()))?;
-        contenders.insert(0, "contiguous");
-        model.race(bench, name, &contenders, enqueue)
+        let is_main = layers == 80 || layers == 1;
+        model.race(bench, name, SMALL_COPIES, &["mover", "graph"], enqueue)?;
+        model.race(bench, name, DECODE, &contenders, enqueue)?;
+        model.race(bench, name, PREFILL, &contenders, enqueue)?;
+        if is_main && !is_whole {
+            model.race(bench, name, SPARING_PREFILL, &["mover", "batch"], enqueue)?;
+            model.race(bench, name, LONG_PREFILL, &["mover"], enqueue)?;
+            model.race(bench, name, SPARING_LONG_PREFILL, &["mover"], enqueue)?;
+        }
+        Ok(())
     }
 }
 
@@ -257,5 +265,7 @@ fn transposed(bench: &Bench, model: &Model, name: &str, is_upload: bool) -> Resu
             is_transposed,
         )?;
     }
-    model.race(bench, name, &["contiguous", "mover", "graph"], enqueue)
+    [SMALL_COPIES, DECODE, PREFILL]
+        .into_iter()
+        .try_for_each(|phase| model.race(bench, name, phase, &["mover", "graph"], enqueue))
 }

@@ -9,6 +9,7 @@ use cuda_attr::sys::CUmemcpyFlags;
 use cuda_attr::{CopyAttributes, Plan, Queue};
 use cuda_attr_tests::ok;
 use fastrand::Rng;
+use serde_json::json;
 
 use crate::Result;
 use crate::bench::{Bench, Outputs, POOL_BYTES, Place};
@@ -65,18 +66,15 @@ pub fn run(bench: &mut Bench, sweep: bool) -> Result {
             &[&["safe"], ALL, threads].concat(),
         )?;
     }
-    Case { direction: H2D, count: 4096, bytes: 16 << 10 }.race(
-        bench,
-        "long-batch-16k",
-        &["raw", "safe", "loop"],
-    )?;
+    Case { direction: H2D, count: 4096, bytes: 16 << 10 }
+        .race_long_batch(bench, "long-batch-16k")?;
     for direction in [H2D, D2H].into_iter().filter(|_| sweep) {
         for (count, bytes) in [200, 4096]
             .into_iter()
             .flat_map(|count| [256, 4096, 16_384, 32_768, 131_072].map(|bytes| (count, bytes)))
         {
             let name = format!("sweep-long-batch-{}-{count}x{bytes}", direction.0);
-            Case { direction, count, bytes }.race(bench, &name, &["raw", "safe", "loop"])?;
+            Case { direction, count, bytes }.race_long_batch(bench, &name)?;
         }
     }
     // Somewhere in this range, the driver's batch of uploads is slower than a loop.
@@ -128,6 +126,16 @@ impl Case {
             blocks
         });
         from.into_iter().zip(to).collect()
+    }
+
+    /// On a plain stream, against the driver's batch in one call, a loop, and Python's `cuda.core`.
+    fn race_long_batch(self, bench: &Bench, name: &str) -> Result {
+        self.race(bench, name, &["raw", "safe", "loop"])?;
+        if bench.wants(name) {
+            let request = json!({"count": self.count, "size": self.bytes, "is_upload": self.direction == H2D});
+            bench.record(name, "cuda-core", bench.time_cuda_core(&request)?);
+        }
+        Ok(())
     }
 
     pub fn race(self, bench: &Bench, name: &str, contenders: &[&'static str]) -> Result {

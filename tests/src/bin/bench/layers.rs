@@ -1,13 +1,14 @@
 //! Block pools with a tensor for each layer on the device.
 
+use std::slice;
 use std::time::Instant;
 
 use cuda_attr::storage::OwnedStorage;
-use cuda_attr::{BlockPool, CopyAttributes, Geometry};
+use cuda_attr::{Batch, BlockPool, CopyAttributes, Geometry};
 use fastrand::Rng;
 
 use crate::Result;
-use crate::bench::Bench;
+use crate::bench::{Bench, Place};
 use crate::blocks::{Case, D2D, H2D};
 
 const NONE: CopyAttributes = CopyAttributes::new();
@@ -25,6 +26,9 @@ pub fn run(bench: &Bench) -> Result {
                 Case { direction: if kind == "cow" { D2D } else { H2D }, count, bytes },
             )?;
         }
+    }
+    for is_whole in [true, false] {
+        refilled_batch(bench, is_whole)?;
     }
     if bench.wants("pool-size") { pool_size(bench) } else { Ok(()) }
 }
@@ -84,6 +88,44 @@ fn race(bench: &Bench, name: &str, layers: usize, case: Case) -> Result {
         })?;
     }
     Ok(())
+}
+
+/// 1,024 blocks of 80 layers of 4 KiB, as a `Batch` that is filled anew for each call.
+fn refilled_batch(bench: &Bench, is_whole: bool) -> Result {
+    const LAYERS: usize = 80;
+    const BLOCKS: usize = 1024;
+    const BYTES: usize = 4096;
+    let name = format!("batch-refilled-{}", if is_whole { "whole" } else { "scattered" });
+    if !bench.wants(&name) {
+        return Ok(());
+    }
+    let (queue, mut batch) = (bench.mover.on(&bench.stream)?, Batch::new());
+    let pairs = Case { direction: H2D, count: BLOCKS, bytes: BYTES }.pairs(&mut Rng::with_seed(4));
+    let offsets = || {
+        pairs.iter().flat_map(|&(from, to)| {
+            (0..LAYERS).map(move |layer| {
+                let on_host = if is_whole { from * LAYERS + layer } else { layer * BLOCKS + from };
+                (on_host * BYTES, (layer * BLOCKS + to) * BYTES)
+            })
+        })
+    };
+    let whole = Case { direction: H2D, count: 1, bytes: LAYERS * BLOCKS * BYTES };
+    let mut time = |contender: &str| match contender {
+        "contiguous" => whole.time(bench, contender, &[(0, 0)]),
+        _ => bench.until_done(|| {
+            batch.clear();
+            offsets().try_for_each(|(from, to)| batch.push((0, from), (0, to), BYTES, NONE))?;
+            let gpu = &mut bench.outputs.borrow_mut().gpu;
+            Ok(batch
+                .submit(slice::from_ref(&bench.host_in), slice::from_mut(gpu), &queue)
+                .map(drop)?)
+        }),
+    };
+    let has_moved = |found: &[u8]| {
+        offsets().all(|(from, to)| found[to..][..BYTES] == bench.heap_in[from..][..BYTES])
+    };
+    bench.verify((Place::Gpu, whole.bytes), || time("mover").map(drop), has_moved)?;
+    bench.race(&name, &["mover", "contiguous"], time)
 }
 
 /// The time of the call alone, for 64 pairs in pools of two sizes.

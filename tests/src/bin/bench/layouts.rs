@@ -34,6 +34,7 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
         ("swap-heads-f16", D2D, 2, permuted(&[8, 2048, 32, 128], &[0, 2, 1, 3])?),
         ("five-axes-f32", D2D, 4, permuted(&[16, 16, 16, 16, 64], &[3, 2, 1, 0, 4])?),
         ("nhwc-to-nchw-u8", D2D, 1, permuted(&[64, 224, 224, 3], &[0, 3, 1, 2])?),
+        ("twenty-axes-f32", D2D, 4, permuted(&[2; 20], &Vec::from_iter((0..20).rev()))?),
         ("every-other-f32", D2D, 4, Layout::new(&[1 << 24], &[2], 0)?),
         ("h2d-transpose-f32-2048", H2D, 4, permuted(&[2048, 2048], &[1, 0])?),
         ("d2h-transpose-f32-2048", D2H, 4, permuted(&[2048, 2048], &[1, 0])?),

@@ -14,18 +14,20 @@ mod busy;
 mod converting;
 mod disk;
 mod disk_cache;
-mod floors;
+
 mod framework;
 mod layers;
 mod layouts;
 mod mixed;
 mod model;
 mod peers;
-mod pytorch;
+mod python;
 mod scheduler;
 mod shapes;
 mod single;
 mod slices;
+mod start;
+mod step;
 mod targets;
 mod weights;
 
@@ -50,6 +52,12 @@ struct Arguments {
     /// Run on the simulator, to try a case out with no GPU; the times mean nothing
     #[arg(long)]
     simulated: bool,
+    /// Print the seconds of the first `Mover::new`, and exit
+    #[arg(long, hide = true)]
+    time_start: bool,
+    /// Override this setting of the mover
+    #[arg(long, value_name = "N")]
+    link_turn_bytes: Option<usize>,
     /// Override this setting of the mover
     #[arg(long, value_name = "N")]
     link_thread_blocks: Option<u32>,
@@ -70,7 +78,11 @@ struct Report {
 }
 
 fn run(arguments: Arguments) -> Result {
+    if arguments.time_start {
+        return start::time_in_this_process();
+    }
     let mut config = MoverConfig::new();
+    config = arguments.link_turn_bytes.map_or(config, |bytes| config.link_turn_bytes(bytes));
     config = arguments.link_thread_blocks.map_or(config, |count| config.link_thread_blocks(count));
     config = arguments.max_thread_blocks.map_or(config, |count| config.max_thread_blocks(count));
     config = arguments.threads.map_or(config, |count| config.threads(count));
@@ -92,6 +104,8 @@ fn run(arguments: Arguments) -> Result {
     mixed::run(&bench)?;
     busy::run(&mut bench)?;
     beside::run(&bench)?;
+    step::run(&bench)?;
+    start::run(&bench)?;
     allocating::run(&bench)?;
 
     let report = Report {
@@ -110,8 +124,9 @@ fn run(arguments: Arguments) -> Result {
             println!("{:<28}{}", rows[0].case, cells.collect::<String>().trim_end());
         }
     }
-    eprint!("{}{}", targets::verdicts(&report.rows), floors::verdicts(&report.rows));
-    Ok(())
+    let (verdicts, guards_hold) = targets::report(&report.rows);
+    eprint!("{verdicts}");
+    if guards_hold || arguments.simulated { Ok(()) } else { Err("a guard has failed".into()) }
 }
 
 fn main() -> std::process::ExitCode {

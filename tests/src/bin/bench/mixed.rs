@@ -16,6 +16,7 @@ pub fn run(bench: &Bench) -> Result {
         layouts(bench, direction)?;
         list(bench, direction)?;
     }
+    many_layouts(bench)?;
     pool_part(bench)
 }
 
@@ -110,6 +111,36 @@ fn list(bench: &Bench, direction: Direction) -> Result {
     )
 }
 
+/// 2,000 layouts of 512 rows of 16 bytes within the device, with a mover and without.
+fn many_layouts(bench: &Bench) -> Result {
+    const NAME: &str = "many-layouts-d2d";
+    if !bench.wants(NAME) {
+        return Ok(());
+    }
+    let pair = |index: usize| {
+        Layout::new(&[512, 16], &[32, 1], index * 512 * 32).map(|layout| (layout, layout))
+    };
+    let pairs = (0..2000).map(pair).collect::<cuda_attr::Result<Vec<_>>>()?;
+    let by_mover = bench.mover.on(&bench.stream)?;
+    let time = |contender: &str| {
+        let queue: &dyn Queue = if contender == "mover" { &by_mover } else { &bench.stream };
+        let gpu = &mut bench.outputs.borrow_mut().gpu;
+        bench.until_done(|| {
+            Ok(bench.gpu_in.copy_strided_batch_to(gpu, &pairs, &queue, NONE).map(drop)?)
+        })
+    };
+    let has_moved = |found: &[u8]| {
+        found
+            .chunks(32)
+            .zip(bench.heap_in.chunks(32))
+            .all(|(row, source)| row[..16] == source[..16] && row[16..] == [0; 16])
+    };
+    for contender in ["mover", "stream"] {
+        bench.verify((Place::Gpu, 2000 * 512 * 32), || time(contender).map(drop), has_moved)?;
+    }
+    bench.race(NAME, &["mover", "stream"], time)
+}
+
 /// 256 transposed blocks of 32 KiB, as a part of a pool and as one layout.
 fn pool_part(bench: &Bench) -> Result {
     const LEN: usize = 256 * 8192;
@@ -132,8 +163,11 @@ fn pool_part(bench: &Bench) -> Result {
         Layout::contiguous(&[256, 128, 64])?.permute(&[0, 2, 1])?,
         Layout::contiguous(&[256, 64, 128])?,
     );
-    bench.race("mixed-pool-part", &["mover", "layout"], |contender| {
+    let mut shuffled = pairs.clone();
+    fastrand::Rng::with_seed(6).shuffle(&mut shuffled);
+    bench.race("mixed-pool-part", &["mover", "shuffled", "layout"], |contender| {
         bench.until_done(|| match contender {
+            "shuffled" => Ok(from.copy_to(&to, &shuffled, &queue, NONE).map(drop)?),
             "mover" => Ok(from.copy_to(&to, &pairs, &queue, NONE).map(drop)?),
             _ => Ok(source
                 .copy_strided_to(&mut destination, columns, rows, &queue, NONE)

@@ -19,6 +19,14 @@ pub fn run(bench: &Bench, sweep: bool) -> Result {
             contenders.extend((name == "h2d-vec-134217728").then_some("threads"));
             Case { direction, count: 1, bytes }.race(bench, &name, &contenders)?;
         }
+        // These two race apart from the mover, whose workers leave a slice in the caches of other cores.
+        for bytes in (16..=30).step_by(2).map(|power| 1 << power) {
+            Case { direction, count: 1, bytes }.race(
+                bench,
+                &format!("slice-{way}-{bytes}"),
+                &["safe", "cudarc"],
+            )?;
+        }
     }
     if bench.wants("host-memcpy-1g") {
         bench.race("host-memcpy-1g", &["threads", "link-beside-threads"], |contender| {
