@@ -30,7 +30,7 @@ const DRIVERS: [(&str, u32, u32, u32); 8] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=c");
-    for folder in ["kernels", "convert"] {
+    for folder in ["kernels", "convert", "packing"] {
         println!("cargo::rerun-if-changed=../cuda-attr/src/engine/{folder}");
     }
 
@@ -38,7 +38,13 @@ fn main() {
     // The kernel reads any memory as words.
     build.opt_level(2).flag("-fno-strict-aliasing");
     build
-        .files(["c/kernel_on_cpu.c", "c/strided_on_cpu.c", "c/convert_on_cpu.c", "c/layouts.c"])
+        .files([
+            "c/kernel_on_cpu.c",
+            "c/strided_on_cpu.c",
+            "c/convert_on_cpu.c",
+            "c/packing_on_cpu.c",
+            "c/layouts.c",
+        ])
         .compile("c_parts");
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));

@@ -32,6 +32,7 @@ check() {
 # Without nvcc, or on a GPU that they were not written for, the benchmark says that they are absent.
 build_peers() {
     export PYTHONPATH="$work/peers/python${PYTHONPATH:+:$PYTHONPATH}"
+    [[ -d $work/caches ]] && export CUDA_ATTR_CACHES="$work/caches"
     command -v nvcc >/dev/null || return 0
     local nvcc=(nvcc -O3 -std=c++20 --expt-relaxed-constexpr -arch=native -shared -Xcompiler -fPIC)
     "${nvcc[@]}" "$work/peers/model.cu" -lcublas -o "$work/model.so" &

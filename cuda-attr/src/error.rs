@@ -464,6 +464,11 @@ pub enum Error {
     #[non_exhaustive]
     FilePool { why: &'static str },
 
+    /// A packed pool cannot do this.
+    #[error("a packed pool {why}")]
+    #[non_exhaustive]
+    PackedPool { why: &'static str },
+
     /// A transfer failed at this block of a pool in files. The block that it was to write is spoiled.
     #[error("block {block} of the pool in files failed: {cause}")]
     #[non_exhaustive]

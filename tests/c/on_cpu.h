@@ -27,7 +27,7 @@ static void *checked(uint64_t address, size_t bytes, size_t alignment) {
     return range->memory + (address - range->start);
 }
 
-#define KERNEL(threads, resident) static
+#define KERNEL(...) static
 #define FUNCTION static
 #define SHARED
 #define FOR_EACH_THREAD(thread) for (u32 thread = 0; thread < blockDim.x; thread++)
@@ -35,6 +35,9 @@ static void *checked(uint64_t address, size_t bytes, size_t alignment) {
 #define NOT_UNROLLED
 #define AFRESH(address) AT(u8, address)
 #define INCREMENT(address) AT(u32, address)++
+#define ADD_TO_COUNTER(address, amount) __atomic_fetch_add(&AT(u64, address), amount, __ATOMIC_RELAXED)
+#define SHARED_ADD(pointer, amount) __atomic_fetch_add(pointer, amount, __ATOMIC_RELAXED)
+#define SHARED_MAX(pointer, value) (*(pointer) = *(pointer) > (value) ? *(pointer) : (value))
 #define AT(type, address) (*(type *)checked(address, sizeof(type), _Alignof(type)))
 #define __syncthreads()
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use cuda_attr::Driver;
 
+pub mod caches;
 mod counting;
 #[cfg(feature = "engine")]
 pub mod cudarc_model;
@@ -26,6 +27,13 @@ mod abi;
 #[path = "../../cuda-attr/src/engine/convert/abi.rs"]
 mod convert_abi;
 mod convert_kernel;
+#[allow(dead_code)]
+#[rustfmt::skip]
+#[path = "../../cuda-attr/src/engine/packing/abi.rs"]
+mod packing_abi;
+#[cfg(feature = "engine")]
+pub mod packed_model;
+mod packing_kernel;
 #[cfg(feature = "engine")]
 pub mod pool_model;
 pub mod random;

@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use cuda_attr::sim::{Config, KernelRun, Launch, host_pointer};
 
-use crate::convert_kernel;
 use crate::mover_kernel::{
     mover, small_blocks, strided_gather, strided_many_axes, strided_patches, strided_rows,
     strided_tiles, thin,
 };
+use crate::{convert_kernel, packing_kernel};
 
 fn stall(launch: &Launch) -> KernelRun {
     // SAFETY: the kernel takes one `u64`.
@@ -54,6 +54,8 @@ pub fn with_kernels(config: Config) -> Config {
         .kernel("cuda_attr_strided_patches", strided_patches)
         .kernel("cuda_attr_strided_gather", strided_gather)
         .kernel("cuda_attr_strided_many_axes", strided_many_axes)
+        .kernel("cuda_attr_pack", packing_kernel::pack)
+        .kernel("cuda_attr_unpack", packing_kernel::unpack)
         .kernel("cuda_attr_convert_rows", convert_kernel::rows)
         .kernel("cuda_attr_convert_tiles", convert_kernel::tiles)
 }

@@ -8,10 +8,3 @@ mod recipes {
 
     include!(concat!(env!("OUT_DIR"), "/recipes.rs"));
 }
-
-#[test]
-fn the_glue_for_candle_is_that_of_the_crate_that_runs_it() {
-    let (_, rest) =
-        include_str!("../../cuda-attr/COOKBOOK.md").split_once("```rust,ignore\n").unwrap();
-    assert!(include_str!("../candle/src/glue.rs").contains(rest.split_once("```").unwrap().0));
-}

@@ -275,6 +275,29 @@ fn copies_in_turns_on_two_streams() {
 }
 
 #[test]
+fn a_packed_pool_through_the_ring_and_by_kernel() {
+    fail_every_call(|device| {
+        let config = MoverConfig::new().threads(0).ring_bytes(16 << 10).ring_min_run_bytes(2000);
+        let (mover, stream) = (Mover::new(device, config)?, stream(device)?);
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let mut cache = device.alloc::<half::bf16>(2 * 2 * 1024)?;
+        cache.fill(half::bf16::E, &stream)?;
+        let gpu = BlockPool::new(vec![cache], Geometry::layer_major(2, 2, 1024))?;
+        let (host, queue) = (BlockPool::packed(device, 2, 2, 1024)?, mover.on(&stream)?);
+        assert_eq!(
+            gpu.copy_to(&host, &[(0, 1), (1, 0)], &queue, ANY)?.route().method(),
+            Method::Ring
+        );
+        assert_eq!(
+            host.layers(1..)?.copy_to(&gpu.layers(..1)?, &[(0, 0)], &queue, ANY)?.route().method(),
+            Method::Kernel
+        );
+        assert_eq!(host.read_block(1)?.layer(1)?, [half::bf16::E; 1024]);
+        Ok(())
+    });
+}
+
+#[test]
 fn layouts_and_files() {
     fail_every_call(|device| {
         let config = MoverConfig::new().threads(0).pinned_bytes(64 << 10);

@@ -5,7 +5,7 @@ use std::{env, thread};
 use cuda_attr::sim::{Config, Timing};
 use cuda_attr_tests::{Rig, model, on_gpu};
 #[cfg(feature = "engine")]
-use cuda_attr_tests::{cudarc_model, on_system_driver, pool_model};
+use cuda_attr_tests::{cudarc_model, on_system_driver, packed_model, pool_model};
 
 /// A rig keeps what its programs forget, so it is replaced now and then.
 const PROGRAMS_A_RIG: u64 = 25_000;
@@ -35,6 +35,17 @@ fn random_programs_agree_with_a_sequential_reference() {
 #[test]
 fn random_programs_over_shared_pools_agree_with_a_sequential_reference() {
     run_all(pool_model::run);
+}
+
+#[cfg(feature = "engine")]
+#[test]
+fn random_programs_over_packed_pools_agree_with_a_sequential_reference() {
+    // These programs are longer than the others, so only some seeds run.
+    run_all(|rig, seed| {
+        if seed % 5 == 0 {
+            packed_model::run(rig, seed)
+        }
+    });
 }
 
 #[cfg(feature = "engine")]

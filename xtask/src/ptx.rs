@@ -10,10 +10,11 @@ use xshell::{Shell, cmd};
 use crate::{fetch, generated};
 
 /// Each source, and the oldest architecture that it is for.
-const KERNELS: [(&str, &CStr); 5] = [
+const KERNELS: [(&str, &CStr); 6] = [
     ("cuda-attr/src/engine/kernels/kernel", c"--gpu-architecture=compute_50"),
     ("cuda-attr/src/engine/kernels/strided/kernel", c"--gpu-architecture=compute_50"),
     ("cuda-attr/src/engine/convert/kernel", c"--gpu-architecture=compute_50"),
+    ("cuda-attr/src/engine/packing/kernel", c"--gpu-architecture=compute_50"),
     // System-scope atomics start at 6.0.
     ("tests/kernels/helpers", c"--gpu-architecture=compute_60"),
     ("examples/gpu-column/src/sum", c"--gpu-architecture=compute_60"),
@@ -23,7 +24,8 @@ type Program = *mut c_void;
 type Names = *const *const c_char;
 
 pub fn regenerate(sh: &Shell, check: bool) -> Result<()> {
-    for stem in ["cuda-attr/src/engine/kernels/abi", "cuda-attr/src/engine/convert/abi"] {
+    for folder in ["kernels", "convert", "packing"] {
+        let stem = &format!("cuda-attr/src/engine/{folder}/abi");
         generated::update(sh, &format!("{stem}.rs"), &jobs_in_rust(stem)?, "regen-ptx", check)?;
     }
     let folder = fetch::NVRTC.unpack(sh)?.join("nvidia/cuda_nvrtc/lib");
@@ -45,14 +47,25 @@ pub fn regenerate(sh: &Shell, check: bool) -> Result<()> {
     refuse_spills(sh)
 }
 
-/// A spilled register can halve a kernel's speed. This compiles the PTX as a driver would for an H100.
+/// Turing, Ampere in its two kinds, Ada, Hopper and Blackwell's consumer cards.
+const ARCHITECTURES: [u32; 6] = [75, 80, 86, 89, 90, 120];
+
+/// Compiles the PTX as a driver would for each architecture. A spilled register can halve a kernel's speed, and ptxas
+/// ignores a launch bound that asks for more threads than an SM has, so both warnings are errors here.
 fn refuse_spills(sh: &Shell) -> Result<()> {
     let folder = fetch::conda(sh, "ptxas-13.0", &["--no-deps", "cuda-nvcc-tools=13.0"])?;
     let (ptxas, output) = (folder.join("bin/ptxas"), folder.join("kernel.cubin"));
     for (stem, _) in KERNELS {
-        cmd!(sh, "{ptxas} -arch=sm_90 --warn-on-spills --warning-as-error {stem}.ptx -o {output}")
+        // The tests' own kernels fill an H100 on purpose.
+        let architectures = if stem.starts_with("tests/") { &[90][..] } else { &ARCHITECTURES };
+        for architecture in architectures.iter().map(|number| format!("-arch=sm_{number}")) {
+            cmd!(
+                sh,
+                "{ptxas} {architecture} --warn-on-spills --warning-as-error {stem}.ptx -o {output}"
+            )
             .quiet()
             .run()?;
+        }
     }
     Ok(())
 }
@@ -67,7 +80,7 @@ fn jobs_in_rust(stem: &str) -> Result<String> {
         .allowlist_file(".*abi.h")
         .derive_default(true)
         .derive_debug(false)
-        .no_default("Job|ConvertJob|ManyAxesJob")
+        .no_default("Job|ConvertJob|ManyAxesJob|PackJob")
         .layout_tests(false)
         .disable_header_comment()
         .formatter(bindgen::Formatter::None)

@@ -13,6 +13,7 @@
 //! | Put copies into a CUDA graph | [`MoverQueue::capturable`] |
 //! | Read or write ranges of files | [`FileBatch`] |
 //! | Convert numbers on the way (feature `convert`) | `Buffer::converted`, `BlockPool::converted` |
+//! | Move a `bf16` cache faster than the link (feature `convert`) | `BlockPool::packed` |
 //! | Load a model's weights (feature `safetensors`) | The module `weights` |
 //! | See what copies cost | [`Mover::stats`], [`BlockPool::stats`] |
 //!
@@ -30,6 +31,8 @@ mod interleavings;
 mod kernels;
 mod latch;
 mod mover;
+#[cfg(feature = "convert")]
+mod packing;
 mod plan;
 pub(crate) mod pool;
 mod ring;

@@ -12,6 +12,8 @@ use crate::engine::files::{Files, ReportProgress};
 use crate::engine::kernels::Table;
 use crate::engine::mover::route::{StagedRoute, choose_route};
 use crate::engine::mover::{MoverState, route_and_run};
+#[cfg(feature = "convert")]
+use crate::engine::packing::PackedSide;
 use crate::engine::staging::stage;
 use crate::order::{Access, ActiveStream, Fence, SpareEvent, Tracker};
 use crate::{Driver, Policy, Result, Route};
@@ -22,11 +24,18 @@ pub(crate) struct Extras<'a> {
     pub table: Option<&'a Table>,
     pub files: Option<Files<'a>>,
     pub progress: ReportProgress<'a>,
+    #[cfg(feature = "convert")]
+    pub packed: Option<PackedSide<'a>>,
 }
 
 impl Extras<'_> {
-    pub const NONE: Self =
-        Self { table: None, files: None, progress: &|_| ControlFlow::Continue(()) };
+    pub const NONE: Self = Self {
+        table: None,
+        files: None,
+        progress: &|_| ControlFlow::Continue(()),
+        #[cfg(feature = "convert")]
+        packed: None,
+    };
 }
 
 /// A copy's entries in device memory, and the trackers of that memory.
@@ -38,7 +47,7 @@ pub(crate) struct DeviceEntries<'a> {
 /// # Safety
 ///
 /// A table must keep the copy inside the request's endpoints, and the request's trackers must cover its memory. An
-/// endpoint that stands for files must come with those files.
+/// endpoint that stands for files must come with those files, and one in a packed pool with its packed side.
 pub(crate) unsafe fn submit_to_engine(
     request: Request<'_>,
     extras: Extras<'_>,
@@ -63,6 +72,12 @@ pub(crate) unsafe fn submit_uncounted(
     let entries = extras.table.map_or(EntrySource::Host, EntrySource::Device);
     let copy = EngineCopy { resolved: request.copy(), files: extras.files, entries };
     with_stream(&copy, target, |on, facts| {
+        #[cfg(feature = "convert")]
+        if let Some(packed) = extras.packed {
+            let mover = MoverState::behind(target).map(|mover| &**mover);
+            // SAFETY: the caller promises that this side of the request is that packed pool.
+            return unsafe { packed.route_and_run(mover, request, on, facts) };
+        }
         if let Some(mover) = MoverState::behind(target) {
             // SAFETY: `copy` is the request's own, with the table and the files that the caller vouches for.
             return unsafe { route_and_run(mover, request, &copy, on, facts, extras.progress) };
@@ -118,8 +133,9 @@ impl<A: Access> Sides<'_, A> {
         let (endpoints, access) = self.into_parts();
         let mut own = access.expect("the engine copies only tracked memory");
         // SAFETY: this function has the same contract, and `own` tracks the two sides.
-        let route =
-            unsafe { submit_with_entries(validated, &endpoints, &mut own, entries, target) }?;
+        let route = unsafe {
+            submit_with_entries(validated, &endpoints, &mut own, (entries, Extras::NONE), target)
+        }?;
         Ok((route, own))
     }
 }
@@ -131,7 +147,7 @@ pub(crate) unsafe fn submit_with_entries(
     validated: &ValidatedCopy<'_>,
     endpoints: &[Endpoint<'_>; 2],
     own: &mut dyn Access,
-    entries: Option<DeviceEntries<'_>>,
+    (entries, extras): (Option<DeviceEntries<'_>>, Extras<'_>),
     target: QueueTarget<'_>,
 ) -> Result<Route> {
     let table = entries.as_ref().map(|entries| entries.table);
@@ -147,7 +163,7 @@ pub(crate) unsafe fn submit_with_entries(
     unsafe {
         submit_to_engine(
             Request::new(validated, endpoints, Some(access)),
-            Extras { table, ..Extras::NONE },
+            Extras { table, ..extras },
             target,
         )
     }

@@ -55,6 +55,8 @@ mod never_wait;
 mod ordering;
 #[cfg(target_os = "linux")]
 mod owners;
+#[cfg(feature = "engine")]
+mod packed;
 mod parts;
 mod peers;
 #[cfg(feature = "engine")]

@@ -67,6 +67,7 @@ impl<T: Number, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// As for a buffer.
     pub fn converted<U: Number>(&self) -> Result<BlockPool<U, S>> {
+        self.refuse_packed("cannot be converted")?;
         let encoding = encoding_between::<T, U>(self.encoding())?;
         Ok(self.with_encoding(encoding))
     }

@@ -407,6 +407,6 @@ unsafe fn submit_with_files(
     let files = Some(Files { side, files: &files });
     // SAFETY: there is no table, and the caller promises that the files go with the endpoint.
     let result =
-        unsafe { submit_to_engine(request, Extras { table: None, files, progress }, target) };
+        unsafe { submit_to_engine(request, Extras { files, progress, ..Extras::NONE }, target) };
     panicked.take().map_or(result, |payload| panic::resume_unwind(payload))
 }

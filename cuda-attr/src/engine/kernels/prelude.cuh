@@ -4,9 +4,9 @@
 // thread keeps no state from one FOR_EACH_THREAD to the next.
 
 #ifdef __CUDACC__
-// A bound that asks for too many resident thread blocks spills the words in flight, which makes
-// each load wait for the last.
-#define KERNEL(threads, resident) extern "C" __global__ __launch_bounds__(threads, resident)
+// It takes the threads of a block, and perhaps how many blocks an SM should hold. A bound that asks for too many spills
+// the words in flight, which makes each load wait for the last. A Turing SM holds only 1,024 threads.
+#define KERNEL(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__)
 #define FUNCTION static __device__ __forceinline__
 #define SHARED __shared__
 #define FOR_EACH_THREAD(thread) for (u32 thread = threadIdx.x, once = 1; once; once = 0)
@@ -15,6 +15,9 @@
 #define AT(type, address) (*(type *)(address))
 #define AFRESH(address) (*(volatile u8 *)(address))
 #define INCREMENT(address) atomicAdd((u32 *)(address), 1)
+#define ADD_TO_COUNTER(address, amount) atomicAdd((u64 *)(address), amount)
+#define SHARED_ADD(pointer, amount) atomicAdd(pointer, amount)
+#define SHARED_MAX(pointer, value) atomicMax(pointer, value)
 #endif
 
 typedef unsigned char u8;

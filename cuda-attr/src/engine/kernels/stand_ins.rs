@@ -12,6 +12,8 @@ use crate::copy::Span;
 use crate::copy::check::{Axes, Axis, AxisList, positions};
 #[cfg(feature = "convert")]
 use crate::engine::convert::with_converting_kernels;
+#[cfg(feature = "convert")]
+use crate::engine::packing::with_packing_kernels;
 use crate::sim::{Config, KernelRun, Launch, host_pointer};
 
 /// A kernel that the configuration has already comes first, and stays.
@@ -19,7 +21,7 @@ pub(crate) fn with_kernels(config: Config) -> Config {
     let stand_ins: [fn(&Launch) -> KernelRun; 8] =
         [general, general, small_blocks, layout, layout, patches, gather, many_axes];
     #[cfg(feature = "convert")]
-    let config = with_converting_kernels(config);
+    let config = with_packing_kernels(with_converting_kernels(config));
     let names = NAMES.iter().chain(&STRIDED_NAMES).map(|name| name.to_string_lossy());
     names.zip(stand_ins).fold(config, |config, (name, run)| config.kernel(&name, run))
 }

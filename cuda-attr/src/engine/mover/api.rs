@@ -76,7 +76,8 @@ impl Mover {
     pub fn kernel_error(&self) -> Option<&Error> {
         let error = self.state.kernel.copying.error().or(self.state.kernel.strided.error());
         #[cfg(feature = "convert")]
-        let error = error.or(self.state.convert_kernels.error());
+        let error =
+            error.or(self.state.convert_kernels.error()).or(self.state.packing_kernels.error());
         error
     }
 

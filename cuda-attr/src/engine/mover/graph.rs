@@ -92,7 +92,7 @@ pub(super) unsafe fn enter_graph(
 }
 
 /// Takes a share of each allocation, for a graph to hold.
-pub(super) fn graph_owners(access: &dyn Access) -> Vec<Arc<SharedOwner>> {
+pub(crate) fn graph_owners(access: &dyn Access) -> Vec<Arc<SharedOwner>> {
     let mut owners = Vec::new();
     access.each_tracker(&mut |tracker| {
         // The user cannot order a launch after work that they cannot see.
@@ -119,7 +119,7 @@ unsafe extern "C" fn give_back(kept: *mut c_void) {
 }
 
 /// Makes the graph that the stream is capturing hold these owners, through a CUDA user object.
-pub(super) fn keep_alive(stream: &ActiveStream<'_>, owners: Vec<Arc<SharedOwner>>) -> Result<()> {
+pub(crate) fn keep_alive(stream: &ActiveStream<'_>, owners: Vec<Arc<SharedOwner>>) -> Result<()> {
     let (driver, mut graph, mut object) = (stream.driver(), null_mut(), null_mut());
     let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     // SAFETY: the stream is alive, and each output is writable or null.

@@ -420,6 +420,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         pairs: DevicePairs<'_>,
         queue: &impl Queue,
     ) -> Result<Transfer> {
+        let why = "takes no indices from the device";
+        self.refuse_packed(why).and(destination.refuse_packed(why))?;
         let (validated, target) =
             (self.check_copy(destination, &[], CopyAttributes::new())?, queue.target());
         let sides = self.sides(destination, [BlockSet::All; 2], target);

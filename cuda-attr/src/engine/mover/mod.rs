@@ -18,8 +18,12 @@ mod turns;
 
 pub use api::Mover;
 pub use config::MoverConfig;
+#[cfg(feature = "convert")]
+pub(crate) use graph::{graph_owners, keep_alive};
 pub use indexed::{BlockIndex, DevicePairs};
 pub use queue::MoverQueue;
 pub(crate) use state::MoverState;
 pub use stats::MoverStats;
 pub(crate) use submit::route_and_run;
+#[cfg(feature = "convert")]
+pub(crate) use turns::EngineUse;

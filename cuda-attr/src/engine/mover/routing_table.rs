@@ -426,7 +426,7 @@ fn each_copy_takes_its_route() {
         (GENTLE, Entries(1025, (64 << 10) - 1), DOWN, "Kernel 16"),
         (GENTLE, Entries(1025, 64 << 10), DOWN, "Batch"),
         (GENTLE, Entries(1024, 32 << 10), UP, "Batch"),
-        (GENTLE, Entries(513, 256 << 10), UP, "Kernel 16"),
+        (GENTLE, Entries(513, 64 << 10), UP, "Kernel 16"),
         (GENTLE, Entries(513, (64 << 10) + 2), UP, "Batch"),
         (GENTLE, Entries(513, (256 << 10) + 16), UP, "Batch"),
         // Graphs.

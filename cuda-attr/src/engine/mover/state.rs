@@ -13,6 +13,8 @@ use crate::engine::copy::EngineCopy;
 use crate::engine::kernels::LazyModule;
 use crate::engine::kernels::{Kernels, Launches, UploadedTable};
 use crate::engine::mover::route::{LazyKernels, MoverLimits, prefers_strided_kernels};
+#[cfg(feature = "convert")]
+use crate::engine::packing::packing_kernels;
 use crate::engine::pool::background::DiskThreads;
 use crate::engine::ring::Ring;
 use crate::engine::staging::Workers;
@@ -35,6 +37,8 @@ pub(crate) struct MoverState {
     pub kernel: Kernels,
     #[cfg(feature = "convert")]
     pub convert_kernels: LazyModule,
+    #[cfg(feature = "convert")]
+    pub packing_kernels: LazyModule,
     pub staging: StagingPool,
     pub ring: Arc<Ring>,
     pub engines: CopyEngines,
@@ -69,12 +73,12 @@ impl MoverState {
         let has_kernels = thread_blocks > 0 && kernel.copying.load(device).is_ok();
         trace::fallback(|| kernel.copying.error().map(|_| "a mover's kernel did not load"));
         #[cfg(feature = "convert")]
-        let convert_kernels = converting_kernels();
+        let (convert_kernels, packing_kernels) = (converting_kernels(), packing_kernels());
         // Loading waits for the whole device, so no copy should have to. `kernel_error` reports a failure.
         if has_kernels {
             let _ = kernel.strided.load(device);
             #[cfg(feature = "convert")]
-            let _ = convert_kernels.load(device);
+            let _ = [convert_kernels.load(device), packing_kernels.load(device)];
         }
         let ring = Arc::new(Ring::new(device.releases(), config.ring_bytes));
         device.engine().add_ring(&ring);
@@ -106,6 +110,8 @@ impl MoverState {
             kernel,
             #[cfg(feature = "convert")]
             convert_kernels,
+            #[cfg(feature = "convert")]
+            packing_kernels,
             staging: StagingPool::new(device.releases(), slot_bytes, found / slot_bytes, found),
         }))
     }

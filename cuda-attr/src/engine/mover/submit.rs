@@ -66,15 +66,7 @@ pub(crate) unsafe fn route_and_run(
         // SAFETY: `copy` describes the same memory as `ordered`, and the router chose the route for it.
         let enqueue =
             |ordered: &OrderedCopy<'_>| unsafe { run(mover, &choice, copy, ordered, progress) };
-        return match engine_use {
-            EngineUse::InTurns(hold) => {
-                let turns = hold.turns(on.stream, copy.validated.shape.entries());
-                let paced = Executor { pacer: Some(&turns), ..on };
-                request
-                    .run_in_order(paced, choice.work, |ordered| turns.record(|| enqueue(ordered)))
-            }
-            EngineUse::Free | EngineUse::Taken => request.run_in_order(on, choice.work, enqueue),
-        };
+        return engine_use.run_in_order(request, on, choice.work, enqueue);
     }
 }
 

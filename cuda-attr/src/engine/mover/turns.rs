@@ -10,9 +10,9 @@ use std::cell::{Cell, RefCell};
 use std::sync::TryLockError;
 use std::{iter, slice};
 
-use crate::copy::exec::{BoxEntry, Pacer, SpanEntry};
-use crate::copy::route::BoxCopy;
-use crate::copy::{Placement, Span};
+use crate::copy::exec::{BoxEntry, Executor, Pacer, SpanEntry};
+use crate::copy::route::{BoxCopy, Workload};
+use crate::copy::{OrderedCopy, Placement, Request, Span};
 use crate::driver::call;
 use crate::order::{ActiveStream, BufferAccess, Fence, NO_READS, track};
 use crate::scratch::Scratch;
@@ -100,24 +100,33 @@ impl CopyEngines {
     }
 }
 
-impl<'a> Hold<'a> {
-    /// The pacer for a copy of this many entries, on the stream that asked for the hold.
-    pub fn turns(self, stream: &'a ActiveStream<'a>, entries: usize) -> Turns<'a> {
-        let Self { engine, turn_bytes } = self;
-        let sent_bytes = Cell::new(engine.sent_bytes);
-        Turns {
-            engine: RefCell::new(engine),
-            stream,
-            entries,
+impl EngineUse<'_> {
+    /// Like [`Request::run_in_order`], and under a hold, the driver calls of `enqueue` go in turns.
+    pub fn run_in_order(
+        self,
+        request: Request<'_>,
+        on: Executor<'_>,
+        work: Workload,
+        enqueue: impl FnOnce(&OrderedCopy<'_>) -> Result<Route>,
+    ) -> Result<Route> {
+        let Self::InTurns(Hold { engine, turn_bytes }) = self else {
+            return request.run_in_order(on, work, enqueue);
+        };
+        let turns = Turns {
+            stream: on.stream,
+            entries: request.copy().validated.shape.entries(),
             turn_bytes,
-            sent_bytes,
+            sent_bytes: Cell::new(engine.sent_bytes),
             is_used: Cell::new(false),
-        }
+            engine: RefCell::new(engine),
+        };
+        let paced = Executor { pacer: Some(&turns), ..on };
+        request.run_in_order(paced, work, |ordered| turns.record(|| enqueue(ordered)))
     }
 }
 
 /// Paces the driver calls of one copy.
-pub(crate) struct Turns<'a> {
+struct Turns<'a> {
     engine: RefCell<MutexGuard<'a, CopyEngine>>,
     stream: &'a ActiveStream<'a>,
     entries: usize,
@@ -128,7 +137,7 @@ pub(crate) struct Turns<'a> {
 
 impl Turns<'_> {
     /// Calls `enqueue`. If that uses the engine, the stream holds it until the work has ended.
-    pub fn record(&self, enqueue: impl FnOnce() -> Result<Route>) -> Result<Route> {
+    fn record(&self, enqueue: impl FnOnce() -> Result<Route>) -> Result<Route> {
         let (route, fence) = self.stream.fenced(enqueue)?;
         if self.is_used.get() {
             let mut engine = self.engine.borrow_mut();

@@ -15,6 +15,8 @@ use super::disk::BlockKeys;
 use super::geometry::Geometry;
 use super::ledger::Ledger;
 use crate::engine::follow_up::FollowUpList;
+#[cfg(feature = "convert")]
+use crate::engine::packing::Packing;
 use crate::error::ONLY_COPIES_CONVERT;
 use crate::memory::{Encoding, resolve};
 use crate::order::{Tracked, TrackedMut};
@@ -64,6 +66,9 @@ pub(crate) struct PoolState<S: OwnedStorage> {
     pub addresses: Vec<u64>,
     pub foreign: bool,
     pub ledger: Ledger,
+    /// Set if the rows are packed. They are then shorter than the geometry says.
+    #[cfg(feature = "convert")]
+    pub packing: Option<Arc<Packing>>,
 }
 
 impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
@@ -110,6 +115,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
             addresses,
             foreign,
             ledger,
+            #[cfg(feature = "convert")]
+            packing: None,
         }))
     }
 
@@ -184,6 +191,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// [`Error::InvalidRange`] if it leaves the block, or [`Error::Dimensions`] for more than 7.
     pub fn part(&self, layout: Layout) -> Result<Self> {
+        self.refuse_packed("has no parts")?;
         let (found, end, len) = (layout.shape().len(), layout.end(), self.block_len());
         if found > MAX_PART_DIMENSIONS {
             return Err(Error::Dimensions { found, min: 0, max: MAX_PART_DIMENSIONS });
@@ -209,6 +217,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     ///
     /// [`Error::LayerOutOfRange`], [`Error::NoSuchBlock`] or [`Error::FilePool`].
     pub fn address(&self, layer: usize, block: usize) -> Result<CUdeviceptr> {
+        self.refuse_packed("has no addresses of plain values")?;
         self.check_block(block)?;
         let (address, buffer) = self.locate(layer, block)?;
         buffer.tracker().wait_for_zeroing();
@@ -264,6 +273,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
             replaces: matches!(blocks, BlockSet::DestinationsOf(_)) && self.part.is_none(),
             files: backing.files(),
             pool: self,
+            #[cfg(feature = "convert")]
+            packing: self.shared.packing.as_deref(),
             buffers: backing,
             foreign: *foreign,
             wanted: BlockRange { ledger, layers: self.layers.clone(), blocks },
@@ -312,6 +323,17 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         self.encoding.map_or(Ok(()), |_| Err(ONLY_COPIES_CONVERT))
     }
 
+    pub(crate) fn is_packed(&self) -> bool {
+        #[cfg(feature = "convert")]
+        return self.shared.packing.is_some();
+        #[cfg(not(feature = "convert"))]
+        false
+    }
+
+    pub(crate) fn refuse_packed(&self, why: &'static str) -> Result<()> {
+        if self.is_packed() { Err(Error::PackedPool { why }) } else { Ok(()) }
+    }
+
     pub(crate) fn chosen_part(&self) -> Option<&Layout> {
         self.part.as_ref()
     }
@@ -322,11 +344,12 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         if blocks > 1 { block_stride } else { block_len }
     }
 
-    /// The elements between layers, if there are several and they lie in one buffer.
+    /// The elements between layers, if there are several plain ones and they lie in one buffer.
     pub(crate) fn layer_stride(&self) -> Option<usize> {
         let (Range { start, end }, Geometry { layers, layer_stride, .. }) =
             (self.layers.clone(), self.shared.geometry);
-        (end - start > 1 && start / layers == (end - 1) / layers).then_some(layer_stride)
+        (end - start > 1 && start / layers == (end - 1) / layers && !self.is_packed())
+            .then_some(layer_stride)
     }
 
     /// Whether some layer is in both handles.

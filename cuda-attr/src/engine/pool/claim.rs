@@ -8,6 +8,8 @@ use super::backing::Trackers;
 use super::block_lock::{BlockLock, BlockRange};
 use super::disk::PoolFiles;
 use super::work::{Dependencies, QueuedWork};
+#[cfg(feature = "convert")]
+use crate::engine::packing::Packing;
 use crate::engine::pool::background::BackgroundWork;
 use crate::kinds::{DESTINATION, SOURCE};
 use crate::order::{Access, ActiveStream, Fence, SpareEvent, Tracker};
@@ -26,6 +28,8 @@ pub(crate) struct PoolUse<'a> {
     pub(crate) replaces: bool,
     pub(crate) files: Option<&'a Arc<PoolFiles>>,
     pub(crate) pool: &'a dyn DescribeSide,
+    #[cfg(feature = "convert")]
+    pub(crate) packing: Option<&'a Packing>,
 }
 
 /// Reads and writes that are claimed, then ordered and recorded.

@@ -18,9 +18,11 @@ use crate::copy::{Bases, Endpoint, Placement, QueueTarget, Sides};
 
 use crate::engine::mover::route::SIDES_OUT_OF_REACH;
 
-use crate::engine::submit::{DeviceEntries, submit_with_entries};
+use crate::engine::submit::{DeviceEntries, Extras, submit_with_entries};
 use crate::storage::OwnedStorage;
 use crate::{CopyAttributes, Device, Error, Feature, Queue, Result};
+#[cfg(feature = "convert")]
+use crate::{copy::ResolvedCopy, engine::mover::MoverState, engine::packing::PackedSide};
 
 impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// Copies blocks in every layer. Each pair is a block here and a block of `destination`, which may
@@ -75,6 +77,16 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         attributes: CopyAttributes,
     ) -> Result<ValidatedCopy<'a>> {
         destination.require_plain()?;
+        let is_whole =
+            self.chosen_part().or(destination.chosen_part()).is_none() && self.encoding().is_none();
+        if (self.is_packed() || destination.is_packed()) && !is_whole {
+            return Err(Error::PackedPool {
+                why: "is copied only in whole blocks, with no part and no conversion",
+            });
+        }
+        if self.is_packed() {
+            destination.refuse_packed("is copied only to or from a plain pool")?;
+        }
         let (grids, within) =
             ([self.grid(), destination.grid()], self.shares_layers_with(destination));
         let blocks = Blocks::between_grids(grids, self.element_bytes(), pairs, within)?;
@@ -131,6 +143,8 @@ impl<T: Pod, S: OwnedStorage> DescribeSide for BlockPool<T, S> {
             keys: self.keys.clone(),
             failures: Arc::clone(&self.shared.ledger.failures),
             counters: Arc::clone(&self.shared.ledger.jobs),
+            #[cfg(feature = "convert")]
+            packing: self.shared.packing.clone(),
         }
     }
 }
@@ -154,14 +168,29 @@ impl Sides<'_, BlockClaim<'_>> {
             // SAFETY: the caller promises that the copy keeps to the claimed blocks.
             return unsafe { submit_with_files(validated, &endpoints, &mut claim, target) };
         }
+        #[cfg(feature = "convert")]
+        let packed = PackedSide::among(claim.uses.each_ref().map(|uses| uses.packing));
+        #[cfg(feature = "convert")]
+        if let Some(packed) = packed {
+            // A deferred copy must be refused now, and not when it runs.
+            let mover = MoverState::behind(target).map(|mover| &**mover);
+            packed.check(mover, &ResolvedCopy::new(validated, &endpoints, true), target.policy)?;
+        }
         // SAFETY: the caller promises that the copy keeps to the claimed blocks.
         let deferred = unsafe { defer_behind_files(validated, &endpoints, &mut claim, target) }?;
         if let Some(transfer) = deferred {
             return Ok(transfer);
         }
-        // SAFETY: both pools are in memory, and the caller promises that the copy and its entries keep to their blocks.
-        let route =
-            unsafe { submit_with_entries(validated, &endpoints, &mut claim, entries, target) }?;
+        let extras = Extras {
+            #[cfg(feature = "convert")]
+            packed,
+            ..Extras::NONE
+        };
+        // SAFETY: both pools are in memory, a packed one is named as such, and the caller promises that the copy and
+        // its entries keep to their blocks.
+        let route = unsafe {
+            submit_with_entries(validated, &endpoints, &mut claim, (entries, extras), target)
+        }?;
         claim.mend();
         Ok(Transfer::new(route, claim.fence(), target.device()))
     }

@@ -105,13 +105,7 @@ impl Geometry {
         buffers: impl ExactSizeIterator<Item = (u64, usize)> + Clone,
         element_bytes: usize,
     ) -> Result<Vec<u64>> {
-        if buffers.len() == 0 {
-            return Err(Error::TooSmall { what: "the number of buffers", found: 0, min: 1 });
-        }
-        let count = self.layers.saturating_mul(buffers.len());
-        if count > MAX_LAYERS {
-            return Err(Error::TooLarge { what: "layers", count, limit: MAX_LAYERS });
-        }
+        let count = self.check_counts(buffers.len())?;
         self.check(buffers.clone().map(|(_, len)| len))?;
         let mut addresses = Vec::new();
         make_room(&mut addresses, count)?;
@@ -132,17 +126,27 @@ impl Geometry {
             .saturating_add(self.block_len)
     }
 
-    /// Checks that the blocks are disjoint, and lie in buffers of these lengths.
-    fn check(self, lens: impl Iterator<Item = usize>) -> Result<()> {
-        let Self { layers, blocks, block_len, layer_stride, block_stride } = self;
+    /// Checks that this many buffers make a pool that is neither empty nor too large, and returns its layers.
+    pub(super) fn check_counts(self, buffers: usize) -> Result<usize> {
         let sizes = [
-            ("the number of layers", layers),
-            ("the number of blocks", blocks),
-            ("the length of a block", block_len),
+            ("the number of buffers", buffers),
+            ("the number of layers", self.layers),
+            ("the number of blocks", self.blocks),
+            ("the length of a block", self.block_len),
         ];
         if let Some((what, found)) = sizes.into_iter().find(|size| size.1 == 0) {
             return Err(Error::TooSmall { what, found, min: 1 });
         }
+        let count = self.layers.saturating_mul(buffers);
+        if count > MAX_LAYERS {
+            return Err(Error::TooLarge { what: "layers", count, limit: MAX_LAYERS });
+        }
+        Ok(count)
+    }
+
+    /// Checks that the blocks are disjoint, and lie in buffers of these lengths.
+    fn check(self, lens: impl Iterator<Item = usize>) -> Result<()> {
+        let Self { layers, blocks, block_len, layer_stride, block_stride } = self;
         let end = self.end();
         if let Some((buffer, len)) = lens.enumerate().find(|&(_, len)| len < end) {
             return Err(Error::GeometryTooLarge { buffer, end, len });

@@ -35,6 +35,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         let why = "the pool has another handle, or a plan";
         let shared = self
             .require_plain()
+            .and(self.refuse_packed("has no buffers of plain values"))
             .and_then(|()| Arc::get_mut(&mut self.shared).ok_or(Error::CannotGiveBack { why }));
         let buffers = shared
             .and_then(PoolState::take_buffers)

@@ -39,6 +39,8 @@ pub struct BlockRef<'a, T, S: OwnedStorage> {
     pool: &'a BlockPool<T, S>,
     block: usize,
     call: AssertUnwindSafe<Arc<PoolCall>>,
+    /// The values in each of the handle's layers, if the pool is packed. Otherwise it is empty.
+    unpacked: Vec<u16>,
 }
 
 /// A block that the host is writing, from [`BlockPool::write_block`]. Until it is dropped, any other
@@ -152,10 +154,18 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
             return Ok(None);
         }
         lock.call.end(QueuedWork::Guard { is_held: true.into() });
-        let guard = BlockRef { pool: self, block, call: AssertUnwindSafe(Arc::clone(&lock.call)) };
+        let guard = BlockRef {
+            pool: self,
+            block,
+            call: AssertUnwindSafe(Arc::clone(&lock.call)),
+            unpacked: Vec::new(),
+        };
         lock.after[side].wait()?;
         self.follow_ups().all().result()?;
-        wanted[side].require_unspoiled().map(|()| Some(guard))
+        wanted[side].require_unspoiled()?;
+        #[cfg(feature = "convert")]
+        let guard = guard.with_unpacked_values()?;
+        Ok(Some(guard))
     }
 }
 
@@ -174,8 +184,9 @@ impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
     ///
     /// [`Error::LayerOutOfRange`].
     pub fn layer(&self, layer: usize) -> Result<&[T]> {
+        let pointer = self.pointer(layer, self.unpacked.as_ptr().cast_mut())?;
         // SAFETY: no write to the block is queued, and the guard keeps it so.
-        Ok(unsafe { slice::from_raw_parts(self.pointer(layer)?, self.pool.block_len()) })
+        Ok(unsafe { slice::from_raw_parts(pointer, self.pool.block_len()) })
     }
 
     /// The block in each layer.
@@ -192,9 +203,30 @@ impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
     }
 
     /// A block's length of aligned, initialised elements, which no other block or layer shares.
-    fn pointer(&self, layer: usize) -> Result<*mut T> {
+    /// `unpacked` is the start of that field, which only a caller that has the guard to itself may write through.
+    fn pointer(&self, layer: usize, unpacked: *mut u16) -> Result<*mut T> {
         let (address, buffer) = self.pool.locate(layer, self.block)?;
-        Ok(buffer.tracker().facts.host_pointer(address))
+        Ok(match self.pool.is_packed() {
+            true => unpacked.wrapping_add(layer * self.pool.block_len()).cast(),
+            false => buffer.tracker().facts.host_pointer(address),
+        })
+    }
+
+    /// The guard must have waited for the block's writes.
+    #[cfg(feature = "convert")]
+    fn with_unpacked_values(mut self) -> Result<Self> {
+        if let Some(packing) = &self.pool.shared.packing {
+            let len = self.pool.layer_count() * packing.row_values;
+            crate::scratch::make_room(&mut self.unpacked, len)?;
+            self.unpacked.resize(len, 0);
+            for (layer, values) in
+                self.pool.layers.clone().zip(self.unpacked.chunks_mut(packing.row_values))
+            {
+                // SAFETY: the guard borrows the pool, and keeps writes away from these rows.
+                unsafe { packing.read_row(self.block, layer, values) };
+            }
+        }
+        Ok(self)
     }
 }
 
@@ -214,8 +246,11 @@ impl<T: Pod, S: OwnedStorage> BlockMut<'_, T, S> {
     ///
     /// [`Error::LayerOutOfRange`].
     pub fn layer_mut(&mut self, layer: usize) -> Result<&mut [T]> {
+        let unpacked = self.0.unpacked.as_mut_ptr();
         // SAFETY: nothing else uses the block, and the guard keeps it so.
-        Ok(unsafe { slice::from_raw_parts_mut(self.pointer(layer)?, self.pool.block_len()) })
+        Ok(unsafe {
+            slice::from_raw_parts_mut(self.pointer(layer, unpacked)?, self.pool.block_len())
+        })
     }
 
     /// Like [`layers`](BlockRef::layers), to change them.
@@ -229,8 +264,11 @@ impl<T: Pod, S: OwnedStorage> BlockMut<'_, T, S> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn layers_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [T]> {
-        (0..self.pool.layer_count()).map(|layer| {
-            let pointer = self.pointer(layer).expect("the layer exists");
+        let unpacked = self.0.unpacked.as_mut_ptr().expose_provenance();
+        (0..self.pool.layer_count()).map(move |layer| {
+            let pointer = self
+                .pointer(layer, std::ptr::with_exposed_provenance_mut(unpacked))
+                .expect("the layer exists");
             // SAFETY: as in `layer_mut`, and each layer is given once.
             unsafe { slice::from_raw_parts_mut(pointer, self.pool.block_len()) }
         })
@@ -242,6 +280,18 @@ impl<'a, T, S: OwnedStorage> Deref for BlockMut<'a, T, S> {
 
     fn deref(&self) -> &Self::Target {
         &self.0
+    }
+}
+
+#[cfg(feature = "convert")]
+impl<T, S: OwnedStorage> Drop for BlockMut<'_, T, S> {
+    fn drop(&mut self) {
+        let BlockRef { pool, block, unpacked, .. } = &self.0;
+        let Some(packing) = &pool.shared.packing else { return };
+        for (layer, values) in pool.layers.clone().zip(unpacked.chunks(packing.row_values)) {
+            // SAFETY: the guard borrows the pool, and has these rows to itself until its field is dropped.
+            unsafe { packing.write_row(*block, layer, values) };
+        }
     }
 }
 

@@ -16,6 +16,8 @@ mod give_back;
 mod grid;
 mod guard;
 mod ledger;
+#[cfg(feature = "convert")]
+mod packed;
 mod stats;
 mod transfer;
 mod transfer_stats;

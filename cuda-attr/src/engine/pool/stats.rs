@@ -1,4 +1,5 @@
 //! A block pool's counters.
+#![allow(unsafe_code)]
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
@@ -39,6 +40,10 @@ pub struct BlockPoolStats {
     pub reads: TransferStats,
     /// The transfers in the background that write this pool. For a pool in files, those are its spills.
     pub writes: TransferStats,
+    /// For a packed pool, the bytes that have crossed PCIe in its copies to and from a device. Bytes that did not pack
+    /// count once their copy has run, and a graph's other bytes count only when it is captured. It is 0 for other
+    /// pools.
+    pub packed_bytes: u64,
 }
 
 impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
@@ -51,6 +56,19 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         let [blocks_read, blocks_written] =
             ledger.counts.each_ref().map(|count| count.load(Ordering::Relaxed));
         let [reads, writes] = ledger.jobs.each_ref().map(TransferCounters::read);
-        BlockPoolStats { blocks_read, blocks_written, guarded_blocks: guarded.len(), reads, writes }
+        #[cfg(feature = "convert")]
+        // SAFETY: this handle keeps the pool's memory alive.
+        let packed_bytes =
+            self.shared.packing.as_ref().map_or(0, |packing| unsafe { packing.moved_bytes() });
+        #[cfg(not(feature = "convert"))]
+        let packed_bytes = 0;
+        BlockPoolStats {
+            blocks_read,
+            blocks_written,
+            guarded_blocks: guarded.len(),
+            reads,
+            writes,
+            packed_bytes,
+        }
     }
 }

@@ -20,6 +20,7 @@ mod layers;
 mod layouts;
 mod mixed;
 mod model;
+mod packed;
 mod peers;
 mod python;
 mod scheduler;
@@ -105,6 +106,7 @@ fn run(arguments: Arguments) -> Result {
     busy::run(&mut bench)?;
     beside::run(&bench)?;
     step::run(&bench)?;
+    packed::run(&bench)?;
     start::run(&bench)?;
     allocating::run(&bench)?;
 

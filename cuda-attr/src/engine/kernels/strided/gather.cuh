@@ -30,7 +30,7 @@ FUNCTION void find_sources(const GatherJob *job, u32 *indices, u32 *distances, u
                 AT(type, job.first[1] + ((u64)first + k * THREADS) * sizeof(type)) = values[k];           \
     }
 
-KERNEL(THREADS, 8) void cuda_attr_strided_gather(const GatherJob job) {
+KERNEL(THREADS) void cuda_attr_strided_gather(const GatherJob job) {
     FOR_EACH_THREAD(thread) {
         if (job.unit == 16) GATHER(uint4)
         else if (job.unit == 8) GATHER(u64)

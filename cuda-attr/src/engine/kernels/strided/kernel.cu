@@ -64,7 +64,7 @@ FUNCTION Offsets find_tile(const StridedJob *job, Offsets origin, u32 index, u32
     return at;
 }
 
-// Each thread has `depth` loads in flight.
+// Each thread has `depth` loads in flight. More than 4 would spill registers on Turing.
 #define COPY_UNITS(type, depth)                                                              \
     for (u32 first = thread; first < count; first += THREADS * depth) {                      \
         u32 indices[depth];                                                                  \
@@ -88,10 +88,10 @@ FUNCTION void copy_rows(const StridedJob *job, u32 is_plain) {
         FOR_EACH_THREAD(thread) {
             if (is_plain) {
                 if (job->unit == 16) COPY_UNITS(uint4, 4)
-                else if (job->unit == 8) COPY_UNITS(u64, 8)
-                else if (job->unit == 4) COPY_UNITS(u32, 8)
-                else if (job->unit == 2) COPY_UNITS(u16, 8)
-                else COPY_UNITS(u8, 8)
+                else if (job->unit == 8) COPY_UNITS(u64, 4)
+                else if (job->unit == 4) COPY_UNITS(u32, 4)
+                else if (job->unit == 2) COPY_UNITS(u16, 4)
+                else COPY_UNITS(u8, 4)
                 continue;
             }
             if (job->unit == 16 && count <= THREADS) COPY_UNITS(uint4, 1)
@@ -257,7 +257,7 @@ FUNCTION void copy_tiles(const StridedJob *job, u8 *staged, u32 *places, u32 uni
 
 // Each tile is read in the source's order and written in the destination's, through shared memory, so
 // that both sides move whole words whatever the layout and the alignment.
-KERNEL(THREADS, 5) void cuda_attr_strided_tiles(const StridedJob job) {
+KERNEL(THREADS) void cuda_attr_strided_tiles(const StridedJob job) {
     // `read_adjoining` looks a little past what it needs.
     SHARED uint4 staged[(SHARED_TILE_BYTES + 128) / WORD];
     SHARED u32 places[MAX_PERIOD + WORD];

@@ -24,7 +24,7 @@ FUNCTION void transpose_patch(const PatchJob *job, u64 src, u64 dst, u32 unit, u
     case SHAPE(unit, rows, columns): transpose_patch(&job, src, dst, unit, rows, columns); break;
 #define CHANNELS(unit, count) PATCH(unit, WORD / unit, count) PATCH(unit, count, WORD / unit)
 
-KERNEL(THREADS, 5) void cuda_attr_strided_patches(const PatchJob job) {
+KERNEL(THREADS) void cuda_attr_strided_patches(const PatchJob job) {
     for (u32 index = blockIdx.x; index < job.tiles; index += gridDim.x) FOR_EACH_THREAD(thread) {
         u64 src = job.first[0], dst = job.first[1];
         u32 tile = index, within = thread, is_inside = 1;

@@ -7,7 +7,7 @@ use crate::engine::kernels::WORD;
 /// The strided kernels count tiles in 32 bits.
 const MAX_STRIDED_BYTES: usize = 1 << 40;
 /// From entries of this size on, the driver's batch keeps the link busy, but it also keeps the calling thread busy.
-const BATCH_ENTRY_BYTES: usize = 32 << 10;
+pub(crate) const BATCH_ENTRY_BYTES: usize = 32 << 10;
 /// Beside a model's long kernels, ours can wait for an SM for as long as the link takes for this much. Up to this size,
 /// a batch is therefore worth the calling thread's time.
 const SHORT_COPY_BYTES: usize = 32 << 20;

@@ -13,6 +13,8 @@ pub(crate) use first::{MoverRoute, prefers_strided_kernels};
 #[cfg(feature = "convert")]
 pub(crate) use kernels::required;
 pub(crate) use kernels::{CopyKernel, CopyLaunch, SIDES_OUT_OF_REACH};
+#[cfg(feature = "convert")]
+pub(crate) use limits::BATCH_ENTRY_BYTES;
 pub(crate) use limits::{LaunchWidth, MoverLimits};
 pub(crate) use ring::{RingChunks, RingRoute};
 pub(crate) use split::{EntryRoute, Split};

@@ -17,6 +17,8 @@ use super::side::{Operand, PoolSide};
 use crate::copy::exec::host_pointer;
 use crate::copy::{Bases, Endpoint, Placement};
 use crate::engine::files::{Files, HostFragment, PageBuffer};
+#[cfg(feature = "convert")]
+use crate::engine::packing::Packing;
 use crate::engine::pool::disk::{BlockFault, BlockKey, FlushEpoch, PoolFiles, checksum};
 use crate::engine::pool::grid::BlockGrid;
 use crate::order::Fences;
@@ -101,6 +103,12 @@ impl RowMover<'_> {
         if !piece.pairs.clone().any(|pair| self.errors.is_good(pair)) {
             return;
         }
+        #[cfg(feature = "convert")]
+        if let Some(packing) = &self.memory.packing {
+            // SAFETY: the caller has given the piece's rows to this thread.
+            let result = unsafe { self.run_packed(&piece, packing) };
+            return piece.pairs.for_each(|pair| self.errors.note(pair, result.clone()));
+        }
         // SAFETY: the caller has given the piece's rows to this thread.
         let result = unsafe {
             match self.memory.is_on_host && self.job.sides.iter().all(PoolSide::is_plain) {
@@ -175,6 +183,47 @@ impl RowMover<'_> {
         unsafe { if self.side == Side::Source { self.read(&rows) } else { self.write(&rows) } }
     }
 
+    /// The files hold plain values, so this thread packs or unpacks them.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may use the piece's rows, and `packing` must be that of the pool in memory.
+    #[cfg(feature = "convert")]
+    unsafe fn run_packed(&self, piece: &Piece, packing: &Packing) -> Result<()> {
+        let mut slot =
+            PageBuffer::zeroed(piece.pairs.len() * piece.layers.len() * self.disk.row_bytes())?;
+        let rows = self.rows_in_slot(piece, slot.as_mut_ptr().expose_provenance() as u64);
+        // SAFETY: the slot is ours and aligned, and the caller has reserved the pool's rows.
+        unsafe {
+            if self.side == Side::Source {
+                self.read(&rows);
+            }
+            for row in rows.iter().filter(|row| self.errors.is_good(row.pair)) {
+                let (block, layer) =
+                    (self.block_in_memory(row.pair), self.memory.layers.start + row.layer);
+                let values =
+                    slice::from_raw_parts_mut(host_pointer(row.address).cast(), packing.row_values);
+                match self.side {
+                    Side::Source => packing.write_row(block, layer, values),
+                    Side::Destination => packing.read_row(block, layer, values),
+                }
+            }
+            if self.side == Side::Destination {
+                self.write(&rows);
+            }
+        }
+        Ok(())
+    }
+
+    fn rows_in_slot(&self, piece: &Piece, slot: u64) -> Vec<Row> {
+        let addresses = (slot..).step_by(self.disk.row_bytes());
+        piece
+            .rows()
+            .zip(addresses)
+            .map(|((pair, layer), address)| Row { pair, layer, address })
+            .collect()
+    }
+
     /// # Safety
     ///
     /// Nothing else may use the piece's rows.
@@ -219,8 +268,7 @@ impl RowMover<'_> {
         stream: &Stream,
     ) -> Result<Fences, FailedCopy> {
         let in_slot = |rows: usize| slot + (rows * self.disk.row_bytes()) as u64;
-        let row = |(index, (pair, layer))| Row { pair, layer, address: in_slot(index) };
-        let rows = Vec::from_iter(piece.rows().enumerate().map(row));
+        let rows = self.rows_in_slot(piece, slot);
         if self.reads_rows() {
             // SAFETY: the rows lie in the slot, which the caller has reserved.
             unsafe { self.read(&rows) };
@@ -244,7 +292,13 @@ impl RowMover<'_> {
             part: self.disk.part.as_deref(),
         };
         let operands = self.side.pair(
-            Operand { endpoint, grid, element_bytes },
+            Operand {
+                endpoint,
+                grid,
+                element_bytes,
+                #[cfg(feature = "convert")]
+                packing: None,
+            },
             self.memory.operand(piece.layers.clone()),
         );
         let good = piece.pairs.clone().filter(|&pair| self.errors.is_good(pair));

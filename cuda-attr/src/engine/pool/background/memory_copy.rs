@@ -10,6 +10,8 @@ use super::side::Operand;
 use crate::copy::check::{Blocks, Shape, ValidatedCopy};
 use crate::copy::{QueueTarget, Request};
 use crate::engine::mover::MoverState;
+#[cfg(feature = "convert")]
+use crate::engine::packing::PackedSide;
 use crate::engine::submit::{Extras, submit_uncounted};
 use crate::order::{BufferAccess, Fences, NO_READS, Tracker};
 use crate::sync::lock;
@@ -69,6 +71,11 @@ impl Copier {
         )?;
         let validated =
             ValidatedCopy::new(Shape::Blocks(blocks), Feature::CopyBatch, self.attributes);
+        let extras = Extras {
+            #[cfg(feature = "convert")]
+            packed: PackedSide::among([source.packing, destination.packing]),
+            ..Extras::NONE
+        };
         let endpoints = [source.endpoint, destination.endpoint];
         let extension = self.mover.as_ref().map(|mover| mover as &dyn Any);
         let target = QueueTarget { stream, policy: self.policy, extension, may_enter_graph: false };
@@ -77,11 +84,7 @@ impl Copier {
         let access = &mut BufferAccess { reads: NO_READS, writes: slice::from_mut(&mut record) };
         // SAFETY: the copy was validated for these endpoints, and the caller has reserved its blocks.
         let sent = unsafe {
-            submit_uncounted(
-                Request::new(&validated, &endpoints, Some(access)),
-                Extras::NONE,
-                target,
-            )
+            submit_uncounted(Request::new(&validated, &endpoints, Some(access)), extras, target)
         };
         let fences = record.take_fences().into_iter().collect();
         match sent {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use crate::copy::check::{Axis, Blocks, positions};
 use crate::copy::{Bases, Endpoint, Placement};
+#[cfg(feature = "convert")]
+use crate::engine::packing::Packing;
 use crate::engine::pool::disk::BlockKeys;
 use crate::engine::pool::grid::BlockGrid;
 use crate::engine::pool::transfer_stats::TransferCounters;
@@ -37,6 +39,8 @@ pub(crate) struct PoolSide {
     pub keys: Option<Arc<BlockKeys>>,
     pub failures: Arc<Failures>,
     pub counters: Arc<[TransferCounters; 2]>,
+    #[cfg(feature = "convert")]
+    pub packing: Option<Arc<Packing>>,
 }
 
 /// One side of a copy between memory: its endpoint, and where its blocks lie.
@@ -44,6 +48,8 @@ pub(super) struct Operand<'a> {
     pub endpoint: Endpoint<'a>,
     pub grid: BlockGrid<'a>,
     pub element_bytes: usize,
+    #[cfg(feature = "convert")]
+    pub packing: Option<&'a Packing>,
 }
 
 impl PoolSide {
@@ -77,7 +83,13 @@ impl PoolSide {
         };
         let bases = Bases::Layers(&self.addresses[layers]);
         let endpoint = Endpoint { bounds, is_on_host, encoding, ..Endpoint::new(placement, bases) };
-        Operand { endpoint, grid, element_bytes }
+        Operand {
+            endpoint,
+            grid,
+            element_bytes,
+            #[cfg(feature = "convert")]
+            packing: self.packing.as_deref(),
+        }
     }
 
     /// The ranges of a row's bytes that the handle's part touches, in order and without overlaps.

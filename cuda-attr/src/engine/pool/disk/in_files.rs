@@ -126,6 +126,8 @@ impl<T: Pod> BlockPool<T, InFiles> {
             addresses,
             foreign: false,
             ledger: Ledger::new(Default::default()),
+            #[cfg(feature = "convert")]
+            packing: None,
         })
     }
 

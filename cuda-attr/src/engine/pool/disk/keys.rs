@@ -64,6 +64,13 @@ impl From<u64> for BlockKey {
     }
 }
 
+/// The key is the number's sixteen bytes, least significant first.
+impl From<u128> for BlockKey {
+    fn from(number: u128) -> Self {
+        Self::new(&number.to_le_bytes()).expect("sixteen bytes fit")
+    }
+}
+
 impl fmt::Display for BlockKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))

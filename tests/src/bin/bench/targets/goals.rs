@@ -153,4 +153,16 @@ pub(super) const GOALS: &[Target] = &[
     ("model-*-scattered-1x*-sparing-copy", "mover", Rate(0.75)),
     ("model-*-scattered-80x*-sparing-copy", "mover", Rate(0.88)),
     ("model-*-sparing-step", "mover", Times(1.1, "alone")),
+    // Packing.
+    ("packed-evict", "packed", Rate(1.22)),
+    ("packed-restore", "packed", Rate(1.22)),
+    ("packed-*-gpt2", "packed", Rate(1.22)),
+    ("packed-*-outliers", "packed", Rate(1.15)),
+    ("packed-*-zeros", "packed", Rate(1.15)),
+    ("packed-*-random", "packed", Rate(0.88)),
+    ("packed-*-decode-copy", "packed", Rate(1.18)),
+    ("packed-*-prefill-copy", "packed", Rate(1.08)),
+    ("packed-*-decode-step", "packed", Times(1.02, "plain")),
+    ("packed-*-prefill-step", "packed", Times(1.02, "plain")),
+    ("packed-*-small-step", "packed", P99(400.0)),
 ];

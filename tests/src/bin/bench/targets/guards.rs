@@ -150,4 +150,16 @@ pub(super) const GUARDS: &[Target] = &[
     ("model-*-scattered-1x*-sparing-copy", "mover", Rate(0.45)),
     ("model-*-scattered-80x*-sparing-copy", "mover", Rate(0.6)),
     ("model-*-sparing-step", "mover", Times(1.3, "alone")),
+    // Packing.
+    ("packed-evict", "packed", Rate(1.05)),
+    ("packed-restore", "packed", Rate(1.05)),
+    ("packed-*-gpt2", "packed", Rate(1.05)),
+    ("packed-*-outliers", "packed", Rate(1.0)),
+    ("packed-*-zeros", "packed", Rate(1.0)),
+    ("packed-*-random", "packed", Rate(0.65)),
+    ("packed-*-decode-copy", "packed", Rate(0.95)),
+    ("packed-*-prefill-copy", "packed", Rate(0.75)),
+    ("packed-*-decode-step", "packed", Times(1.15, "plain")),
+    ("packed-*-prefill-step", "packed", Times(1.25, "plain")),
+    ("packed-*-small-step", "packed", P99(4000.0)),
 ];
