@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{fetch, peers};
+use crate::{candle, fetch, peers};
 
 const LIMIT: u64 = 50 << 20;
+/// Where `tests/peers/dump_caches.py` should put its files.
+const CACHES: &str = "target/caches";
 const EXAMPLES: [&str; 9] = [
     "tour",
     "engine_tour",
@@ -33,7 +35,13 @@ pub fn pack(sh: &Shell) -> Result<()> {
     }
     sh.copy_file("cuda-attr/examples/dlpack_bridge/round_trip.py", programs)?;
     peers::gather(sh, &programs.join("peers"))?;
-    cmd!(sh, "tar -C {programs} -cJf {bundle}/programs.tar.xz .").env("XZ_OPT", "-1 -T0").run()?;
+    // These take long to make, so they come along only if they have been made.
+    for folder in [CACHES, candle::PROGRAMS].into_iter().filter(|folder| sh.path_exists(folder)) {
+        cmd!(sh, "cp -r {folder} {programs}").run()?;
+    }
+    cmd!(sh, "tar -C {programs} -cJf {bundle}/programs.tar.xz .")
+        .env("XZ_OPT", "-T2 --lzma2=preset=2,dict=32MiB")
+        .run()?;
     sh.copy_file(packed_driver(sh)?, bundle)?;
     sh.copy_file("xtask/gpu-run.sh", bundle.join("run.sh"))?;
 
@@ -51,9 +59,14 @@ fn build(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
     let examples = EXAMPLES.iter().flat_map(|name| ["--example", name]);
     let tests = TESTS.iter().flat_map(|name| ["--test", name]);
     let _commit = sh.push_env("CUDA_ATTR_COMMIT", commit);
-    let mut programs =
-        executables(sh, ["-p", "cuda-attr", "--bins"].into_iter().chain(examples).chain(tests))?;
-    let core = "--no-default-features --test conformance --test model -p gpu-column --bin gpu-column \
+    let mut programs = executables(
+        sh,
+        ["-p", "cuda-attr-tests", "-p", "cuda-attr", "--bins"]
+            .into_iter()
+            .chain(examples)
+            .chain(tests),
+    )?;
+    let core = "-p cuda-attr-tests --no-default-features --test conformance --test model -p gpu-column --bin gpu-column \
                 -p cuda-attr --example dlpack_bridge";
     for (name, path) in executables(sh, core.split_whitespace())? {
         programs.push((if TESTS.contains(&&*name) { format!("core-{name}") } else { name }, path));
@@ -61,11 +74,15 @@ fn build(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
     Ok(programs)
 }
 
-fn executables<'a>(
+pub fn executables<'a>(
     sh: &Shell,
     targets: impl IntoIterator<Item = &'a str>,
 ) -> Result<Vec<(String, PathBuf)>> {
-    let messages = cmd!(sh, "cargo build --release --locked -p cuda-attr-tests {targets...} --message-format json-render-diagnostics").read()?;
+    let messages = cmd!(
+        sh,
+        "cargo build --release --locked {targets...} --message-format json-render-diagnostics"
+    )
+    .read()?;
     let mut programs = Vec::new();
     for line in messages.lines() {
         let message: serde_json::Value = serde_json::from_str(line)?;

@@ -8,6 +8,7 @@ use xshell::Shell;
 
 mod bindings;
 mod bundle;
+mod candle;
 mod chart;
 mod ci;
 mod fetch;
@@ -68,6 +69,8 @@ enum Task {
     CoreTests,
     /// Build the last release's README, cookbook and examples against this code
     LastRelease,
+    /// Lint and build the candle integration, with a toolkit that this downloads, and keep its programs for the bundle
+    Candle,
     /// Every check of CI but the test suite itself
     Ci,
 }
@@ -90,6 +93,7 @@ fn main() -> Result<()> {
         Task::Layers => layers::check(&sh),
         Task::CoreTests => ci::core_tests(&sh),
         Task::LastRelease => last_release::check(&sh),
+        Task::Candle => candle::check(&sh),
         Task::Ci => ci::run(&sh),
     }
 }
