@@ -14,12 +14,7 @@ pub const PTX: &str = concat!(include_str!("../kernels/helpers.ptx"), "\0");
 
 /// Runs `body` with the device's context current, as raw calls need.
 pub fn with_context<R>(device: &Device, body: impl FnOnce() -> R) -> R {
-    // SAFETY: the device keeps its context alive.
-    unsafe { ok!(device.driver(), cuCtxPushCurrent_v2(device.as_raw())) };
-    let result = body();
-    // SAFETY: this undoes the push.
-    unsafe { ok!(device.driver(), cuCtxPopCurrent_v2(&mut ptr::null_mut())) };
-    result
+    device.with_context(body).expect("the context can be made current")
 }
 
 /// The address of a kernel's argument.

@@ -54,7 +54,8 @@ pub fn run(rig: &Rig, seed: u64) {
             random.shuffle(&mut blocks);
             blocks.truncate(random.usize(..=BLOCKS));
             let pairs = Vec::from_iter(blocks.iter().map(|&block| (random.usize(..BLOCKS), block)));
-            let queue = rig.movers()[random.usize(..2)].on(&streams[random.usize(..2)])?;
+            let movers = [&rig.movers()[0], &rig.movers()[1], rig.gentle_mover()];
+            let queue = movers[random.usize(..3)].on(&streams[random.usize(..2)])?;
             let (from, to) = pick(
                 random,
                 &[(GPU, PACKED), (PACKED, GPU), (PACKED, GPU), (PACKED, DISK), (DISK, PACKED)],

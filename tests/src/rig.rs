@@ -1,13 +1,15 @@
 //! Where a conformance case runs: on simulated drivers, or on a GPU.
 //!
-//! `CUDA_ATTR_TEST=gpu` picks the GPU, and `gpu-old-batch` the GPU with every copy call newer than
-//! CUDA 12.9 hidden. A case then fails if there is no GPU.
+//! `CUDA_ATTR_TEST=gpu` picks the GPU, and a case then fails if there is none. `gpu-old-batch` also hides every copy call
+//! newer than CUDA 12.9. `gpu-no-clusters` hides thread block clusters, which cards before Hopper lack.
 
+use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use cuda_attr::sim::{Config, Simulator, Timing};
+use cuda_attr::sys::{CUdevice, CUdevice_attribute, CUresult, Functions};
 use cuda_attr::{Device, Driver, Feature, Policy, Queue, Result, Stream};
 #[cfg(feature = "engine")]
 use cuda_attr::{Mover, MoverConfig};
@@ -36,7 +38,10 @@ fn gpu() -> Driver {
                 table.cuMemcpy3DWithAttributesAsync = None;
                 (table.cuMemPrefetchBatchAsync, table.cuMemPrefetchAsync_v2) = (None, None);
             }
-            other => panic!("CUDA_ATTR_TEST must be gpu or gpu-old-batch, not {other:?}"),
+            Ok("gpu-no-clusters") => hide_clusters(&mut table),
+            other => panic!(
+                "CUDA_ATTR_TEST must be gpu, gpu-old-batch or gpu-no-clusters, not {other:?}"
+            ),
         }
         count_enqueued(&mut table);
         // SAFETY: these are the real driver's functions, or call them.
@@ -46,6 +51,26 @@ fn gpu() -> Driver {
         .get_or_init(|| open().unwrap_or_else(|error| panic!("a GPU was asked for: {error}")))
         .driver()
         .clone()
+}
+
+fn hide_clusters(table: &mut Functions) {
+    type GetAttribute = unsafe extern "C" fn(*mut c_int, CUdevice_attribute, CUdevice) -> CUresult;
+    static REAL: OnceLock<GetAttribute> = OnceLock::new();
+    unsafe extern "C" fn get(
+        value: *mut c_int,
+        attribute: CUdevice_attribute,
+        device: CUdevice,
+    ) -> CUresult {
+        // SAFETY: the arguments are those of the function that this one replaces, so `value` is writable.
+        unsafe {
+            let result = REAL.wait()(value, attribute, device);
+            if attribute == CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH {
+                *value = 0;
+            }
+            result
+        }
+    }
+    REAL.get_or_init(|| table.cuDeviceGetAttribute.replace(get).expect("every driver has it"));
 }
 
 /// Runs a case on the GPU if one was asked for, and otherwise on each simulated driver.
@@ -98,6 +123,8 @@ pub struct Rig {
     name: String,
     #[cfg(feature = "engine")]
     movers: OnceLock<[Mover; 3]>,
+    #[cfg(feature = "engine")]
+    gentle_mover: OnceLock<Mover>,
 }
 
 /// A stream with one policy, alone or behind a mover.
@@ -166,6 +193,8 @@ impl Rig {
             name,
             #[cfg(feature = "engine")]
             movers: OnceLock::new(),
+            #[cfg(feature = "engine")]
+            gentle_mover: OnceLock::new(),
         }
     }
 
@@ -208,6 +237,14 @@ impl Rig {
                 assert_eq!(mover.kernel_error(), None);
                 mover
             })
+        })
+    }
+
+    /// The second of the [`movers`](Self::movers), with gentle downloads.
+    #[cfg(feature = "engine")]
+    pub fn gentle_mover(&self) -> &Mover {
+        self.gentle_mover.get_or_init(|| {
+            Mover::new(&self.device, eager().gentle_downloads(true)).expect("a mover starts")
         })
     }
 

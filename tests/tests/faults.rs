@@ -257,6 +257,36 @@ fn the_ring_and_mixed_batches() {
 }
 
 #[test]
+fn a_staged_upload_that_is_converted_in_the_ring() {
+    fail_every_call(|device| {
+        let config = MoverConfig::new()
+            .threads(0)
+            .pinned_bytes(64 << 10)
+            .ring_bytes(64 << 10)
+            .ring_min_run_bytes(64);
+        let (mover, stream) = (Mover::new(device, config)?, stream(device)?);
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let mut gpu = device.alloc::<f32>(100)?;
+        device.wrap_slice(&[7_u8; 100])?.converted()?.copy_to(&mut gpu, &mover.on(&stream)?)?;
+        assert_eq!(gpu.to_vec(&stream)?, [7.0; 100]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_gentle_download() {
+    fail_every_call(|device| {
+        let mover = Mover::new(
+            device,
+            MoverConfig::new().threads(0).link_turn_bytes(512).gentle_downloads(true),
+        )?;
+        mover.kernel_error().cloned().map_or(Ok(()), Err)?;
+        let (gpu, mut host) = (device.alloc::<u8>(1024)?, device.alloc_pinned(1024)?);
+        gpu.copy_to(&mut host, &mover.on(&stream(device)?)?).map(drop)
+    });
+}
+
+#[test]
 fn copies_in_turns_on_two_streams() {
     fail_every_call(|device| {
         let mover = Mover::new(device, MoverConfig::new().threads(0).link_turn_bytes(512))?;

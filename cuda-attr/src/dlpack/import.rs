@@ -142,13 +142,13 @@ fn layout_of(tensor: &ManagedTensor, element_bytes: i64) -> Result<Layout> {
         bytes if bytes < 0 && bytes % element_bytes == 0 => bytes / element_bytes,
         _ => stride,
     };
-    let strides = Vec::from_iter(strides.iter().map(signed));
-    let forwards = Vec::from_iter(strides.iter().map(|&stride| (stride as isize).saturating_abs()));
-    let mut layout = Layout::new(&shape, &forwards, 0)?;
-    for axis in (0..dimensions).filter(|&axis| strides[axis] < 0 && shape[axis] > 1) {
-        layout = layout.reverse(axis)?;
-    }
-    Ok(layout)
+    // An axis of one element may have any stride, even the one that cannot be negated.
+    let strides =
+        Vec::from_iter(strides.iter().map(|stride| signed(stride).max(-i64::MAX) as isize));
+    // The buffer starts at the lowest element, so the first one lies above it by the reach of the negative strides.
+    let backwards = shape.iter().zip(&strides).filter(|(_, stride)| stride.is_negative());
+    let reaches = backwards.map(|(len, stride)| (len - 1).saturating_mul(stride.unsigned_abs()));
+    Layout::signed(&shape, &strides, reaches.fold(0, usize::saturating_add))
 }
 
 /// DLPack points at the element whose indices are all 0, which a negative stride puts above the lowest one.

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 use cuda_attr::weights::Checkpoint;
-use cuda_attr::{BlockPool, CopyAttributes, storage::Pinned};
+use cuda_attr::{BlockPool, CopyAttributes, MoverConfig, storage::Pinned};
 use cuda_attr_candle::{CacheShape, Engine, KvCache};
 use half::bf16;
 use llama::{Config, Llama};
@@ -36,7 +36,7 @@ fn median(mut times: Vec<Duration>) -> Duration {
 
 fn main() -> Result<()> {
     let folder = PathBuf::from(std::env::args_os().nth(1).context("give the folder of a model")?);
-    let (config, device) = (Config::read(&folder)?, Device::new_cuda_with_stream(0)?);
+    let (config, device) = (Config::read(&folder)?, Device::new_cuda(0)?);
     let (first, (engine, model)) = timed(|| {
         let engine = Engine::new(&device)?;
         let model = Llama::new(&config, &engine.load(&folder, DType::BF16)?)?;
@@ -58,7 +58,11 @@ fn main() -> Result<()> {
     let cache = KvCache::new(&engine, shape)?;
     let serving = Serving { host: cache.host_pool(gibibyte)?, engine, model, cache };
     serving.bookkeeping()?;
-    serving.decode_beside_evictions()?;
+    serving.decode_beside_evictions("evictions", &serving.host, &serving.engine)?;
+    let packed = serving.cache.packed_host_pool(gibibyte)?;
+    serving.decode_beside_evictions("packed evictions", &packed, &serving.engine)?;
+    let by_copy_engine = Engine::with_config(&device, MoverConfig::new())?;
+    serving.decode_beside_evictions("evictions by copy engine", &serving.host, &by_copy_engine)?;
     serving.first_token()
 }
 
@@ -143,13 +147,19 @@ impl Serving {
         Ok(())
     }
 
-    fn decode_beside_evictions(&self) -> Result<()> {
+    fn decode_beside_evictions(
+        &self,
+        name: &str,
+        host: &BlockPool<bf16, Pinned>,
+        engine: &Engine,
+    ) -> Result<()> {
         let (blocks, pairs) = (self.decoding_blocks(), self.pairs());
-        let steps = || (0..20).map(|_| self.decode(&blocks)).collect::<Result<Vec<_>>>();
-        let evict =
-            || self.cache.pool().copy_to(&self.host, &pairs, &self.engine.downloads(), NONE);
+        let steps = || (0..5).map(|_| self.decode(&blocks)).collect::<Result<Vec<_>>>();
+        let evict = || self.cache.pool().copy_to(host, &pairs, &engine.downloads(), NONE);
+        evict()?.wait()?;
+        let (eviction, ()) = timed(|| Ok(evict()?.wait()?))?;
         let (mut alone, mut beside) = (Vec::new(), Vec::new());
-        for _ in 0..5 {
+        for _ in 0..12 {
             alone.extend(steps()?);
             let is_over = AtomicBool::new(false);
             thread::scope(|scope| {
@@ -168,7 +178,7 @@ impl Serving {
         }
         let (alone, beside) = (median(alone), median(beside));
         println!(
-            "decode step: {alone:.2?} alone, and {beside:.2?} beside evictions of 1 GiB ({:.2}x)",
+            "decode step: {alone:.2?} alone, and {beside:.2?} ({:.2}x) beside {name} of 1 GiB, which take {eviction:.1?}",
             beside.div_duration_f64(alone)
         );
         Ok(())

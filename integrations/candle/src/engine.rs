@@ -29,10 +29,11 @@ impl Engine {
     ///
     /// It fails for a device that is not a CUDA device, and if the kernels do not load.
     pub fn new(device: &Device) -> Result<Self> {
-        Self::with_config(device, MoverConfig::new())
+        // candle launches its kernels one by one, and a download by copy engine would slow each launch.
+        Self::with_config(device, MoverConfig::new().gentle_downloads(true))
     }
 
-    /// Like [`new`](Self::new), with settings for the mover.
+    /// Like [`new`](Self::new), with settings for the mover. `new` turns on [`MoverConfig::gentle_downloads`].
     pub fn with_config(device: &Device, config: MoverConfig) -> Result<Self> {
         let candle = device.as_cuda_device()?.clone();
         let start = || {

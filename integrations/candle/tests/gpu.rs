@@ -194,7 +194,7 @@ fn a_step_gets_what_was_stored_before_a_layer_wise_restore_into_other_blocks() -
 
 #[test]
 fn a_tensor_outlives_its_cache_and_a_pool_outlives_its_tensors() -> Result<()> {
-    let device = Device::new_cuda_with_stream(0)?;
+    let device = Device::new_cuda(0)?;
     let engine = Engine::new(&device)?;
     let ones = Tensor::ones((1, 2, 4, 2, 8), DType::F32, &device)?;
     let filled = || {

@@ -94,7 +94,7 @@ pub(crate) fn with_queue<R>(
 ) -> Result<R> {
     let stream = &streams[random.usize(..streams.len())];
     #[cfg(feature = "engine")]
-    if let Some(mover) = rig.movers().get(random.usize(..6)) {
+    if let Some(mover) = rig.movers().iter().chain([rig.gentle_mover()]).nth(random.usize(..7)) {
         return body(random, &mover.on(stream)?);
     }
     body(random, stream)

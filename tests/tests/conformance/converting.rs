@@ -561,3 +561,16 @@ fn many_blocks_in_many_layers_are_no_race_on_the_simulator() {
     };
     both_kernels(case);
 }
+
+#[test]
+fn a_large_staged_upload_is_converted_in_the_ring() {
+    both_kernels(|rig| {
+        let (mover, stream) = (Mover::new(&rig.device, MoverConfig::new())?, rig.stream()?);
+        let bytes = pattern(1, (600 << 10) + 3);
+        let mut gpu = rig.device.alloc::<f32>(bytes.len())?;
+        rig.device.wrap_slice(&bytes)?.converted()?.copy_to(&mut gpu, &mover.on(&stream)?)?;
+        assert!(gpu.to_vec(&stream)?.into_iter().eq(bytes.into_iter().map(f32::from)));
+        assert_ne!(mover.stats().ring_bytes, 0);
+        Ok(())
+    });
+}

@@ -372,3 +372,22 @@ fn a_waker_that_blocks_holds_up_no_transfer_and_no_other_future() {
         spill.wait()
     });
 }
+
+#[test]
+fn a_part_passes_through_a_slot_even_to_the_host_and_its_route_says_so() {
+    one_rig(|rig| {
+        let (geometry, stream) = (Geometry::block_major(1, 1, 4), rig.stream()?);
+        let disk = BlockPool::<u8, _>::in_raw_files(&rig.device, vec![file_of(b"abcd")], geometry)?;
+        let host = BlockPool::new(vec![rig.device.alloc_pinned(4)?], geometry)?;
+        let (queue, half) = (rig.movers()[0].on(&stream)?, Layout::contiguous(&[2])?);
+        assert!(
+            disk.part(half)?
+                .copy_to(&host.part(half)?, &[(0, 0)], &queue, NONE)?
+                .route()
+                .is_staged()
+        );
+        assert_eq!(host.read_block(0)?.layer(0)?, b"ab\0\0");
+        assert!(!disk.copy_to(&host, &[(0, 0)], &queue, NONE)?.route().is_staged());
+        Ok(())
+    });
+}

@@ -143,3 +143,43 @@ fn a_large_copy_enters_a_graph_as_a_kernel() {
         rig.device.synchronize()
     });
 }
+
+#[test]
+fn gentle_downloads_go_by_kernel_and_uploads_still_by_copy_engine() {
+    both_kernels(|rig| {
+        let mover = Mover::new(
+            &rig.device,
+            MoverConfig::new().link_turn_bytes(TURN).gentle_downloads(true),
+        )?;
+        let (stream, bytes) = (rig.stream()?, pattern(1, 3 * TURN));
+        let queue = mover.on(&stream)?;
+        let (mut gpu, mut back) =
+            (rig.device.alloc::<u8>(bytes.len())?, rig.device.alloc_pinned(bytes.len())?);
+        assert_eq!(pinned(rig, &bytes)?.copy_to(&mut gpu, &queue)?.method(), Method::Plain);
+        assert_eq!(gpu.copy_to(&mut back, &queue)?.method(), Method::Kernel);
+        assert!(back.as_slice()? == bytes && gpu.to_vec(&queue)? == bytes);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_pieces_of_a_restore_from_disk_all_cross_the_link_on_one_stream() {
+    const BLOCK: usize = 1 << 20;
+    const BLOCKS: usize = 12;
+    simulated(Config::default(), |rig, simulator| {
+        let (mover, stream) =
+            (Mover::new(&rig.device, MoverConfig::new().threads(4))?, rig.stream()?);
+        let (queue, bytes) = (mover.on(&stream)?, pattern(1, BLOCKS * BLOCK));
+        let geometry = Geometry::block_major(1, BLOCKS, BLOCK);
+        let disk = BlockPool::<u8, _>::in_raw_files(&rig.device, vec![file_of(&bytes)], geometry)?;
+        let gpu = BlockPool::new(vec![rig.device.alloc(bytes.len())?], geometry)?;
+        let pairs = Vec::from_iter((0..BLOCKS).map(|block| (block, block)));
+
+        let streams = simulator.calls("cuStreamCreate");
+        disk.copy_to(&gpu, &pairs, &queue, NONE)?.wait()?;
+        assert_eq!(simulator.calls("cuStreamCreate") - streams, 1);
+        assert_eq!(simulator.calls("cuLaunch"), 0, "a piece found the copy engine taken");
+        assert!(gpu.into_buffers()?[0].to_vec(&stream)? == bytes);
+        Ok(())
+    });
+}

@@ -13,6 +13,7 @@ mod on_host;
 mod rescaled;
 mod route;
 mod sources;
+mod staged_upload;
 #[cfg(feature = "sim")]
 mod stand_in;
 
@@ -21,5 +22,6 @@ pub(crate) use number_type::{Conversion, require_number_type};
 pub use number_type::{Number, NumberType};
 pub(crate) use rescaled::Rescaled;
 pub(crate) use route::{Restated, converting_route};
+pub(crate) use staged_upload::StagedUpload;
 #[cfg(feature = "sim")]
 pub(crate) use stand_in::with_converting_kernels;

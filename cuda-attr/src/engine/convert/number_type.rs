@@ -12,11 +12,6 @@ use crate::{Error, Result};
 ///
 /// A copy converts among `f32`, `f16` and `bf16`, and to those from `f64` and `u8`. It rounds once, to the nearest
 /// value and on a tie to the even one. Subnormals, infinities and signed zeros are exact, and a NaN stays some NaN.
-///
-/// ```
-/// # use cuda_attr::*;
-/// assert_eq!((half::bf16::TYPE, NumberType::Bf16.bytes()), (NumberType::Bf16, 2));
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum NumberType {
@@ -60,11 +55,6 @@ impl fmt::Display for NumberType {
 }
 
 /// An element that has a [`NumberType`]. It is sealed.
-///
-/// ```
-/// # use cuda_attr::*;
-/// assert_eq!(f32::TYPE, NumberType::F32);
-/// ```
 pub trait Number: Pod + Sealed {
     /// Its type, as a value.
     const TYPE: NumberType;

@@ -7,7 +7,7 @@ use crate::copy::check::{Shape, ValidatedCopy, check_limit};
 use crate::copy::route::{CopySize, DriverCall, RoutingFacts, StreamState};
 use crate::copy::{Bases, Endpoint, ResolvedCopy};
 use crate::engine::copy::{EngineCopy, EntrySource};
-use crate::engine::mover::route::{MoverLimits, MoverRoute, StagedRoute, required};
+use crate::engine::mover::route::{LaunchWidth, MoverLimits, MoverRoute, StagedRoute, required};
 use crate::engine::staging::Staging;
 use crate::error::{DRIVER_OPERATIONS, STAGED_IN_GRAPH};
 use crate::kinds::SOURCE;
@@ -126,7 +126,10 @@ pub(crate) fn converting_route(
                 check_limit(DRIVER_OPERATIONS, size.operations)?;
             }
             let staging = Staging { unit: rescaled.unit(), ..staged.staging };
-            Ok(MoverRoute::Staged(StagedRoute { staging, ..staged }))
+            let fits_ring = side == Side::Source && limits.slot_bytes <= limits.ring_slot_bytes;
+            let ring_width = fits_ring
+                .then_some(LaunchWidth { thread_blocks: limits.thread_blocks, host: None });
+            Ok(MoverRoute::Staged(StagedRoute { staging, ring_width, ..staged }))
         }
         (None, Converter::Kernel(width)) => Ok(MoverRoute::Converting(width)),
         (None, Converter::Host) => unreachable!("the host converts only what is staged"),

@@ -29,7 +29,8 @@ impl<T: Number, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
-    /// let (weights, mut gpu) = (device.wrap_slice(&[1.0_f32, 257.0])?, device.alloc::<half::bf16>(2)?);
+    /// let weights = device.wrap_slice(&[1.0_f32, 257.0])?;
+    /// let mut gpu = device.alloc::<half::bf16>(2)?;
     /// weights.converted()?.copy_to(&mut gpu, &mover.on(&stream)?)?;
     /// assert_eq!(gpu.converted::<f32>()?.to_vec(&mover.on(&stream)?)?, [1.0, 256.0]);
     /// # Ok::<(), Error>(())
@@ -55,9 +56,11 @@ impl<T: Number, S: OwnedStorage> BlockPool<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
-    /// let (mut cache, geometry) = (device.alloc::<f32>(8)?, Geometry::layer_major(1, 4, 2));
+    /// let mut cache = device.alloc::<f32>(8)?;
+    /// let geometry = Geometry::layer_major(1, 4, 2);
     /// cache.fill(0.5, &stream)?;
-    /// let (gpu, host) = (BlockPool::new(vec![cache], geometry)?, BlockPool::new(vec![device.alloc_pinned(8)?], geometry)?);
+    /// let gpu = BlockPool::new(vec![cache], geometry)?;
+    /// let host = BlockPool::new(vec![device.alloc_pinned(8)?], geometry)?;
     /// gpu.converted::<half::f16>()?.copy_to(&host, &[(0, 3)], &mover.on(&stream)?, CopyAttributes::new())?;
     /// assert_eq!(host.read_block(3)?.layer(0)?, [half::f16::from_f32(0.5); 2]);
     /// # Ok::<(), Error>(())

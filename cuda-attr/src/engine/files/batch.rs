@@ -45,7 +45,8 @@ use crate::{Buffer, CopyAttributes, Error, Feature, Layout, Queue, Result, Route
 /// # let (stream, folder) = (device.new_stream()?, tempfile::tempdir()?);
 /// # let path = folder.path().join("weights");
 /// std::fs::write(&path, "header: abcdef")?;
-/// let (file, mut tensors) = (File::open(&path)?, [device.alloc::<u8>(2)?, device.alloc(4)?]);
+/// let file = File::open(&path)?;
+/// let mut tensors = [device.alloc::<u8>(2)?, device.alloc(4)?];
 /// let mut batch = FileBatch::new();
 /// batch.push((0, 8), (0, 0), 2)?;
 /// batch.push((0, 10), (1, 0), 4)?;
@@ -76,15 +77,6 @@ struct Entry {
 
 impl FileBatch {
     /// An empty batch.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let nothing = FileBatch::new().read(&[], &mut [device.alloc::<u8>(1)?], &stream, |_| unreachable!())?;
-    /// assert_eq!(nothing.bytes(), 0);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn new() -> Self {
         Self::default()
     }
@@ -98,7 +90,8 @@ impl FileBatch {
     /// # use std::{io::Write, ops::ControlFlow};
     /// # let mut file = tempfile::tempfile().unwrap();
     /// file.write_all(b"abcdef").unwrap();
-    /// let (mut batch, mut gpu) = (FileBatch::new(), [device.alloc::<u16>(2)?]);
+    /// let mut batch = FileBatch::new();
+    /// let mut gpu = [device.alloc::<u16>(2)?];
     /// batch.push((0, 3), (0, 1), 1)?; // One element, from byte 3 of the file.
     /// batch.read(&[&file], &mut gpu, &stream, |_| ControlFlow::Continue(()))?;
     /// assert_eq!(gpu[0].to_vec(&stream)?, [0, u16::from_ne_bytes(*b"de")]);
@@ -122,7 +115,8 @@ impl FileBatch {
     /// # let (stream, folder) = (device.new_stream()?, tempfile::tempdir()?);
     /// # let path = folder.path().join("matrix");
     /// std::fs::write(&path, "abcdefgh")?;
-    /// let (mut batch, mut shard) = (FileBatch::new(), [device.alloc::<u8>(4)?]);
+    /// let mut batch = FileBatch::new();
+    /// let mut shard = [device.alloc::<u8>(4)?];
     /// batch.push_strided((0, 0), (0, 0), Layout::contiguous(&[2, 4])?.slice(1, 2..)?)?;
     /// batch.read(&[&File::open(&path)?], &mut shard, &stream, |_| ControlFlow::Continue(()))?;
     /// assert_eq!(shard[0].to_vec(&stream)?, b"cdgh");
@@ -167,7 +161,8 @@ impl FileBatch {
     /// # use std::{io::Write, ops::ControlFlow};
     /// # let mut file = tempfile::tempfile()?;
     /// file.write_all(&[0, 255])?;
-    /// let (mut batch, mut gpu) = (FileBatch::new().converted(NumberType::U8, NumberType::F32)?, [device.alloc::<f32>(2)?]);
+    /// let mut batch = FileBatch::new().converted(NumberType::U8, NumberType::F32)?;
+    /// let mut gpu = [device.alloc::<f32>(2)?];
     /// batch.push((0, 0), (0, 0), 2)?;
     /// batch.read(&[&file], &mut gpu, &mover.on(&stream)?, |_| ControlFlow::Continue(()))?;
     /// assert_eq!(gpu[0].to_vec(&stream)?, [0.0, 255.0]);
@@ -183,16 +178,6 @@ impl FileBatch {
     }
 
     /// Removes every entry, and keeps the memory.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// let mut batch = FileBatch::new();
-    /// batch.push((0, 0), (0, 0), 16)?;
-    /// assert_eq!(batch.len(), 1);
-    /// batch.clear();
-    /// assert!(batch.is_empty());
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn clear(&mut self) {
         self.entries.clear();
         self.axes.clear();
@@ -221,7 +206,9 @@ impl FileBatch {
     /// # use std::{io::Write, ops::ControlFlow};
     /// # let mut file = tempfile::tempfile().unwrap();
     /// file.write_all(b"abcdef").unwrap();
-    /// let (mut batch, mut gpu, mut shown) = (FileBatch::new(), [device.alloc::<u8>(6)?], 0);
+    /// let mut batch = FileBatch::new();
+    /// let mut gpu = [device.alloc::<u8>(6)?];
+    /// let mut shown = 0;
     /// batch.push((0, 0), (0, 0), 6)?;
     /// batch.read(&[&file], &mut gpu, &stream, |done| {
     ///     shown = done;

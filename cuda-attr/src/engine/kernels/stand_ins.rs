@@ -235,8 +235,8 @@ unsafe fn repeating(
     let count = count as usize;
     let first_row = |index| {
         // SAFETY: the caller promises this many origins.
-        let origin: [u64; 2] =
-            if origins_at == 0 { [0; 2] } else { unsafe { read(origins_at, index) } };
+        let listed = (origins_at != 0).then(|| unsafe { read(origins_at, index) });
+        let origin: [u64; 2] = listed.unwrap_or_default();
         [0, 1].map(|side| first[side].wrapping_add(origin[side]))
     };
     let first_rows = Vec::from_iter((0..count).map(|index| (first_row(index), [bytes; 2])));

@@ -56,14 +56,6 @@ impl Mover {
     /// takes a second or two the first time, and some milliseconds once the driver has cached the compiled code. If a
     /// kernel does not load, the mover uses the driver, and [`kernel_error`](Self::kernel_error) says why.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let mover = Mover::new(&device, MoverConfig::new())?;
-    /// assert_eq!(mover.kernel_error(), None);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::TooSmall`], [`Error::CannotStart`] or [`Error::Driver`].

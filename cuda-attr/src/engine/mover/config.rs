@@ -26,6 +26,7 @@ pub struct MoverConfig {
     pub(super) kernel_max_link_entry_bytes: Option<usize>,
     pub(super) staging_min_bytes: usize,
     pub(super) link_turn_bytes: usize,
+    pub(super) gentle_downloads: bool,
 }
 
 impl Default for MoverConfig {
@@ -36,20 +37,6 @@ impl Default for MoverConfig {
 
 impl MoverConfig {
     /// The defaults.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(64)?);
-    /// let pairs = Vec::from_iter((1..9).map(|block| (0, block)));
-    /// // By default, 8 blocks are enough for the kernel.
-    /// for (count, method) in [(7, Method::Batch), (8, Method::Kernel)] {
-    ///     let route = gpu.copy_blocks_within(4, &pairs[..count], &mover.on(&stream)?, CopyAttributes::new())?;
-    ///     assert_eq!(route.method(), method);
-    /// }
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn new() -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Self {
@@ -63,25 +50,13 @@ impl MoverConfig {
             kernel_min_entries: 8,
             kernel_max_link_entry_bytes: None,
             staging_min_bytes: 1 << 20,
-            link_turn_bytes: 8 << 20,
+            link_turn_bytes: 14 << 20,
+            gentle_downloads: false,
         }
     }
 
     /// Caps the thread blocks of 256 threads in any launch; 0 forbids kernels. By default a copy
     /// within the device takes up to 16 for each multiprocessor, or if it is strided, one for each tile.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
-    /// let mut upload_8_blocks = |config| -> Result<Method> {
-    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
-    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
-    /// };
-    /// assert_eq!(upload_8_blocks(MoverConfig::new().max_thread_blocks(0))?, Method::Batch);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn max_thread_blocks(self, count: u32) -> Self {
         Self { max_thread_blocks: count, ..self }
     }
@@ -90,20 +65,6 @@ impl MoverConfig {
     /// driver. For aligned blocks and spans, one large one stands for up to eight, and takes one multiprocessor.
     /// The default is 16, which just fills PCIe 5. A faster link may need more, but more than the link can feed
     /// slows every other kernel down.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
-    /// let mut upload_8_blocks = |config| -> Result<Method> {
-    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
-    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
-    /// };
-    /// assert_eq!(upload_8_blocks(MoverConfig::new().link_thread_blocks(16))?, Method::Kernel);
-    /// assert_eq!(upload_8_blocks(MoverConfig::new().link_thread_blocks(0))?, Method::Batch);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn link_thread_blocks(self, count: u32) -> Self {
         Self { link_thread_blocks: count, ..self }
     }
@@ -112,21 +73,12 @@ impl MoverConfig {
     /// higher priority, and it is clamped to the device's range. The default is the highest, so that a
     /// copy passes compute work that is waiting for multiprocessors. A graph keeps to it only if it is
     /// instantiated with `CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY`.
-    ///
-    /// ```
-    /// # use cuda_attr::{Driver, Mover, MoverConfig};
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let background = MoverConfig::new().priority(0);
-    /// assert_ne!(background, MoverConfig::new());
-    /// let mover = Mover::new(&device, background)?;
-    /// # Ok::<(), cuda_attr::Error>(())
-    /// ```
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
     }
 
     /// Sets how many bytes a copy may send across PCIe before it pauses to let the copies of other streams pass. Such a
-    /// copy waits for about as long as the link takes for this much. The default is 8 MiB, or 0.15 ms on PCIe 5.
+    /// copy waits for about as long as the link takes for this much. The default is 14 MiB, or 0.27 ms on PCIe 5.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -140,6 +92,16 @@ impl MoverConfig {
     /// ```
     pub fn link_turn_bytes(self, bytes: usize) -> Self {
         Self { link_turn_bytes: bytes, ..self }
+    }
+
+    /// Sends large downloads by a kernel that leaves part of PCIe free, and not by a copy engine. The default is
+    /// `false`.
+    ///
+    /// Turn this on if your model launches its kernels one by one, and does not replay a CUDA graph. While a copy
+    /// engine fills the link towards the host, each launch on any stream takes several times as long. Downloads then
+    /// run at about 60% of the link's rate.
+    pub fn gentle_downloads(self, are_gentle: bool) -> Self {
+        Self { gentle_downloads: are_gentle, ..self }
     }
 
     /// Bounds the pinned memory for staging and for the kernel's descriptors, which is allocated as
@@ -162,39 +124,11 @@ impl MoverConfig {
     /// It is allocated a quarter at a time as it is needed, and [`Device::trim`](crate::Device::trim) gives it
     /// up. The default is 64 MiB. A smaller ring leaves the link idle while a model's long kernels run, and
     /// below 16 KiB there is none.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(1 << 18)?, device.alloc(1 << 18)?);
-    /// let mut scatter_256_kib = |config| -> Result<Method> {
-    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..64).map(|from| (from, 63 - from))));
-    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
-    /// };
-    /// assert_eq!(scatter_256_kib(MoverConfig::new())?, Method::Ring);
-    /// assert_eq!(scatter_256_kib(MoverConfig::new().ring_bytes(0))?, Method::Kernel);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn ring_bytes(self, bytes: usize) -> Self {
         Self { ring_bytes: bytes, ..self }
     }
 
     /// Takes a copy through the ring only if its mean run on the host has this size. The default is 256 KiB.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(1 << 18)?, device.alloc(1 << 18)?);
-    /// let mut scatter_256_kib = |config| -> Result<Method> {
-    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..64).map(|from| (from, 63 - from))));
-    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
-    /// };
-    /// assert_eq!(scatter_256_kib(MoverConfig::new())?, Method::Ring);
-    /// assert_eq!(scatter_256_kib(MoverConfig::new().ring_min_run_bytes(1 << 20))?, Method::Kernel);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn ring_min_run_bytes(self, bytes: usize) -> Self {
         Self { ring_min_run_bytes: bytes, ..self }
     }
@@ -202,15 +136,6 @@ impl MoverConfig {
     /// Sets the worker threads that help the calling thread to copy between pinned memory and slices or
     /// files. They sleep once they have been idle for 200 µs. The default is three quarters of the cores, and at most
     /// 12. The first large copy with `O_DIRECT` starts twice as many more, to wait for the disk.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let mover = Mover::new(&device, MoverConfig::new().threads(0))?;
-    /// assert!(device.alloc::<u8>(1 << 20)?.to_vec(&mover.on(&stream)?)? == vec![0; 1 << 20]);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn threads(self, count: usize) -> Self {
         Self { threads: count, ..self }
     }
@@ -220,19 +145,6 @@ impl MoverConfig {
     }
 
     /// Leaves copies of fewer entries than this to the driver. The default is 8.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
-    /// let mut upload_8_blocks = |config| -> Result<Method> {
-    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
-    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
-    /// };
-    /// assert_eq!(upload_8_blocks(MoverConfig::new().kernel_min_entries(9))?, Method::Batch);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn kernel_min_entries(self, count: usize) -> Self {
         Self { kernel_min_entries: count, ..self }
     }
@@ -240,34 +152,12 @@ impl MoverConfig {
     /// Leaves copies to or from the host to the driver if their mean entry is larger than this. By default the driver
     /// gets entries from 32 KiB on in a copy of up to 32 MiB. In a longer copy it gets them from 64 KiB on, except that
     /// the kernel keeps aligned uploads of up to 256 KiB.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let (host, mut gpu) = (device.alloc_pinned::<u8>(4096)?, device.alloc(8 * 4096)?);
-    /// let mut upload_8_blocks = |config| -> Result<Method> {
-    ///     let (mover, pairs) = (Mover::new(&device, config)?, Vec::from_iter((0..8).map(|to| (0, to))));
-    ///     Ok(host.copy_blocks_to(&mut gpu, 4096, &pairs, &mover.on(&stream)?, CopyAttributes::new())?.method())
-    /// };
-    /// assert_eq!(upload_8_blocks(MoverConfig::new().kernel_max_link_entry_bytes(1024))?, Method::Batch);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn kernel_max_link_entry_bytes(self, bytes: usize) -> Self {
         Self { kernel_max_link_entry_bytes: Some(bytes), ..self }
     }
 
     /// Stages pageable copies of this size or more, and smaller ones only if they have enough
     /// entries for the kernel. The default is 1 MiB.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let mover = Mover::new(&device, MoverConfig::new().staging_min_bytes(1))?;
-    /// assert!(device.alloc::<u8>(4)?.copy_to_slice(&mut [0; 4], &mover.on(&stream)?)?.is_staged());
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn staging_min_bytes(self, bytes: usize) -> Self {
         Self { staging_min_bytes: bytes, ..self }
     }

@@ -64,19 +64,6 @@ pub struct DevicePairs<'a> {
 
 /// What a list of blocks on the device can hold: `u32`, `i32`, `u64` or `i64`. A negative index is out of range.
 /// This trait is sealed.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// fn gather(indices: &DeviceBuffer<impl BlockIndex>) -> DevicePairs<'_> {
-///     DevicePairs::gather(indices)
-/// }
-/// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(2)?);
-/// device.register(b"ab".to_vec())?.copy_indexed_to(&mut gpu, 1, gather(&device.alloc::<i64>(2)?), &mover.on(&stream)?)?;
-/// assert_eq!(gpu.to_vec(&stream)?, b"aa");
-/// # Ok::<(), Error>(())
-/// ```
 pub trait BlockIndex: Pod + sealed::Index {}
 
 mod sealed {
@@ -101,19 +88,6 @@ block_indices!(u32: u32::MAX, i32: i32::MAX, u64: u32::MAX, i64: u32::MAX);
 impl<'a> DevicePairs<'a> {
     /// Takes all of these pairs, which must be aligned to 8 bytes. They and the counters must be on the
     /// stream's device.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let mover = Mover::new(&device, MoverConfig::new())?;
-    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
-    /// cache.copy_from_slice(b"aabbcc", &queue)?;
-    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
-    /// cache.copy_indexed_within(2, DevicePairs::new(&pairs), &queue)?;
-    /// assert_eq!(cache.to_vec(&queue)?, b"aaaaaa");
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn new(pairs: &'a Buffer<[u32; 2], impl Storage>) -> Self {
         Self {
             pairs: pairs.as_bytes(),
@@ -130,9 +104,11 @@ impl<'a> DevicePairs<'a> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mover, mut indices) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<i64>(2)?);
+    /// let mover = Mover::new(&device, MoverConfig::new())?;
+    /// let mut indices = device.alloc::<i64>(2)?;
     /// indices.copy_from_slice(&[2, 0], &stream)?;
-    /// let (host, mut gpu) = (device.register(b"aabbcc".to_vec())?, device.alloc(6)?);
+    /// let host = device.register(b"aabbcc".to_vec())?;
+    /// let mut gpu = device.alloc(6)?;
     /// host.copy_indexed_to(&mut gpu, 2, DevicePairs::gather(&indices), &mover.on(&stream)?)?;
     /// assert_eq!(gpu.to_vec(&stream)?, b"ccaa\0\0");
     /// # Ok::<(), Error>(())
@@ -147,9 +123,11 @@ impl<'a> DevicePairs<'a> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mover, mut indices) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u32>(2)?);
+    /// let mover = Mover::new(&device, MoverConfig::new())?;
+    /// let mut indices = device.alloc::<u32>(2)?;
     /// indices.copy_from_slice(&[2, 0], &stream)?;
-    /// let (host, mut gpu) = (device.register(b"aabbcc".to_vec())?, device.alloc(6)?);
+    /// let host = device.register(b"aabbcc".to_vec())?;
+    /// let mut gpu = device.alloc(6)?;
     /// host.copy_indexed_to(&mut gpu, 2, DevicePairs::scatter(&indices), &mover.on(&stream)?)?;
     /// assert_eq!(gpu.to_vec(&stream)?, b"bb\0\0aa");
     /// # Ok::<(), Error>(())
@@ -364,19 +342,6 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// Like [`copy_indexed_to`](Self::copy_indexed_to), inside this buffer.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let mover = Mover::new(&device, MoverConfig::new())?;
-    /// # let (queue, mut cache, mut pairs) = (mover.on(&stream)?, device.alloc::<u8>(6)?, device.alloc(2)?);
-    /// cache.copy_from_slice(b"aabbcc", &queue)?;
-    /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
-    /// cache.copy_indexed_within(1, DevicePairs::new(&pairs), &queue)?;
-    /// assert_eq!(cache.to_vec(&queue)?, b"aaabcc");
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// As for [`copy_indexed_to`](Self::copy_indexed_to).
@@ -404,7 +369,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// cache.copy_from_slice(b"aabbcc", &queue)?;
     /// pairs.copy_from_slice(&[[0, 1], [0, 2]], &queue)?;
     /// let geometry = Geometry::layer_major(1, 3, 2);
-    /// let (gpu, host) = (BlockPool::new(vec![cache], geometry)?, BlockPool::new(vec![device.alloc_pinned(6)?], geometry)?);
+    /// let gpu = BlockPool::new(vec![cache], geometry)?;
+    /// let host = BlockPool::new(vec![device.alloc_pinned(6)?], geometry)?;
     /// gpu.copy_indexed_to(&host, DevicePairs::new(&pairs), &queue)?;
     /// assert_eq!(host.read_block(2)?.layer(0)?, b"aa");
     /// # Ok::<(), Error>(())

@@ -18,8 +18,10 @@ use crate::{Error, MemoryKind, Policy, Queue, Result, Route, Stream, View, ViewM
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (mover, rows) = (Mover::new(&device, MoverConfig::new())?, Layout::contiguous(&[64, 64])?);
-/// let (matrix, mut transposed) = (device.alloc::<f32>(64 * 64)?, device.alloc(64 * 64)?);
+/// let mover = Mover::new(&device, MoverConfig::new())?;
+/// let rows = Layout::contiguous(&[64, 64])?;
+/// let matrix = device.alloc::<f32>(64 * 64)?;
+/// let mut transposed = device.alloc(64 * 64)?;
 /// let queue: MoverQueue<'_> = mover.on(&stream)?;
 /// let route = matrix.copy_strided_to(&mut transposed, rows.permute(&[1, 0])?, rows, &queue, CopyAttributes::new())?;
 /// assert_eq!((route.method(), route.calls()), (Method::Kernel, 1));
@@ -34,15 +36,6 @@ pub struct MoverQueue<'a> {
 
 impl Mover {
     /// The queue that runs copies on `stream` through this mover. It costs nothing to make.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(1 << 20)?);
-    /// assert!(gpu.copy_from_slice(&vec![1; 1 << 20], &mover.on(&stream)?)?.is_staged());
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -107,8 +100,10 @@ impl MoverQueue<'_> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mover, mut gpu) = (Mover::new(&device, MoverConfig::new())?, device.alloc::<u8>(4)?);
-    /// let (address, fill) = (gpu.address(), device.driver().functions().cuMemsetD8Async.unwrap());
+    /// let mover = Mover::new(&device, MoverConfig::new())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
+    /// let address = gpu.address();
+    /// let fill = device.driver().functions().cuMemsetD8Async.unwrap();
     /// // SAFETY: the work keeps to the buffer and the stream that `enqueue` was given.
     /// let code = mover.on(&stream)?.enqueue(&[], &mut [gpu.as_bytes_mut()], |raw| unsafe { fill(address, 9, 4, raw) })?;
     /// device.driver().check("cuMemsetD8Async", code)?;

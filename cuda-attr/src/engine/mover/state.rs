@@ -104,7 +104,7 @@ impl MoverState {
                 ring_min_run_bytes: config.ring_min_run_bytes,
             },
             ring,
-            engines: CopyEngines::new(config.link_turn_bytes),
+            engines: CopyEngines::new(&config, config.link_thread_blocks.min(thread_blocks) > 0),
             workers,
             counters: Counters::default(),
             kernel,

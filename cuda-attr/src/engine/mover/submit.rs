@@ -33,8 +33,8 @@ pub(crate) unsafe fn route_and_run(
 ) -> Result<Route> {
     let mut limits = mover.limits().without_kernels_if(facts.policy == Policy::Plain);
     let engine_use = engine_use(mover, copy, on, facts)?;
-    if let EngineUse::Taken = engine_use {
-        limits = limits.sparing_copy_engines();
+    if let EngineUse::ByKernel { narrowing } = engine_use {
+        limits = limits.sparing_copy_engines(narrowing);
     }
     // Each module that fails to load is struck from the limits, so this goes round three times at most.
     loop {
@@ -85,7 +85,7 @@ fn engine_use<'a>(
     match facts.stream {
         // We cannot know what runs beside a graph, so its large copies always leave the engines alone.
         StreamState::Capturing if copy.is_tracked && bytes > mover.engines.turn_bytes() => {
-            Ok(EngineUse::Taken)
+            Ok(EngineUse::ByKernel { narrowing: 1 })
         }
         StreamState::Capturing => Ok(EngineUse::Free),
         _ => mover.engines.request(on.stream, host, bytes),

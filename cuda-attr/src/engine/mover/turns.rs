@@ -18,15 +18,23 @@ use crate::order::{ActiveStream, BufferAccess, Fence, NO_READS, track};
 use crate::scratch::Scratch;
 use crate::storage::OnDevice;
 use crate::sync::{Mutex, MutexGuard};
-use crate::{Buffer, DeviceBuffer, Error, MemoryKind, Result, Route, Side};
+use crate::{Buffer, DeviceBuffer, Error, MemoryKind, MoverConfig, Result, Route, Side};
 
-/// A copy that is this many times shorter than a turn is itself a small copy, and needs no hold on the engine.
-const SMALL_COPIES_PER_TURN: usize = 8;
+/// A copy that is this many times shorter than a turn is itself a small copy, and needs no hold on the engine. The link
+/// carries such copies about as fast as a thread can enqueue them, so they do not pile up.
+const SMALL_COPIES_PER_TURN: usize = 48;
 /// No element of an array is larger than this, so a row may be cut at any multiple of it.
 const MIN_TURN_BYTES: usize = 16;
 
+/// The holder keeps the link full. What a kernel has in flight then queues up inside the GPU, where it holds up a
+/// model's own memory accesses, so the kernel must be very narrow.
+const BESIDE_THE_HOLDER: EngineUse<'static> = EngineUse::ByKernel { narrowing: 8 };
+/// See [`MoverConfig::gentle_downloads`].
+const GENTLE_DOWNLOAD: EngineUse<'static> = EngineUse::ByKernel { narrowing: 2 };
+
 pub(crate) struct CopyEngines {
     turn_bytes: usize,
+    has_gentle_downloads: bool,
     /// For uploads, and for downloads. No thread ever waits for these locks.
     engines: [Mutex<CopyEngine>; 2],
 }
@@ -46,8 +54,10 @@ pub(crate) enum EngineUse<'a> {
     /// The copy is small, or does not cross the link.
     Free,
     InTurns(Hold<'a>),
-    /// Another stream holds the engine.
-    Taken,
+    /// A kernel should take the copy, with this many times fewer thread blocks than usual.
+    ByKernel {
+        narrowing: u32,
+    },
 }
 
 pub(crate) struct Hold<'a> {
@@ -66,9 +76,13 @@ pub(crate) fn host_side(placement: [Placement; 2]) -> Option<Side> {
 }
 
 impl CopyEngines {
-    pub fn new(turn_bytes: usize) -> Self {
-        let turn_bytes = (turn_bytes / MIN_TURN_BYTES).max(1) * MIN_TURN_BYTES;
-        Self { turn_bytes, engines: Default::default() }
+    pub fn new(config: &MoverConfig, has_link_kernel: bool) -> Self {
+        let turn_bytes = (config.link_turn_bytes / MIN_TURN_BYTES).max(1) * MIN_TURN_BYTES;
+        Self {
+            turn_bytes,
+            has_gentle_downloads: config.gentle_downloads && has_link_kernel,
+            engines: Default::default(),
+        }
     }
 
     pub fn turn_bytes(&self) -> usize {
@@ -85,16 +99,19 @@ impl CopyEngines {
         if bytes < self.turn_bytes / SMALL_COPIES_PER_TURN {
             return Ok(EngineUse::Free);
         }
+        if self.has_gentle_downloads && host == Side::Destination {
+            return Ok(GENTLE_DOWNLOAD);
+        }
         let engine = match self.engines[host as usize].try_lock() {
             Ok(engine) => engine,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return Ok(EngineUse::Taken),
+            Err(TryLockError::WouldBlock) => return Ok(BESIDE_THE_HOLDER),
         };
         if let Some(last_use) = &engine.last_use
             && !stream.follows(last_use)
             && (last_use.event().is_none() || !last_use.is_complete()?)
         {
-            return Ok(EngineUse::Taken);
+            return Ok(BESIDE_THE_HOLDER);
         }
         Ok(EngineUse::InTurns(Hold { engine, turn_bytes: self.turn_bytes }))
     }

@@ -169,7 +169,7 @@ mod tests {
             // A third of the values are zeros, and the escapes are far too large.
             let value = |index: u16| match index {
                 _ if index < escapes => 0x7f80 | index,
-                _ if index % 3 == 0 => 0,
+                _ if index.is_multiple_of(3) => 0,
                 _ => 0x3c00 + index % 7 * 0x100 + index % 256,
             };
             let row = Vec::from_iter((0..2048).map(value));

@@ -108,32 +108,36 @@ impl<'a> PackedSide<'a> {
             fallback_reason: None,
         };
         // SAFETY: each caller below has kept the blocks alive and ordered.
-        let launch_across_link = || unsafe { blocks.launch(mover, stream, None, link_width) };
+        let launch_across_link = |width| unsafe { blocks.launch(mover, stream, None, width) };
 
         let route = match request.access() {
             Some(access) if facts.stream == StreamState::Capturing && rows > 0 => {
                 access.require_driver(stream.driver())?;
                 keep_alive(stream, graph_owners(access))?;
-                Route::new(Method::Kernel, launch_across_link()?).of_bytes(work.bytes)
+                Route::new(Method::Kernel, launch_across_link(link_width)?).of_bytes(work.bytes)
             }
             _ => {
                 let engine_use = mover.engines.request(stream, self.side, work.bytes)?;
                 let limits = mover.limits();
                 let ring_runs =
                     limits.ring_min_run_bytes.min(BATCH_ENTRY_BYTES)..=limits.ring_slot_bytes;
-                let takes_ring = ring_runs.contains(&blocks.run_bytes())
-                    && !matches!(engine_use, EngineUse::Taken);
+                let (takes_ring, thread_blocks) = match engine_use {
+                    EngineUse::ByKernel { narrowing } => {
+                        (false, link_width.thread_blocks.div_ceil(narrowing))
+                    }
+                    _ => (ring_runs.contains(&blocks.run_bytes()), link_width.thread_blocks),
+                };
+                let width = LaunchWidth { thread_blocks, ..link_width };
                 let method =
                     driver_method(Feature::CopyBatch, facts.policy, facts.driver, facts.stream)?;
                 engine_use.run_in_order(request, on, work, |ordered| {
                     // SAFETY: `ordered` is the copy of these blocks.
-                    if takes_ring
-                        && let Some(route) =
-                            unsafe { through_ring(mover, blocks, ordered, method) }?
-                    {
+                    let by_ring =
+                        takes_ring.then(|| unsafe { through_ring(mover, blocks, ordered, method) });
+                    if let Some(route) = by_ring.transpose()?.flatten() {
                         return Ok(route);
                     }
-                    mover.launches(stream).recorded(launch_across_link)
+                    mover.launches(stream).recorded(|| launch_across_link(width))
                 })?
             }
         };

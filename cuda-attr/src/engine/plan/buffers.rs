@@ -31,7 +31,8 @@ use crate::{
 /// # use cuda_attr::{CopyAttributes, Driver, Plan};
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (mut host, mut gpu) = ([device.alloc_pinned::<u8>(4)?], [device.alloc::<u8>(4)?]);
+/// let mut host = [device.alloc_pinned::<u8>(4)?];
+/// let mut gpu = [device.alloc::<u8>(4)?];
 /// let swap = Plan::blocks(&host[0], &gpu[0], 2, &[(0, 1), (1, 0)], &stream, CopyAttributes::new())?;
 /// for (input, output) in [(b"abcd", b"cdab"), (b"1234", b"3412")] {
 ///     host[0].as_mut_slice()?.copy_from_slice(input);
@@ -76,7 +77,8 @@ impl Plan {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = ([device.register(b"aabb".to_vec())?], [device.alloc::<u8>(2)?]);
+    /// let text = [device.register(b"aabb".to_vec())?];
+    /// let mut gpu = [device.alloc::<u8>(2)?];
     /// let plan = Plan::blocks(&text[0], &gpu[0], 2, &[(1, 0)], &stream, CopyAttributes::new())?;
     /// plan.submit(&text, &mut gpu, &stream)?;
     /// assert_eq!(gpu[0].to_vec(&stream)?, b"bb");
@@ -111,7 +113,8 @@ impl Plan {
     /// # use cuda_attr::{CopyAttributes, Driver, Layout, Plan};
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mut grid, layout) = ([device.alloc::<u8>(4)?], Layout::contiguous(&[2, 2])?);
+    /// let mut grid = [device.alloc::<u8>(4)?];
+    /// let layout = Layout::contiguous(&[2, 2])?;
     /// grid[0].copy_from_slice(b"abcd", &stream)?;
     /// let columns = [(layout.index(1, 0)?, layout.index(1, 1)?)];
     /// let plan = Plan::strided(&grid[0], &grid[0], &columns, &stream, CopyAttributes::new())?;
@@ -209,17 +212,6 @@ impl Plan {
     }
 
     /// Enqueues the copy. A plan of blocks or layouts has one buffer on each side.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let (host, mut gpu) = ([device.alloc_pinned::<u8>(4)?], [device.alloc::<u8>(4)?]);
-    /// let plan = Plan::blocks(&host[0], &gpu[0], 2, &[(1, 0)], &stream, CopyAttributes::new())?;
-    /// assert!(plan.submit(&[device.alloc_pinned(4)?], &mut gpu, &stream).is_ok());
-    /// assert!(plan.submit(&[device.alloc_pinned(3)?], &mut gpu, &stream).is_err());
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

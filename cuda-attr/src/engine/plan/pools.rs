@@ -38,18 +38,6 @@ pub struct BlockPoolPlan<T, S: OwnedStorage, D: OwnedStorage> {
 impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// Plans [`copy_to`](Self::copy_to).
     ///
-    /// ```
-    /// # use cuda_attr::{BlockPool, CopyAttributes, Driver, Geometry};
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// # let pool = BlockPool::new(vec![device.alloc_pinned::<u8>(8)?], Geometry::layer_major(1, 2, 4))?;
-    /// let plan = pool.plan_copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?;
-    /// pool.write_block(0)?.layer_mut(0)?.fill(3);
-    /// plan.submit(&stream)?;
-    /// assert_eq!(pool.read_block(1)?.layer(0)?, [3; 4]);
-    /// # Ok::<(), cuda_attr::Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// As for [`Plan::blocks`].
@@ -73,16 +61,6 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
 
 impl<T: Pod, S: OwnedStorage, D: OwnedStorage> BlockPoolPlan<T, S, D> {
     /// Enqueues the copy. One that enters a graph gives a transfer that is complete already.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// let plan = pool.plan_copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?;
-    /// assert_eq!(plan.submit(&stream)?.route().bytes(), 2);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

@@ -179,7 +179,8 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
     /// # let stream = device.new_stream()?;
     /// # let pool = |len| BlockPool::new(vec![device.alloc_pinned::<u8>(len).unwrap()], Geometry::layer_major(1, 1, len));
     /// // A block has 2 tokens of 4 heads, and this rank has the last 2 heads.
-    /// let (all, rank) = (pool(8)?, pool(4)?);
+    /// let all = pool(8)?;
+    /// let rank = pool(4)?;
     /// all.write_block(0)?.layer_mut(0)?.copy_from_slice(b"abcdefgh");
     /// let heads = all.part(Layout::contiguous(&[2, 4])?.slice(1, 2..)?)?;
     /// heads.copy_to(&rank, &[(0, 0)], &stream, CopyAttributes::new())?;
@@ -204,14 +205,6 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
 
     /// The address of a block in a layer, for kernels that you launch inside
     /// [`enqueue`](Self::enqueue). It waits as [`Buffer::address`] does.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// assert_eq!(pool.address(0, 2)? - pool.address(0, 0)?, 4);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

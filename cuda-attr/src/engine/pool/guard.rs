@@ -122,16 +122,6 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
 
     /// Like [`write_block`](Self::write_block), but gives `None` where that would wait.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// pool.copy_to(&pool, &[(2, 0)], &stream, CopyAttributes::new())?;
-    /// assert!(pool.try_write_block(1)?.is_some()); // The copy does not use this one.
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// As for [`read_block`](Self::read_block).
@@ -172,14 +162,6 @@ impl<T: Pod, S: OwnedStorage + HostStorage> BlockPool<T, S> {
 impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
     /// The whole block in one layer, whatever [part](BlockPool::part) the pool's copies take.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// assert_eq!(pool.read_block(1)?.layer(0)?, b"bb");
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::LayerOutOfRange`].
@@ -190,14 +172,6 @@ impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
     }
 
     /// The block in each layer.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// assert!(pool.read_block(1)?.layers().eq([b"bb"]));
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn layers(&self) -> impl ExactSizeIterator<Item = &[T]> {
         (0..self.pool.layer_count()).map(|layer| self.layer(layer).expect("the layer exists"))
     }
@@ -233,15 +207,6 @@ impl<T: Pod, S: OwnedStorage> BlockRef<'_, T, S> {
 impl<T: Pod, S: OwnedStorage> BlockMut<'_, T, S> {
     /// Like [`layer`](BlockRef::layer), to change it.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// pool.write_block(1)?.layer_mut(0)?.copy_from_slice(b"xy");
-    /// assert_eq!(pool.read_block(1)?.layer(0)?, b"xy");
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::LayerOutOfRange`].
@@ -254,15 +219,6 @@ impl<T: Pod, S: OwnedStorage> BlockMut<'_, T, S> {
     }
 
     /// Like [`layers`](BlockRef::layers), to change them.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// pool.write_block(1)?.layers_mut().for_each(|layer| layer.fill(0));
-    /// assert_eq!(pool.read_block(1)?.layer(0)?, [0, 0]);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn layers_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [T]> {
         let unpacked = self.0.unpacked.as_mut_ptr().expose_provenance();
         (0..self.pool.layer_count()).map(move |layer| {

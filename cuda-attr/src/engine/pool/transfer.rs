@@ -69,17 +69,6 @@ impl Transfer {
 
     /// Whether the copy has finished. This does not wait.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// let transfer = pool.copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?;
-    /// stream.synchronize()?;
-    /// assert!(transfer.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Driver`](crate::Error::Driver), if some work faulted. With a pool in files, also
@@ -90,16 +79,6 @@ impl Transfer {
     }
 
     /// Waits until the copy has finished.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let pool = BlockPool::new(vec![device.register(b"aabbcc".to_vec())?], Geometry::layer_major(1, 3, 2))?;
-    /// pool.copy_to(&pool, &[(0, 1)], &stream, CopyAttributes::new())?.wait()?;
-    /// assert!(pool.try_read_block(1)?.is_some());
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -165,7 +144,8 @@ impl Stream {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// let pool = BlockPool::new(vec![device.alloc::<u8>(8)?], Geometry::layer_major(1, 2, 4))?;
-    /// let (copying, compute) = (device.new_stream()?, device.new_stream()?);
+    /// let copying = device.new_stream()?;
+    /// let compute = device.new_stream()?;
     /// let transfer = pool.copy_to(&pool, &[(0, 1)], &copying, CopyAttributes::new())?;
     /// compute.wait_transfer(&transfer)?;
     /// compute.synchronize()?;

@@ -5,8 +5,8 @@
 use std::ops::Range;
 use std::{iter, ptr};
 
-use super::packed_box::{PackedBox, Packing, has_many_short_rows};
-use super::rows::{ChunkSize, RowCursor, RowFragment, Staging};
+use super::packed_box::{PackedBox, Packing};
+use super::rows::{ChunkSize, RowCursor, RowFragment, Staging, goes_in_boxes};
 use crate::copy::check::{Axis, positions};
 use crate::copy::exec::{DriverCalls, copy_on_host, host_pointer};
 use crate::copy::{Piece, Span};
@@ -38,15 +38,9 @@ pub(crate) struct Chunk<'a> {
     max_gap: Option<usize>,
 }
 
-fn goes_in_boxes(piece: &Piece<'_>) -> bool {
-    has_many_short_rows(piece.first_row.bytes, piece.axes)
-}
-
 impl<'a> Chunk<'a> {
     pub fn first(copy: &'a EngineCopy<'a>, staging: &'a Staging, max_gap: Option<usize>) -> Self {
-        let takes: fn(&Piece<'_>) -> bool =
-            if max_gap.is_some() { |piece| !goes_in_boxes(piece) } else { |_| true };
-        Self { rows: RowCursor::first(copy, staging, takes), max_gap }
+        Self { rows: RowCursor::first(copy, staging, max_gap.is_some()), max_gap }
     }
 
     /// The box that this chunk is, if it is one, and the piece that it is of.

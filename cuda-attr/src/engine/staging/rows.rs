@@ -3,6 +3,7 @@
 use std::iter;
 use std::ops::Range;
 
+use super::packed_box::has_many_short_rows;
 use crate::Side;
 use crate::copy::check::positions;
 use crate::copy::exec::{UNCACHED_UPLOAD_BYTES, host_pointer, staging_chunk_bytes};
@@ -59,13 +60,17 @@ pub(crate) struct ChunkSize {
     pub parts: usize,
 }
 
+pub(super) fn goes_in_boxes(piece: &Piece<'_>) -> bool {
+    has_many_short_rows(piece.first_row.bytes, piece.axes)
+}
+
 /// A chunk of rows, and parts of rows.
 #[derive(Clone, Copy)]
 pub(crate) struct RowCursor<'a> {
     pub copy: &'a EngineCopy<'a>,
     pub staging: &'a Staging,
-    /// Whether a piece goes row by row. A chunk ends before one that does not.
-    takes: fn(&Piece<'_>) -> bool,
+    /// Whether pieces of many short rows go in packed boxes. A chunk of rows then ends before such a piece.
+    has_boxes: bool,
     piece: usize,
     /// The row in that piece, and the bytes of it that earlier chunks took.
     pub position: usize,
@@ -84,15 +89,12 @@ pub(crate) struct RowFragment {
 }
 
 impl<'a> RowCursor<'a> {
-    pub fn first(
-        copy: &'a EngineCopy<'a>,
-        staging: &'a Staging,
-        takes: fn(&Piece<'_>) -> bool,
-    ) -> Self {
-        Self { copy, staging, takes, piece: 0, position: 0, taken: 0 }
+    pub fn first(copy: &'a EngineCopy<'a>, staging: &'a Staging, has_boxes: bool) -> Self {
+        Self { copy, staging, has_boxes, piece: 0, position: 0, taken: 0 }
     }
 
     /// The piece that this chunk starts in, or `None` at the end of the copy.
+    #[inline(always)]
     pub fn piece(&self) -> Option<Piece<'a>> {
         self.copy.piece(self.piece)
     }
@@ -103,8 +105,10 @@ impl<'a> RowCursor<'a> {
     }
 
     /// Moves past the part that comes after `used` bytes of the slot, if the chunk has another.
+    #[inline(always)]
     fn next_part(&mut self, used: usize) -> Option<RowFragment> {
-        let (piece, side) = (self.piece().filter(self.takes)?, self.staging.side as usize);
+        let piece = self.piece().filter(|piece| !(self.has_boxes && goes_in_boxes(piece)))?;
+        let side = self.staging.side as usize;
         let row = piece.row(self.position).part(self.taken, usize::MAX);
         let padding =
             (row.starts()[1 - side] as usize).wrapping_sub(used) & (self.staging.alignment - 1);

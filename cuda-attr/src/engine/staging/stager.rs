@@ -13,6 +13,8 @@ use super::chunk::SlottedChunk;
 use super::task::{ChunkProgress, Task};
 use super::workers::Workers;
 use crate::copy::exec::DriverCalls;
+#[cfg(feature = "convert")]
+use crate::engine::convert::StagedUpload;
 use crate::engine::files::FileFailure;
 use crate::engine::kernels::NO_DESCRIPTORS;
 use crate::engine::mover::MoverState;
@@ -122,6 +124,25 @@ impl<'a> Stager<'a> {
             if let Some(rescaled) = chunk.rows.copy.rescaled()
                 && let Some(width) = rescaled.kernel_width()
             {
+                let filled = filled.min(size.slot_bytes);
+                if let Some(width) = self
+                    .staged
+                    .ring_width
+                    .filter(|_| filled >= mover.limits().ring_min_run_bytes.max(1))
+                {
+                    let upload = StagedUpload {
+                        mover,
+                        rescaled,
+                        calls: self.calls,
+                        chunk,
+                        pinned: slot,
+                        filled,
+                        width,
+                    };
+                    if let Some(route) = upload.send()? {
+                        return Ok(route);
+                    }
+                }
                 return rescaled.launch_chunk(mover, stream, chunk, (slot, filled), width);
             }
             if let (Some((piece, packed)), Some(width)) = (chunk.packed_box(), self.staged.boxes) {

@@ -36,7 +36,8 @@ const ALIGNMENT: usize = 256;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
 /// # let checkpoint = Checkpoint::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/model"))?;
-/// let (columns, queue) = ([checkpoint.tensor("weight").unwrap().slice(1, 2..)?], mover.on(&stream)?);
+/// let columns = [checkpoint.tensor("weight").unwrap().slice(1, 2..)?];
+/// let queue = mover.on(&stream)?;
 /// let (_, buffer) = load(&columns, &queue)?.next().unwrap()?;
 /// assert_eq!(buffer.cast::<f32>()?.to_vec(&stream)?, [2.0, 3.0, 6.0, 7.0]);
 /// # Ok::<(), Error>(())
@@ -69,7 +70,8 @@ pub fn load<'a>(tensors: &'a [Tensor], queue: &'a impl Queue) -> Result<Loading<
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
 /// # let checkpoint = Checkpoint::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/model"))?;
-/// let (bias, mut mine) = ([checkpoint.tensor("bias").unwrap().converted(NumberType::F32)?], device.alloc::<f32>(2)?);
+/// let bias = [checkpoint.tensor("bias").unwrap().converted(NumberType::F32)?];
+/// let mut mine = device.alloc::<f32>(2)?;
 /// load_into(&bias, vec![mine.view_mut(..)?], &mover.on(&stream)?)?.try_for_each(|loaded| loaded.map(drop))?;
 /// assert_eq!(mine.to_vec(&stream)?, [0.5, -1.0]);
 /// # Ok::<(), Error>(())

@@ -10,7 +10,8 @@
 //! # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
 //! # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/model");
 //!
-//! let (checkpoint, queue) = (Checkpoint::open(folder)?, mover.on(&stream)?);
+//! let checkpoint = Checkpoint::open(folder)?;
+//! let queue = mover.on(&stream)?;
 //! for loaded in weights::load(checkpoint.tensors(), &queue)? {
 //!     let (tensor, buffer) = loaded?;
 //!     println!("{} is {} {:?}", tensor.name(), tensor.dtype(), tensor.shape());

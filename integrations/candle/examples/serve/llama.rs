@@ -51,7 +51,8 @@ impl Config {
                 Some("linear") => plain / number("factor")?,
                 Some("llama3") => {
                     let turns = number("original_max_position_embeddings")? * plain / TAU;
-                    let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
+                    let low = number("low_freq_factor")?;
+                    let high = number("high_freq_factor")?;
                     let kept = ((turns - low) / (high - low)).clamp(0.0, 1.0);
                     plain * (kept + (1.0 - kept) / number("factor")?)
                 }
@@ -125,13 +126,14 @@ impl Llama {
         start: usize,
         mut extend: impl FnMut(usize, &Tensor, &Tensor) -> Result<(Tensor, Tensor)>,
     ) -> Result<Vec<f32>> {
-        let (device, count, head_dim) =
-            (self.frequencies.device(), tokens.len(), 2 * self.frequencies.elem_count());
+        let device = self.frequencies.device();
+        let count = tokens.len();
+        let head_dim = 2 * self.frequencies.elem_count();
         let mut hidden = self.embedding.forward(&Tensor::new(tokens, device)?)?;
         let positions = Tensor::arange(start as f32, (start + count) as f32, device)?;
         let angles = positions.unsqueeze(1)?.broadcast_mul(&self.frequencies)?;
-        let (cos, sin) =
-            (angles.cos()?.to_dtype(hidden.dtype())?, angles.sin()?.to_dtype(hidden.dtype())?);
+        let cos = angles.cos()?.to_dtype(hidden.dtype())?;
+        let sin = angles.sin()?.to_dtype(hidden.dtype())?;
         let rotate =
             |heads: Tensor| rotary_emb::rope_thd(&heads.unsqueeze(0)?, &cos, &sin)?.squeeze(0);
         let mask = causal_mask(start, count, device)?;

@@ -37,7 +37,8 @@ async fn main() -> Result<()> {
     let cache_file = folder.path().join("kv.cache");
 
     let server = Server::start(&model, &cache_file)?;
-    let (mut transcripts, mut spills) = (Vec::new(), Vec::new());
+    let mut transcripts = Vec::new();
+    let mut spills = Vec::new();
     for (slot, opening) in OPENINGS.into_iter().enumerate() {
         let prompt = tokenizer
             .encode(HISTORY.repeat(HISTORY_REPEATS) + opening, true)

@@ -50,7 +50,7 @@ pub struct Server {
 
 impl Server {
     pub fn start(folder: &Path, cache_file: &Path) -> Result<Self> {
-        let engine = Engine::new(&Device::new_cuda_with_stream(0)?)?;
+        let engine = Engine::new(&Device::new_cuda(0)?)?;
         engine.leave_sms_free(4)?;
         let config = Config::read(folder)?;
         let model = Llama::new(&config, &engine.load(folder, DType::BF16)?)?;
@@ -87,8 +87,10 @@ impl Server {
 
     /// Evicts a conversation to the host, and writes it from there to the disk.
     pub fn spill(&self, conversation: Conversation) -> impl Future<Output = Result<()>> + use<> {
-        let (engine, gpu, host, disk) =
-            (self.engine.clone(), self.gpu.clone(), self.host.clone(), self.disk.clone());
+        let engine = self.engine.clone();
+        let gpu = self.gpu.clone();
+        let host = self.host.clone();
+        let disk = self.disk.clone();
         async move {
             let keys = block_keys(&conversation.tokens[..conversation.cached]);
             let keyed = Vec::from_iter(conversation.blocks.iter().copied().zip(keys));

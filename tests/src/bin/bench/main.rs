@@ -1,4 +1,4 @@
-//! The benchmark. docs/performance.md describes its method.
+//! The benchmark. docs/reference/performance.md describes its method.
 
 use clap::Parser;
 use cuda_attr::MoverConfig;

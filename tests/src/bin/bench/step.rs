@@ -1,7 +1,7 @@
 //! A server's whole step beside large transfers, by each route that crosses the link.
 
 use cuda_attr::storage::{OnDevice, Pinned};
-use cuda_attr::{BlockPool, CopyAttributes, DiskOptions, Geometry, Stream};
+use cuda_attr::{BlockPool, CopyAttributes, DiskOptions, Geometry, Mover, MoverConfig, Stream};
 
 use crate::Result;
 use crate::bench::{Bench, Outputs};
@@ -95,7 +95,10 @@ impl Cache {
             )?;
             disk.sync()?;
             contenders.push("disk");
+        } else {
+            contenders.push("gentle");
         }
+        let gentle = Mover::new(&bench.device, MoverConfig::new().gentle_downloads(true))?;
 
         let enqueue = &mut |contender: &str| -> Result {
             if let "contiguous" | "driver" = contender {
@@ -111,6 +114,7 @@ impl Cache {
                         bench.stream.wait_transfer(&copy_blocks(share, stream)?)?;
                     }
                 }
+                ("gentle", _) => _ = gpu.copy_to(host, &pairs, &gentle.on(&bench.stream)?, NONE)?,
                 ("disk", _) => disk.copy_to(gpu, &pairs, &queue, NONE)?.wait()?,
                 ("buffer", true) => {
                     _ = bench

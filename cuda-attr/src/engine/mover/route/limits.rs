@@ -53,9 +53,11 @@ impl MoverLimits {
         if forbidden { Self { thread_blocks: 0, link_thread_blocks: 0, ..*self } } else { *self }
     }
 
-    /// The limits for a copy across the link that a kernel should take if it can.
-    pub fn sparing_copy_engines(self) -> Self {
+    /// The limits for a copy across the link that a kernel should take if it can, with this many times fewer thread
+    /// blocks than usual.
+    pub fn sparing_copy_engines(self, narrowing: u32) -> Self {
         Self {
+            link_thread_blocks: self.link_thread_blocks.div_ceil(narrowing),
             kernel_min_entries: 1,
             kernel_max_link_entry_bytes: Some(usize::MAX),
             ring_slot_bytes: 0,

@@ -35,6 +35,9 @@ pub(crate) struct StagedRoute {
     pub boxes: Option<LaunchWidth>,
     /// A packed box takes gaps of up to this size along, for the kernel to skip.
     pub max_gap: usize,
+    /// The width of the converting kernel, if the chunks of an upload may go through the ring.
+    #[cfg(feature = "convert")]
+    pub ring_width: Option<LaunchWidth>,
 }
 
 impl StagedRoute {
@@ -76,6 +79,8 @@ impl StagedRoute {
             method: Method::Plain,
             boxes: None,
             max_gap: 0,
+            #[cfg(feature = "convert")]
+            ring_width: None,
         }
     }
 
@@ -121,6 +126,8 @@ impl StagedRoute {
             method,
             boxes: boxes(side, copy, size, limits),
             max_gap: if may_read_gaps { GAP_BYTES[usize::from(is_file)] } else { 0 },
+            #[cfg(feature = "convert")]
+            ring_width: None,
         })
     }
 }

@@ -13,10 +13,11 @@ use std::{mem, slice};
 use super::cut::{Cut, Piece};
 use super::job_copy::{JobCopy, PairErrors};
 use super::memory_copy::{FailedCopy, wait_for};
-use super::side::{Operand, PoolSide};
+use super::side::{Operand, PoolSide, is_in_place};
 use crate::copy::exec::host_pointer;
 use crate::copy::{Bases, Endpoint, Placement};
 use crate::engine::files::{Files, HostFragment, PageBuffer};
+use crate::engine::mover::MoverState;
 #[cfg(feature = "convert")]
 use crate::engine::packing::Packing;
 use crate::engine::pool::disk::{BlockFault, BlockKey, FlushEpoch, PoolFiles, checksum};
@@ -111,13 +112,17 @@ impl RowMover<'_> {
         }
         // SAFETY: the caller has given the piece's rows to this thread.
         let result = unsafe {
-            match self.memory.is_on_host && self.job.sides.iter().all(PoolSide::is_plain) {
+            match is_in_place(&self.job.sides) {
                 true => return self.run_in_place(&piece),
-                false => self.job.copier.with_stream(|stream| self.run_staged(&piece, stream)),
+                false => self.run_staged(&piece),
             }
         };
         let result = result.map_err(|failed| self.job.keep_unfinished(failed));
         piece.pairs.for_each(|pair| self.errors.note(pair, result.clone()));
+    }
+
+    fn mover(&self) -> &MoverState {
+        self.job.copier.mover.as_ref().expect("files need a mover")
     }
 
     fn block_in_files(&self, pair: usize) -> usize {
@@ -227,8 +232,9 @@ impl RowMover<'_> {
     /// # Safety
     ///
     /// Nothing else may use the piece's rows.
-    unsafe fn run_staged(&self, piece: &Piece, stream: &Stream) -> Result<(), FailedCopy> {
-        let mover = self.job.copier.mover.as_ref().expect("files need a mover");
+    unsafe fn run_staged(&self, piece: &Piece) -> Result<(), FailedCopy> {
+        let mover = self.mover();
+        let stream = &mover.disk_threads.link_stream(&self.job.copier.device, self.side)?;
         let bytes = piece.pairs.len() * piece.layers.len() * self.disk.row_bytes();
         // A mover converts pageable memory on whichever side of the link sends fewer bytes, and with no kernel too.
         let converts = self.job.sides.iter().any(|side| side.encoding.is_some());
@@ -246,9 +252,11 @@ impl RowMover<'_> {
         }
         let mut heap = PageBuffer::zeroed(bytes)?;
         let slot = heap.as_mut_ptr().expose_provenance() as u64;
-        // SAFETY: the buffer is ours, and is leaked if any work on it is unfinished.
-        let result = unsafe { self.run_through(piece, slot, Placement::Pageable, stream) }
-            .and_then(wait_for);
+        // A copy of pageable memory keeps its thread busy, so it gets a stream of its own.
+        let result = self.job.copier.with_stream(|stream| {
+            // SAFETY: the buffer is ours, and is leaked if any work on it is unfinished.
+            wait_for(unsafe { self.run_through(piece, slot, Placement::Pageable, stream) }?)
+        });
         if result.as_ref().is_err_and(|failed| failed.unfinished.iter().len() > 0) {
             mem::forget(heap);
         }
@@ -305,8 +313,12 @@ impl RowMover<'_> {
         let pairs = Vec::from_iter(good.map(|pair| {
             self.side.pair(pair - piece.pairs.start, self.block_in_memory(pair)).into()
         }));
-        // SAFETY: the caller has reserved the slot and the pool's rows.
-        let running = unsafe { self.job.copier.enqueue(operands, &pairs, stream) }?;
+        let running = {
+            let _alone = (placement == Placement::Pinned)
+                .then(|| self.mover().disk_threads.lock_link_stream(self.side));
+            // SAFETY: the caller has reserved the slot and the pool's rows.
+            unsafe { self.job.copier.enqueue(operands, &pairs, stream) }?
+        };
         if self.side == Side::Source {
             return Ok(running);
         }

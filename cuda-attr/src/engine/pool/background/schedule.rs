@@ -2,6 +2,7 @@
 //!
 //! - Reads and writes have separate places for running pieces, so a read never waits for a write to end. While there
 //!   are reads, the writes keep only one place: the disk serves the reads first, and the writes still advance.
+//! - Deferred copies do not use the disk, so they have places of their own and hold nobody up.
 //! - Streams take turns, piece by piece.
 //! - Within a stream, the oldest job and the shortest job take turns. So equal jobs, such as the layers of one request,
 //!   end in order, and a short job passes long ones without starving them.
@@ -11,10 +12,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 /// Pieces exceed their usual size only if a single row does. This bounds the memory that such pieces hold at once.
 const MAX_RUNNING_BYTES: usize = 256 << 20;
 
+/// The kinds of job, each of which has a lane of its own.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Read,
+    Write,
+    Deferred,
+}
+
 /// Names a job, and says where it queues. `S` identifies a stream.
 #[derive(Clone, Copy)]
 pub(super) struct Place<S> {
-    pub is_write: bool,
+    pub kind: Kind,
     pub stream: S,
     /// It grows with each call.
     pub number: u64,
@@ -25,20 +34,20 @@ pub(super) struct Place<S> {
 pub(super) struct Demand {
     pub pieces: usize,
     pub piece_bytes: usize,
-    /// One of its pieces starts only while fewer than this many pieces of its direction are running.
+    /// One of its pieces starts only while fewer than this many pieces of its kind are running.
     pub depth: usize,
 }
 
 /// A piece that is running. Hand it back to [`Schedule::end`].
 pub(super) struct Turn {
     pub piece: usize,
-    is_write: bool,
+    kind: Kind,
     bytes: usize,
 }
 
 pub(super) struct Schedule<S, J> {
-    /// The reads, and the writes.
-    lanes: [Lane<S, J>; 2],
+    /// One for each [`Kind`].
+    lanes: [Lane<S, J>; 3],
 }
 
 struct Lane<S, J> {
@@ -90,7 +99,7 @@ impl<J> StreamJobs<J> {
 impl<S, J> Default for Schedule<S, J> {
     fn default() -> Self {
         Self {
-            lanes: [(); 2].map(|()| Lane {
+            lanes: [(); 3].map(|()| Lane {
                 streams: VecDeque::new(),
                 running: 0,
                 running_bytes: 0,
@@ -101,7 +110,7 @@ impl<S, J> Default for Schedule<S, J> {
 
 impl<S: Copy + PartialEq, J: Clone> Schedule<S, J> {
     pub fn add(&mut self, place: Place<S>, demand: Demand, job: J) {
-        let streams = &mut self.lanes[usize::from(place.is_write)].streams;
+        let streams = &mut self.lanes[place.kind as usize].streams;
         let index =
             streams.iter().position(|(stream, _)| *stream == place.stream).unwrap_or_else(|| {
                 let jobs = StreamJobs {
@@ -117,7 +126,7 @@ impl<S: Copy + PartialEq, J: Clone> Schedule<S, J> {
 
     /// Takes a job out, if some of its pieces have yet to start.
     pub fn withdraw(&mut self, place: Place<S>) -> Option<J> {
-        let streams = &mut self.lanes[usize::from(place.is_write)].streams;
+        let streams = &mut self.lanes[place.kind as usize].streams;
         let (_, jobs) = streams.iter_mut().find(|(stream, _)| *stream == place.stream)?;
         let waiting = jobs.remove(place.number)?;
         streams.retain(|(_, jobs)| !jobs.by_number.is_empty());
@@ -129,28 +138,29 @@ impl<S: Copy + PartialEq, J: Clone> Schedule<S, J> {
         self.next().is_some()
     }
 
-    /// The direction and the number of the job whose piece may start now.
-    fn next(&self) -> Option<(bool, u64)> {
-        let has_reads = self.lanes[0].running > 0 || !self.lanes[0].streams.is_empty();
-        [false, true].into_iter().find_map(|is_write| {
-            let lane = &self.lanes[usize::from(is_write)];
+    /// The kind and the number of the job whose piece may start now.
+    fn next(&self) -> Option<(Kind, u64)> {
+        let reads = &self.lanes[Kind::Read as usize];
+        let has_reads = reads.running > 0 || !reads.streams.is_empty();
+        [Kind::Deferred, Kind::Read, Kind::Write].into_iter().find_map(|kind| {
+            let lane = &self.lanes[kind as usize];
             let (_, jobs) = lane.streams.front()?;
             let number = jobs.next_number()?;
             let Demand { piece_bytes, depth, .. } = jobs.by_number[&number].demand;
             let has_room =
                 lane.running < depth && lane.running_bytes + piece_bytes <= MAX_RUNNING_BYTES;
-            (lane.running == 0 || has_room && !(is_write && has_reads))
-                .then_some((is_write, number))
+            (lane.running == 0 || has_room && !(kind == Kind::Write && has_reads))
+                .then_some((kind, number))
         })
     }
 
     /// Starts the next piece. With a job's last piece, the schedule gives up its own handle of the job.
     pub fn start(&mut self) -> Option<(J, Turn)> {
-        let (is_write, number) = self.next()?;
-        let lane = &mut self.lanes[usize::from(is_write)];
+        let (kind, number) = self.next()?;
+        let lane = &mut self.lanes[kind as usize];
         let (stream, mut jobs) = lane.streams.pop_front()?;
         let mut waiting = jobs.remove(number)?;
-        let turn = Turn { piece: waiting.next_piece, is_write, bytes: waiting.demand.piece_bytes };
+        let turn = Turn { piece: waiting.next_piece, kind, bytes: waiting.demand.piece_bytes };
         let job = waiting.job.clone();
 
         waiting.next_piece += 1;
@@ -167,7 +177,7 @@ impl<S: Copy + PartialEq, J: Clone> Schedule<S, J> {
     }
 
     pub fn end(&mut self, turn: Turn) {
-        let lane = &mut self.lanes[usize::from(turn.is_write)];
+        let lane = &mut self.lanes[turn.kind as usize];
         lane.running -= 1;
         lane.running_bytes -= turn.bytes;
     }
@@ -179,11 +189,16 @@ mod tests {
 
     use super::*;
 
-    /// Each job is a letter, with its stream and its pieces. Capitals are writes.
+    /// Each job is a letter, with its stream and its pieces. Capitals are writes, and digits are deferred copies.
     fn schedule_of(jobs: &[(char, u8, usize)]) -> Schedule<u8, char> {
         let mut schedule = Schedule::default();
         for (number, &(name, stream, pieces)) in (0..).zip(jobs) {
-            let place = Place { is_write: name.is_uppercase(), stream, number };
+            let kind = match name {
+                'A'..='Z' => Kind::Write,
+                '0'..='9' => Kind::Deferred,
+                _ => Kind::Read,
+            };
+            let place = Place { kind, stream, number };
             schedule.add(place, Demand { pieces, piece_bytes: 1, depth: 3 }, name);
         }
         schedule
@@ -229,10 +244,16 @@ mod tests {
     }
 
     #[test]
+    fn a_deferred_copy_takes_no_place_from_reads_or_writes() {
+        assert_eq!(all_at_once(schedule_of(&[('r', 0, 9), ('1', 0, 1)])), "1rrr");
+        assert_eq!(all_at_once(schedule_of(&[('W', 0, 9), ('1', 0, 1)])), "1WWW");
+    }
+
+    #[test]
     fn a_job_that_is_withdrawn_starts_no_more_pieces() {
         let mut schedule = schedule_of(&[('a', 0, 5), ('b', 1, 1)]);
         let _running = schedule.start();
-        assert_eq!(schedule.withdraw(Place { is_write: false, stream: 0, number: 0 }), Some('a'));
+        assert_eq!(schedule.withdraw(Place { kind: Kind::Read, stream: 0, number: 0 }), Some('a'));
         assert_eq!(one_at_a_time(schedule), "b");
     }
 }

@@ -52,6 +52,11 @@ pub(super) struct Operand<'a> {
     pub packing: Option<&'a Packing>,
 }
 
+/// Whether the files are read into a pool's own memory or written from it, and not through a slot.
+pub(super) fn is_in_place(sides: &[PoolSide; 2]) -> bool {
+    sides.iter().any(|side| side.is_on_host) && sides.iter().all(PoolSide::is_plain)
+}
+
 impl PoolSide {
     /// The bytes of one block in one layer.
     pub fn row_bytes(&self) -> usize {
@@ -64,7 +69,11 @@ impl PoolSide {
     }
 
     /// Whether a copy takes whole rows as they are stored.
-    pub fn is_plain(&self) -> bool {
+    fn is_plain(&self) -> bool {
+        #[cfg(feature = "convert")]
+        if self.packing.is_some() {
+            return false;
+        }
         self.part.is_none() && self.encoding.is_none()
     }
 

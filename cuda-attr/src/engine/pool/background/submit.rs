@@ -10,8 +10,8 @@ use super::file_piece::FileSide;
 use super::job::Job;
 use super::job_copy::{JobCopy, Pair};
 use super::memory_copy::Copier;
-use super::schedule::Demand;
-use super::side::PoolSide;
+use super::schedule::{Demand, Kind};
+use super::side::{PoolSide, is_in_place};
 use super::threads::Reservation;
 use super::work::{BackgroundWork, WorkHandle};
 use crate::copy::check::{Shape, ValidatedCopy};
@@ -68,7 +68,7 @@ pub(crate) unsafe fn submit_with_files(
     }
     draft.pairs.sort_unstable_by_key(|pair| pair.blocks[side as usize]);
 
-    let is_staged = !endpoints.iter().any(|endpoint| endpoint.is_on_host);
+    let is_staged = !is_in_place(&draft.sides);
     let (piece_bytes, depth) = size_pieces(mover, files.is_direct(), is_staged, draft.bytes);
     let cut = Cut::new(
         draft.pairs.len(),
@@ -80,7 +80,8 @@ pub(crate) unsafe fn submit_with_files(
         Demand { pieces: cut.pieces(), piece_bytes: cut.most_rows() * disk.row_bytes(), depth };
     let route = Route::NOTHING.then(Route::new(Method::File, 1), is_staged);
 
-    let reservation = mover.disk_threads.queue.reserve(side == Side::Destination, stream.id)?;
+    let kind = if side == Side::Source { Kind::Read } else { Kind::Write };
+    let reservation = mover.disk_threads.queue.reserve(kind, stream.id)?;
     let reservation = reservation.expect("the queue borrows its mover");
     // SAFETY: the caller promises that the copy keeps to the claimed blocks.
     unsafe { draft.start(claim, reservation, demand, route, Some(FileSide { files, side, cut })) }
@@ -101,8 +102,8 @@ fn size_pieces(
         let piece_bytes = sized_up_to(MAX_DIRECT_PIECE_BYTES);
         return (piece_bytes, (DIRECT_BYTES_IN_FLIGHT / piece_bytes).min(2 * threads));
     }
-    // Each staged piece costs several calls of the driver, which the threads make one at a time.
-    (sized_up_to(if is_staged { 2 * PIECE_BYTES } else { PIECE_BYTES }), threads)
+    // Staged pieces cross the link one after another, and each costs several calls of the driver.
+    (sized_up_to(if is_staged { 4 * PIECE_BYTES } else { PIECE_BYTES }), threads)
 }
 
 /// Moves a copy between two pools in memory to the background, if it would otherwise block until a job has ended. It
@@ -137,7 +138,7 @@ pub(crate) unsafe fn defer_behind_files(
     let queue = MoverState::behind(target)
         .map(|mover| Arc::clone(&mover.disk_threads.queue))
         .or(awaited.queue());
-    let reservation = queue.map(|queue| queue.reserve(false, stream.id)).transpose()?;
+    let reservation = queue.map(|queue| queue.reserve(Kind::Deferred, stream.id)).transpose()?;
     let Some(reservation) = reservation.flatten() else { return Ok(None) };
     let demand = Demand { pieces: 1, piece_bytes: PIECE_BYTES, depth: DEFERRED_DEPTH };
     // SAFETY: the caller promises that the copy keeps to the claimed blocks.

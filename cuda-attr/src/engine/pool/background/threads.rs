@@ -5,12 +5,12 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use super::schedule::{Demand, Place, Schedule, Turn};
+use super::schedule::{Demand, Kind, Place, Schedule, Turn};
 use crate::device::StreamId;
 use crate::engine::fork::HomeProcess;
 
-use crate::sync::{Condvar, Mutex, ignore_poison, lock};
-use crate::{Result, Stream, threads, trace};
+use crate::sync::{Condvar, Mutex, MutexGuard, ignore_poison, lock};
+use crate::{Device, Result, Side, Stream, threads, trace};
 
 /// The schedule usually needs fewer.
 const MAX_THREADS: usize = 64;
@@ -31,6 +31,10 @@ pub(crate) struct DiskThreads {
     pub(super) queue: Arc<JobQueue>,
     /// Streams that no piece is using.
     pub(super) streams: Mutex<Vec<Stream>>,
+    /// The streams on which pieces cross the link, for restores and for spills. On streams of their own, most pieces
+    /// would find the copy engine taken, and their kernels together would slow a model. A piece holds the lock while it
+    /// enqueues its copy.
+    link_streams: [Mutex<Option<Stream>>; 2],
     process: HomeProcess,
 }
 
@@ -56,7 +60,25 @@ struct State {
 
 impl DiskThreads {
     pub fn new() -> Self {
-        Self { queue: Arc::default(), streams: Mutex::default(), process: HomeProcess::current() }
+        Self {
+            queue: Arc::default(),
+            streams: Mutex::default(),
+            link_streams: Default::default(),
+            process: HomeProcess::current(),
+        }
+    }
+
+    /// The stream for the pieces whose files are on this side.
+    pub(super) fn link_stream(&self, device: &Device, files: Side) -> Result<Stream> {
+        match &mut *lock(&self.link_streams[files as usize]) {
+            Some(stream) => Ok(stream.clone()),
+            none => Ok(none.insert(device.new_stream()?).clone()),
+        }
+    }
+
+    /// Keeps other pieces from enqueueing on that stream.
+    pub(super) fn lock_link_stream(&self, files: Side) -> MutexGuard<'_, impl Sized> {
+        lock(&self.link_streams[files as usize])
     }
 
     /// Waits for every job, and lets the threads end.
@@ -136,11 +158,7 @@ impl Ticket {
 
 impl JobQueue {
     /// Returns `None` if the queue's mover is gone.
-    pub fn reserve(
-        self: &Arc<Self>,
-        is_write: bool,
-        stream: StreamId,
-    ) -> Result<Option<Reservation>> {
+    pub fn reserve(self: &Arc<Self>, kind: Kind, stream: StreamId) -> Result<Option<Reservation>> {
         let mut state = lock(&self.state);
         if state.is_closed {
             return Ok(None);
@@ -150,7 +168,7 @@ impl JobQueue {
         }
         state.unfinished += 1;
         state.reservations += 1;
-        let place = Place { is_write, stream, number: state.reservations };
+        let place = Place { kind, stream, number: state.reservations };
         Ok(Some(Reservation { queue: Arc::clone(self), place }))
     }
 

@@ -75,7 +75,8 @@ impl<T: Pod> BlockPool<T, InFiles> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
-    /// let (mut file, geometry) = (tempfile::tempfile()?, Geometry::layer_major(1, 3, 2));
+    /// let mut file = tempfile::tempfile()?;
+    /// let geometry = Geometry::layer_major(1, 3, 2);
     /// std::io::Write::write_all(&mut file, b"aabbcc")?;
     /// let disk = BlockPool::in_raw_files(&device, vec![file], geometry)?;
     /// let host = BlockPool::new(vec![device.alloc_pinned::<u8>(6)?], geometry)?;

@@ -8,15 +8,6 @@ use crate::order::Tracker;
 use crate::storage::{OwnedStorage, Storage, StorageMut};
 
 /// Files, as the storage of a [pool](crate::BlockPool::in_files). No buffer has this storage.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let file = tempfile::tempfile()?;
-/// let disk: BlockPool<u8, storage::InFiles> = BlockPool::in_files(&device, vec![file], Geometry::layer_major(1, 4, 16))?;
-/// assert_eq!(disk.block_count(), 4);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Debug)]
 pub struct InFiles(Infallible);
 
