@@ -1,6 +1,6 @@
 //! Fills one pinned buffer while the other uploads.
 //!
-//! There is no event in sight: `as_mut_slice` waits for that buffer's own upload, and for no other.
+//! The program needs no events: `as_mut_slice` waits for that buffer's own upload, and for no other.
 
 use std::time::{Duration, Instant};
 
@@ -8,18 +8,28 @@ use cuda_attr::{DeviceBuffer, PinnedBuffer, Result, Stream};
 
 mod common;
 
-/// 16 MiB: far more than a core's cache, which would flatter filling alone.
+/// A chunk has 16 MiB. One that fitted in a core's cache would make filling alone look too fast.
 const CHUNK: usize = 4 << 20;
 
 fn produce(chunk: usize, values: &mut [u32]) {
-    (chunk as u32 * CHUNK as u32..).zip(values).for_each(|(index, value)| *value = !index);
+    let first = (chunk * CHUNK) as u32;
+    for (index, value) in (first..).zip(values) {
+        *value = !index;
+    }
+}
+
+/// The steps that a run takes for each chunk. Each is also timed alone, to show that they overlap.
+#[derive(Clone, Copy)]
+struct Steps {
+    fill: bool,
+    upload: bool,
 }
 
 fn pipeline(
     buffers: &mut [PinnedBuffer<u32>; 2],
     gpu: &mut DeviceBuffer<u32>,
     stream: &Stream,
-    [fill, upload]: [bool; 2],
+    Steps { fill, upload }: Steps,
 ) -> Result<Duration> {
     let start = Instant::now();
     for chunk in 0..gpu.len() / CHUNK {
@@ -48,8 +58,9 @@ fn main() -> Result<()> {
         times.sort();
         Ok(times[2])
     };
-    let (filling, uploading) = (median([true, false])?, median([false, true])?);
-    let both = median([true, true])?;
+    let filling = median(Steps { fill: true, upload: false })?;
+    let uploading = median(Steps { fill: false, upload: true })?;
+    let both = median(Steps { fill: true, upload: true })?;
 
     assert!((0..).zip(gpu.to_vec(&stream)?).all(|(index, value): (u32, _)| value == !index));
     println!("filling alone {filling:.2?}, uploading alone {uploading:.2?}, both {both:.2?}");

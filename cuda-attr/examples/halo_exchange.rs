@@ -34,7 +34,8 @@ fn expected(block: usize, cell: [usize; 3]) -> f32 {
 fn main() -> Result<()> {
     let device = common::device()?;
     let stream = device.new_stream()?.with_policy(Policy::Compatible);
-    let (attributes, packed) = (CopyAttributes::new(), Layout::contiguous(&[SIDE; 3])?);
+    let attributes = CopyAttributes::new();
+    let packed = Layout::contiguous(&[SIDE; 3])?;
 
     let (first, grid) = device.alloc_pitched::<f32>(&[SIDE; 3])?;
     let mut blocks = [first, device.alloc_pitched(&[SIDE; 3])?.0];

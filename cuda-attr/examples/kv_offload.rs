@@ -38,17 +38,12 @@ impl Cache {
         let tensors =
             (0..LAYERS).map(|_| device.alloc(BLOCKS * BLOCK_LEN)).collect::<Result<_>>()?;
         let whole_blocks = Geometry::block_major(LAYERS, BLOCKS, BLOCK_LEN);
+        let host_memory = device.alloc_pinned(LAYERS * BLOCKS * BLOCK_LEN)?;
+        let disk_options = DiskOptions::new().identity("example model, rank 0");
         Ok(Self {
             gpu: BlockPool::new(tensors, Geometry::layer_major(1, BLOCKS, BLOCK_LEN))?,
-            host: BlockPool::new(
-                vec![device.alloc_pinned(LAYERS * BLOCKS * BLOCK_LEN)?],
-                whole_blocks,
-            )?,
-            disk: DiskOptions::new().identity("example model, rank 0").open(
-                device,
-                path,
-                whole_blocks,
-            )?,
+            host: BlockPool::new(vec![host_memory], whole_blocks)?,
+            disk: disk_options.open(device, path, whole_blocks)?,
             mover: Mover::new(device, MoverConfig::new())?,
         })
     }
@@ -80,18 +75,20 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 async fn swap_requests(device: &Device, Cache { gpu, host, disk, mover }: Cache) -> Result<()> {
-    let (restoring, evicting, compute) =
-        (device.new_stream()?, device.new_stream()?, device.new_stream()?);
-    let (up, down) = (mover.on(&restoring)?, mover.on(&evicting)?);
-    let (idle, next) = (same_blocks(IDLE_REQUEST), same_blocks(NEXT_REQUEST));
+    let restoring = device.new_stream()?;
+    let evicting = device.new_stream()?;
+    let compute = device.new_stream()?;
+    let up = mover.on(&restoring)?;
+    let down = mover.on(&evicting)?;
+    let idle = same_blocks(IDLE_REQUEST);
+    let next = same_blocks(NEXT_REQUEST);
 
     // To begin with, the idle request is only on the GPU.
     for block in IDLE_REQUEST {
         let mut guard = host.write_block(block)?;
-        guard
-            .layers_mut()
-            .enumerate()
-            .for_each(|(layer, values)| values.fill(contents(block, layer)));
+        for (layer, values) in guard.layers_mut().enumerate() {
+            values.fill(contents(block, layer));
+        }
     }
     host.copy_to(&gpu, &idle, &up, NO_HINTS)?;
     for block in IDLE_REQUEST {
@@ -141,12 +138,9 @@ async fn resume_after_restart(
     gpu.copy_to(&host, &Vec::from_iter(NEXT_REQUEST.zip(IDLE_REQUEST)), &queue, NO_HINTS)?;
     for block in IDLE_REQUEST {
         let guard = host.read_block(block)?;
-        assert!(
-            guard
-                .layers()
-                .enumerate()
-                .all(|(layer, values)| values == [contents(block, layer); BLOCK_LEN])
-        );
+        for (layer, values) in guard.layers().enumerate() {
+            assert!(values == [contents(block, layer); BLOCK_LEN]);
+        }
     }
     println!("the bytes are right");
     Ok(())

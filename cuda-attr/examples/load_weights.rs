@@ -22,10 +22,13 @@ fn as_bf16(tensor: &Tensor) -> Result<Tensor> {
 
 fn load(checkpoint: &Checkpoint) -> Result<()> {
     let device = common::device()?;
-    let (stream, mover) = (device.new_stream()?, Mover::new(&device, MoverConfig::new())?);
+    let stream = device.new_stream()?;
+    let mover = Mover::new(&device, MoverConfig::new())?;
     let wanted = checkpoint.tensors().iter().map(as_bf16).collect::<Result<Vec<_>>>()?;
 
-    let (queue, start, mut buffers) = (mover.on(&stream)?, Instant::now(), HashMap::new());
+    let queue = mover.on(&stream)?;
+    let start = Instant::now();
+    let mut buffers = HashMap::new();
     let loading = weights::load(&wanted, &queue)?;
     let bar = ProgressBar::new(loading.total_bytes());
     for loaded in loading {

@@ -17,7 +17,8 @@ fn run(device: &Device) -> Result<()> {
     let storage = volume.as_slice().expect("a new array is contiguous");
 
     let view = volume.slice(s![2..10, ..;2, 8..40]);
-    let (from, to) = (layout_of(&view, storage)?, Layout::contiguous(view.shape())?);
+    let from = layout_of(&view, storage)?;
+    let to = Layout::contiguous(view.shape())?;
     let mut gpu = device.alloc::<f32>(view.len())?;
     let route = stream.scope(|scope| {
         scope.lend(storage)?.copy_strided_to(&mut gpu, from, to, &stream, CopyAttributes::new())
@@ -26,10 +27,12 @@ fn run(device: &Device) -> Result<()> {
     assert_eq!(route.calls(), 1);
     println!("copied a view of shape {:?} and strides {:?}: {route}", view.shape(), view.strides());
 
-    // The driver would take an operation for each element of this one.
+    // The driver would need an operation for each element of a transposed view, so this one goes through a mover.
     let mover = Mover::new(device, MoverConfig::new())?;
-    let (view, queue) = (view.slice(s![.., ..;-1, ..]).reversed_axes(), mover.on(&stream)?);
-    let (from, to) = (layout_of(&view, storage)?, Layout::contiguous(view.shape())?);
+    let queue = mover.on(&stream)?;
+    let view = view.slice(s![.., ..;-1, ..]).reversed_axes();
+    let from = layout_of(&view, storage)?;
+    let to = Layout::contiguous(view.shape())?;
     let route = stream.scope(|scope| {
         scope.lend(storage)?.copy_strided_to(&mut gpu, from, to, &queue, CopyAttributes::new())
     })?;

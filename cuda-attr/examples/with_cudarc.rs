@@ -1,5 +1,5 @@
-//! cudarc's kernels and our copies on each other's memory, across two streams and two threads. It needs
-//! a GPU.
+//! Runs cudarc's kernels and this crate's copies on each other's memory, across two streams and two threads. This
+//! example needs a GPU.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const BLOCK: usize = 1024;
 const BLOCKS: usize = 512;
-const NONE: CopyAttributes = CopyAttributes::new();
+const NO_HINTS: CopyAttributes = CopyAttributes::new();
 
 /// Doubles one element for each thread.
 const DOUBLE: &str = "
@@ -49,33 +49,34 @@ fn double(stream: &CudaStream, kernel: &CudaFunction, mut values: CudaViewMut<'_
 
 fn chain(compute: &Arc<CudaStream>, kernel: &CudaFunction) -> Result {
     let stream = Stream::try_from(compute)?;
-    let (device, transfer) = (stream.device(), stream.device().new_stream()?);
+    let device = stream.device();
+    let transfer = stream.device().new_stream()?;
     let mover = Mover::new(device, MoverConfig::new())?;
     let values = Vec::from_iter(1..=(BLOCK * BLOCKS) as u32);
     let reversed = Vec::from_iter((0..BLOCKS).map(|block| (block, BLOCKS - 1 - block)));
 
-    // Their kernel on their slice, which another thread then lends to our copy on another stream.
+    // cudarc's kernel writes cudarc's slice. Another thread then lends that slice to a copy on another stream.
     let mut theirs = compute.clone_htod(&values)?;
     double(compute, kernel, theirs.as_view_mut())?;
     let mut ours = device.alloc::<u32>(values.len())?;
     let gather = || {
         transfer.scope(|scope| {
             let source = lend(&scope, theirs.as_view())?;
-            source.copy_blocks_to(&mut ours, BLOCK, &reversed, &mover.on(&transfer)?, NONE)
+            source.copy_blocks_to(&mut ours, BLOCK, &reversed, &mover.on(&transfer)?, NO_HINTS)
         })
     };
     thread::scope(|scope| scope.spawn(gather).join()).expect("it does not panic")?;
 
-    // Their kernel on our buffer, and our copy on their stream, into their slice that we now own.
+    // cudarc's kernel writes our buffer. Then we take over cudarc's slice, and copy into it on cudarc's stream.
     with_view_mut(&mut ours, compute, |view| double(compute, kernel, view))??;
     let mut cache = DeviceBuffer::try_from(theirs)?;
     ours.copy_to(&mut cache, &stream)?;
 
-    // That slice as a pool, whose blocks are evicted to the host.
+    // That slice becomes a pool, whose blocks are evicted to the host.
     let geometry = Geometry::layer_major(1, BLOCKS, BLOCK);
     let gpu = BlockPool::new(vec![cache], geometry)?;
     let host = BlockPool::new(vec![device.alloc_pinned(values.len())?], geometry)?;
-    gpu.copy_to(&host, &reversed, &mover.on(&transfer)?, NONE)?;
+    gpu.copy_to(&host, &reversed, &mover.on(&transfer)?, NO_HINTS)?;
     for (block, expected) in values.chunks(BLOCK).enumerate() {
         let found = host.read_block(block)?;
         assert!(found.layer(0)?.iter().copied().eq(expected.iter().map(|value| 4 * value)));
@@ -85,7 +86,7 @@ fn chain(compute: &Arc<CudaStream>, kernel: &CudaFunction) -> Result {
 
 fn main() -> Result {
     // cudarc panics where there is no driver, so this comes first.
-    Driver::load().and_then(|loaded| loaded.device_count()).map_err(|loaded| loaded.to_string())?;
+    Driver::load()?.device_count()?;
     let context = CudaContext::new(0)?;
     let kernel = context.load_module(Ptx::from_src(DOUBLE))?.load_function("double")?;
     let run =

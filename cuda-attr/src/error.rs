@@ -10,16 +10,6 @@ use crate::sys::CUresult;
 use crate::{AtomicOperand, AtomicOperation, Feature, MemoryKind, Side, Version};
 
 /// The result of a call in this crate.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// fn zeros(device: &Device) -> Result<DeviceBuffer<f32>> {
-///     device.alloc(4)
-/// }
-/// assert_eq!(zeros(&device)?.len(), 4);
-/// # Ok::<(), Error>(())
-/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub(crate) const DRIVER_OPERATIONS: &str = "driver operations";

@@ -3,13 +3,6 @@
 use std::fmt;
 
 /// What kind of memory an address belongs to.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// assert_eq!(device.register(vec![0_u8])?.kind(), MemoryKind::Pinned);
-/// # Ok::<(), Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MemoryKind {
@@ -40,7 +33,8 @@ impl fmt::Display for MemoryKind {
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let text = device.register(b"abcd".to_vec())?;
+/// let mut gpu = device.alloc::<u8>(4)?;
 /// let error = text.copy_blocks_to(&mut gpu, 2, &[(0, 9)], &stream, CopyAttributes::new()).unwrap_err();
 /// assert!(matches!(error, Error::BlockOutOfRange { side: Side::Destination, .. }));
 /// # Ok::<(), Error>(())

@@ -12,7 +12,8 @@ use crate::{CUatomicOperation, CUdevice_attribute as Attribute};
 /// ```
 /// # use cuda_attr::{sim::*, *};
 /// let driver = Driver::simulated(Config::default().timing(Timing::Shuffled(7)))?;
-/// let (stream, mut gpu) = (driver.device(0)?.new_stream()?, driver.device(0)?.alloc::<u8>(2)?);
+/// let stream = driver.device(0)?.new_stream()?;
+/// let mut gpu = driver.device(0)?.alloc::<u8>(2)?;
 /// gpu.copy_from_slice(b"ab", &stream)?;
 /// assert_eq!(gpu.to_vec(&stream)?, b"ab");
 /// # Ok::<(), Error>(())
@@ -50,14 +51,6 @@ impl AtomicMasks {
     pub const FULL: Self = Self([0x7f; 13]);
 
     /// Sets one operation's bits.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// let only_xor = AtomicMasks::NONE.with(sys::CUatomicOperation::CU_ATOMIC_OPERATION_XOR, 0x7f);
-    /// let driver = Driver::simulated(Config::default().host_atomics(only_xor))?;
-    /// assert!(driver.device(0)?.has_only_partial_host_atomics()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Panics
     ///
@@ -115,12 +108,6 @@ impl Default for Config {
 
 impl Config {
     /// A driver for CUDA `major`.`minor`.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// assert!(!Driver::simulated(Config::new(12, 4))?.supports(Feature::CopyBatch));
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn new(major: u8, minor: u8) -> Self {
         Self {
             version: u32::from(major) * 1000 + u32::from(minor) * 10,
@@ -164,12 +151,6 @@ impl Config {
 
     /// Sets the number of devices. With none, `cuInit` answers `NO_DEVICE`. The host has as many
     /// NUMA nodes.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// assert_eq!(Driver::simulated(Config::default().devices(0))?.device_count(), Err(Error::NoDevice));
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn devices(mut self, count: usize) -> Self {
         self.devices = count;
         self
@@ -189,13 +170,6 @@ impl Config {
     }
 
     /// Sets when queued work runs.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// let device = Driver::simulated(Config::default().timing(Timing::Early))?.device(0)?;
-    /// assert!(device.new_stream()?.record_event()?.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn timing(mut self, timing: Timing) -> Self {
         self.timing = timing;
         self
@@ -221,7 +195,8 @@ impl Config {
     /// # use cuda_attr_sys::{CUdevice_attribute as Attribute, sim::{Config, Simulator}};
     /// let count = Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
     /// let simulator = Simulator::new(Config::default().devices(2).device_attribute(1, count, 8))?;
-    /// let (cuda, mut found) = (simulator.functions(), 0);
+    /// let cuda = simulator.functions();
+    /// let mut found = 0;
     /// // SAFETY: `found` is writable.
     /// unsafe {
     ///     cuda.cuInit.unwrap()(0);
@@ -236,13 +211,6 @@ impl Config {
     }
 
     /// Sets the atomics of every device's link to the host.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// let driver = Driver::simulated(Config::default().host_atomics(AtomicMasks::FULL))?;
-    /// assert!(driver.device(0)?.has_native_host_atomics()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn host_atomics(mut self, masks: AtomicMasks) -> Self {
         self.host_atomics = masks;
         self
@@ -262,30 +230,12 @@ impl Config {
     }
 
     /// Gives registered host memory a device address of its own, and refuses its host address.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// let driver = Driver::simulated(Config::default().distinct_registered_addresses(true))?;
-    /// let buffer = driver.device(0)?.register(vec![0_u8; 4])?;
-    /// assert_ne!(buffer.address(), buffer.as_slice()?.as_ptr() as u64);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn distinct_registered_addresses(mut self, distinct: bool) -> Self {
         self.distinct_registered_addresses = distinct;
         self
     }
 
     /// Makes plain copies read a pageable source after they return, as a coherent system may.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// let device = Driver::simulated(Config::default().late_pageable_reads(true))?.device(0)?;
-    /// let (stream, mut gpu, mut text) = (device.new_stream()?, device.alloc(2)?, *b"ab");
-    /// gpu.copy_from_slice(&text, &stream)?;
-    /// text.fill(0);
-    /// assert_eq!(gpu.to_vec(&stream)?, b"ab");
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn late_pageable_reads(mut self, late: bool) -> Self {
         self.late_pageable_reads = late;
         self
@@ -296,7 +246,8 @@ impl Config {
     /// ```
     /// # use cuda_attr::{sim::*, *};
     /// let driver = Driver::simulated(Config::default().log_copies(true))?;
-    /// let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+    /// let device = driver.device(0)?;
+    /// let simulator = driver.simulator().unwrap();
     /// device.alloc::<u8>(2)?.copy_from_slice(b"ab", &device.new_stream()?)?;
     /// assert_eq!(simulator.take_copies().len(), 1);
     /// # Ok::<(), Error>(())

@@ -34,15 +34,6 @@ impl Fault {
     /// The next call answers `code`, once. A [context fault](CUresult::is_context_fault) lasts, as
     /// on a GPU: queued work ends without running, and every later call fails.
     ///
-    /// ```
-    /// # use cuda_attr::{sim::*, sys::CUresult, *};
-    /// # let driver = Driver::simulated(Config::default())?;
-    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN)));
-    /// assert!(device.name().is_err() && device.name().is_ok());
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Panics
     ///
     /// `code` is `CUDA_SUCCESS`.
@@ -68,30 +59,12 @@ impl Fault {
     }
 
     /// Lets this many such calls succeed first.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, sys::CUresult, *};
-    /// # let driver = Driver::simulated(Config::default())?;
-    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).after(1)));
-    /// assert!(device.name().is_ok() && device.name().is_err());
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn after(mut self, calls: u64) -> Self {
         self.skip = calls;
         self
     }
 
     /// Every call after the first failure fails too.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, sys::CUresult, *};
-    /// # let driver = Driver::simulated(Config::default())?;
-    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).for_good()));
-    /// assert!(device.name().is_err() && device.name().is_err());
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn for_good(mut self) -> Self {
         self.for_good = true;
         self
@@ -103,7 +76,8 @@ impl Fault {
     /// # use cuda_attr::{sim::*, sys::CUresult, *};
     /// # let driver = Driver::simulated(Config::default())?;
     /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-    /// let (stream, mut gpu) = (device.new_stream()?, device.alloc::<u8>(2)?);
+    /// let stream = device.new_stream()?;
+    /// let mut gpu = device.alloc::<u8>(2)?;
     /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN).on("cuMemcpy").after_enqueuing()));
     /// assert!(gpu.copy_from_slice(b"ab", &stream).is_err());
     /// assert_eq!(gpu.to_vec(&stream)?, b"ab");

@@ -39,7 +39,8 @@ impl fmt::Debug for Kernel {
 /// # }
 /// let check = |launch: &Launch| {
 ///     // SAFETY: the kernel takes one address.
-///     let (address, threads) = (unsafe { launch.argument::<u64>(0) }, launch.block[0] as u8);
+///     let address = unsafe { launch.argument::<u64>(0) };
+///     let threads = launch.block[0] as u8;
 ///     // SAFETY: the simulator keeps the declared byte alive.
 ///     KernelRun::new(move || unsafe { host_pointer(address).write(threads) }).writes(address, 1)
 /// };

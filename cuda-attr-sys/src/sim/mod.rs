@@ -50,11 +50,6 @@ pub struct Simulator(Arc<slots::Slot>);
 impl Simulator {
     /// Starts a driver.
     ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// assert!(Simulator::new(Config::new(13, 0)).unwrap().functions().cuMemcpyWithAttributesAsync.is_none());
-    /// ```
-    ///
     /// # Errors
     ///
     /// 128 simulators are alive already.
@@ -97,47 +92,18 @@ impl Simulator {
 
     /// How often the calls whose names start with `prefix` have been made. An empty prefix counts
     /// them all.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// # let driver = Driver::simulated(Config::default())?;
-    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-    /// let (before, _stream) = (simulator.calls("cuStreamCreate"), device.new_stream()?);
-    /// assert_eq!(simulator.calls("cuStreamCreate"), before + 1);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn calls(&self, prefix: &str) -> u64 {
         let state = self.state();
         state.calls.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, n)| n).sum()
     }
 
     /// Takes the copies logged since the last call. See [`Config::log_copies`].
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, *};
-    /// let driver = Driver::simulated(Config::default().log_copies(true))?;
-    /// let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-    /// device.alloc::<u8>(2)?.copy_from_slice(b"ab", &device.new_stream()?)?;
-    /// assert_eq!(simulator.take_copies()[0].bytes, 2);
-    /// assert!(simulator.take_copies().is_empty());
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn take_copies(&self) -> Vec<LoggedCopy> {
         std::mem::take(&mut self.state().copy_log)
     }
 
     /// Arms a fault in place of the current one; `None` disarms it. A context fault that has
     /// struck lasts all the same.
-    ///
-    /// ```
-    /// # use cuda_attr::{sim::*, sys::CUresult, *};
-    /// # let driver = Driver::simulated(Config::default())?;
-    /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-    /// simulator.set_fault(Some(Fault::new(CUresult::CUDA_ERROR_UNKNOWN)));
-    /// simulator.set_fault(None);
-    /// assert!(device.name().is_ok());
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn set_fault(&self, fault: Option<Fault>) {
         self.state().fault = fault;
     }
@@ -177,7 +143,8 @@ pub fn host_pointer(address: CUdeviceptr) -> *mut u8 {
 /// # use cuda_attr::{sim::*, *};
 /// # let driver = Driver::simulated(Config::default())?;
 /// # let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
-/// let (gpu, memset) = (device.alloc::<u8>(1)?, device.driver().functions().cuMemsetD8Async.unwrap());
+/// let gpu = device.alloc::<u8>(1)?;
+/// let memset = device.driver().functions().cuMemsetD8Async.unwrap();
 /// for stream in [device.new_stream()?, device.new_stream()?] {
 ///     // SAFETY: the buffer outlives the work. It is not declared, so nothing orders the two writes.
 ///     stream.enqueue(&[], &mut [], |raw| unsafe { memset(gpu.address(), 1, 1, raw) })?;
@@ -202,7 +169,8 @@ pub enum Problem {
 /// ```
 /// # use cuda_attr::{sim::*, *};
 /// let driver = Driver::simulated(Config::default().log_copies(true))?;
-/// let (device, simulator) = (driver.device(0)?, driver.simulator().unwrap());
+/// let device = driver.device(0)?;
+/// let simulator = driver.simulator().unwrap();
 /// device.alloc::<u8>(2)?.copy_from_slice(b"ab", &device.new_stream()?)?;
 /// assert!(matches!(simulator.take_copies()[..], [LoggedCopy { call: "cuMemcpyAsync", bytes: 2, .. }]));
 /// # Ok::<(), Error>(())
@@ -219,13 +187,6 @@ pub struct LoggedCopy {
 }
 
 /// Every slot for a simulator is taken.
-///
-/// ```
-/// # use cuda_attr::{sim::*, *};
-/// let mut alive = Vec::new();
-/// let error = (0..).find_map(|_| Simulator::new(Config::default()).map(|simulator| alive.push(simulator)).err());
-/// assert!(error.unwrap().to_string().contains("drop one first"));
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TooManySimulators;

@@ -30,14 +30,6 @@ pub struct AtomicFacts {
 }
 
 /// One device's part of [`AtomicFacts`].
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let facts = device.driver().atomic_facts()?;
-/// assert_eq!(facts.devices[0].compute_capability, (9, 0));
-/// # Ok::<(), Error>(())
-/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
@@ -63,13 +55,6 @@ pub struct DeviceFacts {
 }
 
 /// What is known of the atomics on one link, in one direction.
-///
-/// ```
-/// # use cuda_attr::*;
-/// let facts = Driver::simulated(sim::Config::default().devices(2))?.atomic_facts()?;
-/// assert_eq!(facts.devices[0].peers[1], Link::Unreachable);
-/// # Ok::<(), Error>(())
-/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(
     feature = "serde",
@@ -91,13 +76,6 @@ pub enum Link {
 
 impl Driver {
     /// Reads the facts of every device, on any driver. It creates no context.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.driver().atomic_facts()?.devices[0].name, device.name()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

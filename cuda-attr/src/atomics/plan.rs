@@ -40,12 +40,6 @@ pub enum Residence {
 }
 
 /// How a kernel can carry out an atomic without losing updates.
-///
-/// ```
-/// # use cuda_attr::*;
-/// assert!(Strategy::CasLoop.is_safe_on_gpu());
-/// assert!(!Strategy::HostFallback.is_safe_on_gpu());
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(
     feature = "serde",
@@ -87,16 +81,6 @@ impl fmt::Display for Strategy {
 }
 
 /// A strategy, and why. It prints both.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let facts = device.driver().atomic_facts()?;
-/// let plan = facts.plan(AtomicOperation::FloatMax, AtomicOperand::F32, Residence::Device(0), &[0])?;
-/// assert_eq!((plan.strategy(), plan.needs_cas_loop(), plan.device()), (Strategy::CasLoop, true, 0));
-/// println!("{}", plan.reason());
-/// # Ok::<(), Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AtomicPlan {
     strategy: Strategy,

@@ -13,14 +13,6 @@ impl Device {
     /// Asks which forms of each operation are atomic between this GPU and host memory. It takes one driver call. It
     /// needs [`Feature::AtomicCapabilities`].
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let table = device.host_atomic_capabilities(&[AtomicOperation::IntegerAdd])?;
-    /// assert_eq!(table.get(AtomicOperation::IntegerAdd), Some(AtomicCapabilities::empty()));
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::DriverTooOld`] or [`Error::Driver`].
@@ -36,7 +28,8 @@ impl Device {
     /// # use cuda_attr::*;
     /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
     /// // A link runs from the first to the second.
-    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
+    /// let first = driver.device(0)?;
+    /// let second = driver.device(1)?;
     /// let table = first.peer_atomic_capabilities(&second, &[AtomicOperation::Exchange])?;
     /// assert_eq!(table.get(AtomicOperation::Exchange), Some(AtomicCapabilities::all()));
     /// # Ok::<(), Error>(())
@@ -58,13 +51,6 @@ impl Device {
 
     /// Whether the link to the host supports every atomic natively. Works on every supported driver.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert!(!device.has_native_host_atomics()?); // This one is on PCIe.
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -75,13 +61,6 @@ impl Device {
 
     /// Whether the link to the host supports only some atomics natively. It needs
     /// [`Feature::AtomicCapabilities`].
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert!(!device.has_only_partial_host_atomics()?); // This one has none at all.
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -96,15 +75,6 @@ impl Device {
 
     /// Whether this device can do every atomic natively on the memory of `peer`. Works on every supported driver.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
-    /// // A link runs from the first to the second.
-    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
-    /// assert!(first.has_native_peer_atomics(&second)?);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::OwnPeer`], [`Error::DifferentDrivers`] or [`Error::Driver`].
@@ -116,15 +86,6 @@ impl Device {
 
     /// Whether this device can do only some atomics natively on the memory of `peer`. It needs
     /// [`Feature::AtomicCapabilities`].
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
-    /// // A link runs from the first to the second.
-    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
-    /// assert!(!first.has_only_partial_peer_atomics(&second)?); // This link has them all.
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

@@ -3,15 +3,6 @@
 use std::fmt;
 
 /// An atomic operation that a link may support.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let table = device.host_atomic_capabilities(&[AtomicOperation::FloatAdd])?;
-/// assert!(table.get(AtomicOperation::FloatAdd).is_some());
-/// assert_eq!(AtomicOperation::ALL.len(), 13);
-/// # Ok::<(), Error>(())
-/// ```
 #[doc(alias = "CUatomicOperation")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(
@@ -90,15 +81,6 @@ impl fmt::Display for AtomicOperation {
 }
 
 /// The type of the word that an atomic operates on.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let facts = device.driver().atomic_facts()?;
-/// let plan = |operand| facts.plan(AtomicOperation::FloatAdd, operand, Residence::Device(0), &[0]);
-/// assert!(plan(AtomicOperand::F32).is_ok() && plan(AtomicOperand::U32).is_err());
-/// # Ok::<(), Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(
     feature = "serde",

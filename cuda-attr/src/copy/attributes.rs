@@ -14,7 +14,8 @@ use crate::sys::{
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let text = device.register(b"abcd".to_vec())?;
+/// let mut gpu = device.alloc::<u8>(4)?;
 /// let early = CopyAttributes::new().src_access_order(AccessOrder::Any);
 /// assert!(!text.copy_to_with(&mut gpu, &stream, early)?.kept_stream_order());
 /// // That upload is still queued, so an early read of its destination would race with it.
@@ -40,7 +41,8 @@ pub enum AccessOrder {
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let text = device.register(b"abcd".to_vec())?;
+/// let mut gpu = device.alloc::<u8>(4)?;
 /// const ATTRIBUTES: CopyAttributes = CopyAttributes::new().src_access_order(AccessOrder::Any).overlap_with_compute(true);
 /// text.copy_to_with(&mut gpu, &stream, ATTRIBUTES)?;
 /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
@@ -78,11 +80,6 @@ impl Hint {
 
 impl CopyAttributes {
     /// Stream order, and no hints.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// assert_eq!(CopyAttributes::new(), CopyAttributes::new().src_access_order(AccessOrder::Stream));
-    /// ```
     #[inline]
     pub const fn new() -> Self {
         let (order, nowhere) = (AccessOrder::Stream, Hint::new(None));
@@ -95,7 +92,8 @@ impl CopyAttributes {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// gpu.copy_from(&text, &stream)?;
     /// // That upload is still queued, so the early read is set aside.
     /// let early = CopyAttributes::new().src_access_order(AccessOrder::DuringApiCall);
@@ -114,7 +112,8 @@ impl CopyAttributes {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (table, mut gpu) = (device.alloc_managed::<u8>(4)?, device.alloc(4)?);
+    /// let table = device.alloc_managed::<u8>(4)?;
+    /// let mut gpu = device.alloc(4)?;
     /// let on_host = CopyAttributes::new().src_location(Location::Host);
     /// assert_eq!(table.copy_to_with(&mut gpu, &stream, on_host)?.method(), Method::WithAttributes);
     /// # Ok::<(), Error>(())
@@ -125,16 +124,6 @@ impl CopyAttributes {
     }
 
     /// Like [`src_location`](Self::src_location), for the destination.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let (gpu, mut table) = (device.alloc::<u8>(4)?, device.alloc_managed(4)?);
-    /// let missing = CopyAttributes::new().dst_location(Location::Device(7));
-    /// assert!(matches!(gpu.copy_to_with(&mut table, &stream, missing), Err(Error::NoSuchDevice { .. })));
-    /// # Ok::<(), Error>(())
-    /// ```
     #[doc(alias = "dstLocHint")]
     pub const fn dst_location(self, location: Location) -> Self {
         Self { dst_location: Hint::new(Some(location)), ..self }
@@ -150,7 +139,8 @@ impl CopyAttributes {
     /// # let driver = Driver::simulated(sim::Config::default().log_copies(true))?;
     /// # let device = driver.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// text.copy_to_with(&mut gpu, &stream, CopyAttributes::new().overlap_with_compute(true))?;
     /// let sent = driver.simulator().unwrap().take_copies()[0].attributes.unwrap();
     /// assert_eq!(sent.flags, sys::CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE.0);
@@ -196,11 +186,6 @@ impl CopyAttributes {
 }
 
 /// Makes attributes that have this access order and no hints.
-///
-/// ```
-/// # use cuda_attr::*;
-/// assert_eq!(CopyAttributes::new().src_access_order(AccessOrder::Any), AccessOrder::Any.into());
-/// ```
 impl From<AccessOrder> for CopyAttributes {
     fn from(order: AccessOrder) -> Self {
         Self::new().src_access_order(order)

@@ -25,7 +25,8 @@ use crate::{Device, Result, Scope, Stream, View, ViewMut};
 /// # let theirs = cudarc::driver::CudaContext::new(0)?.new_stream()?;
 /// use cuda_attr::cudarc_0_19::{lend, scope_without_waiting};
 ///
-/// let (cache, stream) = (theirs.clone_htod(&[1_u32, 2, 3])?, Stream::try_from(&theirs)?);
+/// let cache = theirs.clone_htod(&[1_u32, 2, 3])?;
+/// let stream = Stream::try_from(&theirs)?;
 /// let mut host = stream.device().alloc_pinned::<u32>(3)?;
 /// scope_without_waiting(&stream, |scope| lend(&scope, cache.as_view())?.copy_to(&mut host, &stream))?;
 /// drop(cache);
@@ -49,7 +50,8 @@ pub fn scope_without_waiting<'env, R>(
 /// ```no_run
 /// # use cuda_attr::*;
 /// # let theirs = cudarc::driver::CudaContext::new(0)?.new_stream()?;
-/// let (slice, stream) = (theirs.clone_htod(&[1_u32, 2, 3])?, Stream::try_from(&theirs)?);
+/// let slice = theirs.clone_htod(&[1_u32, 2, 3])?;
+/// let stream = Stream::try_from(&theirs)?;
 /// assert_eq!(stream.scope(|scope| cudarc_0_19::lend(&scope, slice.slice(1..))?.to_vec(&stream))?, [2, 3]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

@@ -28,9 +28,11 @@ use crate::{Buffer, Driver, Error, Result, Stream};
 /// # use cuda_attr::*;
 /// # let theirs = cudarc::driver::CudaContext::new(0)?.new_stream()?;
 /// let stream = Stream::try_from(&theirs)?;
-/// let (input, mut output) = (stream.device().alloc::<f32>(8)?, stream.device().alloc::<f32>(8)?);
+/// let input = stream.device().alloc::<f32>(8)?;
+/// let mut output = stream.device().alloc::<f32>(8)?;
 /// cudarc_0_19::with_views(&stream, |views| {
-///     let (from, mut to) = (views.read(&input)?, views.write(&mut output)?);
+///     let from = views.read(&input)?;
+///     let mut to = views.write(&mut output)?;
 ///     // For a kernel: `theirs.launch_builder(&kernel).arg(&from).arg(&mut to)`.
 ///     Ok(theirs.memcpy_dtod(&from, &mut to))
 /// })??;

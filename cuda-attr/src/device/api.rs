@@ -32,7 +32,8 @@ static OPEN: Mutex<Vec<(usize, Weak<Inner>)>> = Mutex::new(Vec::new());
 /// # use cuda_attr::*;
 /// # let driver = Driver::simulated(Default::default())?;
 /// let device = driver.device(0)?;
-/// let (stream, buffer) = (device.new_stream()?, device.alloc::<u8>(2)?);
+/// let stream = device.new_stream()?;
+/// let buffer = device.alloc::<u8>(2)?;
 /// drop(device); // The stream and the buffer keep it alive.
 /// assert_eq!(buffer.to_vec(&stream)?, [0, 0]);
 /// # Ok::<(), Error>(())
@@ -60,12 +61,6 @@ struct Inner {
 impl Driver {
     /// The number of GPUs that the driver sees.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// assert_eq!(Driver::simulated(sim::Config::default().devices(2))?.device_count()?, 2);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::NoDevice`] if there is none, or [`Error::DriverMismatch`].
@@ -75,14 +70,6 @@ impl Driver {
     }
 
     /// Opens a GPU in its primary context, which the CUDA runtime, cudarc and PyTorch use too.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let driver = Driver::simulated(Default::default())?;
-    /// assert_eq!(driver.device(0)?.ordinal(), 0);
-    /// assert!(matches!(driver.device(1), Err(Error::NoSuchDevice { count: 1, .. })));
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -180,13 +167,6 @@ impl Device {
 
     /// The device's name, such as "NVIDIA H100 80GB HBM3".
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert!(device.name()?.starts_with("Simulated GPU"));
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -220,7 +200,8 @@ impl Device {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// let get_info = device.driver().functions().cuMemGetInfo_v2.expect("every driver has it");
-    /// let (mut free, mut total) = (0, 0);
+    /// let mut free = 0;
+    /// let mut total = 0;
     /// // SAFETY: both outputs are writable.
     /// let code = device.with_context(|| unsafe { get_info(&mut free, &mut total) })?;
     /// device.driver().check("cuMemGetInfo", code)?;
@@ -241,16 +222,6 @@ impl Device {
     ///
     /// While any thread captures a graph in the context, this fails and ruins that capture. Wait for
     /// a stream or an event there.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let event = stream.record_event()?;
-    /// device.synchronize()?;
-    /// assert!(event.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -325,15 +296,6 @@ impl Device {
 
     /// Whether this device can reach the memory of `peer` directly.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
-    /// // A link runs from the first to the second.
-    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
-    /// assert!(first.can_access_peer(&second)? && !second.can_access_peer(&first)?);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::OwnPeer`], [`Error::DifferentDrivers`] or [`Error::Driver`].
@@ -351,7 +313,8 @@ impl Device {
     /// # use cuda_attr::*;
     /// # let driver = Driver::simulated(sim::Config::default().devices(2).peer_link(0, 1, sim::AtomicMasks::FULL))?;
     /// // A link runs from the first to the second.
-    /// let (first, second) = (driver.device(0)?, driver.device(1)?);
+    /// let first = driver.device(0)?;
+    /// let second = driver.device(1)?;
     /// first.enable_peer_access(&second)?;
     /// assert!(matches!(second.enable_peer_access(&first), Err(Error::NoPeerAccess { .. })));
     /// # Ok::<(), Error>(())

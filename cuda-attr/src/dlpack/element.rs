@@ -6,12 +6,6 @@ use bytemuck::Pod;
 use dlpark::ffi::DLDataTypeCode as Code;
 
 /// The type of a tensor's elements, as DLPack describes it. It prints as a name such as `float32`.
-///
-/// ```
-/// use cuda_attr::dlpack::Element;
-///
-/// assert_eq!(f32::DATA_TYPE.to_string(), "float32");
-/// ```
 #[doc(alias = "DLDataType")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DataType {

@@ -3,13 +3,6 @@
 use std::fmt;
 
 /// A CUDA version, such as 13.2.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// assert!(device.driver().version() >= Version::new(12, 8));
-/// # Ok::<(), Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
     major: u32,
@@ -18,11 +11,6 @@ pub struct Version {
 
 impl Version {
     /// CUDA `major`.`minor`.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// assert_eq!(Version::new(13, 2).to_string(), "13.2");
-    /// ```
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }

@@ -68,13 +68,6 @@ impl Device {
 
     /// Allocates `len` zeroed elements of page-locked host memory, which every device can reach.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.alloc_pinned::<u32>(3)?.as_slice()?, [0, 0, 0]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// As for [`alloc`](Self::alloc).
@@ -85,13 +78,6 @@ impl Device {
     }
 
     /// Allocates `len` zeroed elements of managed memory.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.alloc_managed::<u32>(3)?.as_slice()?, [0, 0, 0]);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

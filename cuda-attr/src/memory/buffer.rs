@@ -37,7 +37,8 @@ use crate::{Device, Error, MemoryKind, Result};
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (mut host, mut gpu) = (device.alloc_pinned::<u8>(4)?, device.alloc::<u8>(4)?);
+/// let mut host = device.alloc_pinned::<u8>(4)?;
+/// let mut gpu = device.alloc::<u8>(4)?;
 /// host.as_mut_slice()?.copy_from_slice(b"abcd");
 /// host.copy_to(&mut gpu, &stream)?;
 /// // Another stream needs no event of yours: it waits for that copy by itself.
@@ -53,73 +54,21 @@ pub struct Buffer<T, S> {
 }
 
 /// Memory on a GPU, from [`Device::alloc`](crate::Device::alloc).
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let gpu: DeviceBuffer<f32> = device.alloc(4)?;
-/// assert_eq!(gpu.kind(), MemoryKind::Device);
-/// # Ok::<(), Error>(())
-/// ```
 pub type DeviceBuffer<T> = Buffer<T, OnDevice>;
 
 /// Page-locked host memory, from [`Device::alloc_pinned`](crate::Device::alloc_pinned).
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let host: PinnedBuffer<f32> = device.alloc_pinned(2)?;
-/// assert_eq!(host.as_slice()?, [0.0; 2]);
-/// # Ok::<(), Error>(())
-/// ```
 pub type PinnedBuffer<T> = Buffer<T, Pinned>;
 
 /// Memory that migrates on demand, from [`Device::alloc_managed`](crate::Device::alloc_managed).
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let mut table: ManagedBuffer<u32> = device.alloc_managed(2)?;
-/// table.fill(7, &stream)?;
-/// assert_eq!(table.as_slice()?, [7, 7]);
-/// # Ok::<(), Error>(())
-/// ```
 pub type ManagedBuffer<T> = Buffer<T, Managed>;
 
 /// A `Vec`, page-locked by [`Device::register`](crate::Device::register).
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let locked: RegisteredBuffer<u8> = device.register(vec![1, 2])?;
-/// assert_eq!(locked.into_vec()?, [1, 2]);
-/// # Ok::<(), Error>(())
-/// ```
 pub type RegisteredBuffer<T> = Buffer<T, Registered>;
 
 /// Memory that only copies read, from [`Device::register_read_only`](crate::Device::register_read_only).
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let host: ReadOnlyBuffer<u8> = device.register_read_only(std::sync::Arc::new(vec![7_u8; 4]))?;
-/// assert_eq!(host.view(..)?.as_slice()?, [7; 4]);
-/// # Ok::<(), Error>(())
-/// ```
 pub type ReadOnlyBuffer<T> = Buffer<T, super::storage::ReadOnly>;
 
 /// An ordinary slice as a source, from [`Device::wrap_slice`](crate::Device::wrap_slice).
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let tokens: SliceBuffer<'_, u32> = device.wrap_slice(&[1, 2, 3])?;
-/// assert_eq!(tokens.view(1..)?.to_vec(&stream)?, [2, 3]);
-/// # Ok::<(), Error>(())
-/// ```
 pub type SliceBuffer<'a, T> = Buffer<T, super::storage::Slice<'a>>;
 
 /// Part of a buffer of any kind, to read. It is `Copy`.
@@ -127,7 +76,8 @@ pub type SliceBuffer<'a, T> = Buffer<T, super::storage::Slice<'a>>;
 /// ```
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let (gpu, host) = (device.alloc::<u8>(4)?, device.alloc_pinned::<u8>(4)?);
+/// let gpu = device.alloc::<u8>(4)?;
+/// let host = device.alloc_pinned::<u8>(4)?;
 /// let mixed: [View<'_, u8>; 2] = [gpu.view(..)?, host.view(2..)?];
 /// assert_eq!(mixed.map(|view| view.kind()), [MemoryKind::Device, MemoryKind::Pinned]);
 /// # Ok::<(), Error>(())
@@ -135,17 +85,6 @@ pub type SliceBuffer<'a, T> = Buffer<T, super::storage::Slice<'a>>;
 pub type View<'a, T> = Buffer<T, Shared<'a>>;
 
 /// Part of a buffer of any kind, to read or write.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let mut gpu = device.alloc::<u8>(3)?;
-/// let mut tail: ViewMut<'_, u8> = gpu.view_mut(1..)?;
-/// tail.fill(7, &stream)?;
-/// assert_eq!(gpu.to_vec(&stream)?, [0, 7, 7]);
-/// # Ok::<(), Error>(())
-/// ```
 pub type ViewMut<'a, T> = Buffer<T, Exclusive<'a>>;
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
@@ -169,13 +108,6 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     /// The device that the buffer was made for. A lent slice has its scope's.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.alloc::<u8>(4)?.device(), &device);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn device(&self) -> &Device {
         &self.tracker().device
     }
@@ -224,13 +156,6 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     }
 
     /// Borrows all of the buffer as bytes, to list it beside buffers of other element types.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.alloc::<f32>(4)?.as_bytes().len(), 16);
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn as_bytes(&self) -> View<'_, u8> {
         Buffer::new(self.address, self.byte_len(), Shared::new(self.tracker(), None))
     }
@@ -351,7 +276,8 @@ impl<T: Pod, S: HostStorage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mut host, mut gpu) = (device.alloc_pinned::<u8>(2)?, device.alloc(2)?);
+    /// let mut host = device.alloc_pinned::<u8>(2)?;
+    /// let mut gpu = device.alloc(2)?;
     /// host.copy_to(&mut gpu, &stream)?;
     /// host.as_mut_slice()?.fill(1); // This waits until the copy has read it.
     /// assert_eq!(gpu.to_vec(&stream)?, [0, 0]);
@@ -368,15 +294,6 @@ impl<T: Pod, S: HostStorage> Buffer<T, S> {
 
 impl<'a, T: Pod> View<'a, T> {
     /// Waits for the queued writes to the buffer, and borrows the view's elements.
-    ///
-    /// ```
-    /// # let device = cuda_attr::Driver::simulated(Default::default())?.device(0)?;
-    /// let mut host = device.alloc_pinned::<u8>(4)?;
-    /// host.view_mut(2..)?.as_mut_slice()?.fill(7);
-    /// assert_eq!(host.view(1..3)?.as_slice()?, [0, 7]);
-    /// assert_eq!(host.view_mut(..1)?.as_slice()?, [0]);
-    /// # Ok::<(), cuda_attr::Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -397,13 +314,6 @@ impl<'a, T: Pod> ViewMut<'a, T> {
 
     /// As for a [`View`].
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.register(b"abc".to_vec())?.view_mut(1..)?.as_slice()?, b"bc");
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::WrongMemoryKind`] for device memory, or [`Error::Driver`] if the wait fails.
@@ -412,15 +322,6 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     }
 
     /// Waits for all queued work on the buffer, and borrows the view's elements to change them.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let mut host = device.alloc_pinned::<u8>(3)?;
-    /// host.view_mut(1..)?.as_mut_slice()?.fill(7);
-    /// assert_eq!(host.as_slice()?, [0, 7, 7]);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

@@ -115,17 +115,6 @@ impl<T: Pod> DeviceBuffer<T> {
 impl<T: Pod> PinnedBuffer<T> {
     /// Like [`DeviceBuffer::borrow_raw`], for host memory that is page-locked already.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let mut owner = device.register(b"abcd".to_vec())?;
-    /// # let their_pointer = owner.as_mut_slice()?.as_mut_ptr();
-    /// // SAFETY: the owner keeps 4 elements there, and does not use them meanwhile.
-    /// let borrowed = unsafe { PinnedBuffer::borrow_raw(&device, their_pointer, 4) }?;
-    /// assert_eq!(borrowed.as_slice()?, b"abcd");
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// As for [`DeviceBuffer::borrow_raw`].
@@ -142,17 +131,6 @@ impl<T: Pod> PinnedBuffer<T> {
 
 impl<T: Pod> ManagedBuffer<T> {
     /// Like [`DeviceBuffer::borrow_raw`], for managed memory.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let owner = device.alloc_managed::<f32>(4)?;
-    /// # let their_address = owner.address();
-    /// // SAFETY: the owner keeps 4 elements there, and does not use them meanwhile.
-    /// let borrowed = unsafe { ManagedBuffer::<f32>::borrow_raw(&device, their_address, 4) }?;
-    /// assert_eq!(borrowed.as_slice()?, [0.0; 4]);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

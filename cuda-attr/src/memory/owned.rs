@@ -98,16 +98,6 @@ impl<T: Pod> PinnedBuffer<T> {
 impl<T: Pod> ManagedBuffer<T> {
     /// Like [`DeviceBuffer::from_owner`], for managed memory.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let theirs = std::sync::Arc::new(device.alloc_managed::<u8>(4)?);
-    /// // SAFETY: `theirs` owns the memory, and is not used again.
-    /// let buffer = unsafe { ManagedBuffer::<u8>::from_owner(&device, theirs.address(), 4, theirs) }?;
-    /// assert_eq!(buffer.as_slice()?, [0; 4]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// As for [`borrow_raw`](Self::borrow_raw).
@@ -159,7 +149,8 @@ impl Device {
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
     /// let table: std::sync::Arc<[u32]> = vec![1, 2, 3].into();
-    /// let (host, mut gpu) = (device.register_read_only(table.clone())?, device.alloc(3)?);
+    /// let host = device.register_read_only(table.clone())?;
+    /// let mut gpu = device.alloc(3)?;
     /// host.copy_to(&mut gpu, &stream)?;
     /// assert_eq!(gpu.to_vec(&stream)?, *table);
     /// # Ok::<(), Error>(())

@@ -24,7 +24,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (facts, counter) = (device.driver().atomic_facts()?, device.alloc::<u32>(1)?);
+    /// let facts = device.driver().atomic_facts()?;
+    /// let counter = device.alloc::<u32>(1)?;
     /// let plan = facts.plan(AtomicOperation::IntegerAdd, AtomicOperand::U32, counter.residence(), &[0])?;
     /// assert_eq!(plan.strategy(), Strategy::Native);
     /// # Ok::<(), Error>(())

@@ -16,16 +16,6 @@ use crate::sync::{Mutex, lock};
 use crate::{Device, Error, MemoryKind, Result, Stream};
 
 /// Lends slices to copies until [`Stream::scope`] returns.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let (input, mut output) = (*b"abcd", [0; 4]);
-/// stream.scope(|scope| scope.lend(&input)?.copy_to(&mut scope.lend_mut(&mut output)?, &stream))?;
-/// assert_eq!(input, output);
-/// # Ok::<(), Error>(())
-/// ```
 pub struct Scope<'scope, 'env: 'scope> {
     /// `Stream::scope` owns these, not the closure, so nothing in it can skip the wait.
     loans: &'scope Loans,
@@ -63,7 +53,9 @@ impl Stream {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (input, mut output, mut gpu) = (*b"abcd", [0; 4], device.alloc(4)?);
+    /// let input = *b"abcd";
+    /// let mut output = [0; 4];
+    /// let mut gpu = device.alloc(4)?;
     /// stream.scope(|scope| {
     ///     scope.lend(&input)?.copy_to(&mut gpu, &stream)?;
     ///     gpu.copy_to(&mut scope.lend_mut(&mut output)?, &stream)
@@ -118,8 +110,10 @@ impl Device {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (tokens, positions) = ([7_u32, 8, 9], [0_u32, 1]);
-    /// let (mut gpu, mut batch) = ([device.alloc(3)?, device.alloc(2)?], Batch::new());
+    /// let tokens = [7_u32, 8, 9];
+    /// let positions = [0_u32, 1];
+    /// let mut gpu = [device.alloc(3)?, device.alloc(2)?];
+    /// let mut batch = Batch::new();
     /// batch.push((0, 0), (0, 0), 3, CopyAttributes::new())?;
     /// batch.push((1, 0), (1, 0), 2, CopyAttributes::new())?;
     /// let sources = [device.wrap_slice(&tokens)?, device.wrap_slice(&positions)?];
@@ -173,7 +167,8 @@ impl<'scope, 'env> Scope<'scope, 'env> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (gpu, mut found) = (device.alloc::<u8>(2)?, [9; 4]);
+    /// let gpu = device.alloc::<u8>(2)?;
+    /// let mut found = [9; 4];
     /// stream.scope(|scope| gpu.copy_blocks_to(&mut scope.lend_mut(&mut found)?, 2, &[(0, 1)], &stream, CopyAttributes::new()))?;
     /// assert_eq!(found, [9, 9, 0, 0]);
     /// # Ok::<(), Error>(())

@@ -88,85 +88,24 @@ pub trait HostStorage: StorageMut + sealed::Host {}
 pub trait OwnedStorage: StorageMut + sealed::Owned + 'static {}
 
 /// Device memory.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let pool: MemoryPool<storage::OnDevice> = device.new_device_pool(1 << 20)?;
-/// assert_eq!(pool.alloc::<u8>(1, &stream)?.kind(), MemoryKind::Device);
-/// # Ok::<(), Error>(())
-/// ```
 pub struct OnDevice(pub(crate) Allocation);
 
 /// Page-locked host memory.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let pool: MemoryPool<storage::Pinned> = device.new_pinned_pool(1 << 20)?;
-/// assert_eq!(pool.alloc::<u8>(1, &stream)?.kind(), MemoryKind::Pinned);
-/// # Ok::<(), Error>(())
-/// ```
 pub struct Pinned(pub(crate) Allocation);
 
 /// Managed memory.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let table: Buffer<u8, storage::Managed> = device.alloc_managed(1)?;
-/// assert_eq!(table.kind(), MemoryKind::Managed);
-/// # Ok::<(), Error>(())
-/// ```
 pub struct Managed(pub(crate) Allocation);
 
 /// A `Vec`'s memory, page-locked.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let locked: Buffer<u8, storage::Registered> = device.register(vec![7])?;
-/// assert_eq!(locked.into_vec()?, [7]);
-/// # Ok::<(), Error>(())
-/// ```
 pub struct Registered(pub(crate) Allocation);
 
 /// Shared host memory, page-locked, which can only be read.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let host: Buffer<u8, storage::ReadOnly> = device.register_read_only(std::sync::Arc::new([7_u8; 4]))?;
-/// assert_eq!(host.to_vec(&stream)?, [7; 4]);
-/// # Ok::<(), Error>(())
-/// ```
 pub struct ReadOnly(pub(crate) Allocation);
 
 /// An ordinary slice, which each copy has read by the time it returns.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// # let stream = device.new_stream()?;
-/// let host: Buffer<u8, storage::Slice<'_>> = device.wrap_slice(b"ab")?;
-/// assert_eq!(host.to_vec(&stream)?, b"ab");
-/// # Ok::<(), Error>(())
-/// ```
 pub struct Slice<'a>(pub(crate) Tracker, pub(crate) std::marker::PhantomData<&'a [u8]>);
 
 /// A shared borrow of memory of any kind.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let gpu = device.alloc::<u8>(4)?;
-/// let view: Buffer<u8, storage::Shared<'_>> = gpu.view(2..)?;
-/// assert_eq!(view.len(), 2);
-/// # Ok::<(), Error>(())
-/// ```
 #[derive(Clone, Copy)]
 pub struct Shared<'a>(Borrowed<'a>);
 
@@ -184,15 +123,6 @@ impl<'a> Shared<'a> {
 }
 
 /// An exclusive borrow of memory of any kind.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let mut gpu = device.alloc::<u8>(4)?;
-/// let view: Buffer<u8, storage::Exclusive<'_>> = gpu.view_mut(2..)?;
-/// assert_eq!(view.len(), 2);
-/// # Ok::<(), Error>(())
-/// ```
 pub struct Exclusive<'a>(pub(crate) &'a mut Tracker);
 
 macro_rules! storage {

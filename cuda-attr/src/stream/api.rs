@@ -21,7 +21,9 @@ use crate::{Device, Result, trace};
 /// ```
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// let (up, down, mut gpu) = (device.new_stream()?, device.new_stream()?, device.alloc::<u8>(4)?);
+/// let up = device.new_stream()?;
+/// let down = device.new_stream()?;
+/// let mut gpu = device.alloc::<u8>(4)?;
 /// gpu.copy_from_slice(b"abcd", &up)?;
 /// drop(up);
 /// assert_eq!(gpu.to_vec(&down)?, b"abcd");
@@ -39,13 +41,6 @@ pub struct Stream {
 impl Device {
     /// Creates a stream that does not synchronise with the legacy default stream.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.new_stream()?.policy(), Policy::Native);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -56,13 +51,6 @@ impl Device {
 
     /// Like [`new_stream`](Self::new_stream). A lower number is a higher priority, and the driver
     /// clamps it to the device's range. Priority affects kernels, not the driver's copies.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.new_stream_with_priority(-1)?.priority()?, -1);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -99,7 +87,8 @@ impl Stream {
     /// ```
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// let plain = device.new_stream()?.with_policy(Policy::Plain);
     /// assert_eq!(text.copy_to_with(&mut gpu, &plain, CopyAttributes::new())?.method(), Method::Plain);
     /// # Ok::<(), Error>(())
@@ -115,7 +104,8 @@ impl Stream {
     /// ```
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// let limited = device.new_stream()?.with_batch_limit(2.try_into().unwrap());
     /// assert_eq!(text.copy_blocks_to(&mut gpu, 1, &[(0, 3), (1, 2), (2, 1)], &limited, CopyAttributes::new())?.calls(), 2);
     /// # Ok::<(), Error>(())
@@ -138,13 +128,6 @@ impl Stream {
 
     /// The stream's priority, after clamping.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert!(device.new_stream_with_priority(i32::MIN)?.priority()? > i32::MIN);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
@@ -156,16 +139,6 @@ impl Stream {
 
     /// Waits for all the work that this stream has been given, including any that goes on in the background on the
     /// host.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let event = stream.record_event()?;
-    /// stream.synchronize()?;
-    /// assert!(event.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///

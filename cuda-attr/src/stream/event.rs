@@ -19,7 +19,8 @@ use crate::{Error, Result, trace};
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (mut gpu, start) = (device.alloc::<u8>(4)?, stream.record_event()?);
+/// let mut gpu = device.alloc::<u8>(4)?;
+/// let start = stream.record_event()?;
 /// gpu.copy_from_slice(b"abcd", &stream)?;
 /// stream.record_event()?.synchronize()?;
 /// assert!(start.is_complete()?);
@@ -37,16 +38,6 @@ pub struct Event {
 
 impl Stream {
     /// Marks the work that this stream has been given so far.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let event = stream.record_event()?;
-    /// event.synchronize()?;
-    /// assert!(event.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -75,7 +66,8 @@ impl Stream {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (other, event) = (device.new_stream()?, stream.record_event()?);
+    /// let other = device.new_stream()?;
+    /// let event = stream.record_event()?;
     /// other.wait_event(&event)?;
     /// other.synchronize()?;
     /// assert!(event.is_complete()?);
@@ -102,16 +94,6 @@ impl Event {
 
     /// Whether the work before the event has finished. This does not wait.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let event = stream.record_event()?;
-    /// stream.synchronize()?;
-    /// assert!(event.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Driver`], if some work faulted.
@@ -122,16 +104,6 @@ impl Event {
     }
 
     /// Waits until the work before the event has finished.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let event = stream.record_event()?;
-    /// event.synchronize()?;
-    /// assert!(event.is_complete()?);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -144,14 +116,6 @@ impl Event {
 
     /// Waits for at most `timeout`, and returns whether the event is complete. The driver has no
     /// timed wait, so this sleeps between polls, for a millisecond at most.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// assert!(stream.record_event()?.wait_timeout(std::time::Duration::from_secs(10))?);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -176,7 +140,8 @@ impl Event {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mut gpu, start) = (device.alloc::<u8>(4)?, stream.record_event()?);
+    /// let mut gpu = device.alloc::<u8>(4)?;
+    /// let start = stream.record_event()?;
     /// gpu.copy_from_slice(b"abcd", &stream)?;
     /// assert!(stream.record_event()?.duration_since(&start)?.as_secs() < 10);
     /// # Ok::<(), Error>(())

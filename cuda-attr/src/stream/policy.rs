@@ -10,7 +10,8 @@ use std::fmt;
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(sim::Config::new(12, 4))?.device(0)?;
 /// // This driver is CUDA 12.4.
-/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let text = device.register(b"abcd".to_vec())?;
+/// let mut gpu = device.alloc::<u8>(4)?;
 /// let mut copy = |policy| text.copy_to_with(&mut gpu, &device.new_stream()?.with_policy(policy), CopyAttributes::new());
 /// assert!(matches!(copy(Policy::Native), Err(Error::DriverTooOld { .. })));
 /// assert_eq!(copy(Policy::Compatible)?.method(), Method::Plain);
@@ -35,7 +36,8 @@ pub enum Policy {
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+/// let text = device.register(b"abcd".to_vec())?;
+/// let mut gpu = device.alloc::<u8>(4)?;
 /// assert_eq!(text.copy_to(&mut gpu, &stream)?.method(), Method::Plain);
 /// assert_eq!(text.copy_blocks_to(&mut gpu, 2, &[(0, 1)], &stream, CopyAttributes::new())?.method(), Method::Batch);
 /// # Ok::<(), Error>(())

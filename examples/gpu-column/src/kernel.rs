@@ -74,7 +74,8 @@ impl<T: Number> SumKernel<T> {
 
         let module = Module::load(device)?;
         let mut function = ptr::null_mut();
-        let (mut grid_size, mut block_size) = (0, 0);
+        let mut grid_size = 0;
+        let mut block_size = 0;
         device.with_context(|| {
             // SAFETY: the module is loaded, and `function` is writable.
             let code = unsafe { get_function(&mut function, module.raw, T::KERNEL.as_ptr()) };
@@ -104,8 +105,9 @@ impl<T: Number> SumKernel<T> {
         assert_eq!(total.len(), 1);
         let device = &self.module.device;
         let launch = device.driver().functions().cuLaunchKernel.expect(IN_EVERY_DRIVER);
-        let (mut values_address, mut len, mut total_address) =
-            (values.address(), values.len(), total.address());
+        let mut values_address = values.address();
+        let mut len = values.len();
+        let mut total_address = total.address();
         let mut arguments: [*mut c_void; 3] = [
             (&raw mut values_address).cast(),
             (&raw mut len).cast(),
@@ -115,7 +117,9 @@ impl<T: Number> SumKernel<T> {
         // `enqueue` puts the launch behind the earlier work on both buffers, and their later uses behind the launch.
         let code =
             stream.enqueue(&[values.as_bytes()], &mut [total.as_bytes_mut()], |raw_stream| {
-                let (grid, block, extra) = (self.grid_size, self.block_size, ptr::null_mut());
+                let grid = self.grid_size;
+                let block = self.block_size;
+                let extra = ptr::null_mut();
                 // SAFETY: these are the kernel's arguments. It reads only `values`, and writes only `total`.
                 unsafe {
                     launch(

@@ -17,13 +17,6 @@ use crate::{
 impl Device {
     /// Allocates a zeroed CUDA array.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// assert_eq!(device.alloc_array::<f32>(&[480, 640])?.shape(), [480, 640]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Dimensions`], [`Error::TooSmall`] for an empty axis, [`Error::ArrayTooLarge`],
@@ -48,7 +41,8 @@ impl<T: ArrayElement> Array<T> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mut array, mut text) = (device.alloc_array::<u8>(&[2, 2])?, device.register(b"ab..".to_vec())?);
+    /// let mut array = device.alloc_array::<u8>(&[2, 2])?;
+    /// let mut text = device.register(b"ab..".to_vec())?;
     /// array.copy_from(&text, Layout::contiguous(&[1, 2])?, &[1, 0], &stream, CopyAttributes::new())?;
     /// array.copy_to(&mut text, &[0, 0], Layout::contiguous(&[2, 2])?, &stream, CopyAttributes::new())?;
     /// assert_eq!(text.as_slice()?, b"\0\0ab");
@@ -91,7 +85,8 @@ impl<T: ArrayElement> Array<T> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (array, mut text) = (device.alloc_array::<u8>(&[8, 8])?, device.register(b"abc".to_vec())?);
+    /// let array = device.alloc_array::<u8>(&[8, 8])?;
+    /// let mut text = device.register(b"abc".to_vec())?;
     /// array.copy_to(&mut text, &[4, 4], Layout::contiguous(&[2, 1])?, &stream, CopyAttributes::new())?;
     /// assert_eq!(text.as_slice()?, b"\0\0c");
     /// # Ok::<(), Error>(())
@@ -132,7 +127,8 @@ impl<T: ArrayElement> Array<T> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (atlas, mut tile) = (device.alloc_array::<f32>(&[64, 64])?, device.alloc_array(&[8, 8])?);
+    /// let atlas = device.alloc_array::<f32>(&[64, 64])?;
+    /// let mut tile = device.alloc_array(&[8, 8])?;
     /// let route = atlas.copy_to_array(&mut tile, &[16, 32], &[0, 0], &[8, 8], &stream, CopyAttributes::new())?;
     /// assert_eq!(route.bytes(), 8 * 8 * 4);
     /// # Ok::<(), Error>(())

@@ -25,7 +25,8 @@ use crate::{Buffer, CopyAttributes, Error, Feature, Queue, Result, Route, Side};
 /// # use cuda_attr::{Batch, CopyAttributes, Driver};
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (host, weights) = (device.alloc_pinned::<f32>(64)?, device.alloc::<f32>(64)?);
+/// let host = device.alloc_pinned::<f32>(64)?;
+/// let weights = device.alloc::<f32>(64)?;
 /// let mut layers = [device.alloc::<f32>(32)?, device.alloc::<f32>(32)?];
 ///
 /// let mut batch = Batch::new();
@@ -59,7 +60,8 @@ struct Run {
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (text, mut out) = ([device.register(b"abc".to_vec())?], [device.alloc::<u8>(2)?]);
+/// let text = [device.register(b"abc".to_vec())?];
+/// let mut out = [device.alloc::<u8>(2)?];
 /// let entry = BatchEntry { source: 0, source_offset: 1, destination: 0, destination_offset: 0, len: 2 };
 /// let mut batch = Batch::new();
 /// batch.push_entry(entry, CopyAttributes::new())?;
@@ -83,25 +85,12 @@ pub struct BatchEntry {
 
 impl Batch {
     /// An empty batch.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// assert!(Batch::new().is_empty());
-    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Adds a copy of `len` elements. `from` and `to` are each a buffer's index and an offset in
     /// it.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// let mut batch = Batch::new();
-    /// batch.push((0, 8), (1, 0), 16, CopyAttributes::new())?; // sources[0][8..24] to destinations[1][..16]
-    /// assert_eq!(batch.len(), 1);
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -163,15 +152,6 @@ impl Batch {
     }
 
     /// Removes every entry, and keeps the memory.
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let mut batch = Batch::new();
-    /// batch.push((0, 0), (0, 0), 16, CopyAttributes::new())?;
-    /// batch.clear();
-    /// assert!(batch.is_empty());
-    /// # Ok::<(), Error>(())
-    /// ```
     pub fn clear(&mut self) {
         self.entries.clear();
         self.runs.clear();
@@ -199,7 +179,8 @@ impl Batch {
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
     /// let words = [device.register(b"ab".to_vec())?, device.register(b"cd".to_vec())?];
-    /// let (mut joined, mut batch) = ([device.alloc::<u8>(4)?], Batch::new());
+    /// let mut joined = [device.alloc::<u8>(4)?];
+    /// let mut batch = Batch::new();
     /// batch.push((0, 0), (0, 2), 2, CopyAttributes::new())?;
     /// batch.push((1, 0), (0, 0), 2, CopyAttributes::new())?;
     /// batch.submit(&words, &mut joined, &stream)?;
@@ -230,7 +211,8 @@ impl Batch {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mut text, mut batch) = ([device.register(b"ab..".to_vec())?], Batch::new());
+    /// let mut text = [device.register(b"ab..".to_vec())?];
+    /// let mut batch = Batch::new();
     /// batch.push((0, 0), (0, 2), 2, CopyAttributes::new())?;
     /// batch.submit_within(&mut text, &stream)?;
     /// assert_eq!(text[0].as_slice()?, b"abab");

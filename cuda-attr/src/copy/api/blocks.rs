@@ -20,7 +20,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"aabbcc".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"aabbcc".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// text.copy_blocks_to(&mut gpu, 2, &[(2, 0), (0, 1)], &stream, CopyAttributes::new())?;
     /// assert_eq!(gpu.to_vec(&stream)?, b"ccaa");
     /// # Ok::<(), Error>(())

@@ -16,7 +16,8 @@ impl<S: StorageMut> MemoryPool<S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (pool, text) = (device.new_device_pool(1 << 20)?, device.register(b"abc".to_vec())?);
+    /// let pool = device.new_device_pool(1 << 20)?;
+    /// let text = device.register(b"abc".to_vec())?;
     /// assert_eq!(pool.alloc_from(&text, &stream)?.to_vec(&stream)?, b"abc");
     /// # Ok::<(), Error>(())
     /// ```

@@ -42,12 +42,6 @@ use crate::{
 };
 
 /// The kinds of memory on the two sides of a copy. A mover needs them to pick a route.
-///
-/// ```
-/// # use cuda_attr::*;
-/// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
-/// assert_ne!(upload, raw::Direction::UNKNOWN);
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Direction(Option<[MemoryKind; 2]>);
 
@@ -66,7 +60,8 @@ impl Direction {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, gpu) = (*b"abc", device.alloc::<u8>(3)?);
+    /// let text = *b"abc";
+    /// let gpu = device.alloc::<u8>(3)?;
     /// let from_stack = raw::Direction::new(MemoryKind::Pageable, MemoryKind::Device);
     /// let short_lived = CopyAttributes::new().src_access_order(AccessOrder::DuringApiCall);
     /// // SAFETY: the source is needed only during the call, and the destination is waited for.
@@ -110,8 +105,10 @@ impl Direction {
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (text, gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
-/// let (src, dst) = (text.address(), gpu.address());
+/// let text = device.register(b"abcd".to_vec())?;
+/// let gpu = device.alloc::<u8>(4)?;
+/// let src = text.address();
+/// let dst = gpu.address();
 /// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
 /// // SAFETY: both buffers outlive the copy, and only this stream uses them.
 /// unsafe { raw::copy(src + 1, dst, 3, upload, &stream, CopyAttributes::new()) }?;
@@ -157,8 +154,10 @@ pub unsafe fn copy(
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (text, gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
-/// let (src, dst) = (text.address(), gpu.address());
+/// let text = device.register(b"abcd".to_vec())?;
+/// let gpu = device.alloc::<u8>(4)?;
+/// let src = text.address();
+/// let dst = gpu.address();
 /// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
 /// // SAFETY: both buffers outlive the copy, and only this stream uses them.
 /// unsafe { raw::copy_batch(&[src, src + 1], &[dst + 3, dst], &[1, 3], upload, &stream, &[CopyAttributes::new()]) }?;
@@ -227,8 +226,10 @@ pub unsafe fn copy_batch(
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
 /// let rows = Layout::contiguous(&[2, 2])?;
-/// let (text, gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
-/// let (src, dst) = (text.address(), gpu.address());
+/// let text = device.register(b"abcd".to_vec())?;
+/// let gpu = device.alloc::<u8>(4)?;
+/// let src = text.address();
+/// let dst = gpu.address();
 /// let upload = raw::Direction::new(MemoryKind::Pinned, MemoryKind::Device);
 /// // SAFETY: both buffers outlive the copy, and only this stream uses them.
 /// unsafe { raw::copy_strided(src, dst, 1, &[(rows.permute(&[1, 0])?, rows)], upload, &stream, CopyAttributes::new()) }?;

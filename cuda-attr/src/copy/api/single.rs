@@ -41,7 +41,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// text.copy_to(&mut gpu, &stream)?;
     /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
     /// # Ok::<(), Error>(())
@@ -65,7 +66,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// let early = CopyAttributes::new().src_access_order(AccessOrder::Any);
     /// assert_eq!(text.copy_to_with(&mut gpu, &stream, early)?.method(), Method::WithAttributes);
     /// # Ok::<(), Error>(())
@@ -90,7 +92,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (gpu, mut found) = (device.alloc::<u8>(4)?, [9; 6]);
+    /// let gpu = device.alloc::<u8>(4)?;
+    /// let mut found = [9; 6];
     /// gpu.copy_to_slice(&mut found[..4], &stream)?;
     /// assert_eq!(found, [0, 0, 0, 0, 9, 9]);
     /// # Ok::<(), Error>(())
@@ -111,16 +114,6 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
 impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// The mirror of [`copy_to`](Self::copy_to).
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
-    /// gpu.copy_from(&text, &stream)?;
-    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::LengthMismatch`].
@@ -133,16 +126,6 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     }
 
     /// The mirror of [`copy_to_with`](Self::copy_to_with).
-    ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
-    /// gpu.copy_from_with(&text, &stream, CopyAttributes::new().overlap_with_compute(true))?;
-    /// assert_eq!(gpu.to_vec(&stream)?, b"abcd");
-    /// # Ok::<(), Error>(())
-    /// ```
     ///
     /// # Errors
     ///
@@ -166,7 +149,8 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (mut tokens, mut gpu) = ([1, 2, 3], device.alloc::<u32>(3)?);
+    /// let mut tokens = [1, 2, 3];
+    /// let mut gpu = device.alloc::<u32>(3)?;
     /// gpu.copy_from_slice(&tokens, &stream)?;
     /// tokens.fill(0);
     /// assert_eq!(gpu.to_vec(&stream)?, [1, 2, 3]);

@@ -19,7 +19,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// let rows = Layout::contiguous(&[2, 2])?;
     /// text.copy_strided_to(&mut gpu, rows.permute(&[1, 0])?, rows, &stream, CopyAttributes::new())?;
     /// assert_eq!(gpu.to_vec(&stream)?, b"acbd");
@@ -63,9 +64,11 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;
     /// # let stream = device.new_stream()?;
-    /// let (text, mut gpu) = (device.register(b"abcd".to_vec())?, device.alloc::<u8>(4)?);
+    /// let text = device.register(b"abcd".to_vec())?;
+    /// let mut gpu = device.alloc::<u8>(4)?;
     /// let rows = Layout::contiguous(&[2, 2])?;
-    /// let (left, right) = (rows.index(1, 0)?, rows.index(1, 1)?);
+    /// let left = rows.index(1, 0)?;
+    /// let right = rows.index(1, 1)?;
     /// text.copy_strided_batch_to(&mut gpu, &[(left, right), (right, left)], &stream, CopyAttributes::new())?;
     /// assert_eq!(gpu.to_vec(&stream)?, b"badc");
     /// # Ok::<(), Error>(())

@@ -25,7 +25,8 @@ use crate::{Device, Error, Layout, MemoryKind, Result};
 /// # use cuda_attr::*;
 /// # let device = Driver::simulated(Default::default())?.device(0)?;
 /// # let stream = device.new_stream()?;
-/// let (mut texture, pixel) = (device.alloc_array::<[u8; 4]>(&[16, 16])?, device.register(vec![[255; 4]])?);
+/// let mut texture = device.alloc_array::<[u8; 4]>(&[16, 16])?;
+/// let pixel = device.register(vec![[255; 4]])?;
 /// let everywhere = Layout::new(&[16, 16], &[0, 0], 0)?;
 /// assert_eq!(texture.copy_from(&pixel, everywhere, &[0, 0], &stream, CopyAttributes::new())?.bytes(), 1024);
 /// # Ok::<(), Error>(())

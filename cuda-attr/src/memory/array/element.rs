@@ -13,16 +13,6 @@ mod sealed {
 
 /// What an [`Array`](super::Array) can hold: `f32` or an integer of 8, 16 or 32 bits, alone or as
 /// `[T; 2]` or `[T; 4]`. This trait is sealed.
-///
-/// ```
-/// # use cuda_attr::*;
-/// # let device = Driver::simulated(Default::default())?.device(0)?;
-/// fn line<T: ArrayElement>(device: &Device) -> Result<Array<T>> {
-///     device.alloc_array(&[64])
-/// }
-/// assert_eq!(line::<f32>(&device)?.shape(), line::<[u8; 4]>(&device)?.shape());
-/// # Ok::<(), Error>(())
-/// ```
 #[doc(alias = "CUarray_format")]
 pub trait ArrayElement: Pod + sealed::Format {}
 

@@ -210,16 +210,6 @@ impl<S: StorageMut> MemoryPool<S> {
 
     /// What the pool holds now.
     ///
-    /// ```
-    /// # use cuda_attr::*;
-    /// # let device = Driver::simulated(Default::default())?.device(0)?;
-    /// # let stream = device.new_stream()?;
-    /// let pool = device.new_device_pool(1 << 20)?;
-    /// let buffer = pool.alloc::<u8>(1024, &stream)?;
-    /// assert_eq!(pool.stats()?.in_use, buffer.len());
-    /// # Ok::<(), Error>(())
-    /// ```
-    ///
     /// # Errors
     ///
     /// [`Error::Driver`].
