@@ -15,6 +15,7 @@ macro_rules! c_symbols {
 const COOKBOOK: &str = "../cuda-attr/COOKBOOK.md";
 const READMES: [&str; 2] = ["../README.md", "../cuda-attr-sys/README.md"];
 const GUIDE: &str = "../docs/guide";
+const ENGINE_MANUAL: &str = "../docs/engine";
 
 /// Name, version, and the results of `cuInit` and `cuDriverGetVersion`.
 const DRIVERS: [(&str, u32, u32, u32); 8] = [
@@ -48,14 +49,18 @@ fn main() {
         .compile("c_parts");
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    fs::write(out_dir.join("recipes.rs"), examples(Path::new(COOKBOOK)))
-        .expect("OUT_DIR is writable");
-    println!("cargo::rerun-if-changed={GUIDE}");
-    let guide =
-        fs::read_dir(GUIDE).expect("the guide is a folder").flatten().map(|page| page.path());
-    let tests: String =
-        guide.chain(READMES.map(PathBuf::from)).map(|page| examples(&page)).collect();
-    fs::write(out_dir.join("guide.rs"), tests).expect("OUT_DIR is writable");
+    for (name, folder, others) in
+        [("guide.rs", GUIDE, &READMES[..]), ("recipes.rs", ENGINE_MANUAL, &[COOKBOOK])]
+    {
+        println!("cargo::rerun-if-changed={folder}");
+        let pages = fs::read_dir(folder)
+            .expect("the docs have this folder")
+            .flatten()
+            .map(|page| page.path());
+        let tests: String =
+            pages.chain(others.iter().map(PathBuf::from)).map(|page| examples(&page)).collect();
+        fs::write(out_dir.join(name), tests).expect("OUT_DIR is writable");
+    }
     for (name, version, init, get_version) in DRIVERS {
         let options = [
             format!("-DVERSION={version}"),

@@ -4,7 +4,7 @@
 #   bash run.sh [STEP...]        the default steps are: tests examples info bench
 #   bash run.sh exec PROGRAM...  one program of the bundle, on the 13.2 driver
 #
-# Further steps: sweep (the benchmark with its sweep), model, soak, sanitizer.
+# Further steps: sweep (the benchmark with its sweep), model, soak, sanitizer, candle.
 # The benchmark's JSON goes to $RESULTS, or to the current folder.
 set -uo pipefail
 
@@ -50,6 +50,7 @@ step() {
         check driver_13_2 core-conformance --quiet
         check driver_13_2 env CUDA_ATTR_PROGRAMS=100 core-model --quiet
         check own_driver env CUDA_ATTR_TEST=gpu-old-batch conformance --quiet
+        check driver_13_2 env CUDA_ATTR_TEST=gpu-no-clusters conformance --quiet
         check driver_13_2 conformance --quiet --ignored --nocapture
         check own_driver conformance --ignored --nocapture --skip atomics
         check driver_13_2 context_fault --quiet
@@ -80,6 +81,15 @@ step() {
             --skip old_work_on_other_layers --skip one_layer_passes_another
         check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: ring:: layouts::random \
             --skip not_wait
+        ;;
+    candle)
+        # This needs transformers, and the toolkit's cuBLAS. `cargo xtask candle` makes the archive.
+        check tar -C "$work" -xf "$here/candle.tar.xz"
+        local -x LD_LIBRARY_PATH="${CUDA_HOME:-/usr/local/cuda}/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        check own_driver python3 "$work/make_checkpoint.py" "$work/llama"
+        check driver_13_2 env CUDA_ATTR_LLAMA="$work/llama" "$work/gpu"
+        check driver_13_2 "$work/serve" "$work/llama"
+        check driver_13_2 env -u CUDA_DEVICE_MAX_CONNECTIONS "$work/measure" "$work/llama"
         ;;
     *) failures+=("there is no step called $1") ;;
     esac

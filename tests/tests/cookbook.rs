@@ -1,4 +1,4 @@
-//! The cookbook's recipes, which `build.rs` turns into tests. They have no hidden lines, so they are no doctests.
+//! The examples of the cookbook and the engine's manual, which `build.rs` turns into tests. They have no hidden lines, so they are no doctests.
 
 #[allow(unused_variables, clippy::undocumented_unsafe_blocks, reason = "recipes are short")]
 mod recipes {

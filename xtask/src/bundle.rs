@@ -36,8 +36,11 @@ pub fn pack(sh: &Shell) -> Result<()> {
     sh.copy_file("cuda-attr/examples/dlpack_bridge/round_trip.py", programs)?;
     peers::gather(sh, &programs.join("peers"))?;
     // These take long to make, so they come along only if they have been made.
-    for folder in [CACHES, candle::PROGRAMS].into_iter().filter(|folder| sh.path_exists(folder)) {
-        cmd!(sh, "cp -r {folder} {programs}").run()?;
+    if sh.path_exists(CACHES) {
+        cmd!(sh, "cp -r {CACHES} {programs}").run()?;
+    }
+    if sh.path_exists(candle::ARCHIVE) {
+        sh.copy_file(candle::ARCHIVE, bundle)?;
     }
     cmd!(sh, "tar -C {programs} -cJf {bundle}/programs.tar.xz .")
         .env("XZ_OPT", "-T2 --lzma2=preset=2,dict=32MiB")

@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 use crate::{bundle, fetch};
 
 /// Where the task leaves the crate's programs, for the GPU bundle.
-pub const PROGRAMS: &str = "target/candle-programs";
+pub const ARCHIVE: &str = "target/candle.tar.xz";
 
 /// candle's kernels take ten minutes to compile, which is too long for CI. They are compiled for Hopper, unless
 /// `CUDA_COMPUTE_CAP` names another architecture.
@@ -35,12 +35,15 @@ pub fn check(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --check").run()?;
     cmd!(sh, "cargo clippy --release --locked --all-targets -- -D warnings").run()?;
     cmd!(sh, "cargo doc --release --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
-    let programs = root.join(PROGRAMS);
+    let programs = root.join("target/candle-programs");
     sh.remove_path(&programs)?;
     sh.create_dir(&programs)?;
     for (name, path) in bundle::executables(&sh, ["--examples", "--test", "gpu"])? {
         let stripped = programs.join(name);
         cmd!(sh, "strip -o {stripped} {path}").run()?;
     }
-    Ok(sh.copy_file("tests/make_checkpoint.py", programs)?)
+    sh.copy_file("tests/make_checkpoint.py", &programs)?;
+    // Each program holds the same kernels, which a dictionary this large stores only once.
+    let pack = cmd!(sh, "tar -C {programs} -cJf {root}/{ARCHIVE} .");
+    Ok(pack.env("XZ_OPT", "-T1 --lzma2=preset=3,dict=128MiB").run()?)
 }

@@ -21,6 +21,7 @@ pub fn run(sh: &Shell) -> Result<()> {
     let other_shell = sh.clone();
     let beside = thread::spawn(move || {
         address_sanitizer(&other_shell, &QUICK_SUITES)?;
+        last_release::check(&other_shell)?;
         package::check(&other_shell)
     });
     let result = main_steps(sh);
@@ -35,7 +36,7 @@ fn main_steps(sh: &Shell) -> Result<()> {
     core_tests(sh)?;
     layers::check(sh)?;
     lint(sh)?;
-    last_release::check(sh)?;
+
     bindings::regenerate(sh, None, true)?;
     bindings::regenerate(sh, Some(fetch::NEWER_HEADER.header(sh)?), true)?;
     ptx::regenerate(sh, true)?;
@@ -50,7 +51,6 @@ fn main_steps(sh: &Shell) -> Result<()> {
 fn examples(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo build --quiet --locked --workspace --examples --bins").run()?;
     for example in [
-        "tour",
         "engine_tour",
         "double_buffer",
         "halo_exchange",
@@ -61,6 +61,7 @@ fn examples(sh: &Shell) -> Result<()> {
         let program = format!("target/debug/examples/{example}");
         cmd!(sh, "{program}").run()?;
     }
+    cmd!(sh, "target/debug/tour").run()?;
     Ok(cmd!(sh, "target/debug/gpu-column").run()?)
 }
 
@@ -107,7 +108,7 @@ fn lint(sh: &Shell) -> Result<()> {
     Ok(doc.env("DOCS_RS", "1").env("RUSTDOCFLAGS", "-D warnings").run()?)
 }
 
-/// Each row of the table in docs/bindings.md.
+/// Each row of the table under "Bindings" in CONTRIBUTING.md.
 fn build_script(sh: &Shell) -> Result<()> {
     let (header, old) = (fetch::PINNED_HEADER.header(sh)?, fetch::OLDER_HEADER.header(sh)?);
     let toolkit = |header: &std::path::Path| {

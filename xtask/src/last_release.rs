@@ -1,6 +1,6 @@
 //! `cargo xtask last-release`
 //!
-//! A program that follows the docs of the last release must keep building, once the changelog's upgrade steps have
+//! A program that follows the docs of the last release must keep working, once the changelog's upgrade steps have
 //! been applied to it.
 
 use std::path::Path;
@@ -11,17 +11,16 @@ use xshell::{Shell, cmd};
 const RELEASE: &str = "f26b02c";
 
 /// The changelog's upgrade steps that change source text: each is the old text, and the new.
-const UPGRADES: &[(&str, &str)] = &[(".preload_strided(true)", "")];
+const UPGRADES: &[(&str, &str)] =
+    &[(".preload_strided(true)", ""), ("::in_files(", "::in_raw_files(")];
+
+/// These launch kernels of their own, so with no GPU they are only built.
+const NEED_A_GPU: [&str; 2] = ["decode_graph", "with_cudarc"];
 
 /// The cookbook says that each recipe has these at hand. `Graph` stands for the user's own library.
 const RECIPE_PRELUDE: &str = "#![allow(unused)]
 use cuda_attr::*;
-struct Graph;
-impl Graph {
-    fn capture(_: &Stream, body: impl FnOnce() -> Result<()>) -> Result<Self> { body().map(|()| Self) }
-    unsafe fn launch(&self) {}
-}
-fn main() {}
+use cuda_attr_tests::{graph::Graph, run_example};
 ";
 
 pub fn check(sh: &Shell) -> Result<()> {
@@ -38,7 +37,8 @@ pub fn check(sh: &Shell) -> Result<()> {
     let readme = released(sh, "README.md")?;
     let example =
         rust_blocks(&readme, "```rust,no_run\n").next().context("the README has no example")?;
-    sources.push(("readme.rs".to_owned(), example.to_owned()));
+    let simulated = example.replace("Driver::load()", "Driver::simulated(Default::default())");
+    sources.push(("readme.rs".to_owned(), simulated));
     sources.push(("cookbook.rs".to_owned(), recipes(&released(sh, "cuda-attr/COOKBOOK.md")?)));
 
     for (old, new) in UPGRADES {
@@ -48,7 +48,7 @@ pub fn check(sh: &Shell) -> Result<()> {
         );
         sources.iter_mut().for_each(|(_, text)| *text = text.replace(old, new));
     }
-    for (path, text) in sources {
+    for (path, text) in &sources {
         sh.write_file(programs.join(path), text)?;
     }
     sh.write_file(project.join("Cargo.toml"), manifest(&root))?;
@@ -61,7 +61,12 @@ pub fn check(sh: &Shell) -> Result<()> {
     )?;
 
     let _inside = sh.push_dir(&project);
-    Ok(cmd!(sh, "cargo check --quiet --examples --target-dir {root}/target").run()?)
+    cmd!(sh, "cargo build --quiet --examples --target-dir target").run()?;
+    let names = sources.iter().filter_map(|(path, _)| path.strip_suffix(".rs"));
+    for name in names.filter(|name| !name.contains('/') && !NEED_A_GPU.contains(name)) {
+        cmd!(sh, "target/debug/examples/{name}").ignore_stdout().run()?;
+    }
+    Ok(())
 }
 
 fn released(sh: &Shell, path: &str) -> Result<String> {
@@ -73,17 +78,13 @@ fn rust_blocks<'a>(page: &'a str, fence: &'a str) -> impl Iterator<Item = &'a st
 }
 
 fn recipes(cookbook: &str) -> String {
-    let mut program = RECIPE_PRELUDE.to_owned();
-    for (index, recipe) in rust_blocks(cookbook, "```rust\n").enumerate() {
-        program += &format!(
-            "async fn recipe_{index}(device: Device, stream: Stream) -> Result<(), Box<dyn std::error::Error>> {{\n{recipe}Ok(())\n}}\n"
-        );
-    }
-    program
+    let run = |recipe| format!("run_example(async |device, stream| {{\n{recipe}Ok(())\n}});\n");
+    let calls: String = rust_blocks(cookbook, "```rust\n").map(run).collect();
+    format!("{RECIPE_PRELUDE}fn main() {{\n{calls}}}\n")
 }
 
 fn manifest(root: &Path) -> String {
-    let path = root.join("cuda-attr");
+    let (path, tests) = (root.join("cuda-attr"), root.join("tests"));
     format!(
         r#"[package]
 name = "last-release"
@@ -93,6 +94,7 @@ edition = "2024"
 
 [dependencies]
 cuda-attr = {{ path = {path:?}, default-features = false, features = ["cudarc-0_19", "safetensors", "sim"] }}
+cuda-attr-tests = {{ path = {tests:?}, default-features = false }}
 cudarc = {{ version = "0.19", default-features = false, features = ["std", "driver", "nvrtc", "dynamic-loading", "cuda-12000"] }}
 fastrand = "2"
 half = "2"

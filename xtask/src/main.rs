@@ -45,7 +45,7 @@ enum Task {
     GpuBundle,
     /// Check the function table and the errors against NVIDIA's real headers and user-mode drivers
     RealDrivers,
-    /// Redraw the docs' charts from docs/benchmark.json
+    /// Renew the docs' charts and tables from docs/reference/benchmark.json
     Chart {
         /// Fail if the committed file differs, and change nothing
         #[arg(long)]

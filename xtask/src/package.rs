@@ -31,18 +31,13 @@ pub fn check(sh: &Shell) -> Result<()> {
     let patch = format!("patch.crates-io.cuda-attr-sys.path={sys:?}");
 
     let _target = sh.push_env("CARGO_TARGET_DIR", root.join("target/package-check"));
-    run_new_crate(
-        sh,
-        &outside.join("from-package"),
-        &format!("path = {packaged:?}"),
-        &["--config", &patch],
-    )?;
-    run_new_crate(
-        sh,
-        &outside.join("from-git"),
-        &format!("git = \"file://{}\"", root.display()),
-        &[],
-    )?;
+    let sources = [format!("path = {packaged:?}"), format!("git = \"file://{}\"", root.display())];
+    for (source, flags) in sources.iter().zip([&["--config", &patch][..], &[]]) {
+        for features in [&["sim"][..], &["mover", "sim", "tracing"]] {
+            let folder = sh.create_temp_dir()?;
+            run_new_crate(sh, folder.path(), &format!("{source}, features = {features:?}"), flags)?;
+        }
+    }
 
     build_with_cudarc(sh, &outside.join("with-cudarc"), &packaged, &patch)?;
 
@@ -60,14 +55,14 @@ pub fn check(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Its program is the README's example, and its test the one that docs/testing.md shows.
-fn run_new_crate(sh: &Shell, folder: &Path, source: &str, flags: &[&str]) -> Result<()> {
+/// Its program is the README's example, and its test the one that docs/guide/testing.md shows.
+fn run_new_crate(sh: &Shell, folder: &Path, dependency: &str, flags: &[&str]) -> Result<()> {
     let manifest = format!(
         "[package]\nname = \"stranger\"\nedition = \"2024\"\n\n\
-         [dependencies]\ncuda-attr = {{ {source}, features = [\"mover\", \"sim\", \"tracing\"] }}\n"
+         [dependencies]\ncuda-attr = {{ {dependency} }}\n"
     );
     let (example, test) =
-        (first_rust_block(sh, "README.md")?, first_rust_block(sh, "docs/testing.md")?);
+        (first_rust_block(sh, "README.md")?, first_rust_block(sh, "docs/guide/testing.md")?);
 
     sh.write_file(folder.join("Cargo.toml"), manifest)?;
     sh.write_file(folder.join("tests/simulated.rs"), test)?;

@@ -1,6 +1,7 @@
-//! `cargo xtask chart`: the docs' charts, from the benchmark's JSON.
+//! `cargo xtask chart`: the docs' charts and tables, from the benchmark's JSON.
 
 mod model;
+mod tables;
 mod throughput;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use crate::generated;
 
 #[derive(Deserialize)]
 struct Report {
+    commit: String,
     gpu: String,
     driver: String,
     rows: Vec<Row>,
@@ -21,12 +23,16 @@ struct Row {
     case: String,
     contender: String,
     median_us: f64,
+    p99_us: f64,
 }
 
 impl Report {
+    fn row(&self, case: &str, contender: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.case == case && row.contender == contender)
+    }
+
     fn time(&self, case: &str, contender: &str) -> Option<f64> {
-        let row = self.rows.iter().find(|row| row.case == case && row.contender == contender)?;
-        Some(row.median_us)
+        Some(self.row(case, contender)?.median_us)
     }
 }
 
@@ -50,7 +56,15 @@ fn document(height: u32, body: &str) -> String {
 }
 
 pub fn draw(sh: &Shell, check: bool) -> Result<()> {
-    let report: Report = serde_json::from_str(&sh.read_file("docs/benchmark.json")?)?;
-    generated::update(sh, "docs/model.svg", &model::draw(&report), "chart", check)?;
-    generated::update(sh, "docs/throughput.svg", &throughput::draw(&report), "chart", check)
+    let report: Report = serde_json::from_str(&sh.read_file("docs/reference/benchmark.json")?)?;
+    let page = sh.read_file("docs/reference/performance.md")?;
+    let files = [
+        ("model.svg", model::draw(&report)),
+        ("throughput.svg", throughput::draw(&report)),
+        ("performance.md", tables::fill_in(&report, &page)?),
+        ("benchmark.md", tables::all_cases(&report)),
+    ];
+    files.iter().try_for_each(|(name, text)| {
+        generated::update(sh, &format!("docs/reference/{name}"), text, "chart", check)
+    })
 }
