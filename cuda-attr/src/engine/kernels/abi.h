@@ -17,7 +17,7 @@
 #define GATHER_AXES 5
 // A layout's 32, and the row.
 #define MANY_AXES 33
-#define MANY_AXES_TILE 1024
+#define MANY_AXES_REPEATS 8
 // A thread holds a whole patch in its registers.
 #define MAX_PATCH_WORDS 4
 #define SHARED_TILE_BYTES 36864
@@ -206,9 +206,12 @@ typedef struct {
     u32 len, shift, reciprocal;
 } DividedAxis;
 
-// A launch of the kernel for layouts of very many axes. A thread block moves MANY_AXES_TILE units at a time.
+// A launch of the kernel for layouts of very many axes.
 typedef struct {
     u64 first[2];
-    u32 unit, units, axis_count, is_download;
+    u32 unit, axis_count, is_download;
+    // Each thread takes one of the `units` positions of the first axes, and all `repeats` positions of the others.
+    u32 divided_axes, units, repeats;
+    u64 distances[MANY_AXES_REPEATS][2];
     DividedAxis axes[MANY_AXES];
 } ManyAxesJob;

@@ -10,7 +10,7 @@ pub const STRIDED_AXES: u32 = 9;
 pub const PATCH_AXES: u32 = 3;
 pub const GATHER_AXES: u32 = 5;
 pub const MANY_AXES: u32 = 33;
-pub const MANY_AXES_TILE: u32 = 1024;
+pub const MANY_AXES_REPEATS: u32 = 8;
 pub const MAX_PATCH_WORDS: u32 = 4;
 pub const SHARED_TILE_BYTES: u32 = 36864;
 pub const MAX_PERIOD: u32 = 512;
@@ -174,8 +174,11 @@ pub struct DividedAxis {
 pub struct ManyAxesJob {
     pub first: [u64; 2usize],
     pub unit: u32,
-    pub units: u32,
     pub axis_count: u32,
     pub is_download: u32,
+    pub divided_axes: u32,
+    pub units: u32,
+    pub repeats: u32,
+    pub distances: [[u64; 2usize]; 8usize],
     pub axes: [DividedAxis; 33usize],
 }
