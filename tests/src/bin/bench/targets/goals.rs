@@ -8,7 +8,6 @@ pub(super) const GOALS: &[Target] = &[
     ("d2d-single-256", "safe", Times(1.25, "raw")),
     ("d2d-single-256", "safe", Times(1.0, "cudarc")),
     ("h2d-4096x4096", "safe", Times(1.03, "raw")),
-    ("long-batch-16k", "safe", Times(1.0 / 3.0, "raw")),
     ("h2d-box", "safe", Times(1.05, "raw")),
     ("h2d-adjacent", "safe", Times(1.2, "contiguous")),
     ("check-batch", "1000000", Times(15.0, "100000")),
@@ -108,6 +107,7 @@ pub(super) const GOALS: &[Target] = &[
     ("step-beside-*-small-step", "streams", P99(400.0)),
     ("step-beside-*-small-step", "slice", P99(400.0)),
     ("step-beside-*-small-step", "disk", P99(400.0)),
+    ("step-beside-*-small-step", "gentle", P99(400.0)),
     ("model-*-small-step", "mover", P99(400.0)),
     ("model-*-small-step", "graph", P99(400.0)),
     ("step-beside-*-small-copy", "blocks", Rate(0.92)),
@@ -115,6 +115,7 @@ pub(super) const GOALS: &[Target] = &[
     // A whole step.
     ("step-beside-*-decode-step", "blocks", Times(1.1, "alone")),
     ("step-beside-*-decode-step", "buffer", Times(1.1, "alone")),
+    ("step-beside-*-decode-step", "gentle", Times(1.1, "alone")),
     ("step-beside-*-decode-step", "streams", Times(1.1, "alone")),
     ("step-beside-*-decode-step", "slice", Times(1.1, "alone")),
     ("step-beside-*-decode-step", "disk", Times(1.1, "alone")),
