@@ -168,9 +168,14 @@ fn copies_waits_that_block_and_fallbacks_are_reported() -> Result<()> {
         );
     }
 
-    let (mover, rows) = (Mover::new(&device, MoverConfig::new())?, Layout::contiguous(&[32, 32])?);
+    let driver = Driver::simulated(Config::default())?;
+    let device = driver.device(0)?;
+    let (stream, rows) = (device.new_stream()?, Layout::contiguous(&[32, 32])?);
     let (source, mut target) = (device.alloc::<u8>(1024)?, device.alloc(1024)?);
+    // The strided kernels fail to load at the start, and again when the copy needs them.
     let fault = Fault::new(CUresult::CUDA_ERROR_OUT_OF_MEMORY).on("cuModuleLoadData");
+    driver.simulator().unwrap().set_fault(Some(fault.clone().after(1)));
+    let mover = Mover::new(&device, MoverConfig::new())?;
     driver.simulator().unwrap().set_fault(Some(fault));
     let (queue, columns) = (mover.on(&stream)?, rows.permute(&[1, 0])?);
     let lines = traced(|| source.copy_strided_to(&mut target, columns, rows, &queue, none));

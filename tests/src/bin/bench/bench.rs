@@ -46,6 +46,7 @@ pub struct Bench {
     pytorch: PythonPeer,
     cuda_core: PythonPeer,
     filters: Vec<String>,
+    pub skipped: Vec<String>,
     pub log: Option<std::fs::File>,
 }
 
@@ -101,12 +102,14 @@ impl Bench {
             pytorch: PythonPeer::new("pytorch", include_str!("../../../peers/pytorch.py")),
             cuda_core: PythonPeer::new("cuda-core", include_str!("../../../peers/cuda_core.py")),
             filters,
+            skipped: Vec::new(),
             log: None,
         })
     }
 
     pub fn wants(&self, case: &str) -> bool {
-        self.filters.is_empty() || self.filters.iter().any(|filter| case.contains(filter))
+        let matches = |texts: &[String]| texts.iter().any(|text| case.contains(text));
+        (self.filters.is_empty() || matches(&self.filters)) && !matches(&self.skipped)
     }
 
     /// Times from the first call of `enqueue` until the stream is idle.

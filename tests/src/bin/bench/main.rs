@@ -41,6 +41,9 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 struct Arguments {
     /// Run only the cases whose names contain one of these
     filters: Vec<String>,
+    /// Leave out the cases whose names contain this; it can be given several times
+    #[arg(long, value_name = "TEXT")]
+    skip: Vec<String>,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -89,6 +92,7 @@ fn run(arguments: Arguments) -> Result {
     config = arguments.threads.map_or(config, |count| config.threads(count));
 
     let mut bench = Bench::new(config, arguments.filters)?;
+    bench.skipped = arguments.skip;
     bench.log = arguments.log.map(std::fs::File::create).transpose()?;
     single::run(&mut bench)?;
     blocks::run(&mut bench, arguments.sweep)?;
