@@ -63,7 +63,8 @@ fn random_programs_with_cudarc_agree_with_a_sequential_reference() {
 fn run_all(run: fn(&Rig, u64)) {
     let first = setting("CUDA_ATTR_SEED", 0);
     let seeds = first..first + setting("CUDA_ATTR_PROGRAMS", 1200);
-    let (lanes, seeds) = (if on_gpu() { 2 } else { 12 }, &seeds);
+    // On a GPU all lanes would share one device, and a program's wait for it would get the others' deliberate errors.
+    let (lanes, seeds) = (if on_gpu() { 1 } else { 12 }, &seeds);
     thread::scope(|scope| {
         for lane in 0..lanes {
             scope.spawn(move || {

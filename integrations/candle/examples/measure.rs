@@ -159,7 +159,7 @@ impl Serving {
         evict()?.wait()?;
         let (eviction, ()) = timed(|| Ok(evict()?.wait()?))?;
         let (mut alone, mut beside) = (Vec::new(), Vec::new());
-        for _ in 0..12 {
+        for _ in 0..40 {
             alone.extend(steps()?);
             let is_over = AtomicBool::new(false);
             thread::scope(|scope| {

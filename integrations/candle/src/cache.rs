@@ -164,6 +164,7 @@ impl<T: CacheElement> KvCache<T> {
 
 impl KvCache<bf16> {
     /// Like [`host_pool`](Self::host_pool), for a [packed pool](BlockPool::packed), whose copies send fewer bytes.
+    /// Its restores are faster, but under an engine's gentle downloads its evictions are slower.
     pub fn packed_host_pool(&self, blocks: usize) -> Result<BlockPool<bf16, Pinned>> {
         BlockPool::packed(self.engine.device(), self.shape.layers, blocks, self.pool.block_len())
             .map_err(Error::wrap)

@@ -18,6 +18,9 @@ use crate::{CopyAttributes, Error, Feature, Method, Policy, Result, Route, Side}
 /// These kernels have less in flight than the copy kernel, so across the link they take this many times the thread
 /// blocks.
 const LINK_WIDTH_FACTOR: u32 = 2;
+/// Each of those thread blocks takes an SM of its own from a model, so a narrow launch must be narrower than a plain
+/// one.
+const MIN_NARROWING: u32 = 5;
 
 /// The side of a copy that is a packed pool. The copy was validated as if its rows were plain.
 #[derive(Clone, Copy)]
@@ -123,7 +126,7 @@ impl<'a> PackedSide<'a> {
                     limits.ring_min_run_bytes.min(BATCH_ENTRY_BYTES)..=limits.ring_slot_bytes;
                 let (takes_ring, thread_blocks) = match engine_use {
                     EngineUse::ByKernel { narrowing } => {
-                        (false, link_width.thread_blocks.div_ceil(narrowing))
+                        (false, link_width.thread_blocks.div_ceil(narrowing.max(MIN_NARROWING)))
                     }
                     _ => (ring_runs.contains(&blocks.run_bytes()), link_width.thread_blocks),
                 };

@@ -68,8 +68,8 @@ impl ManyAxesJob {
     }
 }
 
-/// Chooses a few short axes for each thread to walk by itself, which spares it most divisions, and returns the number of
-/// the others. It prefers those whose units are neighbours on `side`.
+/// Chooses a few short axes for each thread to walk by itself, which spares it most divisions, and returns the number
+/// of the others. It prefers those whose units are neighbours on `side`.
 fn move_repeated_axes_last(axes: &mut [Axis], side: Side) -> usize {
     let kept =
         (0..axes.len()).find(|&count| positions(&axes[..count]) >= WARP).unwrap_or(axes.len());
