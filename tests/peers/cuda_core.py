@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import random
 import sys
 import time
@@ -30,7 +31,7 @@ def batch(stream: Stream, count: int, size: int, is_upload: bool) -> list[float]
     total, times = count * size, []
     host, device = int(checked(driver.cuMemAllocHost(total))), int(checked(driver.cuMemAlloc(total)))
     source, target = (host, device) if is_upload else (device, host)
-    expected, found = random.randbytes(total), ctypes.create_string_buffer(total)
+    expected, found = os.urandom(total), ctypes.create_string_buffer(total)
     ctypes.memmove(found, expected, total)
     checked(driver.cuMemcpy(source, ctypes.addressof(found), total))
     checked(driver.cuCtxSynchronize())

@@ -8,6 +8,7 @@ pub(super) const GOALS: &[Target] = &[
     ("d2d-single-256", "safe", Times(1.25, "raw")),
     ("d2d-single-256", "safe", Times(1.0, "cudarc")),
     ("h2d-4096x4096", "safe", Times(1.03, "raw")),
+    ("long-batch-16k", "safe", Times(1.0 / 3.0, "raw")),
     ("h2d-box", "safe", Times(1.05, "raw")),
     ("h2d-adjacent", "safe", Times(1.2, "contiguous")),
     ("check-batch", "1000000", Times(15.0, "100000")),

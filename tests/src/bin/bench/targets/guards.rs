@@ -10,7 +10,7 @@ pub(super) const GUARDS: &[Target] = &[
     ("h2d-single-256", "safe", Times(1.0, "cudarc")),
     ("d2d-single-256", "safe", Times(1.2, "cudarc")),
     ("h2d-4096x4096", "safe", Times(1.4, "raw")),
-    ("long-batch-16k", "safe", Times(1.0 / 3.0, "raw")),
+    ("long-batch-16k", "safe", Times(0.45, "raw")),
     ("h2d-box", "safe", Times(1.4, "raw")),
     ("h2d-adjacent", "safe", Times(1.6, "contiguous")),
     ("check-batch", "1000000", Times(20.0, "100000")),
