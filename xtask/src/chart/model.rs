@@ -10,7 +10,7 @@ const CASES: [(&str, &str); 4] = [
 ];
 const CONTENDERS: [(&str, &str, &str); 5] = [
     ("mover", "the mover", "#0072b2"),
-    ("batch", "the driver's batch", "#e69f00"),
+    ("batch", "a plain stream", "#e69f00"),
     ("sglang", "SGLang's kernel", "#999"),
     ("sglang-staged", "SGLang, staged", "#999"),
     ("dynamo", "Dynamo's kernel", "#999"),

@@ -98,7 +98,8 @@ pub fn all_cases(report: &Report) -> String {
 # All the benchmark's cases
 
 These figures come from one run of commit {commit}, on an {gpu} with CUDA {driver}. [Performance](performance.md) explains
-the method, the contenders and the cells. [`benchmark.json`](benchmark.json) also has the percentiles and the sweeps.
+the method, the main contenders and the cells. The source of each case, in `tests/src/bin/bench/`, describes the other
+contenders. [`benchmark.json`](benchmark.json) also has the percentiles and the sweeps.
 
 ## On an idle GPU
 
