@@ -99,7 +99,7 @@ impl MoverConfig {
     ///
     /// Turn this on if your model launches its kernels one by one, and does not replay a CUDA graph. While a copy
     /// engine fills the link towards the host, each launch on any stream takes several times as long. Downloads then
-    /// run at about 60% of the link's rate, and those to a packed pool at 20%.
+    /// run at about 30 GB/s, and those to a packed pool at about 10 GB/s.
     pub fn gentle_downloads(self, are_gentle: bool) -> Self {
         Self { gentle_downloads: are_gentle, ..self }
     }
