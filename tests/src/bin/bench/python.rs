@@ -50,6 +50,8 @@ impl Process {
     fn start(script: &str) -> Result<Self> {
         let mut child = Command::new("python3")
             .args(["-c", script])
+            // PyTorch's compiler would otherwise start a process on each core, while the next cases are being timed.
+            .env("TORCHINDUCTOR_COMPILE_THREADS", "1")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
