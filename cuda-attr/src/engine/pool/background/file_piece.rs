@@ -234,7 +234,7 @@ impl RowMover<'_> {
     /// Nothing else may use the piece's rows.
     unsafe fn run_staged(&self, piece: &Piece) -> Result<(), FailedCopy> {
         let mover = self.mover();
-        let stream = &mover.disk_threads.link_stream(&self.job.copier.device, self.side)?;
+        let stream = mover.disk_threads.link_stream(&self.job.copier.device, self.side)?;
         let bytes = piece.pairs.len() * piece.layers.len() * self.disk.row_bytes();
         // A mover converts pageable memory on whichever side of the link sends fewer bytes, and with no kernel too.
         let converts = self.job.sides.iter().any(|side| side.encoding.is_some());

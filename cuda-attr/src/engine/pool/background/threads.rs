@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use super::schedule::{Demand, Kind, Place, Schedule, Turn};
 use crate::device::StreamId;
@@ -32,10 +32,16 @@ pub(crate) struct DiskThreads {
     /// Streams that no piece is using.
     pub(super) streams: Mutex<Vec<Stream>>,
     /// The streams on which pieces cross the link, for restores and for spills. On streams of their own, most pieces
-    /// would find the copy engine taken, and their kernels together would slow a model. A piece holds the lock while it
-    /// enqueues its copy.
-    link_streams: [Mutex<Option<Stream>>; 2],
+    /// would find the copy engine taken, and their kernels together would slow a model.
+    link_streams: [LinkStream; 2],
     process: HomeProcess,
+}
+
+#[derive(Default)]
+struct LinkStream {
+    stream: OnceLock<Stream>,
+    /// A piece holds this while it enqueues its copy.
+    enqueueing: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -69,16 +75,21 @@ impl DiskThreads {
     }
 
     /// The stream for the pieces whose files are on this side.
-    pub(super) fn link_stream(&self, device: &Device, files: Side) -> Result<Stream> {
-        match &mut *lock(&self.link_streams[files as usize]) {
-            Some(stream) => Ok(stream.clone()),
-            none => Ok(none.insert(device.new_stream()?).clone()),
+    pub(super) fn link_stream(&self, device: &Device, files: Side) -> Result<&Stream> {
+        let link = &self.link_streams[files as usize];
+        if let Some(stream) = link.stream.get() {
+            return Ok(stream);
         }
+        // The first pieces start together, and only one of them should make the stream.
+        let _alone = lock(&link.enqueueing);
+        let made =
+            link.stream.get().map_or_else(|| device.new_stream(), |made| Ok(made.clone()))?;
+        Ok(link.stream.get_or_init(|| made))
     }
 
     /// Keeps other pieces from enqueueing on that stream.
-    pub(super) fn lock_link_stream(&self, files: Side) -> MutexGuard<'_, impl Sized> {
-        lock(&self.link_streams[files as usize])
+    pub(super) fn lock_link_stream(&self, files: Side) -> MutexGuard<'_, ()> {
+        lock(&self.link_streams[files as usize].enqueueing)
     }
 
     /// Waits for every job, and lets the threads end.
