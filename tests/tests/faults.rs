@@ -287,6 +287,20 @@ fn a_gentle_download() {
 }
 
 #[test]
+fn turns_that_are_timed() {
+    fail_every_call(|device| {
+        let mover = Mover::new(device, MoverConfig::new().threads(0).max_thread_blocks(0))?;
+        let stream = stream(device)?;
+        let (host, mut gpu) = (device.alloc_pinned::<u8>(7 << 20)?, device.alloc(7 << 20)?);
+        for _ in 0..2 {
+            host.copy_to(&mut gpu, &mover.on(&stream)?)?;
+            stream.synchronize()?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn copies_in_turns_on_two_streams() {
     fail_every_call(|device| {
         let mover = Mover::new(device, MoverConfig::new().threads(0).link_turn_bytes(512))?;

@@ -183,3 +183,79 @@ fn the_pieces_of_a_restore_from_disk_all_cross_the_link_on_one_stream() {
         Ok(())
     });
 }
+
+#[test]
+fn a_copy_that_no_kernel_may_take_still_pauses() {
+    simulated(Config::default(), |rig, simulator| {
+        let config = MoverConfig::new().link_turn_bytes(TURN).gentle_downloads(true);
+        let (mover, bytes) = (Mover::new(&rig.device, config)?, pattern(1, 4 * TURN));
+        let (host, mut back) = (pinned(rig, &bytes)?, rig.device.alloc_pinned(bytes.len())?);
+        let (mut held, mut gpu) =
+            (on_device(rig, &[0; 4 * TURN])?, on_device(rig, &[0; 4 * TURN])?);
+        let plain = rig.stream()?.with_policy(Policy::Plain);
+        let gate = rig.gate(&rig.stream()?)?;
+        host.copy_to(&mut held, &mover.on(&gate.stream)?)?;
+
+        let before = simulator.calls("cuMemsetD8Async");
+        gate.passes("an upload beside the holder", || {
+            host.copy_to(&mut gpu, &mover.on(&plain)?)?;
+            plain.synchronize()
+        });
+        assert_eq!(simulator.calls("cuMemsetD8Async") - before, 4);
+        gate.open();
+
+        let before = simulator.calls("cuMemsetD8Async");
+        gpu.copy_to(&mut back, &mover.on(&plain)?)?;
+        assert_eq!(simulator.calls("cuMemsetD8Async") - before, 3, "a gentle download");
+        assert!(back.as_slice()? == bytes);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pause_allocates_nothing() {
+    simulated(Config::default(), |rig, simulator| {
+        let (mover, stream) = (short_turns(rig)?, rig.stream()?);
+        let (host, mut gpu) = (pinned(rig, &[1; 3 * TURN])?, rig.device.alloc(3 * TURN)?);
+        let allocations = simulator.calls("cuMemAlloc");
+        assert_eq!(host.copy_to(&mut gpu, &mover.on(&stream)?)?.calls(), 3);
+        assert_eq!(simulator.calls("cuMemAlloc"), allocations);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_default_mover_times_its_turns_and_keeps_them_within_bounds() {
+    const BYTES: usize = 28 << 20;
+    each_rig(|rig| {
+        let (mover, stream) = (Mover::new(&rig.device, MoverConfig::new())?, rig.stream()?);
+        let mut host = rig.device.alloc_pinned::<u32>(BYTES / 4)?;
+        let mut gpu = rig.device.alloc::<u32>(BYTES / 4)?;
+        for round in 0..3 {
+            host.as_mut_slice()?[BYTES / 4 - 1] = round;
+            let route = host.copy_to(&mut gpu, &mover.on(&stream)?)?;
+            assert!((2..=14).contains(&route.calls()), "{route}");
+            assert_eq!(gpu.view(BYTES / 4 - 1..)?.to_vec(&stream)?, [round]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn turns_are_timed_unless_their_length_is_set() {
+    for (config, timed) in
+        [(MoverConfig::new(), 2), (MoverConfig::new().link_turn_bytes(8 << 20), 0)]
+    {
+        simulated(Config::default(), |rig, simulator| {
+            let (mover, stream) = (Mover::new(&rig.device, config)?, rig.stream()?);
+            let (host, mut gpu) =
+                (rig.device.alloc_pinned::<u8>(8 << 20)?, rig.device.alloc(8 << 20)?);
+            for _ in 0..3 {
+                host.copy_to(&mut gpu, &mover.on(&stream)?)?;
+                stream.synchronize()?;
+            }
+            assert_eq!(simulator.calls("cuEventElapsedTime"), timed);
+            Ok(())
+        });
+    }
+}

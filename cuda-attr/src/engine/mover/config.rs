@@ -25,7 +25,7 @@ pub struct MoverConfig {
     pub(super) kernel_min_entries: usize,
     pub(super) kernel_max_link_entry_bytes: Option<usize>,
     pub(super) staging_min_bytes: usize,
-    pub(super) link_turn_bytes: usize,
+    pub(super) link_turn_bytes: Option<usize>,
     pub(super) gentle_downloads: bool,
 }
 
@@ -50,7 +50,7 @@ impl MoverConfig {
             kernel_min_entries: 8,
             kernel_max_link_entry_bytes: None,
             staging_min_bytes: 1 << 20,
-            link_turn_bytes: 14 << 20,
+            link_turn_bytes: None,
             gentle_downloads: false,
         }
     }
@@ -78,7 +78,8 @@ impl MoverConfig {
     }
 
     /// Sets how many bytes a copy may send across PCIe before it pauses to let the copies of other streams pass. Such a
-    /// copy waits for about as long as the link takes for this much. The default is 14 MiB, or 0.27 ms on PCIe 5.
+    /// copy waits for about as long as the link takes for this much. By default the mover measures the link, and
+    /// pauses after about 0.3 ms. That is 14 MiB on PCIe 5, and down to 2 MiB on slower links.
     ///
     /// ```
     /// # use cuda_attr::*;
@@ -91,7 +92,7 @@ impl MoverConfig {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn link_turn_bytes(self, bytes: usize) -> Self {
-        Self { link_turn_bytes: bytes, ..self }
+        Self { link_turn_bytes: Some(bytes), ..self }
     }
 
     /// Sends large downloads by a kernel that leaves part of PCIe free, and not by a copy engine. The default is

@@ -6,6 +6,7 @@ mod config;
 mod graph;
 mod index_report;
 mod indexed;
+mod pauses;
 mod queue;
 #[forbid(unsafe_code)]
 pub(crate) mod route;
@@ -14,6 +15,7 @@ mod routing_table;
 mod state;
 mod stats;
 mod submit;
+mod turn_length;
 mod turns;
 
 pub use api::Mover;
@@ -25,5 +27,3 @@ pub use queue::MoverQueue;
 pub(crate) use state::MoverState;
 pub use stats::MoverStats;
 pub(crate) use submit::route_and_run;
-#[cfg(feature = "convert")]
-pub(crate) use turns::EngineUse;

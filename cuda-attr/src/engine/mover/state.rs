@@ -80,6 +80,8 @@ impl MoverState {
             #[cfg(feature = "convert")]
             let _ = [convert_kernels.load(device), packing_kernels.load(device)];
         }
+        let has_link_kernel = config.link_thread_blocks.min(thread_blocks) > 0;
+        let engines = CopyEngines::new(device, &config, has_link_kernel)?;
         let ring = Arc::new(Ring::new(device.releases(), config.ring_bytes));
         device.engine().add_ring(&ring);
         Ok(Arc::new(Self {
@@ -104,7 +106,7 @@ impl MoverState {
                 ring_min_run_bytes: config.ring_min_run_bytes,
             },
             ring,
-            engines: CopyEngines::new(&config, config.link_thread_blocks.min(thread_blocks) > 0),
+            engines,
             workers,
             counters: Counters::default(),
             kernel,

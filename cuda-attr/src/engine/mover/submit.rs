@@ -33,7 +33,7 @@ pub(crate) unsafe fn route_and_run(
 ) -> Result<Route> {
     let mut limits = mover.limits().without_kernels_if(facts.policy == Policy::Plain);
     let engine_use = engine_use(mover, copy, on, facts)?;
-    if let EngineUse::ByKernel { narrowing } = engine_use {
+    if let Some(narrowing) = engine_use.narrowing {
         limits = limits.sparing_copy_engines(narrowing);
     }
     // Each module that fails to load is struck from the limits, so this goes round three times at most.
@@ -80,14 +80,11 @@ fn engine_use<'a>(
     if let Some(side) = copy.file_side() {
         placement[side as usize] = Placement::Pinned;
     }
-    let Some(host) = host_side(placement) else { return Ok(EngineUse::Free) };
+    let Some(host) = host_side(placement) else { return Ok(EngineUse::default()) };
     let bytes = copy.bytes();
     match facts.stream {
-        // We cannot know what runs beside a graph, so its large copies always leave the engines alone.
-        StreamState::Capturing if copy.is_tracked && bytes > mover.engines.turn_bytes() => {
-            Ok(EngineUse::ByKernel { narrowing: 1 })
-        }
-        StreamState::Capturing => Ok(EngineUse::Free),
+        StreamState::Capturing if copy.is_tracked => Ok(mover.engines.request_for_graph(bytes)),
+        StreamState::Capturing => Ok(EngineUse::default()),
         _ => mover.engines.request(on.stream, host, bytes),
     }
 }

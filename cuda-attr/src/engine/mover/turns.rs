@@ -7,62 +7,58 @@
 #![allow(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
+use std::iter;
 use std::sync::TryLockError;
-use std::{iter, slice};
 
+use super::pauses::Pauses;
+use super::turn_length::{LONGEST_TURN_BYTES, TurnLength};
 use crate::copy::exec::{BoxEntry, Executor, Pacer, SpanEntry};
 use crate::copy::route::{BoxCopy, Workload};
 use crate::copy::{OrderedCopy, Placement, Request, Span};
-use crate::driver::call;
-use crate::order::{ActiveStream, BufferAccess, Fence, NO_READS, track};
+use crate::order::{ActiveStream, Fence};
 use crate::scratch::Scratch;
-use crate::storage::OnDevice;
 use crate::sync::{Mutex, MutexGuard};
-use crate::{Buffer, DeviceBuffer, Error, MemoryKind, MoverConfig, Result, Route, Side};
+use crate::{Device, Error, MoverConfig, Result, Route, Side};
 
-/// A copy that is this many times shorter than a turn is itself a small copy, and needs no hold on the engine. The link
-/// carries such copies about as fast as a thread can enqueue them, so they do not pile up.
+/// A copy that is this many times shorter than the longest turn is itself a small copy, and needs no hold on the
+/// engine. The link carries such copies about as fast as a thread can enqueue them, so they do not pile up.
 const SMALL_COPIES_PER_TURN: usize = 48;
-/// No element of an array is larger than this, so a row may be cut at any multiple of it.
-const MIN_TURN_BYTES: usize = 16;
 
 /// The holder keeps the link full. What a kernel has in flight then queues up inside the GPU, where it holds up a
 /// model's own memory accesses, so the kernel must be very narrow.
-const BESIDE_THE_HOLDER: EngineUse<'static> = EngineUse::ByKernel { narrowing: 8 };
+const NARROWING_BESIDE_THE_HOLDER: u32 = 8;
 /// See [`MoverConfig::gentle_downloads`].
-const GENTLE_DOWNLOAD: EngineUse<'static> = EngineUse::ByKernel { narrowing: 2 };
+const GENTLE_NARROWING: u32 = 2;
 
 pub(crate) struct CopyEngines {
-    turn_bytes: usize,
+    longest_turn_bytes: usize,
     has_gentle_downloads: bool,
+    pauses: Pauses,
     /// For uploads, and for downloads. No thread ever waits for these locks.
     engines: [Mutex<CopyEngine>; 2],
 }
 
-#[derive(Default)]
 struct CopyEngine {
     /// The end of the last large copy that used the engine. Until then, its stream holds the engine.
     last_use: Option<Fence>,
+    turn: TurnLength,
     /// The bytes that have been enqueued since the last pause.
     sent_bytes: usize,
-    /// The byte that each pause fills.
-    pause_byte: Option<DeviceBuffer<u8>>,
 }
 
 /// How one copy may use the copy engine of its direction.
-pub(crate) enum EngineUse<'a> {
-    /// The copy is small, or does not cross the link.
-    Free,
-    InTurns(Hold<'a>),
-    /// A kernel should take the copy, with this many times fewer thread blocks than usual.
-    ByKernel {
-        narrowing: u32,
-    },
+#[derive(Default)]
+pub(crate) struct EngineUse<'a> {
+    /// If this is set, a kernel should take the copy, with this many times fewer thread blocks than usual.
+    pub narrowing: Option<u32>,
+    /// If this is set, whatever the driver copies goes in turns.
+    pacing: Option<Pacing<'a>>,
 }
 
-pub(crate) struct Hold<'a> {
-    engine: MutexGuard<'a, CopyEngine>,
-    turn_bytes: usize,
+struct Pacing<'a> {
+    engines: &'a CopyEngines,
+    /// It is `None` if another stream holds the engine.
+    hold: Option<MutexGuard<'a, CopyEngine>>,
 }
 
 /// The side that is in host memory, if the other is in the device's.
@@ -76,17 +72,23 @@ pub(crate) fn host_side(placement: [Placement; 2]) -> Option<Side> {
 }
 
 impl CopyEngines {
-    pub fn new(config: &MoverConfig, has_link_kernel: bool) -> Self {
-        let turn_bytes = (config.link_turn_bytes / MIN_TURN_BYTES).max(1) * MIN_TURN_BYTES;
-        Self {
-            turn_bytes,
+    pub fn new(device: &Device, config: &MoverConfig, has_link_kernel: bool) -> Result<Self> {
+        let turn =
+            || config.link_turn_bytes.map_or_else(TurnLength::following_link, TurnLength::fixed);
+        let engine = |_| Mutex::new(CopyEngine { last_use: None, turn: turn(), sent_bytes: 0 });
+        let pauses = Pauses::default();
+        pauses.allocate(device)?;
+        Ok(Self {
+            longest_turn_bytes: config.link_turn_bytes.unwrap_or(LONGEST_TURN_BYTES),
             has_gentle_downloads: config.gentle_downloads && has_link_kernel,
-            engines: Default::default(),
-        }
+            pauses,
+            engines: std::array::from_fn(engine),
+        })
     }
 
-    pub fn turn_bytes(&self) -> usize {
-        self.turn_bytes
+    /// Decides for a copy that enters a graph. We cannot know what will run beside it, so a large one goes by kernel.
+    pub fn request_for_graph(&self, bytes: usize) -> EngineUse<'_> {
+        EngineUse { narrowing: (bytes > self.longest_turn_bytes).then_some(1), pacing: None }
     }
 
     /// Decides for a copy of `bytes` whose `host` side is in host memory or a file. This never waits.
@@ -96,29 +98,41 @@ impl CopyEngines {
         host: Side,
         bytes: usize,
     ) -> Result<EngineUse<'_>> {
-        if bytes < self.turn_bytes / SMALL_COPIES_PER_TURN {
-            return Ok(EngineUse::Free);
+        if bytes < self.longest_turn_bytes / SMALL_COPIES_PER_TURN {
+            return Ok(EngineUse::default());
         }
-        if self.has_gentle_downloads && host == Side::Destination {
-            return Ok(GENTLE_DOWNLOAD);
-        }
-        let engine = match self.engines[host as usize].try_lock() {
+        let hold = self.try_hold(stream, host)?;
+        let narrowing = match self.has_gentle_downloads && host == Side::Destination {
+            true => Some(GENTLE_NARROWING),
+            false => hold.is_none().then_some(NARROWING_BESIDE_THE_HOLDER),
+        };
+        Ok(EngineUse { narrowing, pacing: Some(Pacing { engines: self, hold }) })
+    }
+
+    fn try_hold(
+        &self,
+        stream: &ActiveStream<'_>,
+        host: Side,
+    ) -> Result<Option<MutexGuard<'_, CopyEngine>>> {
+        let mut engine = match self.engines[host as usize].try_lock() {
             Ok(engine) => engine,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return Ok(BESIDE_THE_HOLDER),
+            Err(TryLockError::WouldBlock) => return Ok(None),
         };
         if let Some(last_use) = &engine.last_use
             && !stream.follows(last_use)
             && (last_use.event().is_none() || !last_use.is_complete()?)
         {
-            return Ok(BESIDE_THE_HOLDER);
+            return Ok(None);
         }
-        Ok(EngineUse::InTurns(Hold { engine, turn_bytes: self.turn_bytes }))
+        engine.turn.update()?;
+        Ok(Some(engine))
     }
 }
 
 impl EngineUse<'_> {
-    /// Like [`Request::run_in_order`], and under a hold, the driver calls of `enqueue` go in turns.
+    /// Like [`Request::run_in_order`], but the driver calls of a large copy go in turns. That includes a copy that a
+    /// kernel should take but cannot, such as one to an array.
     pub fn run_in_order(
         self,
         request: Request<'_>,
@@ -126,14 +140,18 @@ impl EngineUse<'_> {
         work: Workload,
         enqueue: impl FnOnce(&OrderedCopy<'_>) -> Result<Route>,
     ) -> Result<Route> {
-        let Self::InTurns(Hold { engine, turn_bytes }) = self else {
+        let Some(Pacing { engines, mut hold }) = self.pacing else {
             return request.run_in_order(on, work, enqueue);
         };
+        // Without the hold we do not know what this stream has sent before, so the copy starts with a pause.
+        let turn = TurnLength::fixed(engines.longest_turn_bytes);
+        let mut unheld = CopyEngine { last_use: None, sent_bytes: turn.bytes(), turn };
+        let engine = hold.as_deref_mut().unwrap_or(&mut unheld);
         let turns = Turns {
             stream: on.stream,
+            pauses: &engines.pauses,
             entries: request.copy().validated.shape.entries(),
-            turn_bytes,
-            sent_bytes: Cell::new(engine.sent_bytes),
+            turn_bytes: engine.turn.bytes(),
             is_used: Cell::new(false),
             engine: RefCell::new(engine),
         };
@@ -144,11 +162,11 @@ impl EngineUse<'_> {
 
 /// Paces the driver calls of one copy.
 struct Turns<'a> {
-    engine: RefCell<MutexGuard<'a, CopyEngine>>,
+    engine: RefCell<&'a mut CopyEngine>,
+    pauses: &'a Pauses,
     stream: &'a ActiveStream<'a>,
     entries: usize,
     turn_bytes: usize,
-    sent_bytes: Cell<usize>,
     is_used: Cell<bool>,
 }
 
@@ -157,35 +175,10 @@ impl Turns<'_> {
     fn record(&self, enqueue: impl FnOnce() -> Result<Route>) -> Result<Route> {
         let (route, fence) = self.stream.fenced(enqueue)?;
         if self.is_used.get() {
-            let mut engine = self.engine.borrow_mut();
-            engine.sent_bytes = self.sent_bytes.get();
-            engine.last_use = Some(fence);
+            self.pauses.keep_until(fence.clone());
+            self.engine.borrow_mut().last_use = Some(fence);
         }
         route
-    }
-
-    fn pause(&self) -> Result<()> {
-        self.sent_bytes.set(0);
-        let mut engine = self.engine.borrow_mut();
-        let byte = match &mut engine.pause_byte {
-            Some(byte) => byte,
-            none => match self.stream.device.alloc_uninit::<u8>(1, MemoryKind::Device) {
-                Ok((address, allocation)) => {
-                    none.insert(Buffer::new(address, 1, OnDevice(allocation)))
-                }
-                // A full device is no reason to fail a copy that would work without its pauses.
-                Err(Error::OutOfMemory { .. }) => return Ok(()),
-                Err(error) => return Err(error),
-            },
-        };
-        let address = byte.address_of(0);
-        let access = &mut BufferAccess { reads: NO_READS, writes: slice::from_mut(byte) };
-        track(self.stream, access, || {
-            // SAFETY: the byte is ours, and `track` orders and records its use.
-            unsafe {
-                call!(self.stream.driver(), cuMemsetD8Async(address, 0, 1, self.stream.raw()))
-            }
-        })
     }
 
     /// Sends the items in groups that each fit in what is left of a turn. No item may be longer than a turn.
@@ -196,29 +189,34 @@ impl Turns<'_> {
         send: impl Fn(&[(usize, T)]) -> Result<Route>,
     ) -> Result<Route> {
         self.is_used.set(true);
-        let fits =
-            |(_, item): &(usize, T)| self.sent_bytes.get() + bytes_of(item) <= self.turn_bytes;
+        let engine = &mut **self.engine.borrow_mut();
+        let fits = |sent_bytes: usize, item: &T| sent_bytes + bytes_of(item) <= self.turn_bytes;
         let mut items = items.peekable();
         let mut group = Scratch::default();
         let mut route = Route::NOTHING;
-        while let Some(&first) = items.peek() {
+        while let Some(&(first_entry, first)) = items.peek() {
             let mut send_group = || {
-                if !fits(&first) {
-                    self.pause()?;
+                if !fits(engine.sent_bytes, &first) {
+                    engine.sent_bytes = 0;
+                    // SAFETY: only `record` runs a pacer, and it passes its fence on.
+                    unsafe { self.pauses.enqueue(self.stream) }?;
                 }
+                let sent_before = engine.sent_bytes;
                 group.clear();
-                while let Some(item) = items.next_if(fits) {
-                    self.sent_bytes.set(self.sent_bytes.get() + bytes_of(&item.1));
+                while let Some(item) = items.next_if(|(_, item)| fits(engine.sent_bytes, item)) {
+                    engine.sent_bytes += bytes_of(&item.1);
                     group.make_room(1)?;
                     group.push(item);
                 }
-                send(&group)
+                let group_bytes = engine.sent_bytes - sent_before;
+                let is_timed = engine.turn.start_timing(self.stream, group_bytes)?;
+                route = route.then(send(&group)?, false);
+                if is_timed { engine.turn.end_timing(self.stream, group_bytes) } else { Ok(()) }
             };
-            let sent = send_group().map_err(|error| match error {
+            send_group().map_err(|error| match error {
                 Error::PartlySubmitted { .. } => error,
-                _ => error.after(route.calls() > 0, first.0, self.entries),
+                _ => error.after(route.calls() > 0, first_entry, self.entries),
             })?;
-            route = route.then(sent, false);
         }
         Ok(route)
     }

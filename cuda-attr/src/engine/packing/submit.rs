@@ -11,7 +11,7 @@ use crate::copy::route::{RoutingFacts, StreamState, Workload, driver_method};
 use crate::copy::{OrderedCopy, Placement, Request, ResolvedCopy, Span};
 use crate::engine::kernels::{Launches, WORD, as_pairs};
 use crate::engine::mover::route::{BATCH_ENTRY_BYTES, LaunchWidth, required};
-use crate::engine::mover::{EngineUse, MoverState, graph_owners, keep_alive};
+use crate::engine::mover::{MoverState, graph_owners, keep_alive};
 use crate::engine::ring::{SlotContents, through_slots};
 use crate::{CopyAttributes, Error, Feature, Method, Policy, Result, Route, Side};
 
@@ -124,11 +124,11 @@ impl<'a> PackedSide<'a> {
                 let limits = mover.limits();
                 let ring_runs =
                     limits.ring_min_run_bytes.min(BATCH_ENTRY_BYTES)..=limits.ring_slot_bytes;
-                let (takes_ring, thread_blocks) = match engine_use {
-                    EngineUse::ByKernel { narrowing } => {
+                let (takes_ring, thread_blocks) = match engine_use.narrowing {
+                    Some(narrowing) => {
                         (false, link_width.thread_blocks.div_ceil(narrowing.max(MIN_NARROWING)))
                     }
-                    _ => (ring_runs.contains(&blocks.run_bytes()), link_width.thread_blocks),
+                    None => (ring_runs.contains(&blocks.run_bytes()), link_width.thread_blocks),
                 };
                 let width = LaunchWidth { thread_blocks, ..link_width };
                 let method =
