@@ -99,7 +99,8 @@ impl Stream {
     }
 
     /// Splits batches, so that no driver call has more than this many entries. A batch between pinned and device memory
-    /// is always split into calls of at most 128, since the driver is faster with those.
+    /// is always split into calls of at most 128, and an upload of over 32 starts with a call of 8, since the driver is
+    /// faster with those.
     ///
     /// ```
     /// # use cuda_attr::*;

@@ -12,7 +12,7 @@ use super::watcher::{Watch, Watched, Watcher};
 use crate::Result;
 use crate::device::{FollowUp, FollowUpFuture};
 
-/// The future of an [`Event`] . It needs no particular executor.
+/// The future of an [`Event`]. It needs no particular executor.
 ///
 /// It resolves with an error if the context faults. Dropping or forgetting it is harmless: the work
 /// goes on, and the buffers look after themselves. At most five threads wait for a device's events,

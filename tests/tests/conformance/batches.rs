@@ -161,7 +161,7 @@ fn a_huge_batch_with_a_cap_keeps_each_entrys_attributes() {
             )?;
         }
         let route = batch.submit(&sources, &mut destinations, &stream)?;
-        assert_eq!(route.calls(), if route.method() == Method::Plain { ENTRIES } else { 1000 });
+        assert_eq!(route.calls(), if route.method() == Method::Plain { ENTRIES } else { 1 + 1000 });
         assert!(destinations[0].to_vec(&stream)? == reverse_blocks(&bytes, 8));
         Ok(())
     };
@@ -280,12 +280,22 @@ fn a_long_batch_across_the_link_goes_in_short_calls_that_keep_each_entrys_attrib
             )?;
         }
         simulator.take_copies();
-        assert_eq!(batch.submit(&host, &mut gpu, &stream)?.calls(), 3);
+        // The calls have 8, 128, 128 and 36 entries.
+        assert_eq!(batch.submit(&host, &mut gpu, &stream)?.calls(), 4);
         let sent = simulator.take_copies();
         assert!(
             sent.iter().map(|copy| copy.attributes.unwrap().flags != 0).eq((0..300).map(overlaps))
         );
         assert_eq!(gpu[0].to_vec(&stream)?, reverse_blocks(&bytes, 1));
+
+        let mut back = [rig.device.alloc_pinned(300)?];
+        assert_eq!(
+            batch.submit(&gpu, &mut back, &stream)?.calls(),
+            3,
+            "a download has no short call"
+        );
+        let few = reversed(32);
+        assert_eq!(host[0].copy_blocks_to(&mut gpu[0], 1, &few, &stream, NONE)?.calls(), 1);
 
         // Within the device, one call is fastest.
         let mut other = [rig.device.alloc(300)?];
@@ -295,7 +305,7 @@ fn a_long_batch_across_the_link_goes_in_short_calls_that_keep_each_entrys_attrib
         simulator.set_fault(Some(second_call));
         assert_error!(
             batch.submit(&host, &mut gpu, &stream),
-            Error::PartlySubmitted { submitted: 128, total: 300, .. }
+            Error::PartlySubmitted { submitted: 8, total: 300, .. }
         );
         Ok(())
     });

@@ -115,7 +115,7 @@ fn a_raw_batch_makes_no_call_for_each_entry_and_keeps_their_attributes() {
         let (before, _) = (simulator.calls(""), simulator.take_copies());
         // SAFETY: the stream is waited for.
         unsafe { raw::copy_batch(&srcs, &dsts, &[1; 1000], UP, &stream, &attributes) }?;
-        assert_eq!(simulator.calls("") - before, 4 + 1000_u64.div_ceil(128));
+        assert_eq!(simulator.calls("") - before, 4 + 1 + (1000_u64 - 8).div_ceil(128));
         assert!(
             simulator
                 .take_copies()

@@ -13,9 +13,6 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// Consecutive pairs that are adjacent on both sides are merged. A lent slice takes a plain
     /// call for each pair instead.
     ///
-    /// The driver's batch can upload blocks of about 16 KiB more slowly than plain calls. Give those to a mover,
-    /// or to a stream under [`Policy::Plain`](crate::Policy::Plain).
-    ///
     /// ```
     /// # use cuda_attr::*;
     /// # let device = Driver::simulated(Default::default())?.device(0)?;

@@ -15,12 +15,17 @@ use crate::{CopyAttributes, Error, Method, Result, Route, Side, Stream};
 /// The most boxes that are made at a time, which bounds the memory of a strided copy.
 const BOXES_PER_CALL: usize = 1 << 16;
 
+/// A batch of up to this many entries does not start with a shorter call.
+const SHORT_BATCH_ENTRIES: usize = 32;
+
 /// The stream on which a copy is enqueued, with the settings that affect its driver calls.
 #[derive(Clone, Copy)]
 pub(crate) struct Executor<'a> {
     pub stream: &'a ActiveStream<'a>,
     /// The most entries of one driver call.
     pub batch_limit: usize,
+    /// The most entries of a long batch's first call.
+    pub first_call_limit: usize,
     pub pacer: Option<&'a dyn Pacer>,
 }
 
@@ -48,7 +53,8 @@ pub(crate) type BoxEntry = (usize, BoxCopy);
 impl<'a> Executor<'a> {
     #[inline(always)]
     pub fn new(stream: &'a ActiveStream<'a>, settings: &Stream) -> Self {
-        Self { stream, batch_limit: settings.batch_limit(), pacer: None }
+        let batch_limit = settings.batch_limit();
+        Self { stream, batch_limit, first_call_limit: usize::MAX, pacer: None }
     }
 }
 
@@ -179,7 +185,9 @@ impl Executor<'_> {
             // SAFETY: the caller promises that the spans belong to an ordered copy.
             unsafe { self.batch(method, arrays) }
         };
-        self.in_calls(method, items, entries, send, touched)
+        let first_call_limit =
+            if count > SHORT_BATCH_ENTRIES { self.first_call_limit } else { usize::MAX };
+        Self { first_call_limit, ..*self }.in_calls(method, items, entries, send, touched)
     }
 
     unsafe fn batch(&self, method: Method, arrays: BatchArrays<'_>) -> Result<()> {
@@ -282,16 +290,16 @@ impl Executor<'_> {
         mut send: impl FnMut(&mut dyn Iterator<Item = T>) -> Result<()>,
         touched: impl Fn(usize, T) -> R,
     ) -> Result<Route> {
-        let step = if method == Method::Plain { 1 } else { self.batch_limit };
-        let (mut rest, mut calls) = (items.clone().peekable(), 0);
+        let limit = if method == Method::Plain { 1 } else { self.batch_limit };
+        let (mut rest, mut calls, mut sent) = (items.clone().peekable(), 0, 0);
         while let Some(&(entry, _)) = rest.peek() {
+            let step = if calls == 0 { limit.min(self.first_call_limit) } else { limit };
             if let Err(error) = send(&mut rest.by_ref().take(step).map(|(_, item)| item)) {
-                let failed = items.skip(calls * step).take(step);
-                let error =
-                    self.explain(error, &mut failed.flat_map(|(entry, item)| touched(entry, item)));
-                return Err(error.after(calls > 0, entry, entries));
+                let failed = items.skip(sent).take(step);
+                let ranges = &mut failed.flat_map(|(entry, item)| touched(entry, item));
+                return Err(self.explain(error, ranges).after(calls > 0, entry, entries));
             }
-            calls += 1;
+            (calls, sent) = (calls + 1, step.saturating_add(sent));
         }
         Ok(Route::new(method, calls))
     }

@@ -13,6 +13,9 @@ use crate::{CopyAttributes, Method, Result, Route};
 
 /// Across the link, the driver is several times faster with a long batch in calls of this many entries than in one.
 const ENTRIES_PER_LINK_CALL: usize = 128;
+/// While its stream is idle, the driver is up to ten times slower with each small upload of a batch. So a first call of
+/// this many entries makes the stream busy.
+const ENTRIES_IN_FIRST_UPLOAD_CALL: usize = 8;
 
 /// Sends copies between two endpoints by one method. Its `unsafe` functions must be given parts of an [ordered
 /// copy](crate::copy::OrderedCopy), and pageable memory only if the method is plain.
@@ -36,10 +39,12 @@ impl<'a> DriverCalls<'a> {
 
     /// Cuts a long batch of contiguous entries into the calls that the driver is fastest with.
     pub fn in_short_calls(mut self) -> Self {
-        if let [Placement::Pinned, Placement::Device] | [Placement::Device, Placement::Pinned] =
-            self.placement
-        {
+        let is_upload = self.placement == [Placement::Pinned, Placement::Device];
+        if is_upload || self.placement == [Placement::Device, Placement::Pinned] {
             self.on.batch_limit = self.on.batch_limit.min(ENTRIES_PER_LINK_CALL);
+        }
+        if is_upload {
+            self.on.first_call_limit = ENTRIES_IN_FIRST_UPLOAD_CALL;
         }
         self
     }
