@@ -23,7 +23,18 @@ pub(crate) const STAGED_IN_GRAPH: Error = Error::Capturing {
 /// Why work on tracked memory refuses a capturing stream.
 pub(crate) const OUTLIVES_BUFFERS: &str = "a graph can outlive the buffers; only a copy or `enqueue` on \
     `mover.on(&stream)?.capturable()`, or a raw copy, can enter one";
-pub(crate) const BEING_A_SOURCE: &str = "being a source too";
+
+pub(crate) fn require_count(what: &'static str, expected: usize, found: usize) -> Result<()> {
+    if found == expected { Ok(()) } else { Err(Error::CountMismatch { what, expected, found }) }
+}
+
+pub(crate) fn require_at_most(what: &'static str, count: usize, limit: usize) -> Result<()> {
+    if count <= limit { Ok(()) } else { Err(Error::TooLarge { what, count, limit }) }
+}
+
+pub(crate) fn require_at_least(what: &'static str, found: usize, min: usize) -> Result<()> {
+    if found >= min { Ok(()) } else { Err(Error::TooSmall { what, found, min }) }
+}
 
 /// Why a call failed.
 ///
@@ -385,14 +396,7 @@ pub enum Error {
     NeedsKernel { why: &'static str },
 
     /// A buffer is unlike the one that a plan was made for.
-    #[error(
-        "{}",
-        if *what == BEING_A_SOURCE {
-            "this plan was made for separate buffers; call `submit`".to_owned()
-        } else {
-            format!("{side} buffer {buffer} differs from the plan's in {what}")
-        }
-    )]
+    #[error("{side} buffer {buffer} differs from the plan's in {what}")]
     #[non_exhaustive]
     UnlikePlan { side: Side, buffer: usize, what: &'static str },
 
@@ -633,12 +637,9 @@ impl Error {
 
     /// Names the size and the kind, if the driver ran out of memory.
     pub(crate) fn allocating(self, bytes: usize, kind: MemoryKind) -> Self {
-        match self.code() {
-            code @ Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY) => {
-                Self::OutOfMemory { bytes, kind, available: None, code }
-            }
-            _ => self,
-        }
+        let code = self.code();
+        let is_full = code == Some(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+        if is_full { Self::OutOfMemory { bytes, kind, available: None, code } } else { self }
     }
 }
 
@@ -658,12 +659,12 @@ impl fmt::Debug for Error {
 /// let Error::LibraryNotFound { source, .. } = &error else { unreachable!() };
 /// assert!(error.to_string().contains(&source.to_string()));
 /// ```
-#[derive(Debug)]
-pub struct IoError(AssertUnwindSafe<Arc<io::Error>>);
+#[derive(Clone, Debug)]
+pub struct IoError(Arc<AssertUnwindSafe<io::Error>>);
 
 impl IoError {
     pub(crate) fn new(cause: io::Error) -> Self {
-        Self(AssertUnwindSafe(Arc::new(cause)))
+        Self(Arc::new(AssertUnwindSafe(cause)))
     }
 }
 
@@ -672,12 +673,6 @@ impl Deref for IoError {
 
     fn deref(&self) -> &io::Error {
         &self.0
-    }
-}
-
-impl Clone for IoError {
-    fn clone(&self) -> Self {
-        Self(AssertUnwindSafe(Arc::clone(&self.0)))
     }
 }
 

@@ -118,6 +118,7 @@ mod scratch;
 mod stream;
 mod sync;
 mod threads;
+#[cfg_attr(not(feature = "tracing"), path = "no_trace.rs")]
 mod trace;
 
 /// What a [`Buffer`] owns or borrows.
@@ -168,9 +169,7 @@ const fn assert_shareable<T: Send + Sync>() {}
 
 const _: () = {
     assert_shareable::<(Driver, Device, Stream, Event, Completion, Batch, Error, Scope<'_, '_>)>();
-    assert_shareable::<(DeviceBuffer<u8>, PinnedBuffer<u8>, ManagedBuffer<u8>, RegisteredBuffer<u8>)>(
-    );
-
-    assert_shareable::<(ReadOnlyBuffer<u8>, SliceBuffer<'_, u8>)>();
-    assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>, Array<u8>)>();
+    assert_shareable::<(DeviceBuffer<u8>, PinnedBuffer<u8>, ManagedBuffer<u8>, Array<u8>)>();
+    assert_shareable::<(RegisteredBuffer<u8>, ReadOnlyBuffer<u8>, SliceBuffer<'_, u8>)>();
+    assert_shareable::<(View<'_, u8>, ViewMut<'_, u8>)>();
 };

@@ -63,11 +63,8 @@ impl fmt::Display for AtomicCapabilities {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = String::new();
         bitflags::parser::to_writer(self, &mut text)?;
-        f.pad(&if self.is_empty() {
-            "none".to_owned()
-        } else {
-            text.replace(" | ", " ").to_lowercase()
-        })
+        let text = text.replace(" | ", " ").to_lowercase();
+        f.pad(if self.is_empty() { "none" } else { &text })
     }
 }
 

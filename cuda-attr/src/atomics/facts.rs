@@ -1,5 +1,8 @@
 //! All that planning needs to know of a machine, as a plain value.
 
+#[cfg(feature = "serde")]
+use serde::{Deserialize, Serialize};
+
 use super::capabilities::AtomicTable;
 use super::terms::AtomicOperation;
 use crate::sys::{
@@ -22,7 +25,7 @@ use crate::{Driver, Feature, Result};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize))]
 #[non_exhaustive]
 pub struct AtomicFacts {
     /// The devices, by ordinal.
@@ -31,7 +34,7 @@ pub struct AtomicFacts {
 
 /// One device's part of [`AtomicFacts`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct DeviceFacts {
     /// The device's name. Planning does not use it.
@@ -56,11 +59,7 @@ pub struct DeviceFacts {
 
 /// What is known of the atomics on one link, in one direction.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Link {
     /// Some atomics may be native. A driver before CUDA 13.0 says only that not all of them are.
@@ -82,9 +81,8 @@ impl Driver {
     /// Those of [`device_count`](Self::device_count), or [`Error::Driver`](crate::Error::Driver).
     pub fn atomic_facts(&self) -> Result<AtomicFacts> {
         let count = self.device_count()?;
-        let handles = (0..count)
-            .map(|ordinal| self.device_handle(ordinal, count))
-            .collect::<Result<Vec<_>>>()?;
+        let handles = (0..count).map(|ordinal| self.device_handle(ordinal, count));
+        let handles = handles.collect::<Result<Vec<_>>>()?;
         let devices = handles.iter().map(|&device| self.device_facts(device, &handles));
         Ok(AtomicFacts { devices: devices.collect::<Result<_>>()? })
     }
@@ -110,16 +108,14 @@ impl Driver {
             };
             Ok(if native { Link::Native } else { Link::Unknown })
         };
+        let managed = Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+        let tables = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
         Ok(DeviceFacts {
             name: self.device_name(device)?,
             compute_capability: self.compute_capability(device)?,
-            concurrent_managed_access: flag(
-                Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
-            )?,
+            concurrent_managed_access: flag(managed)?,
             pageable_memory_access: flag(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)?,
-            uses_host_page_tables: flag(
-                Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
-            )?,
+            uses_host_page_tables: flag(tables)?,
             host: link(None)?,
             peers: all.iter().map(|&peer| link(Some(peer))).collect::<Result<_>>()?,
         })

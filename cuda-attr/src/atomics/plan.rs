@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+#[cfg(feature = "serde")]
+use serde::{Deserialize, Serialize};
+
 use super::facts::{AtomicFacts, DeviceFacts, Link};
 use super::terms::{AtomicOperand, AtomicOperation};
 use crate::{Error, Result};
@@ -21,11 +24,7 @@ const SYSTEM_SCOPE: (u32, u32) = (6, 0);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Residence {
     /// In the memory of the device with this ordinal: the kernel's own, or a peer. Only GPUs use
@@ -41,11 +40,7 @@ pub enum Residence {
 
 /// How a kernel can carry out an atomic without losing updates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Strategy {
     /// Use the instruction.
@@ -187,15 +182,11 @@ impl Question<'_> {
             return self.no("atomics of system scope need compute capability 6.0");
         }
         match residence {
-            Residence::Device(owner) if owner == self.device => match self.has_instruction() {
-                true => {
-                    self.plan(Strategy::Native, "the GPU has the instruction, and owns the memory")
-                }
-                false => self.plan(
-                    Strategy::CasLoop,
-                    "the GPU owns the memory, but has no instruction for it",
-                ),
-            },
+            Residence::Device(owner) if owner == self.device && self.has_instruction() => {
+                self.plan(Strategy::Native, "the GPU has the instruction, and owns the memory")
+            }
+            Residence::Device(owner) if owner == self.device => self
+                .plan(Strategy::CasLoop, "the GPU owns the memory, but has no instruction for it"),
             Residence::Device(owner) => self.over(facts.peers.get(owner).unwrap_or(&Link::Unknown)),
             Residence::MappedHost => self.over(&facts.host),
             Residence::Managed if facts.concurrent_managed_access => {
@@ -245,26 +236,18 @@ impl Question<'_> {
 
     /// The same question about the compare-and-swap of a loop.
     fn swap(&self) -> Self {
-        Self {
-            operation: AtomicOperation::CompareAndSwap,
-            operand: self.operand.swapped(),
-            ..*self
-        }
+        let operand = self.operand.swapped();
+        Self { operation: AtomicOperation::CompareAndSwap, operand, ..*self }
     }
 
     fn has_instruction(&self) -> bool {
-        self.operand
-            .instruction_since(self.operation)
-            .is_some_and(|since| self.facts.compute_capability >= since)
+        let since = self.operand.instruction_since(self.operation);
+        since.is_some_and(|since| self.facts.compute_capability >= since)
     }
 
     fn plan(&self, strategy: Strategy, reason: &'static str) -> AtomicPlan {
-        AtomicPlan {
-            strategy,
-            needs_cas_loop: strategy == Strategy::CasLoop,
-            device: self.device,
-            reason,
-        }
+        let needs_cas_loop = strategy == Strategy::CasLoop;
+        AtomicPlan { strategy, needs_cas_loop, device: self.device, reason }
     }
 
     fn migrating(&self, reason: &'static str) -> AtomicPlan {

@@ -68,9 +68,8 @@ impl Device {
     #[doc(alias = "CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED")]
     pub fn has_only_partial_host_atomics(&self) -> Result<bool> {
         self.driver().require(Feature::AtomicCapabilities)?;
-        Ok(self
-            .attribute(Attribute::CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED)?
-            != 0)
+        let attribute = Attribute::CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED;
+        Ok(self.attribute(attribute)? != 0)
     }
 
     /// Whether this device can do every atomic natively on the memory of `peer`. Works on every supported driver.

@@ -66,13 +66,11 @@ struct Hint {
 }
 
 impl Hint {
-    #[inline]
     const fn new(location: Option<Location>) -> Self {
         let CUmemLocation { type_, id } = raw_location(location);
         Self { kind: type_.0, id }
     }
 
-    #[inline]
     fn to_raw(self) -> CUmemLocation {
         CUmemLocation { type_: CUmemLocationType(self.kind), id: self.id }
     }
@@ -80,7 +78,6 @@ impl Hint {
 
 impl CopyAttributes {
     /// Stream order, and no hints.
-    #[inline]
     pub const fn new() -> Self {
         let (order, nowhere) = (AccessOrder::Stream, Hint::new(None));
         Self { order, src_location: nowhere, dst_location: nowhere, overlap_with_compute: false }
@@ -160,12 +157,10 @@ impl CopyAttributes {
     }
 
     /// Whether the source may be read ahead of the stream.
-    #[inline]
     pub(crate) fn reads_early(self) -> bool {
         self.order != AccessOrder::Stream
     }
 
-    #[inline]
     pub(crate) fn to_raw(self) -> CUmemcpyAttributes {
         CUmemcpyAttributes {
             srcAccessOrder: match self.order {

@@ -39,10 +39,8 @@ pub(crate) struct Endpoint<'a> {
 /// The addresses that the offsets of a validated copy count from.
 pub(crate) enum Bases<'a> {
     /// One buffer or slice of `len` elements.
-    One {
-        address: u64,
-        len: usize,
-    },
+    One { address: u64, len: usize },
+    /// The start of each of several buffers.
     Buffers(Scratch<u64>),
     /// The start of each layer, for blocks that repeat in several.
     Layers(&'a [u64]),
@@ -55,27 +53,16 @@ pub(crate) enum Bases<'a> {
 impl<'a> Endpoint<'a> {
     #[inline(always)]
     pub fn new(placement: Placement, bases: Bases<'a>) -> Self {
-        Self {
-            placement,
-            bounds: RegistrationBounds::NONE,
-            is_short_lived: false,
-            is_on_host: false,
-            bases,
-            encoding: None,
-        }
+        let bounds = RegistrationBounds::NONE;
+        Self { placement, bounds, is_short_lived: false, is_on_host: false, bases, encoding: None }
     }
 
     #[inline(always)]
     pub fn of_buffer<T: Pod>(buffer: &Buffer<T, impl Storage>, device: &Device) -> Self {
         let bases = Bases::One { address: buffer.address_of(0), len: buffer.len() };
-        let MemoryFacts { bounds, is_short_lived, .. } = buffer.tracker().facts;
-        Self {
-            bounds,
-            is_short_lived,
-            is_on_host: buffer.tracker().facts.is_on_host(),
-            encoding: buffer.encoding(),
-            ..Self::new(Placement::of(buffer, device), bases)
-        }
+        let facts @ MemoryFacts { bounds, is_short_lived, .. } = buffer.tracker().facts;
+        let (placement, is_on_host) = (Placement::of(buffer, device), facts.is_on_host());
+        Self { placement, bounds, is_short_lived, is_on_host, bases, encoding: buffer.encoding() }
     }
 
     /// A slice that is borrowed only for the call.
@@ -94,9 +81,8 @@ impl<'a> Endpoint<'a> {
         }
         let encoding = buffers.first().and_then(Buffer::encoding);
         if buffers.iter().any(|buffer| buffer.encoding() != encoding) {
-            return Err(Error::CannotConvert {
-                why: "the sources of one copy must all convert alike",
-            });
+            let why = "the sources of one copy must all convert alike";
+            return Err(Error::CannotConvert { why });
         }
         let mut addresses = Scratch::with_room(buffers.len())?;
         addresses.extend(buffers.iter().map(|buffer| buffer.address_of(0)));
@@ -104,17 +90,11 @@ impl<'a> Endpoint<'a> {
     }
 
     pub fn of_all(buffers: &[impl Tracked], device: &Device, bases: Bases<'a>) -> Self {
-        let bounds = buffers
-            .iter()
-            .map(|buffer| buffer.tracker().facts.bounds)
-            .min()
-            .unwrap_or(RegistrationBounds::NONE);
-        let is_on_host = buffers.iter().all(|buffer| buffer.tracker().facts.is_on_host());
-        let is_short_lived = buffers.iter().any(|buffer| buffer.tracker().facts.is_short_lived);
+        let facts = || buffers.iter().map(|buffer| buffer.tracker().facts);
         Self {
-            bounds,
-            is_on_host,
-            is_short_lived,
+            bounds: facts().map(|facts| facts.bounds).min().unwrap_or(RegistrationBounds::NONE),
+            is_on_host: facts().all(|facts| facts.is_on_host()),
+            is_short_lived: facts().any(|facts| facts.is_short_lived),
             ..Self::new(Placement::of_all(buffers, device), bases)
         }
     }
@@ -141,10 +121,10 @@ impl<'a> Endpoint<'a> {
     pub(super) fn extent(&self, element_bytes: usize) -> Extent {
         match self.bases {
             Bases::One { len, .. } => Extent { start: 0, len },
-            Bases::Absolute(start) => Extent {
-                start,
-                len: (u64::MAX - start).min(isize::MAX as u64) as usize / element_bytes,
-            },
+            Bases::Absolute(start) => {
+                let bytes = (u64::MAX - start).min(isize::MAX as u64) as usize;
+                Extent { start, len: bytes / element_bytes }
+            }
             _ => unreachable!("other sides are checked by the calls that take them"),
         }
     }

@@ -33,7 +33,7 @@ pub struct Request<'a, A: Access + ?Sized = dyn Access + 'a> {
 /// final bytes. The `unsafe` functions that enqueue parts of a copy ask for "an ordered copy", and mean this.
 pub(crate) struct OrderedCopy<'a> {
     copy: ResolvedCopy<'a>,
-    on: Executor<'a>,
+    pub on: Executor<'a>,
     /// For each side, whether the GPU never sees its address.
     is_staged: Cell<[bool; 2]>,
 }
@@ -147,16 +147,10 @@ impl<'a> OrderedCopy<'a> {
         &self.copy
     }
 
-    pub fn executor(&self) -> Executor<'a> {
-        self.on
-    }
-
     /// Enqueues the whole copy with the driver's calls. `bytes` only tunes the staging of slices.
     pub fn send(&self, call: DriverCall, bytes: usize) -> Result<Route> {
-        assert!(
-            self.copy.endpoints[SOURCE].encoding.is_none(),
-            "the driver cannot convert numbers"
-        );
+        let encoding = self.copy.endpoints[SOURCE].encoding;
+        assert!(encoding.is_none(), "the driver cannot convert numbers");
         let method = if self.copy.needs_plain_calls() { Method::Plain } else { call.method };
         let calls = DriverCalls::new(self.on, method, &self.copy);
         // SAFETY: `self` proves that the copy is ordered, and pageable memory reaches the driver only by plain calls.
@@ -201,9 +195,8 @@ impl<'a> OrderedCopy<'a> {
         if self.is_staged.get()[SOURCE] {
             return route;
         }
-        let finished = fence
-            .finish("the copy of a source that is gone on return")
-            .map_err(FailedWait::or_abort);
+        let finished = fence.finish("the copy of a source that is gone on return");
+        let finished = finished.map_err(FailedWait::or_abort);
         route.and_then(|route| finished.map(|()| route))
     }
 }

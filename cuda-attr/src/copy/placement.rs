@@ -34,11 +34,8 @@ impl Placement {
 
     #[inline(always)]
     pub fn of(buffer: &impl Tracked, device: &Device) -> Self {
-        let Tracker {
-            facts: MemoryFacts { kind, foreign, in_other_context, .. },
-            device: owner,
-            ..
-        } = buffer.tracker();
+        let Tracker { facts, device: owner, .. } = buffer.tracker();
+        let MemoryFacts { kind, foreign, in_other_context, .. } = facts;
         // Host memory that we pinned is mapped in every context.
         let is_portable = *kind != MemoryKind::Device && !foreign;
         let is_here = || owner.as_raw() == device.as_raw() && !in_other_context;

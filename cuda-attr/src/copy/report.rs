@@ -31,7 +31,6 @@ impl Route {
         Self { method, calls, staged: false, kept_stream_order: false, bytes: 0 }
     }
 
-    #[inline]
     pub(crate) fn of_bytes(self, bytes: usize) -> Self {
         Self { bytes, ..self }
     }

@@ -33,15 +33,10 @@ impl Span {
     }
 
     /// Cuts the span so that no part crosses the end of a host registration on either side.
-    pub fn split_at(
-        mut self,
-        bounds: [RegistrationBounds; 2],
-    ) -> impl Iterator<Item = Self> + Clone {
+    pub fn split_at(mut self, ends: [RegistrationBounds; 2]) -> impl Iterator<Item = Self> + Clone {
         std::iter::from_fn(move || {
-            let first = self.part(
-                0,
-                bounds[SOURCE].room_at(self.src).min(bounds[DESTINATION].room_at(self.dst)),
-            );
+            let room = ends[SOURCE].room_at(self.src).min(ends[DESTINATION].room_at(self.dst));
+            let first = self.part(0, room);
             self = self.part(first.bytes, usize::MAX);
             (first.bytes > 0).then_some(first)
         })
@@ -105,9 +100,8 @@ impl<'a> ResolvedCopy<'a> {
     }
 
     pub fn arrays(&self) -> [Option<&'a ArrayHandle>; 2] {
-        self.endpoints
-            .each_ref()
-            .map(|place| if let Bases::Array(array) = &place.bases { Some(array) } else { None })
+        let bases = self.endpoints.each_ref().map(|endpoint| &endpoint.bases);
+        bases.map(|bases| if let Bases::Array(array) = bases { Some(array) } else { None })
     }
 
     /// Whether the driver is given pageable memory. On such memory, a call with attributes can write ahead of the
@@ -163,13 +157,8 @@ impl<'a> ResolvedCopy<'a> {
             Shape::Span(bytes) => piece(0, [0; 2], [0; 2], *bytes, &[]).filter(|_| index == 0),
             Shape::List(list) => {
                 let item = list.items.get(index)?;
-                piece(
-                    item.entry as usize,
-                    item.buffers.map(|index| index as usize),
-                    item.offsets,
-                    item.bytes,
-                    &[],
-                )
+                let buffers = item.buffers.map(|index| index as usize);
+                piece(item.entry as usize, buffers, item.offsets, item.bytes, &[])
             }
             Shape::Blocks(blocks) => {
                 let (entry, layer) = match blocks.layers {

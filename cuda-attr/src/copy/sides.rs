@@ -20,12 +20,12 @@ use crate::{Buffer, Device, Error, Feature, Layout, Result};
 
 /// The source and the destination of a copy. `A` holds the trackers that keep their memory alive and ordered.
 pub(crate) struct Sides<'a, A> {
-    endpoints: [Endpoint<'a>; 2],
+    pub endpoints: [Endpoint<'a>; 2],
     element_bytes: usize,
     /// Whether the source may overlap the destination.
     is_within: bool,
     /// A raw copy has none.
-    access: Option<A>,
+    pub access: Option<A>,
 }
 
 /// Says which elements go where, between two endpoints that are each one contiguous range.
@@ -48,14 +48,6 @@ impl<'a, A: Access> Sides<'a, A> {
     ) -> Self {
         let is_within = matches!(endpoints[SOURCE].bases, Bases::Absolute(_));
         Self { endpoints, element_bytes, is_within, access }
-    }
-
-    pub fn endpoints(&self) -> &[Endpoint<'a>; 2] {
-        &self.endpoints
-    }
-
-    pub fn into_parts(self) -> ([Endpoint<'a>; 2], Option<A>) {
-        (self.endpoints, self.access)
     }
 
     pub fn check<'p>(&self, pattern: Pattern<'p>) -> Result<Shape<'p>> {
@@ -98,19 +90,13 @@ impl<'a> Sides<'a, OneToOne<'a>> {
         destination: &'a mut Buffer<T, impl StorageMut>,
         device: &Device,
     ) -> Self {
-        Self::writing(
-            Endpoint::of_buffer(source, device),
-            slice::from_ref(source.tracker()),
-            destination,
-            device,
-        )
+        let reads = slice::from_ref(source.tracker());
+        Self::writing(Endpoint::of_buffer(source, device), reads, destination, device)
     }
 
     pub fn within<T: Pod>(buffer: &'a mut Buffer<T, impl StorageMut>, device: &Device) -> Self {
-        Self {
-            is_within: true,
-            ..Self::writing(Endpoint::of_buffer(buffer, device), NO_READS, buffer, device)
-        }
+        let source = Endpoint::of_buffer(buffer, device);
+        Self { is_within: true, ..Self::writing(source, NO_READS, buffer, device) }
     }
 
     pub fn from_slice<T: Pod>(
@@ -127,15 +113,11 @@ impl<'a> Sides<'a, OneToOne<'a>> {
         destination: &'a mut Buffer<T, impl StorageMut>,
         device: &Device,
     ) -> Self {
-        Self {
-            element_bytes: source.element_bytes::<T>(),
-            endpoints: [source, Endpoint::of_buffer(destination, device)],
-            is_within: false,
-            access: Some(BufferAccess {
-                reads,
-                writes: slice::from_mut(destination.tracker_mut()),
-            }),
-        }
+        let element_bytes = source.element_bytes::<T>();
+        let endpoints = [source, Endpoint::of_buffer(destination, device)];
+        let writes = slice::from_mut(destination.tracker_mut());
+        let access = Some(BufferAccess { reads, writes });
+        Self { endpoints, element_bytes, is_within: false, access }
     }
 }
 
@@ -150,12 +132,8 @@ impl<'a, T: Pod, R: Storage, W: StorageMut>
         let endpoints =
             [Endpoint::of_buffers(reads, device)?, Endpoint::of_buffers(writes, device)?];
         let element_bytes = endpoints[SOURCE].element_bytes::<T>();
-        Ok(Self {
-            endpoints,
-            element_bytes,
-            is_within: false,
-            access: Some(BufferAccess { reads, writes }),
-        })
+        let access = Some(BufferAccess { reads, writes });
+        Ok(Self { endpoints, element_bytes, is_within: false, access })
     }
 }
 

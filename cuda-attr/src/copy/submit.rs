@@ -17,7 +17,7 @@ use super::resolved::ResolvedCopy;
 use crate::copy::check::{Shape, ValidatedCopy};
 use crate::copy::exec::Executor;
 use crate::copy::route::{RoutingFacts, StreamState, admit, choose_driver_route};
-use crate::kinds::{DESTINATION, SOURCE};
+
 use crate::order::{ActiveStream, BufferAccess, RegistrationBounds, Tracked, TrackedMut, Tracker};
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, Device, Feature, Policy, Result, Stream, trace};
@@ -35,12 +35,10 @@ pub struct QueueTarget<'a> {
 }
 
 impl<'a> QueueTarget<'a> {
-    #[inline]
     pub(crate) fn of(stream: &'a Stream) -> Self {
         Self { stream, policy: stream.policy(), may_enter_graph: false, extension: None }
     }
 
-    #[inline]
     pub(crate) fn device(self) -> &'a Device {
         self.stream.device()
     }
@@ -48,12 +46,10 @@ impl<'a> QueueTarget<'a> {
     /// Gathers what routing needs to know. `stream` is this target's stream, with its context entered.
     #[inline(always)]
     pub(crate) fn routing_facts<'s>(self, stream: &ActiveStream<'s>) -> Result<RoutingFacts<'s>> {
-        let state = if stream.is_capturing()? {
-            StreamState::Capturing
-        } else if stream.is_legacy() {
-            StreamState::Legacy
-        } else {
-            StreamState::Ordinary
+        let state = match stream.is_capturing()? {
+            true => StreamState::Capturing,
+            false if stream.is_legacy() => StreamState::Legacy,
+            false => StreamState::Ordinary,
         };
         Ok(RoutingFacts {
             driver: stream.driver().support(),
@@ -74,8 +70,7 @@ pub(crate) fn with_stream(
     route_and_run: impl FnOnce(Executor<'_>, &RoutingFacts<'_>) -> Result<Route>,
 ) -> Result<Route> {
     trace::copy(
-        || copy.validated.shape.entries(),
-        Route::bytes,
+        copy.validated.shape.entries(),
         #[inline(always)]
         || {
             let stream = &target.stream.enter()?;
@@ -105,12 +100,10 @@ pub(crate) fn try_submit_span<T: Pod>(
     feature: Feature,
     attributes: CopyAttributes,
 ) -> Option<Result<Route>> {
-    let bounds = source.tracker().facts.bounds.min(destination.tracker().facts.bounds);
-    if source.encoding().is_some()
-        || source.tracker().facts.is_short_lived
-        || bounds != RegistrationBounds::NONE
-        || source.len() != destination.len()
-    {
+    let (from, to) = (source.tracker().facts, destination.tracker().facts);
+    let is_in_pieces = from.bounds.min(to.bounds) != RegistrationBounds::NONE;
+    let needs_more = is_in_pieces || from.is_short_lived || source.encoding().is_some();
+    if needs_more || source.len() != destination.len() {
         return None;
     }
     // A span has nothing to drop, but the compiler would still emit the code to drop the other shapes.
@@ -143,10 +136,8 @@ unsafe fn submit_span(
     let endpoint = |tracker, address| {
         Endpoint::new(Placement::of(tracker, stream.device()), Bases::One { address, len })
     };
-    let endpoints = ManuallyDrop::new([
-        endpoint(source, addresses[SOURCE]),
-        endpoint(destination, addresses[DESTINATION]),
-    ]);
+    let [from, to] = addresses;
+    let endpoints = ManuallyDrop::new([endpoint(source, from), endpoint(destination, to)]);
     let access =
         &mut BufferAccess { reads: slice::from_ref(source), writes: slice::from_mut(destination) };
     // SAFETY: the caller promises that the span fits both endpoints, and `access` holds their trackers.

@@ -47,7 +47,7 @@ pub fn with_views<'env, R>(
     stream: &'env Stream,
     enqueue: impl FnOnce(&Views<'env>) -> Result<R>,
 ) -> Result<R> {
-    let theirs = stream.raw_stream().owner.as_ref().and_then(|owner| owner.downcast_ref());
+    let theirs = stream.raw.owner.as_ref().and_then(|owner| owner.downcast_ref());
     let theirs = theirs.ok_or(Error::NotCudarcStream)?;
     let views = &Views { stream, theirs, reads: RefCell::default(), writes: RefCell::default() };
     stream.enqueue_on(&mut { views }, |_| enqueue(views))?

@@ -1,6 +1,5 @@
 //! Opens a device, and holds the state that every stream and buffer on it shares.
 
-use std::any::Any;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -84,25 +83,16 @@ impl Driver {
 }
 
 impl Device {
-    fn new(
-        context: Context,
-        handle: CUdevice,
-        ordinal: usize,
-        device_count: usize,
-    ) -> Result<Self> {
+    fn new(context: Context, handle: CUdevice, ordinal: usize, count: usize) -> Result<Self> {
         let key = context.raw().addr();
-        let known = Vec::from_iter(
-            ignore_poison(OPEN.lock())
-                .iter()
-                .filter(|(context, _)| *context == key)
-                .map(|(_, inner)| inner.clone()),
-        );
+        let known = ignore_poison(OPEN.lock()).clone();
+        let in_context = known.iter().filter(|(context, _)| *context == key);
         // A handle that retains its context cannot rest on one that only borrows it.
         let serves = |inner: &Arc<Inner>| {
             inner.context.driver == context.driver
                 && (context.is_borrowed() || !inner.context.is_borrowed())
         };
-        if let Some(inner) = known.iter().filter_map(Weak::upgrade).find(serves) {
+        if let Some(inner) = in_context.filter_map(|(_, inner)| inner.upgrade()).find(serves) {
             return Ok(Self(inner));
         }
 
@@ -122,12 +112,11 @@ impl Device {
             deferred_drops: Arc::default(),
             pool_access: PoolAccess::default(),
             watcher: Arc::default(),
-
             releases,
             context,
             handle,
             ordinal,
-            device_count,
+            device_count: count,
             max_pitch,
         });
         let mut open = ignore_poison(OPEN.lock());
@@ -149,13 +138,11 @@ impl Device {
     }
 
     /// The context's handle, which is valid while this device lives.
-    #[inline]
     pub fn as_raw(&self) -> CUcontext {
         self.0.context.raw()
     }
 
     /// The driver that this device belongs to.
-    #[inline]
     pub fn driver(&self) -> &Driver {
         &self.0.context.driver
     }
@@ -258,11 +245,8 @@ impl Device {
     /// Returns whether any memory came back.
     fn release_unused(&self, gives_up_caches: bool) -> bool {
         let had_deferred_drops = self.0.deferred_drops.collect();
-        let had_caches = self
-            .0
-            .extension
-            .get()
-            .is_some_and(|extension| extension.release_unused(gives_up_caches));
+        let extension = self.0.extension.get();
+        let had_caches = extension.is_some_and(|state| state.release_unused(gives_up_caches));
         self.0.releases.trim() || had_deferred_drops || had_caches
     }
 
@@ -359,7 +343,6 @@ impl Device {
         }
     }
 
-    #[inline]
     pub(crate) fn device_count(&self) -> usize {
         self.0.device_count
     }
@@ -368,12 +351,10 @@ impl Device {
         self.0.handle
     }
 
-    #[inline]
     pub(crate) fn context(&self) -> &Arc<Context> {
         &self.0.context
     }
 
-    #[inline]
     pub(crate) fn max_pitch(&self) -> usize {
         self.0.max_pitch
     }
@@ -382,7 +363,6 @@ impl Device {
         &self.0.staging
     }
 
-    #[inline]
     pub(crate) fn events(&self) -> &Arc<EventPool> {
         &self.0.events
     }
@@ -405,10 +385,8 @@ impl Device {
         self.0.extension.get()?.follow_up(scope)
     }
 
-    /// Returns the device's extension, which `create` makes on the first call.
-    pub(crate) fn extension<E: Extension>(&self, create: impl FnOnce() -> E) -> &E {
-        let extension: &dyn Any = &**self.0.extension.get_or_init(|| Box::new(create()));
-        extension.downcast_ref().expect("the crate has one type of extension")
+    pub(crate) fn extension_slot(&self) -> &OnceLock<Box<dyn Extension>> {
+        &self.0.extension
     }
 
     pub(crate) fn watcher(&self) -> &Arc<Watcher> {
@@ -447,9 +425,7 @@ impl From<&Device> for Location {
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Device")
-            .field("ordinal", &self.ordinal())
-            .field("driver", self.driver())
-            .finish()
+        let (ordinal, driver) = (self.ordinal(), self.driver());
+        f.debug_struct("Device").field("ordinal", &ordinal).field("driver", driver).finish()
     }
 }

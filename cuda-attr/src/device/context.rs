@@ -10,7 +10,7 @@ use crate::driver::{Handle, call};
 use crate::sys::{
     CUcontext, CUctx_st, CUdevice, CUresult, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
 };
-use crate::{Driver, Result, trace};
+use crate::{Driver, Error, Result, trace};
 
 pub(crate) struct Context {
     pub driver: Driver,
@@ -35,12 +35,8 @@ impl Context {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is writable.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
-        Ok(Self {
-            driver: driver.clone(),
-            handle: Handle(raw),
-            retained: Some(device),
-            owner: None,
-        })
+        let driver = driver.clone();
+        Ok(Self { driver, handle: Handle(raw), retained: Some(device), owner: None })
     }
 
     /// # Safety
@@ -50,7 +46,6 @@ impl Context {
         Self { driver: driver.clone(), handle: Handle(raw), retained: None, owner: None }
     }
 
-    #[inline]
     pub fn raw(&self) -> CUcontext {
         self.handle.0
     }
@@ -109,13 +104,12 @@ impl Context {
         self.driver.require_same(&peer.driver)?;
         let _entered = self.enter_relaxed()?;
         // SAFETY: `peer` keeps its context alive.
-        match unsafe { call!(self.driver, cuCtxEnablePeerAccess(peer.raw(), 0)) } {
-            Err(error)
-                if error.code() == Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) =>
-            {
-                Ok(())
-            }
-            result => result,
+        let enabled = unsafe { call!(self.driver, cuCtxEnablePeerAccess(peer.raw(), 0)) };
+        let code = enabled.as_ref().err().and_then(Error::code);
+        if code == Some(CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
+            Ok(())
+        } else {
+            enabled
         }
     }
 

@@ -10,10 +10,8 @@ use super::stream_id::{StreamId, unique_id};
 use crate::driver::{Handle, call};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{RwLock, ignore_poison};
-use crate::sys::{
-    CU_STREAM_LEGACY, CUevent, CUevent_flags, CUevent_st, CUresult, CUstream, CUstream_flags,
-    CUstream_st,
-};
+use crate::sys::{CU_STREAM_LEGACY, CUresult, CUstream, CUstream_flags, CUstream_st};
+use crate::sys::{CUevent, CUevent_flags, CUevent_st};
 use crate::{Result, trace};
 
 pub(crate) struct RawStream {
@@ -49,7 +47,6 @@ impl RawStream {
         Self { context, handle: Handle(raw), owned: false, id, tickets, link, owner: None }
     }
 
-    #[inline]
     pub fn raw(&self) -> CUstream {
         self.handle.0
     }
@@ -63,7 +60,6 @@ impl RawStream {
         self.owned
     }
 
-    #[inline]
     pub fn is_legacy(&self) -> bool {
         self.raw().is_null() || self.raw() == CU_STREAM_LEGACY
     }
@@ -155,7 +151,6 @@ impl RawEvent {
         Self { context: Arc::clone(context), handle: Handle(raw), owned: false }
     }
 
-    #[inline]
     pub fn raw(&self) -> CUevent {
         self.handle.0
     }
@@ -173,15 +168,10 @@ impl RawEvent {
     pub fn milliseconds_since(&self, earlier: &Self) -> Result<f32> {
         self.context.driver.require_same(&earlier.context.driver)?;
         let _entered = self.context.enter_relaxed()?;
-        let mut milliseconds = 0.0;
-        // SAFETY: the two references keep both events alive, and `milliseconds` is writable.
-        unsafe {
-            call!(
-                self.context.driver,
-                cuEventElapsedTime(&mut milliseconds, earlier.raw(), self.raw())
-            )
-        }?;
-        Ok(milliseconds)
+        let (driver, mut elapsed) = (&self.context.driver, 0.0);
+        // SAFETY: the two references keep both events alive, and `elapsed` is writable.
+        unsafe { call!(driver, cuEventElapsedTime(&mut elapsed, earlier.raw(), self.raw())) }?;
+        Ok(elapsed)
     }
 
     pub fn is_complete(&self) -> Result<bool> {
@@ -232,12 +222,8 @@ impl StreamLink {
     ///
     /// The stream must stay alive until the link has been closed.
     unsafe fn new(id: u64, stream: CUstream) -> Self {
-        Self {
-            id,
-            state: RwLock::new(LinkState::Open(Handle(stream))),
-            has_frees: false.into(),
-            is_listed: false.into(),
-        }
+        let state = RwLock::new(LinkState::Open(Handle(stream)));
+        Self { id, state, has_frees: false.into(), is_listed: false.into() }
     }
 
     /// Runs `body` on the stream, unless that has been dropped.

@@ -57,7 +57,7 @@ impl<T: Element> Tensor<T> {
             .any(|&number| i64::try_from(number).is_err());
         let checked = match is_too_large {
             true => Err(refuse("cannot have a length or a stride above i64::MAX")),
-            false => check_fits(Side::Source, 0, layout.by_ref(), buffer.len()),
+            false => check_fits(Side::Source, 0, layout.end(), buffer.len()),
         };
         match checked {
             Ok(()) => Ok(Self { buffer: Box::new(buffer), layout, is_read_only: false }),

@@ -195,13 +195,11 @@ impl Driver {
         self.0.support.require(feature)
     }
 
-    #[inline]
     pub(crate) fn support(&self) -> &DriverSupport {
         &self.0.support
     }
 
     /// The raw function table.
-    #[inline]
     pub fn functions(&self) -> &Functions {
         &self.0.functions
     }
@@ -237,12 +235,9 @@ impl Driver {
         const { assert!(size_of::<F>() == size_of::<usize>(), "`F` must be a function pointer") };
         let address = self.functions().lookup(name);
         let name = name.to_str().unwrap_or("a name that is not UTF-8");
-        if self.version() < since {
-            return Err(Error::DriverTooOldForCall {
-                name,
-                required: since,
-                found: self.version(),
-            });
+        let found = self.version();
+        if found < since {
+            return Err(Error::DriverTooOldForCall { name, required: since, found });
         }
         let address = address.ok_or(Error::MissingSymbol { name })?;
         // SAFETY: the address is that of the function, and the caller promises that `F` is a pointer to it.
@@ -309,11 +304,8 @@ impl Driver {
 }
 
 fn not_found(path: &Path, cause: io::Error) -> Error {
-    Error::LibraryNotFound {
-        path: path.to_owned(),
-        reason: cause.to_string(),
-        source: IoError::new(cause),
-    }
+    let reason = cause.to_string();
+    Error::LibraryNotFound { path: path.to_owned(), reason, source: IoError::new(cause) }
 }
 
 /// Loads the first library that opens. If none does, the error gives the reason for each.
@@ -380,7 +372,6 @@ impl Inner {
 }
 
 impl PartialEq for Driver {
-    #[inline]
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -5,9 +5,9 @@
 use std::ffi::CStr;
 
 use super::api::{Driver, call};
-use crate::sys::{
-    CUatomicOperation, CUdevice, CUdevice_P2PAttribute as PeerAttribute, CUdevice_attribute,
-};
+use crate::error::require_at_most;
+use crate::sys::CUdevice_P2PAttribute as PeerAttribute;
+use crate::sys::{CUatomicOperation, CUdevice, CUdevice_attribute as Attribute};
 use crate::{Error, Result};
 
 impl Driver {
@@ -31,11 +31,7 @@ impl Driver {
         Ok(handle)
     }
 
-    pub(crate) fn device_attribute(
-        &self,
-        device: CUdevice,
-        attribute: CUdevice_attribute,
-    ) -> Result<i32> {
+    pub(crate) fn device_attribute(&self, device: CUdevice, attribute: Attribute) -> Result<i32> {
         let mut value = 0;
         // SAFETY: `value` is writable.
         unsafe { call!(self, cuDeviceGetAttribute(&mut value, attribute, device)) }?;
@@ -43,14 +39,9 @@ impl Driver {
     }
 
     pub(crate) fn compute_capability(&self, device: CUdevice) -> Result<(u32, u32)> {
-        let major = self.device_attribute(
-            device,
-            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-        )?;
-        let minor = self.device_attribute(
-            device,
-            CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-        )?;
+        let ask = |attribute| self.device_attribute(device, attribute);
+        let major = ask(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = ask(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         Ok((major as u32, minor as u32))
     }
 
@@ -85,26 +76,19 @@ impl Driver {
         peer: Option<CUdevice>,
         operations: &[CUatomicOperation],
     ) -> Result<Vec<u32>> {
-        let too_many = Error::TooLarge {
-            what: "operations",
-            count: operations.len(),
-            limit: u32::MAX as usize,
-        };
-        let count = u32::try_from(operations.len()).or(Err(too_many))?;
+        require_at_most("operations", operations.len(), u32::MAX as usize)?;
+        let count = operations.len() as u32;
         let mut masks = vec![0; operations.len()];
-        let (out, operations) = (masks.as_mut_ptr(), operations.as_ptr());
+        let (out, list) = (masks.as_mut_ptr(), operations.as_ptr());
         // SAFETY: both arrays hold `count` values.
         unsafe {
             match peer {
                 // The driver refuses an empty list.
                 _ if count == 0 => Ok(()),
-                None => {
-                    call!(self, cuDeviceGetHostAtomicCapabilities(out, operations, count, device))
+                None => call!(self, cuDeviceGetHostAtomicCapabilities(out, list, count, device)),
+                Some(peer) => {
+                    call!(self, cuDeviceGetP2PAtomicCapabilities(out, list, count, device, peer))
                 }
-                Some(peer) => call!(
-                    self,
-                    cuDeviceGetP2PAtomicCapabilities(out, operations, count, device, peer)
-                ),
             }
         }?;
         Ok(masks)

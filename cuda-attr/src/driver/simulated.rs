@@ -24,10 +24,7 @@ impl Driver {
     pub fn simulated(config: Config) -> Result<Self> {
         #[cfg(feature = "mover")]
         let config = crate::engine::with_kernels(config);
-        let what = "a simulated driver";
-        let simulator = Simulator::new(config);
-        Self::from_simulator(
-            simulator.map_err(|cause| Error::CannotStart { what, reason: cause.to_string() })?,
-        )
+        let refused = |reason| Error::CannotStart { what: "a simulated driver", reason };
+        Self::from_simulator(Simulator::new(config).map_err(|cause| refused(cause.to_string()))?)
     }
 }

@@ -18,18 +18,13 @@ pub(crate) struct DriverSupport {
 impl DriverSupport {
     pub fn new(version: Version, functions: &Functions) -> Self {
         let missing = std::array::from_fn(|index| missing_symbol(functions, Feature::ALL[index]));
-        let old_batches = [
-            functions.cuMemcpyBatchAsync_v2.is_none(),
-            functions.cuMemcpy3DBatchAsync_v2.is_none(),
-        ];
-        Self::lacking(version, missing, old_batches)
+        let old_batch = functions.cuMemcpyBatchAsync_v2.is_none();
+        let old_3d_batch = functions.cuMemcpy3DBatchAsync_v2.is_none();
+        Self::lacking(version, missing, [old_batch, old_3d_batch])
     }
 
-    pub fn lacking(
-        version: Version,
-        missing: Missing,
-        [old_batch, old_3d_batch]: [bool; 2],
-    ) -> Self {
+    pub fn lacking(version: Version, missing: Missing, old_batches: [bool; 2]) -> Self {
+        let [old_batch, old_3d_batch] = old_batches;
         let available = std::array::from_fn(|index| {
             version >= Feature::ALL[index].required_version() && missing[index].is_none()
         });

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+#[cfg(feature = "serde")]
+use serde::{Deserialize, Serialize};
+
 /// A CUDA version, such as 13.2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version {
@@ -46,11 +49,7 @@ impl fmt::Display for Version {
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(
-    feature = "serde",
-    derive(serde::Serialize, serde::Deserialize),
-    serde(rename_all = "snake_case")
-)]
+#[cfg_attr(feature = "serde", derive(Serialize, Deserialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Feature {
     /// Streams, buffers and plain copies: CUDA 12.0. An older driver does not load.
@@ -102,13 +101,11 @@ impl Feature {
     ];
 
     /// The first version that has this feature.
-    #[inline]
     pub const fn required_version(self) -> Version {
         self.release().0
     }
 
     /// The first version, and the driver branch that shipped it.
-    #[inline]
     pub(crate) const fn release(self) -> (Version, u32) {
         match self {
             Self::Baseline => (Version::new(12, 0), 525),
@@ -124,10 +121,8 @@ impl Feature {
 
     /// Whether older calls give the same result.
     pub(crate) const fn has_fallback(self) -> bool {
-        !matches!(
-            self,
-            Self::Baseline | Self::Discard | Self::AtomicCapabilities | Self::AtomicReductionQuery
-        )
+        let is_query = matches!(self, Self::AtomicCapabilities | Self::AtomicReductionQuery);
+        !is_query && !matches!(self, Self::Baseline | Self::Discard)
     }
 }
 

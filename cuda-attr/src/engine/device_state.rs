@@ -1,5 +1,6 @@
 //! What the engine keeps for each device: its loaded kernels, its follow-ups, and the rings of its movers.
 
+use std::any::Any;
 use std::panic::RefUnwindSafe;
 use std::sync::{Arc, Weak};
 
@@ -22,11 +23,13 @@ impl RefUnwindSafe for DeviceState {}
 
 impl Device {
     pub(crate) fn engine(&self) -> &DeviceState {
-        self.extension(|| DeviceState {
+        let create = || DeviceState {
             follow_ups: FollowUpList::default(),
             rings: Mutex::default(),
             modules: Modules::new(self.context()),
-        })
+        };
+        let state: &dyn Any = &**self.extension_slot().get_or_init(|| Box::new(create()));
+        state.downcast_ref().expect("the engine is a device's only extension")
     }
 }
 

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use bytemuck::Pod;
 
-use super::allocation::{Allocation, Release, byte_len};
+use super::allocation::{Allocation, Placed, Release, byte_len};
 use super::buffer::{Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer};
 use super::layout::Layout;
 #[cfg(doc)]
@@ -14,8 +14,7 @@ use crate::Error;
 use crate::driver::call;
 use crate::order::{BufferAccess, NO_READS, Tracked, Tracker, track};
 use crate::reclaim::{CachedResource, Resource, ResourceClass};
-use crate::storage::StorageMut;
-use crate::storage::{Managed, OnDevice, Pinned};
+use crate::storage::{Managed, OnDevice, Pinned, StorageMut};
 use crate::sys::CUdevice_attribute;
 use crate::{Device, MemoryKind, Result, Stream};
 
@@ -90,11 +89,7 @@ impl Device {
         Ok(Buffer::new(address, len, Managed(allocation)))
     }
 
-    pub(crate) fn alloc_uninit<T>(
-        &self,
-        len: usize,
-        kind: MemoryKind,
-    ) -> Result<(u64, Allocation)> {
+    pub(crate) fn alloc_uninit<T>(&self, len: usize, kind: MemoryKind) -> Result<Placed> {
         let bytes = byte_len::<T>(len)?;
         let dangling = ptr::dangling_mut::<T>().cast();
         let mut allocation = Allocation::new(Tracker::new(self, kind), dangling, Release::NOTHING);
@@ -117,7 +112,7 @@ impl Device {
         Ok((address, allocation))
     }
 
-    fn alloc_zeroed<T>(&self, len: usize, kind: MemoryKind) -> Result<(u64, Allocation)> {
+    fn alloc_zeroed<T>(&self, len: usize, kind: MemoryKind) -> Result<Placed> {
         let (address, mut allocation) = self.alloc_uninit::<T>(len, kind)?;
         let (driver, bytes) = (self.driver(), len * size_of::<T>());
         if bytes == 0 {

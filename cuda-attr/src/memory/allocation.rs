@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::driver::Handle;
 use crate::memory::memory_pool::{Block, PoolStore};
-use crate::order::{SharedOwner, Tracker};
+use crate::order::{Fences, SharedOwner, Tracker};
 use crate::reclaim::{Backing, Resource};
 use crate::{Error, Result};
 
@@ -24,19 +24,22 @@ pub(crate) struct Allocation {
     pub vec_of: Option<TypeId>,
 }
 
+/// An allocation, with its address for the GPU.
+pub(crate) type Placed = (u64, Allocation);
+
 pub(crate) enum Release {
     /// The driver holds nothing of ours.
     Unlocked(Backing),
+    /// It goes back to the driver, or to the cache for reuse.
     Resource(Resource),
+    /// It is a block of this memory pool.
     ToPool(Arc<PoolStore>, Block),
     /// Unregistering failed, so the driver may or may not still hold the memory.
     InDoubt(Backing),
     /// Dropping this frees the memory, so that must not happen by accident.
     ByOwner(mem::ManuallyDrop<crate::device::Owner>),
     /// The memory has been split, and the tracker's shared owner releases it.
-    Part {
-        is_pooled: bool,
-    },
+    Part { is_pooled: bool },
 }
 
 impl Release {
@@ -70,16 +73,14 @@ impl Allocation {
         }
         let tracker = Tracker::new(&self.tracker.device, self.tracker.facts.kind);
         let mut whole = Self::new(tracker, self.host.0, release);
-        shared_owner.leave(
-            fences,
-            Some(Box::new(move |all| {
-                match all {
-                    Some(fences) => whole.tracker.inherit(fences),
-                    None => whole.release = Release::NOTHING,
-                }
-                drop(whole);
-            })),
-        );
+        let release_whole = move |all: Option<Fences>| {
+            match all {
+                Some(fences) => whole.tracker.inherit(fences),
+                None => whole.release = Release::NOTHING,
+            }
+            drop(whole);
+        };
+        shared_owner.leave(fences, Some(Box::new(release_whole)));
     }
 }
 
@@ -100,10 +101,8 @@ impl Drop for Allocation {
             match release {
                 // The owner may unmap the memory as soon as this returns.
                 Release::Resource(
-                    borrowed @ Resource::Registration { backing: Backing::Borrowed, .. },
-                ) => {
-                    borrowed.release(&releases.context);
-                }
+                    lent @ Resource::Registration { backing: Backing::Borrowed, .. },
+                ) => lent.release(&releases.context),
                 Release::Resource(resource) => releases.release(resource, zeroing),
                 // An owner enters its context by itself.
                 Release::ByOwner(owner) => drop(mem::ManuallyDrop::into_inner(owner)),

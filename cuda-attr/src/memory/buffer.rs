@@ -151,17 +151,18 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [`Error::InvalidRange`].
     pub fn view(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         let range = resolve(range, self.len)?;
-        let storage = Shared::new(self.tracker(), self.encoding());
-        Ok(Buffer::new(self.address_of(range.start), range.len(), storage))
+        Ok(Buffer::new(self.address_of(range.start), range.len(), self.as_view().storage))
     }
 
     /// Borrows all of the buffer as bytes, to list it beside buffers of other element types.
     pub fn as_bytes(&self) -> View<'_, u8> {
-        Buffer::new(self.address, self.byte_len(), Shared::new(self.tracker(), None))
+        let storage = Shared { tracker: self.tracker(), encoding: None };
+        Buffer::new(self.address, self.byte_len(), storage)
     }
 
     pub(crate) fn as_view(&self) -> View<'_, T> {
-        Buffer::new(self.address, self.len, Shared::new(self.tracker(), self.encoding()))
+        let storage = Shared { tracker: self.tracker(), encoding: self.encoding() };
+        Buffer::new(self.address, self.len, storage)
     }
 
     /// A lent slice may span several host registrations, and no driver copy may cross two.
@@ -309,7 +310,7 @@ impl<'a, T: Pod> View<'a, T> {
 
 impl<'a, T: Pod> ViewMut<'a, T> {
     pub(crate) fn into_view(self) -> View<'a, T> {
-        Buffer::new(self.address, self.len, Shared::new(self.storage.0, None))
+        Buffer::new(self.address, self.len, Shared { tracker: self.storage.0, encoding: None })
     }
 
     /// As for a [`View`].

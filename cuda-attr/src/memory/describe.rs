@@ -51,10 +51,9 @@ fn describe_one(device: &Device, address: u64) -> Result<PointerInfo> {
         (Attribute::CU_POINTER_ATTRIBUTE_CONTEXT, (&raw mut context).cast()),
         (Attribute::CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, (&raw mut pool).cast()),
     ];
-    let (mut attributes, mut values) =
-        (questions.map(|question| question.0), questions.map(|question| question.1));
-    let (driver, attributes, values) =
-        (device.driver(), attributes.as_mut_ptr(), values.as_mut_ptr());
+    let (driver, mut attributes) = (device.driver(), questions.map(|question| question.0));
+    let mut values = questions.map(|question| question.1);
+    let (attributes, values) = (attributes.as_mut_ptr(), values.as_mut_ptr());
     // SAFETY: each of the eight values has room for its attribute.
     unsafe { call!(driver, cuPointerGetAttributes(8, attributes, values, address)) }?;
 

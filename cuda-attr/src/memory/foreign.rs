@@ -6,9 +6,10 @@ use std::ptr;
 
 use bytemuck::Pod;
 
-use super::allocation::{Allocation, Release, byte_len};
+use super::allocation::{Allocation, Placed, Release, byte_len};
 use super::buffer::{Buffer, DeviceBuffer, ManagedBuffer, PinnedBuffer};
 use super::describe::describe;
+use super::range::resolve;
 use crate::order::Tracker;
 use crate::storage::{Managed, OnDevice, Pinned};
 use crate::sys::CUdeviceptr;
@@ -28,19 +29,12 @@ pub(super) fn check_pointer<T>(address: u64, len: usize) -> Result<()> {
     Err(Error::BadAddress { entry: 0, address, problem })
 }
 
-fn borrow<T>(
-    device: &Device,
-    address: u64,
-    len: usize,
-    kind: MemoryKind,
-) -> Result<(u64, Allocation)> {
+fn borrow<T>(device: &Device, address: u64, len: usize, kind: MemoryKind) -> Result<Placed> {
     let mut tracker = Tracker::new(device, kind);
     tracker.facts.foreign = true;
     if byte_len::<T>(len)? == 0 {
-        return Ok((
-            0,
-            Allocation::new(tracker, ptr::dangling_mut::<T>().cast(), Release::NOTHING),
-        ));
+        let dangling = ptr::dangling_mut::<T>().cast();
+        return Ok((0, Allocation::new(tracker, dangling, Release::NOTHING)));
     }
     check_pointer::<T>(address, len)?;
     let found = describe(device, address, len * size_of::<T>())?;
@@ -50,17 +44,10 @@ fn borrow<T>(
     if kind == MemoryKind::Device && usize::try_from(found.ordinal) != Ok(device.ordinal()) {
         return Err(Error::WrongContext { what: "memory" });
     }
-    if let Some(available) =
-        found.available.map(|room| room / size_of::<T>()).filter(|&room| room < len)
-    {
-        return Err(Error::InvalidRange { start: 0, end: len, len: available });
-    }
+    resolve(..len, found.available.map_or(len, |bytes| bytes / size_of::<T>()))?;
     if found.device_address == 0 {
-        return Err(Error::BadAddress {
-            entry: 0,
-            address,
-            problem: "is not mapped for the device",
-        });
+        let problem = "is not mapped for the device";
+        return Err(Error::BadAddress { entry: 0, address, problem });
     }
     tracker.facts.in_other_context = kind == MemoryKind::Device && found.in_other_context;
     tracker.facts.host_offset = address.wrapping_sub(found.device_address);

@@ -48,9 +48,7 @@ impl<T: Pod, S: OwnedStorage> Buffer<T, S> {
                 return Ok(address);
             }
             _ if is_empty => return Ok(0),
-            _ => {
-                "its memory is borrowed, registered or from a pool, so a plain free would be wrong"
-            }
+            _ => "its memory is borrowed, registered or pooled, so a plain free would be wrong",
         };
         Err(Error::CannotGiveBack { why })
     }

@@ -5,6 +5,7 @@ use std::ops::RangeBounds;
 
 use super::layout_ref::LayoutRef;
 use super::range::resolve;
+use crate::error::{require_at_least, require_count};
 use crate::{Error, Result};
 
 pub(crate) const MAX_DIMENSIONS: usize = 32;
@@ -47,10 +48,7 @@ impl Layout {
     /// [`Error::SizeOverflow`].
     pub fn new(shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {
         let mut layout = Self { offset, ..Self::with_shape(shape)? };
-        if strides.len() != shape.len() {
-            let (expected, found) = (shape.len(), strides.len());
-            return Err(Error::CountMismatch { what: "strides", expected, found });
-        }
+        require_count("strides", shape.len(), strides.len())?;
         let mut last = offset;
         for (axis, (&len, &stride)) in shape.iter().zip(strides).enumerate() {
             // An axis that is never stepped along may have any stride.
@@ -213,9 +211,7 @@ impl Layout {
     ///
     /// [`Error::BadAxis`], or [`Error::TooSmall`] for a step of 0.
     pub fn step_by(mut self, axis: usize, step: usize) -> Result<Self> {
-        if step == 0 {
-            return Err(Error::TooSmall { what: "the step", found: 0, min: 1 });
-        }
+        require_at_least("the step", step, 1)?;
         let len = self.len_of(axis)?;
         if self.reversed[axis] {
             self.offset += len.saturating_sub(1) % step * self.strides[axis];
@@ -265,13 +261,7 @@ impl Layout {
     /// [`Error::CountMismatch`] or [`Error::BadAxis`].
     pub fn permute(self, axes: &[usize]) -> Result<Self> {
         let (mut layout, dimensions) = (self, self.dimensions);
-        if axes.len() != dimensions {
-            return Err(Error::CountMismatch {
-                what: "axes",
-                expected: dimensions,
-                found: axes.len(),
-            });
-        }
+        require_count("axes", dimensions, axes.len())?;
         for (new, &axis) in axes.iter().enumerate() {
             if axes[..new].contains(&axis) {
                 return Err(Error::BadAxis { axis, dimensions });

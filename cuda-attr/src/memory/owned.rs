@@ -16,6 +16,13 @@ use crate::storage::ReadOnly;
 use crate::sys::{CU_MEMHOSTREGISTER_READ_ONLY, CUdeviceptr, CUresult};
 use crate::{Device, Driver, Result};
 
+/// How drivers refuse to register memory that cannot be written.
+const NOT_WRITABLE: [CUresult; 3] = [
+    CUresult::CUDA_ERROR_INVALID_VALUE,
+    CUresult::CUDA_ERROR_OPERATING_SYSTEM,
+    CUresult::CUDA_ERROR_NOT_PERMITTED,
+];
+
 impl Allocation {
     fn keep(&mut self, owner: impl Send + Sync + 'static) {
         self.release = Release::ByOwner(ManuallyDrop::new(AssertUnwindSafe(Box::new(owner))));
@@ -174,29 +181,19 @@ impl Device {
             return Ok(Buffer::new(0, 0, ReadOnly(allocation)));
         }
         let _entered = self.context().enter_relaxed()?;
-        // The flag would make whole pages read-only, and heap memory shares those with other buffers.
-        let is_refusal = |code| {
-            [
-                CUresult::CUDA_ERROR_INVALID_VALUE,
-                CUresult::CUDA_ERROR_OPERATING_SYSTEM,
-                CUresult::CUDA_ERROR_NOT_PERMITTED,
-            ]
-            .contains(&code)
-        };
+        // The flag comes second, since it makes whole pages read-only, and heap memory shares those with other buffers.
+
         // SAFETY: the registration below keeps the owner until the memory is unregistered.
         unsafe {
             match register_range(self, host, bytes, 0) {
-                Err(error) if error.code().is_some_and(is_refusal) => {
+                Err(error) if error.code().is_some_and(|code| NOT_WRITABLE.contains(&code)) => {
                     register_range(self, host, bytes, CU_MEMHOSTREGISTER_READ_ONLY)
                 }
                 result => result,
             }
         }?;
-        allocation.keep(Registration {
-            device: self.clone(),
-            host: Handle(host),
-            owner: Some(owner),
-        });
+        let (device, owner) = (self.clone(), Some(owner));
+        allocation.keep(Registration { device, host: Handle(host), owner });
         let address = device_address(self, host)?;
         allocation.tracker.facts.host_offset =
             (host.expose_provenance() as u64).wrapping_sub(address);

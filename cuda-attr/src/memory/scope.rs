@@ -90,12 +90,10 @@ impl Stream {
         let result = body(Scope { loans: &loans, scope: PhantomData, env: PhantomData });
         // SAFETY: the views are limited to `'scope`, which has ended.
         let ended = unsafe { loans.end() };
-        if result.is_ok() {
-            ended?
-        } else {
-            self.device().driver().report(ended)
+        match result {
+            Ok(value) => ended.map(|()| value),
+            Err(_) => result.inspect_err(|_| self.device().driver().report(ended)),
         }
-        result
     }
 }
 
@@ -129,11 +127,8 @@ impl Device {
         byte_len::<T>(slice.len())?;
         let mut tracker = Tracker::new(self, MemoryKind::Pageable);
         tracker.facts.is_short_lived = true;
-        Ok(Buffer::new(
-            slice.as_ptr().expose_provenance() as u64,
-            slice.len(),
-            Slice(tracker, PhantomData),
-        ))
+        let address = slice.as_ptr().expose_provenance() as u64;
+        Ok(Buffer::new(address, slice.len(), Slice(tracker, PhantomData)))
     }
 }
 

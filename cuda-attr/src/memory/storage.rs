@@ -107,19 +107,9 @@ pub struct Slice<'a>(pub(crate) Tracker, pub(crate) std::marker::PhantomData<&'a
 
 /// A shared borrow of memory of any kind.
 #[derive(Clone, Copy)]
-pub struct Shared<'a>(Borrowed<'a>);
-
-#[derive(Clone, Copy)]
-struct Borrowed<'a> {
-    tracker: &'a Tracker,
-    encoding: Option<Encoding>,
-}
-
-impl<'a> Shared<'a> {
-    #[inline]
-    pub(crate) fn new(tracker: &'a Tracker, encoding: Option<Encoding>) -> Self {
-        Self(Borrowed { tracker, encoding })
-    }
+pub struct Shared<'a> {
+    pub(crate) tracker: &'a Tracker,
+    pub(crate) encoding: Option<Encoding>,
 }
 
 /// An exclusive borrow of memory of any kind.
@@ -132,7 +122,6 @@ macro_rules! storage {
         impl StorageMut for $type {}
 
         impl sealed::Write for $type {
-            #[inline]
             fn tracker_mut(&mut self) -> &mut Tracker {
                 let $this = self;
                 &mut $tracker
@@ -143,7 +132,6 @@ macro_rules! storage {
         impl Storage for $type {}
 
         impl sealed::Read for $type {
-            #[inline]
             fn tracker(&self) -> &Tracker {
                 let $this = self;
                 &$tracker
@@ -189,10 +177,9 @@ macro_rules! owned_storage {
 
 storage!(
     Shared<'_>,
-    |storage| *storage.0.tracker,
-    #[inline]
+    |storage| *storage.tracker,
     fn encoding(&self) -> Option<Encoding> {
-        self.0.encoding
+        self.encoding
     }
 );
 storage!(mut Exclusive<'_>, |storage| *storage.0);

@@ -25,17 +25,10 @@ impl<'a> ActiveStream<'a> {
     #[inline(always)]
     pub fn enter(device: &'a Device, stream: &'a RawStream) -> Result<Self> {
         let _entered = device.context().enter()?;
-        Ok(Self {
-            device,
-            stream,
-            id: stream.id(),
-            last: Cell::new(None),
-            has_stray_work: Cell::new(false),
-            _entered,
-        })
+        let (last, has_stray_work) = Default::default();
+        Ok(Self { device, stream, id: stream.id(), last, has_stray_work, _entered })
     }
 
-    #[inline]
     pub fn driver(&self) -> &'a Driver {
         self.device.driver()
     }
@@ -52,12 +45,10 @@ impl<'a> ActiveStream<'a> {
         self.stream.link()
     }
 
-    #[inline]
     pub fn is_legacy(&self) -> bool {
         self.stream.is_legacy()
     }
 
-    #[inline]
     pub fn is_in(&self, context: &Context) -> bool {
         self.device.as_raw() == context.raw()
     }

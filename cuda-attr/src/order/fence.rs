@@ -1,7 +1,6 @@
 //! Fences: a fence is a recorded event that stands for all the work on its stream up to that point.
 
 use std::io::{self, Write};
-
 use std::ops::Deref;
 use std::process;
 use std::sync::{Arc, Weak};

@@ -3,7 +3,7 @@
 use std::{slice, vec};
 
 use super::fence::Fence;
-use crate::Result;
+
 use crate::device::StreamId;
 use crate::sync::{Mutex, lock};
 
@@ -51,7 +51,6 @@ impl Fences {
         set.0.reserve(pending);
     }
 
-    #[inline]
     pub fn iter(&self) -> slice::Iter<'_, Fence> {
         self.0.iter()
     }
@@ -75,11 +74,6 @@ impl Fences {
 
     pub fn retain(&mut self, keep: impl FnMut(&Fence) -> bool) {
         self.0.retain(keep);
-    }
-
-    /// Whether all the work has finished. It stops at the first fence that has not.
-    pub fn are_complete(&self) -> Result<bool> {
-        self.iter().try_fold(true, |so_far, fence| Ok(so_far && fence.is_complete()?))
     }
 }
 

@@ -34,7 +34,6 @@ impl MemoryFacts {
     }
 
     /// Whether it is host memory that has the same address for the host and the GPU.
-    #[inline]
     pub fn is_on_host(&self) -> bool {
         matches!(self.kind, MemoryKind::Pinned | MemoryKind::Pageable) && self.host_offset == 0
     }

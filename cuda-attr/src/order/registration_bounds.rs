@@ -15,7 +15,6 @@ impl RegistrationBounds {
     }
 
     /// The bytes from this address to the next place where a registration may end.
-    #[inline]
     pub fn room_at(self, address: u64) -> usize {
         let spacing = 1_u64.checked_shl(self.log2_spacing.into());
         spacing.map_or(usize::MAX, |spacing| (spacing - address % spacing) as usize)

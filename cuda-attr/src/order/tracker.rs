@@ -72,12 +72,6 @@ impl Tracked for Tracker {
     }
 }
 
-impl Tracked for &Tracker {
-    fn tracker(&self) -> &Tracker {
-        self
-    }
-}
-
 impl TrackedMut for Tracker {
     fn tracker_mut(&mut self) -> &mut Tracker {
         self
@@ -134,9 +128,8 @@ impl Tracker {
     /// Waits for the zeroing of new memory, so that the user may enqueue work which the tracker does not see.
     #[inline]
     pub(crate) fn wait_for_zeroing(&self) {
-        if let Some(Err(failed)) =
-            self.zeroing.as_ref().map(|fence| fence.finish("the zeroing of new memory"))
-        {
+        let Some(zeroing) = &self.zeroing else { return };
+        if let Err(failed) = zeroing.finish("the zeroing of new memory") {
             failed.report(self.device.context());
         }
     }

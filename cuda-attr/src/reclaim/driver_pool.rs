@@ -69,10 +69,9 @@ fn on_device(ordinal: usize) -> CUmemLocation {
 impl DriverPool {
     /// A pool of device or pinned memory, which the driver lets grow to about `limit` bytes.
     pub fn create(device: &Device, kind: MemoryKind, limit: usize) -> Result<Arc<Self>> {
+        let context = device.context();
         let (location, unlimited) = match kind {
-            MemoryKind::Device => {
-                (on_device(device.ordinal()), device.context().memory_info()?.total)
-            }
+            MemoryKind::Device => (on_device(device.ordinal()), context.memory_info()?.total),
             _ => {
                 let type_ = CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA;
                 let id = device.numa_node()?.unwrap_or(0).into();
@@ -89,7 +88,7 @@ impl DriverPool {
             properties.reserved[CUmemPoolProps::MAX_SIZE] =
                 limit.max(1).next_multiple_of(SIZE_GRANULE) as u64;
         }
-        let (context, mut raw) = (device.context(), ptr::null_mut());
+        let mut raw = ptr::null_mut();
         let _entered = context.enter_relaxed()?;
         // SAFETY: `raw` is writable.
         unsafe { call!(context.driver, cuMemPoolCreate(&mut raw, &properties)) }?;
@@ -127,8 +126,8 @@ impl DriverPool {
         let (driver, pool, mut address) = (&self.context.driver, self.handle.0, 0);
         // SAFETY: both handles are alive, and `address` is writable.
         unsafe { call!(driver, cuMemAllocFromPoolAsync(&mut address, bytes, pool, stream.raw())) }
-            .map(|()| address)
-            .map_err(|error| error.allocating(bytes, self.kind))
+            .map_err(|error| error.allocating(bytes, self.kind))?;
+        Ok(address)
     }
 
     /// Gives back the memory whose frees the host has waited for.
@@ -149,31 +148,28 @@ impl DriverPool {
 
     pub fn reserved_bytes(&self) -> Result<usize> {
         let (attribute, mut bytes) = (Attribute::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 0_u64);
-        let (_entered, value) = (self.context.enter_relaxed()?, (&raw mut bytes).cast());
+        let _entered = self.context.enter_relaxed()?;
+        let (driver, value) = (&self.context.driver, (&raw mut bytes).cast());
         // SAFETY: the attribute has 64 bits.
-        unsafe {
-            call!(self.context.driver, cuMemPoolGetAttribute(self.handle.0, attribute, value))
-        }?;
+        unsafe { call!(driver, cuMemPoolGetAttribute(self.handle.0, attribute, value)) }?;
         Ok(bytes as usize)
     }
 
     /// Whether the driver may make a stream wait for another's work, to reuse its memory.
     fn allow_waits(&self, allow: bool) -> Result<()> {
+        let attribute = Attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES;
         // SAFETY: the attribute is an `int`.
-        unsafe {
-            self.set(Attribute::CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, i32::from(allow))
-        }
+        unsafe { self.set(attribute, i32::from(allow)) }
     }
 
     /// # Safety
     ///
     /// The value must have the attribute's type.
     unsafe fn set<T>(&self, attribute: Attribute, mut value: T) -> Result<()> {
-        let (_entered, value) = (self.context.enter_relaxed()?, (&raw mut value).cast());
+        let _entered = self.context.enter_relaxed()?;
+        let (driver, value) = (&self.context.driver, (&raw mut value).cast());
         // SAFETY: the caller promises that the value has the attribute's type, and `self` keeps the pool alive.
-        unsafe {
-            call!(self.context.driver, cuMemPoolSetAttribute(self.handle.0, attribute, value))
-        }
+        unsafe { call!(driver, cuMemPoolSetAttribute(self.handle.0, attribute, value)) }
     }
 
     fn grant(&self, ordinals: impl IntoIterator<Item = usize>) -> Result<()> {
@@ -183,11 +179,9 @@ impl DriverPool {
         if map.is_empty() {
             return Ok(());
         }
-        let _entered = self.context.enter_relaxed()?;
+        let (driver, _entered) = (&self.context.driver, self.context.enter_relaxed()?);
         // SAFETY: the map is this long.
-        unsafe {
-            call!(self.context.driver, cuMemPoolSetAccess(self.handle.0, map.as_ptr(), map.len()))
-        }
+        unsafe { call!(driver, cuMemPoolSetAccess(self.handle.0, map.as_ptr(), map.len())) }
     }
 }
 

@@ -45,12 +45,8 @@ pub(crate) struct Frees {
 
 impl Frees {
     pub(super) fn new(context: &Arc<Context>) -> Self {
-        Self {
-            context: Arc::clone(context),
-            lanes: Default::default(),
-            unsettled: Mutex::default(),
-            is_crowded: false.into(),
-        }
+        let (lanes, unsettled, is_crowded) = Default::default();
+        Self { context: Arc::clone(context), lanes, unsettled, is_crowded }
     }
 
     /// Frees memory after its work, and makes no stream of the user's wait for another. If all that work
@@ -69,15 +65,16 @@ impl Frees {
         let pending = pending.filter(|fence| !fence.is_known_complete());
         self.context.release(|driver| {
             let Some(first) = pending.clone().next() else {
+                let lane = self.lane(WAITING_LANES)?;
                 // SAFETY: no work uses the memory.
-                return unsafe { self.free_on(self.lane(WAITING_LANES)?, address) };
+                return unsafe { self.free(lane.raw(), lane.link(), address) };
             };
             let at_home = home.with(|stream, id| {
                 // SAFETY: the link keeps the stream alive meanwhile, and all the work is earlier on it.
                 unsafe {
                     let is_usable = pending.clone().all(|fence| fence.stream() == id)
                         && self.context.takes_work_now(stream);
-                    is_usable.then(|| self.free_raw(stream, home, address))
+                    is_usable.then(|| self.free(stream, home, address))
                 }
             });
             if let Some(result) = at_home.flatten() {
@@ -92,7 +89,7 @@ impl Frees {
                 }
             }
             // SAFETY: the lane now follows all work on the memory.
-            unsafe { self.free_on(lane, address) }
+            unsafe { self.free(lane.raw(), lane.link(), address) }
         });
         if self.is_crowded.load(Ordering::Relaxed) && self.is_crowded.swap(false, Ordering::Relaxed)
         {
@@ -208,21 +205,10 @@ impl Frees {
         Ok(self.lanes[index].get_or_init(|| created))
     }
 
-    unsafe fn free_on(&self, stream: &RawStream, address: u64) -> Result<()> {
-        // SAFETY: the caller has ordered all work on the memory before this point of the stream, and the link is that
-        // stream's.
-        unsafe { self.free_raw(stream.raw(), stream.link(), address) }
-    }
-
     /// # Safety
     ///
     /// All work on the memory must be ordered before this point of the stream, whose link this is.
-    unsafe fn free_raw(
-        &self,
-        stream: CUstream,
-        link: &Arc<StreamLink>,
-        address: u64,
-    ) -> Result<()> {
+    unsafe fn free(&self, stream: CUstream, link: &Arc<StreamLink>, address: u64) -> Result<()> {
         // SAFETY: the caller has ordered all work on the memory before this point of the stream.
         unsafe { call!(self.context.driver, cuMemFreeAsync(address, stream)) }
             .map(|()| self.note_free(link))

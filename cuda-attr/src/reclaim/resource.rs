@@ -17,22 +17,11 @@ use crate::{MemoryKind, Result};
 /// Something that must be given back to the driver. Dropping it leaks it.
 pub(crate) enum Resource {
     /// Device, managed or pinned memory. Pinned memory has one address for the host and the GPU.
-    Memory {
-        kind: MemoryKind,
-        address: u64,
-        bytes: usize,
-    },
-    Registration {
-        host: Handle<u8>,
-        backing: Backing,
-        /// If it is several registrations, the offset of each but the first.
-        bounds: Vec<usize>,
-    },
-    Array {
-        handle: Handle<CUarray_st>,
-        descriptor: CUDA_ARRAY3D_DESCRIPTOR,
-        bytes: usize,
-    },
+    Memory { kind: MemoryKind, address: u64, bytes: usize },
+    /// Registered host memory. If it is several registrations, `bounds` has the offset of each but the first.
+    Registration { host: Handle<u8>, backing: Backing, bounds: Vec<usize> },
+    /// A CUDA array.
+    Array { handle: Handle<CUarray_st>, descriptor: CUDA_ARRAY3D_DESCRIPTOR, bytes: usize },
 }
 
 /// Any resource can be reused in place of another of the same class.
@@ -114,9 +103,8 @@ impl Resource {
                     .map(|()| address = host.expose_provenance() as u64),
             }
         };
-        allocated
-            .map(|()| Self::Memory { kind, address, bytes })
-            .map_err(|error| error.allocating(bytes, kind))
+        allocated.map_err(|error| error.allocating(bytes, kind))?;
+        Ok(Self::Memory { kind, address, bytes })
     }
 
     pub fn bytes(&self) -> usize {

@@ -83,28 +83,15 @@ impl State {
     }
 
     fn held_by(&self, counts: impl Fn(StreamId) -> bool) -> usize {
-        self.segments
-            .iter()
-            .filter(|segment| counts(segment.stream))
-            .map(|segment| segment.bytes)
-            .sum()
+        let held = self.segments.iter().filter(|segment| counts(segment.stream));
+        held.map(|segment| segment.bytes).sum()
     }
 }
 
 impl StagingPool {
-    pub fn new(
-        releases: &Arc<Releases>,
-        slot_bytes: usize,
-        max_slabs: usize,
-        quota: usize,
-    ) -> Self {
-        Self {
-            releases: Arc::clone(releases),
-            slot_bytes,
-            max_slabs,
-            quota,
-            state: Mutex::default(),
-        }
+    pub fn new(releases: &Arc<Releases>, slot_bytes: usize, slabs: usize, quota: usize) -> Self {
+        let releases = Arc::clone(releases);
+        Self { releases, slot_bytes, max_slabs: slabs, quota, state: Mutex::default() }
     }
 
     /// Leases up to `slot_bytes`, and waits for this stream's own earlier work if it must. It returns
@@ -115,11 +102,9 @@ impl StagingPool {
                 return Ok(Some(lease));
             }
             let state = lock(&self.state);
-            let ours = state
-                .segments
-                .iter()
-                .find(|segment| segment.stream == stream.id && !segment.is_leased);
-            let oldest = ours.and_then(|segment| segment.last_use.clone());
+            let is_ours = |segment: &&Segment| segment.stream == stream.id && !segment.is_leased;
+            let oldest =
+                state.segments.iter().find(is_ours).and_then(|segment| segment.last_use.clone());
             drop(state);
             match oldest {
                 Some(fence) => fence.wait("pinned memory that this stream is using")?,
@@ -131,7 +116,7 @@ impl StagingPool {
     /// Like [`lease`](Self::lease), but a stream that holds little takes a new segment without asking
     /// whether its last is free, which would delay a launch. The caller must
     /// [`reclaim_finished`](Lease::reclaim_finished).
-    pub fn lease_promptly(
+    pub fn lease_early(
         &self,
         stream: &ActiveStream<'_>,
         bytes: usize,
@@ -152,12 +137,8 @@ impl StagingPool {
         self.find(stream.id, bytes, false)
     }
 
-    fn find(
-        &self,
-        stream: StreamId,
-        bytes: usize,
-        ignores_quota: bool,
-    ) -> Result<Option<Lease<'_>>> {
+    /// A forced search ignores the quota and the reserve.
+    fn find(&self, stream: StreamId, bytes: usize, is_forced: bool) -> Result<Option<Lease<'_>>> {
         assert!((1..=self.slot_bytes).contains(&bytes));
         let mut state = lock(&self.state);
         if let Some(index) =
@@ -167,12 +148,10 @@ impl StagingPool {
             return Ok(Some(self.lend(&mut state, segment, bytes)));
         }
         let is_allowed = |state: &State| {
-            let (ours, total) = (
-                state.held_by(|holder| holder == stream) + bytes,
-                self.max_slabs * self.slot_bytes,
-            );
+            let ours = state.held_by(|holder| holder == stream) + bytes;
+            let total = self.max_slabs * self.slot_bytes;
             let leaves_reserve = state.held_by(|_| true) + bytes <= total - total / 4;
-            ignores_quota || ours <= self.slot_bytes || ours <= self.quota && leaves_reserve
+            is_forced || ours <= self.slot_bytes || ours <= self.quota && leaves_reserve
         };
         for only in [Some(stream), None] {
             drop(state);
@@ -207,11 +186,9 @@ impl StagingPool {
                 drop((state, finished));
                 continue;
             }
-            let is_candidate = |fence: &&Fence| {
-                only.map_or_else(
-                    || !busy.contains(&fence.stream()),
-                    |stream| stream == fence.stream(),
-                )
+            let is_candidate = |fence: &&Fence| match only {
+                Some(stream) => stream == fence.stream(),
+                None => !busy.contains(&fence.stream()),
             };
             let Some(oldest) = state.idle_uses().find(is_candidate).cloned() else { return Ok(()) };
             drop(state);
@@ -275,10 +252,8 @@ impl StagingPool {
     /// be running.
     pub fn free(&mut self) -> bool {
         let State { slabs, segments, .. } = mem::take(&mut *lock(&self.state));
-        let finished = FailedWait::finish_all(
-            segments.iter().flat_map(|segment| &segment.last_use),
-            "the work on pinned memory that is released",
-        );
+        let uses = segments.iter().flat_map(|segment| &segment.last_use);
+        let finished = FailedWait::finish_all(uses, "the work on pinned memory that is released");
         let is_in_doubt = finished.as_ref().is_err_and(FailedWait::is_in_doubt);
         let finished =
             finished.map_or_else(|failed| failed.report(&self.releases.context), |()| true);

@@ -32,7 +32,7 @@ use crate::{Device, Result, trace};
 #[doc(alias = "CUstream")]
 #[derive(Clone)]
 pub struct Stream {
-    pub(super) raw: Arc<RawStream>,
+    pub(crate) raw: Arc<RawStream>,
     pub(super) device: Device,
     policy: Policy,
     batch_limit: NonZeroUsize,
@@ -77,7 +77,6 @@ impl Stream {
     /// Work that you enqueue with it on this crate's buffers belongs inside
     /// [`enqueue`](Self::enqueue). Do not begin a graph capture while another thread is in a call
     /// on this stream.
-    #[inline]
     pub fn as_raw(&self) -> CUstream {
         self.raw.raw()
     }
@@ -117,7 +116,6 @@ impl Stream {
     }
 
     /// What happens when the driver cannot take the call asked for.
-    #[inline]
     pub fn policy(&self) -> Policy {
         self.policy
     }
@@ -156,16 +154,11 @@ impl Stream {
         follow_up.map_or(Ok(()), |follow_up| follow_up.wait())
     }
 
-    pub(crate) fn raw_stream(&self) -> &RawStream {
-        &self.raw
-    }
-
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<ActiveStream<'_>> {
         ActiveStream::enter(&self.device, &self.raw)
     }
 
-    #[inline]
     pub(crate) fn batch_limit(&self) -> usize {
         self.batch_limit.get()
     }

@@ -48,13 +48,8 @@ impl Completion {
         follow_up: Option<Arc<dyn FollowUp>>,
         watcher: Arc<Watcher>,
     ) -> Self {
-        Self {
-            event,
-            follow_up: follow_up.map(FollowUp::into_future),
-            watcher,
-            relay: None,
-            watch: None,
-        }
+        let follow_up = follow_up.map(FollowUp::into_future);
+        Self { event, follow_up, watcher, relay: None, watch: None }
     }
 
     /// Makes the relay wake the task that is polling now.

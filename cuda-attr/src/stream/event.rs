@@ -51,12 +51,8 @@ impl Stream {
         let position = Some((stream.id, self.raw.next_ticket()));
         self.raw.record(&raw)?;
         let follow_up = self.device.follow_up(WaitScope::Stream(&self.raw));
-        Ok(Event {
-            raw: Arc::new(raw),
-            position,
-            follow_up,
-            watcher: Arc::clone(self.device.watcher()),
-        })
+        let watcher = Arc::clone(self.device.watcher());
+        Ok(Event { raw: Arc::new(raw), position, follow_up, watcher })
     }
 
     /// Makes later work on this stream wait for `event`, on the GPU. The event may be of another

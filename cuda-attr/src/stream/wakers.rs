@@ -59,17 +59,14 @@ impl WakerThreads {
     fn run_wakers(self: &Arc<Self>) {
         let mut state = lock(&self.state);
         loop {
-            state = ignore_poison(
-                self.has_wakers.wait_timeout_while(state, LINGER, |state| state.queue.is_empty()),
-            )
-            .0;
+            let is_idle = |state: &mut State| state.queue.is_empty();
+            state = ignore_poison(self.has_wakers.wait_timeout_while(state, LINGER, is_idle)).0;
             if state.queue.is_empty() {
                 state.idle_threads -= 1;
                 return;
             }
-            if let Some(remaining) =
-                state.busy_since.and_then(|since| PATIENCE.checked_sub(since.elapsed()))
-            {
+            let busy_for = state.busy_since.map(|since| since.elapsed());
+            if let Some(remaining) = busy_for.and_then(|time| PATIENCE.checked_sub(time)) {
                 state = ignore_poison(self.has_wakers.wait_timeout(state, remaining)).0;
                 continue;
             }

@@ -105,11 +105,8 @@ impl Watcher {
             Watched::Fence(fence) => (Some((fence.stream(), fence.ticket())), false),
         };
         let (stream, ticket) = position.unwrap_or_else(|| (StreamId::unique(), 0));
-        let task = Arc::new(Mutex::new(Task {
-            event: Some(event.clone()),
-            waker: Some(waker),
-            result: None,
-        }));
+        let task = Task { event: Some(event.clone()), waker: Some(waker), result: None };
+        let task = Arc::new(Mutex::new(task));
         let entry =
             Entry { task: Arc::clone(&task), since: Instant::now(), may_sleep, has_sleeper: false };
         let mut state = lock(&self.state);
@@ -125,10 +122,9 @@ impl Watcher {
         let available = state.idle_sleepers + SLEEPERS - state.sleepers;
         let (mut for_sleepers, mut needs_poller) = (0, false);
         for (_, entry) in state.unwatched().take(SLEEPERS + 1) {
-            if entry.may_sleep && for_sleepers < available {
-                for_sleepers += 1
-            } else {
-                needs_poller = true
+            match entry.may_sleep && for_sleepers < available {
+                true => for_sleepers += 1,
+                false => needs_poller = true,
             }
         }
         (0..for_sleepers).for_each(|_| self.for_sleepers.notify_one());
@@ -186,9 +182,8 @@ impl Watcher {
             let Some(newest) = state.unwatched().map(|(_, entry)| entry.since).max() else {
                 return state.has_poller = false;
             };
-            let tasks = Vec::from_iter(
-                state.unwatched().map(|(key, entry)| (key, Arc::clone(&entry.task))),
-            );
+            let firsts = state.unwatched();
+            let tasks = Vec::from_iter(firsts.map(|(key, entry)| (key, Arc::clone(&entry.task))));
             drop(state);
             // A long wait grows by less than a hundredth, and a short one by a pause.
             pause = (newest.elapsed() / 128).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);

@@ -4,15 +4,16 @@
 
 use std::slice;
 
+#[cfg(doc)]
+use crate::Error;
 use crate::copy::check::{Shape, Strided, ValidatedCopy, check_fits};
 use crate::copy::{ArrayHandle, Bases, Endpoint, Placement, Request};
 use crate::driver::Handle;
+use crate::error::require_count;
 use crate::order::{BufferAccess, Tracked, TrackedMut, Tracker};
 use crate::storage::{Storage, StorageMut};
-use crate::{
-    Array, ArrayElement, Buffer, CopyAttributes, Device, Error, Feature, Layout, Queue, Result,
-    Route, Side,
-};
+use crate::{Array, ArrayElement, Buffer, Device, Layout};
+use crate::{CopyAttributes, Feature, Queue, Result, Route, Side};
 
 impl Device {
     /// Allocates a zeroed CUDA array.
@@ -63,19 +64,11 @@ impl<T: ArrayElement> Array<T> {
         attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let to = self.check_box(Side::Destination, origin, from.shape())?;
-        check_fits(Side::Source, 0, from.by_ref(), source.len())?;
+        check_fits(Side::Source, 0, from.end(), source.len())?;
         let endpoints = [Endpoint::of_buffer(source, queue.target().device()), self.endpoint()];
+        let trackers = (source.tracker(), self.tracker_mut());
         // SAFETY: each layout was checked against its endpoint above, and each tracker is its endpoint's own.
-        unsafe {
-            copy::<T>(
-                endpoints,
-                [&from, &to],
-                source.tracker(),
-                self.tracker_mut(),
-                queue,
-                attributes.into(),
-            )
-        }
+        unsafe { copy::<T>(endpoints, [&from, &to], trackers, queue, attributes.into()) }
     }
 
     /// Copies the box at `origin` that has the shape of `to`, to the elements that `to` picks in
@@ -105,20 +98,12 @@ impl<T: ArrayElement> Array<T> {
         attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let from = self.check_box(Side::Source, origin, to.shape())?;
-        check_fits(Side::Destination, 0, to.by_ref(), destination.len())?;
+        check_fits(Side::Destination, 0, to.end(), destination.len())?;
         let endpoints =
             [self.endpoint(), Endpoint::of_buffer(destination, queue.target().device())];
+        let trackers = (self.tracker(), destination.tracker_mut());
         // SAFETY: each layout was checked against its endpoint above, and each tracker is its endpoint's own.
-        unsafe {
-            copy::<T>(
-                endpoints,
-                [&from, &to],
-                self.tracker(),
-                destination.tracker_mut(),
-                queue,
-                attributes.into(),
-            )
-        }
+        unsafe { copy::<T>(endpoints, [&from, &to], trackers, queue, attributes.into()) }
     }
 
     /// Copies the box of `shape` at the origin `from` here, to the origin `to` in another array.
@@ -150,45 +135,26 @@ impl<T: ArrayElement> Array<T> {
         let from = self.check_box(Side::Source, from, shape)?;
         let to = destination.check_box(Side::Destination, to, shape)?;
         let endpoints = [self.endpoint(), destination.endpoint()];
+        let trackers = (self.tracker(), destination.tracker_mut());
         // SAFETY: each layout was checked against its endpoint above, and each tracker is its endpoint's own.
-        unsafe {
-            copy::<T>(
-                endpoints,
-                [&from, &to],
-                self.tracker(),
-                destination.tracker_mut(),
-                queue,
-                attributes.into(),
-            )
-        }
+        unsafe { copy::<T>(endpoints, [&from, &to], trackers, queue, attributes.into()) }
     }
 
     fn endpoint(&self) -> Endpoint<'static> {
-        let array = ArrayHandle {
-            handle: Handle(self.handle.0),
-            extent: self.extent,
-            element_bytes: size_of::<T>(),
-        };
+        let handle = Handle(self.handle.0);
+        let array = ArrayHandle { handle, extent: self.extent, element_bytes: size_of::<T>() };
         Endpoint::new(Placement::Array, Bases::Array(array))
     }
 
     /// Checks that a box lies in the array, and gives its layout there.
     fn check_box(&self, side: Side, origin: &[usize], shape: &[usize]) -> Result<Layout> {
-        let expected = self.shape().len();
-        for (what, found) in [("coordinates", origin.len()), ("dimensions", shape.len())] {
-            if found != expected {
-                return Err(Error::CountMismatch { what, expected, found });
-            }
-        }
+        require_count("coordinates", self.shape().len(), origin.len())?;
+        require_count("dimensions", self.shape().len(), shape.len())?;
         let mut layout = Layout::contiguous(self.shape())?;
         for (axis, (&start, &len)) in origin.iter().zip(self.shape()).enumerate() {
             let end = start.saturating_add(shape[axis]);
-            layout = layout.slice(axis, start..end).or(Err(Error::OutOfRange {
-                side,
-                entry: 0,
-                end,
-                len,
-            }))?;
+            check_fits(side, 0, end, len)?;
+            layout = layout.slice(axis, start..end)?;
         }
         Ok(layout)
     }
@@ -200,8 +166,7 @@ impl<T: ArrayElement> Array<T> {
 unsafe fn copy<T>(
     endpoints: [Endpoint<'_>; 2],
     [from, to]: [&Layout; 2],
-    source: &Tracker,
-    destination: &mut Tracker,
+    (source, destination): (&Tracker, &mut Tracker),
     queue: &dyn Queue,
     attributes: CopyAttributes,
 ) -> Result<Route> {

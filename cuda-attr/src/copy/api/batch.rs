@@ -7,9 +7,9 @@ use std::{fmt, mem};
 use bytemuck::Pod;
 
 use crate::copy::Sides;
-use crate::copy::check::{
-    Entry, Interval, List, Position, Shape, ValidatedCopy, check_limit, merge_adjacent,
-};
+use crate::copy::check::{Entry, Interval, List, Position, Shape, ValidatedCopy};
+use crate::copy::check::{check_fits, check_limit, merge_adjacent};
+use crate::error::require_at_most;
 use crate::order::Access;
 use crate::scratch::{Scratch, make_room};
 use crate::storage::{Storage, StorageMut};
@@ -142,13 +142,9 @@ impl Batch {
         entry: BatchEntry,
         attributes: impl Into<CopyAttributes>,
     ) -> Result<()> {
-        let BatchEntry { source, source_offset, destination, destination_offset, len } = entry;
-        self.push(
-            (source, source_offset),
-            (destination, destination_offset),
-            len,
-            attributes.into(),
-        )
+        let from = (entry.source, entry.source_offset);
+        let to = (entry.destination, entry.destination_offset);
+        self.push(from, to, entry.len, attributes)
     }
 
     /// Removes every entry, and keeps the memory.
@@ -259,10 +255,7 @@ impl Batch {
         within: bool,
     ) -> Result<ValidatedCopy<'static>> {
         let Self { entries, runs, list, sorted } = self;
-        let (count, limit) = (sources.len().max(destinations.len()), u32::MAX as usize);
-        if count > limit {
-            return Err(Error::TooLarge { what: "buffers", count, limit });
-        }
+        require_at_most("buffers", sources.len().max(destinations.len()), u32::MAX as usize)?;
         let check_bounds = |index, entry: &Entry| {
             check_bounds(sources, Side::Source, index, entry.from, entry.len)?;
             check_bounds(destinations, Side::Destination, index, entry.to, entry.len)
@@ -286,9 +279,9 @@ impl Batch {
             for (mut indices, merged) in merge_adjacent(indices, |index| entries[index], may_merge)
             {
                 if let Err(error) = check_bounds(indices.start, &merged) {
-                    return indices
-                        .try_for_each(|index| check_bounds(index, &entries[index]))
-                        .and(Err(error));
+                    // Name the first of the merged entries that is at fault.
+                    indices.try_for_each(|index| check_bounds(index, &entries[index]))?;
+                    return Err(error);
                 }
                 list.push(indices.start, in_bytes(merged));
             }
@@ -302,11 +295,8 @@ impl Batch {
         // Two lists cannot alias: one is borrowed shared, the other exclusively.
         list.check_overlap(&starts, within, entries.iter().copied().map(in_bytes), sorted)?;
         list.finish()?;
-        Ok(ValidatedCopy::new(
-            Shape::List(mem::take(list)),
-            Feature::CopyBatch,
-            CopyAttributes::new(),
-        ))
+        let shape = Shape::List(mem::take(list));
+        Ok(ValidatedCopy::new(shape, Feature::CopyBatch, CopyAttributes::new()))
     }
 }
 
@@ -321,8 +311,7 @@ fn check_bounds<T: Pod>(
     let Some(found) = buffers.get(buffer) else {
         return Err(Error::NoSuchBuffer { side, entry, buffer, buffers: buffers.len() });
     };
-    let (end, len) = (offset.saturating_add(len), found.len());
-    if end > len { Err(Error::OutOfRange { side, entry, end, len }) } else { Ok(()) }
+    check_fits(side, entry, offset.saturating_add(len), found.len())
 }
 
 /// The clone has the entries, and none of the working memory.

@@ -41,12 +41,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pattern = Pattern::Blocks { block_len, pairs };
-        Sides::between(self, destination, queue.target().device()).copy(
-            pattern,
-            Feature::CopyBatch,
-            attributes.into(),
-            queue,
-        )
+        let sides = Sides::between(self, destination, queue.target().device());
+        sides.copy(pattern, Feature::CopyBatch, attributes.into(), queue)
     }
 }
 
@@ -75,11 +71,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pattern = Pattern::Blocks { block_len, pairs };
-        Sides::within(self, queue.target().device()).copy(
-            pattern,
-            Feature::CopyBatch,
-            attributes.into(),
-            queue,
-        )
+        let sides = Sides::within(self, queue.target().device());
+        sides.copy(pattern, Feature::CopyBatch, attributes.into(), queue)
     }
 }

@@ -51,12 +51,8 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         while let len @ 1.. = done.min(self.len().saturating_sub(done)) {
             let first = Layout::contiguous(&[len])?;
             let pairs = [(first, first.starting_at(done)?)];
-            Sides::within(self, stream.device()).copy(
-                Pattern::Layouts(&pairs),
-                Feature::Baseline,
-                CopyAttributes::new(),
-                stream,
-            )?;
+            let (sides, layouts) = (Sides::within(self, stream.device()), Pattern::Layouts(&pairs));
+            sides.copy(layouts, Feature::Baseline, CopyAttributes::new(), stream)?;
             done *= 2;
         }
         Ok(())

@@ -40,11 +40,8 @@ impl Stream {
     #[doc(alias = "cuMemPrefetchBatchAsync", alias = "cuMemPrefetchAsync")]
     pub fn prefetch<T: Pod>(&self, ranges: &[(View<'_, T>, Location)]) -> Result<Route> {
         let list = Ranges::new(self, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
-        list.submit(
-            self,
-            &mut BufferAccess::<_, Tracker> { reads: ranges, writes: &mut [] },
-            Action::Prefetch,
-        )
+        let access = &mut BufferAccess::<_, Tracker> { reads: ranges, writes: &mut [] };
+        list.submit(self, access, Action::Prefetch)
     }
 
     /// Tells the driver that the contents of these ranges of managed memory are no longer needed,
@@ -108,11 +105,8 @@ impl Stream {
         ranges: &mut [(ViewMut<'_, T>, Location)],
     ) -> Result<Route> {
         let list = Ranges::new(self, ranges.iter().map(|(view, to)| (view, Some(*to))))?;
-        list.submit(
-            self,
-            &mut BufferAccess { reads: NO_READS, writes: ranges },
-            Action::DiscardAndPrefetch,
-        )
+        let access = &mut BufferAccess { reads: NO_READS, writes: ranges };
+        list.submit(self, access, Action::DiscardAndPrefetch)
     }
 }
 
@@ -174,26 +168,21 @@ impl Ranges {
 
     /// `access` must cover the buffers that the list was made from.
     fn submit(&self, on: &Stream, access: &mut dyn Access, action: Action) -> Result<Route> {
-        let send =
-            || self.send(on, access, action).map(|route| route.of_bytes(self.sizes.iter().sum()));
-        trace::copy(|| self.entries, Route::bytes, send)
+        let bytes = self.sizes.iter().sum();
+        trace::copy(self.entries, || Ok(self.send(on, access, action)?.of_bytes(bytes)))
     }
 
     fn send(&self, on: &Stream, access: &mut dyn Access, action: Action) -> Result<Route> {
         let active = &on.enter()?;
         active.refuse_capture(OUTLIVES_BUFFERS)?;
-        let feature = if matches!(action, Action::Discard) {
-            Feature::Discard
-        } else {
-            Feature::PrefetchBatch
-        };
+        let is_discard = matches!(action, Action::Discard);
+        let feature = if is_discard { Feature::Discard } else { Feature::PrefetchBatch };
         let (device, found) = (on.device(), QueueTarget::of(on).routing_facts(active)?);
         let mut method = driver_method(feature, found.policy, found.driver, found.stream)?;
         if method == Method::Batch {
             let may_fall_back = found.policy != Policy::Native && feature.has_fallback();
-            match (0..found.device_count)
-                .try_for_each(|ordinal| device.require_concurrent_managed_access(ordinal))
-            {
+            let require = |ordinal| device.require_concurrent_managed_access(ordinal);
+            match (0..found.device_count).try_for_each(require) {
                 Err(Error::Unsupported { .. }) if may_fall_back => method = Method::Plain,
                 result => result?,
             }

@@ -34,6 +34,7 @@
 
 use crate::copy::check::{Entry, List, Position, Shape, ValidatedCopy, check_limit};
 use crate::copy::{Bases, Endpoint, Pattern, Placement, Sides};
+use crate::error::{require_at_least, require_count};
 use crate::order::{BufferAccess, Tracker};
 use crate::scratch::Scratch;
 use crate::sys::CUdeviceptr;
@@ -90,10 +91,8 @@ impl Direction {
             None => [Placement::Other; 2],
         };
         let [source, destination] = bases;
-        let endpoints = [
-            Endpoint { is_short_lived, ..Endpoint::new(from, source) },
-            Endpoint::new(to, destination),
-        ];
+        let source = Endpoint { is_short_lived, ..Endpoint::new(from, source) };
+        let endpoints = [source, Endpoint::new(to, destination)];
         // SAFETY: the caller keeps this module's contract, which is what a copy without trackers needs.
         unsafe { Sides::new(endpoints, element_bytes, None) }
     }
@@ -184,14 +183,9 @@ pub unsafe fn copy_batch(
 ) -> Result<Route> {
     let expected = sources.len();
     let attribute_count = if attributes.len() == 1 { expected } else { attributes.len() };
-    let counts = [
-        ("destinations", destinations.len()),
-        ("sizes", sizes.len()),
-        ("attributes", attribute_count),
-    ];
-    if let Some((what, found)) = counts.into_iter().find(|&(_, found)| found != expected) {
-        return Err(Error::CountMismatch { what, expected, found });
-    }
+    require_count("destinations", expected, destinations.len())?;
+    require_count("sizes", expected, sizes.len())?;
+    require_count("attributes", expected, attribute_count)?;
     check_limit("entries", expected)?;
 
     let entry = |index: usize| {
@@ -256,9 +250,7 @@ pub unsafe fn copy_strided(
     attributes: impl Into<CopyAttributes>,
 ) -> Result<Route> {
     let attributes = attributes.into();
-    if element_bytes == 0 {
-        return Err(Error::TooSmall { what: "the size of an element", found: 0, min: 1 });
-    }
+    require_at_least("the size of an element", element_bytes, 1)?;
     if let Some(entry) = pairs.iter().position(|(from, _)| !from.by_ref().is_empty()) {
         check_addresses(entry, source, destination, element_bytes)?;
     }
@@ -276,11 +268,8 @@ fn check_addresses(entry: usize, src: u64, dst: u64, bytes: usize) -> Result<()>
             return Err(Error::BadAddress { entry, address, problem: "is null" });
         }
         if address.checked_add(bytes as u64).is_none() {
-            return Err(Error::BadAddress {
-                entry,
-                address,
-                problem: "starts a range that wraps around",
-            });
+            let problem = "starts a range that wraps around";
+            return Err(Error::BadAddress { entry, address, problem });
         }
     }
     Ok(())

@@ -25,12 +25,8 @@ fn copy<T: Pod>(
     {
         return result;
     }
-    Sides::between(source, destination, target.device()).copy(
-        Pattern::Whole,
-        feature,
-        attributes,
-        queue,
-    )
+    let sides = Sides::between(source, destination, target.device());
+    sides.copy(Pattern::Whole, feature, attributes, queue)
 }
 
 impl<T: Pod, S: Storage> Buffer<T, S> {
@@ -198,11 +194,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
         feature: Feature,
         attributes: CopyAttributes,
     ) -> Result<Route> {
-        Sides::from_slice(source, self, queue.target().device()).copy(
-            Pattern::Whole,
-            feature,
-            attributes,
-            queue,
-        )
+        let sides = Sides::from_slice(source, self, queue.target().device());
+        sides.copy(Pattern::Whole, feature, attributes, queue)
     }
 }

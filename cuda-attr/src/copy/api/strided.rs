@@ -34,11 +34,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     /// [`Error::Overlap`](crate::Error::Overlap) if an element would be written twice,
     /// [`Error::TooLarge`](crate::Error::TooLarge) or
     /// [`Error::PartlySubmitted`](crate::Error::PartlySubmitted).
-    #[doc(
-        alias = "cuMemcpy3DWithAttributesAsync",
-        alias = "cuMemcpy3DAsync",
-        alias = "cuMemcpy2DAsync"
-    )]
+    #[doc(alias = "cuMemcpy3DWithAttributesAsync")]
+    #[doc(alias = "cuMemcpy3DAsync", alias = "cuMemcpy2DAsync")]
     pub fn copy_strided_to(
         &self,
         destination: &mut Buffer<T, impl StorageMut>,
@@ -49,12 +46,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
     ) -> Result<Route> {
         let pairs = [(from, to)];
         let pattern = Pattern::Layouts(&pairs);
-        Sides::between(self, destination, queue.target().device()).copy(
-            pattern,
-            Feature::Copy3dWithAttributes,
-            attributes.into(),
-            queue,
-        )
+        let sides = Sides::between(self, destination, queue.target().device());
+        sides.copy(pattern, Feature::Copy3dWithAttributes, attributes.into(), queue)
     }
 
     /// Like [`copy_strided_to`](Self::copy_strided_to) for each pair of layouts, batched
@@ -86,12 +79,8 @@ impl<T: Pod, S: Storage> Buffer<T, S> {
         attributes: impl Into<CopyAttributes>,
     ) -> Result<Route> {
         let pattern = Pattern::Layouts(pairs);
-        Sides::between(self, destination, queue.target().device()).copy(
-            pattern,
-            Feature::Copy3dBatch,
-            attributes.into(),
-            queue,
-        )
+        let sides = Sides::between(self, destination, queue.target().device());
+        sides.copy(pattern, Feature::Copy3dBatch, attributes.into(), queue)
     }
 }
 
@@ -122,11 +111,7 @@ impl<T: Pod, S: StorageMut> Buffer<T, S> {
     ) -> Result<Route> {
         let pairs = [(from, to)];
         let pattern = Pattern::Layouts(&pairs);
-        Sides::within(self, queue.target().device()).copy(
-            pattern,
-            Feature::Copy3dWithAttributes,
-            attributes.into(),
-            queue,
-        )
+        let sides = Sides::within(self, queue.target().device());
+        sides.copy(pattern, Feature::Copy3dWithAttributes, attributes.into(), queue)
     }
 }

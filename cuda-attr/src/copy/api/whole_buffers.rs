@@ -42,12 +42,9 @@ pub fn copy_batch<'a, T: Pod, S: Storage + 'a, D: StorageMut + 'a>(
     let mut batch = Batch::new();
     let (mut sources, mut destinations) = (Vec::new(), Vec::new());
     for (entry, (source, destination)) in pairs.into_iter().enumerate() {
-        if source.len() != destination.len() {
-            return Err(Error::LengthMismatch {
-                entry,
-                source_len: source.len(),
-                destination_len: destination.len(),
-            });
+        let (source_len, destination_len) = (source.len(), destination.len());
+        if source_len != destination_len {
+            return Err(Error::LengthMismatch { entry, source_len, destination_len });
         }
         batch.push((entry, 0), (entry, 0), source.len(), attributes)?;
         sources.push(source.view(..)?);

@@ -32,7 +32,6 @@ impl Axis {
     }
 
     /// The distance between neighbours on one side, whichever way the axis runs.
-    #[inline]
     pub fn pitch(self, side: usize) -> usize {
         self.strides[side].unsigned_abs()
     }

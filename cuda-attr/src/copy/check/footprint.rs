@@ -72,11 +72,8 @@ impl Footprint {
             check_pieces(all.len().saturating_add(count))?;
             all.make_room(count + later)?;
         }
-        all.extend(
-            (0..count as u64).map(|index| {
-                footprint(locate(outer.iter().copied(), start, index), row_bytes, inner)
-            }),
-        );
+        let starts = (0..count as u64).map(|index| locate(outer.iter().copied(), start, index));
+        all.extend(starts.map(|start| footprint(start, row_bytes, inner)));
         Ok(())
     }
 
@@ -144,9 +141,8 @@ fn locate(axes: impl Iterator<Item = Repeat>, start: u64, index: u64) -> u64 {
 /// Checks that no destination overlaps itself or any other footprint.
 pub(super) fn check_footprints(all: &mut [Footprint]) -> Result<()> {
     let mut rows_compared = 0;
-    for written in
-        all.iter().filter(|footprint| footprint.side == Side::Destination && !footprint.is_nested())
-    {
+    let destinations = all.iter().filter(|footprint| footprint.side == Side::Destination);
+    for written in destinations.filter(|footprint| !footprint.is_nested()) {
         if written.has_more_bytes_than_room() {
             let Footprint { side, entry, .. } = *written;
             return Err(Error::Overlap { side, entry, writer: entry });
@@ -212,17 +208,14 @@ fn project(group: &mut [Footprint], period: u64) -> bool {
             footprint.range_mod_stride = Interval { start, end: start.saturating_add(len) };
         }
         group.sort_unstable_by_key(|footprint| footprint.range_mod_stride);
-        let mut end = group
-            .iter()
-            .map(|footprint| footprint.range_mod_stride.end.saturating_sub(period))
-            .max()?;
+        let highest = group.iter().map(|footprint| footprint.range_mod_stride.end).max()?;
+        let mut end = highest.saturating_sub(period);
         let is_free = |footprint: &&Footprint| {
             let is_free = footprint.range_mod_stride.start >= end;
             end = end.max(footprint.range_mod_stride.end);
             is_free
         };
-        let wraps = group.iter().any(|footprint| footprint.range_mod_stride.end > period);
-        if wraps {
+        if highest > period {
             group.iter().find(is_free).map(|footprint| footprint.range_mod_stride.start)
         } else {
             Some(0)

@@ -41,10 +41,7 @@ pub(crate) fn merge_adjacent(
         let may_merge = may_merge(&run);
         while may_merge && !rest.is_empty() {
             let next = entry(rest.start);
-            let end = |start: Position| Position {
-                offset: start.offset.saturating_add(run.len),
-                ..start
-            };
+            let end = |at: Position| Position { offset: at.offset.saturating_add(run.len), ..at };
             if end(run.from) != next.from || end(run.to) != next.to {
                 break;
             }
@@ -122,11 +119,8 @@ impl List {
     /// Notes which sources may be read early, once every item has been added.
     pub fn finish(&mut self) -> Result<()> {
         if self.attributes.iter().any(|attributes| attributes.reads_early()) {
-            for item in self
-                .items
-                .iter()
-                .filter(|item| self.attributes[item.attributes as usize].reads_early())
-            {
+            let is_early = |item: &&Item| self.attributes[item.attributes as usize].reads_early();
+            for item in self.items.iter().filter(is_early) {
                 let source = item.buffers[SOURCE] as usize;
                 if let missing @ 1.. = (source + 1).saturating_sub(self.is_read_early.len()) {
                     self.is_read_early.make_room(missing)?;

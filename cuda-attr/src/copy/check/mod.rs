@@ -11,8 +11,7 @@ mod validated;
 
 pub(crate) use axes::{Axes, Axis, AxisList, MAX_AXES, positions};
 pub(crate) use blocks::Blocks;
-pub(crate) use footprint::PlacedLayout;
-pub(crate) use footprint::check_written;
+pub(crate) use footprint::{PlacedLayout, check_written};
 pub(crate) use list::{Entry, List, Position, merge_adjacent};
 pub(crate) use overlap::{Interval, check_limit};
 pub(crate) use pairs::check_pairs;

@@ -1,5 +1,8 @@
 //! Overlap of contiguous ranges, and the limit that keeps every check quick.
 
+use std::{iter, mem};
+
+use crate::error::require_at_most;
 use crate::scratch::Scratch;
 use crate::{Error, Result, Side};
 
@@ -11,12 +14,11 @@ const MAX_PIECES: usize = 1 << 20;
 
 #[inline]
 pub(crate) fn check_limit(what: &'static str, count: usize) -> Result<()> {
-    if count > LIMIT { Err(Error::TooLarge { what, count, limit: LIMIT }) } else { Ok(()) }
+    require_at_most(what, count, LIMIT)
 }
 
 pub(super) fn check_pieces(count: usize) -> Result<()> {
-    let (what, limit) = ("pieces of 8 axes", MAX_PIECES);
-    if count > limit { Err(Error::TooLarge { what, count, limit }) } else { Ok(()) }
+    require_at_most("pieces of 8 axes", count, MAX_PIECES)
 }
 
 /// A range of positions.
@@ -27,7 +29,6 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
-    #[inline]
     pub fn new(start: u64, len: usize) -> Self {
         Self { start, end: start + len as u64 }
     }
@@ -65,12 +66,9 @@ pub(super) fn are_surely_disjoint(intervals: &[Interval]) -> bool {
     intervals.iter().all(|Interval { start, end }| {
         let (first, units) = (start >> shift, (end - start) >> shift);
         let mask = ((1_u128 << units.min(64)) - 1) << (first % 64);
-        let halves =
-            taken[first as usize / 64..].iter_mut().zip([mask as u64, (mask >> 64) as u64]);
-        units <= 64
-            && halves
-                .into_iter()
-                .all(|(word, mask)| std::mem::replace(word, *word | mask) & mask == 0)
+        let mut halves =
+            iter::zip(&mut taken[first as usize / 64..], [mask as u64, (mask >> 64) as u64]);
+        units <= 64 && halves.all(|(word, mask)| mem::replace(word, *word | mask) & mask == 0)
     })
 }
 
@@ -111,13 +109,10 @@ impl Collision {
             Side::Destination => writes.find_map(covers),
         };
         let second = second.expect("another access touches the position");
-        match self.side {
-            Side::Source => Error::Overlap { side: self.side, entry: second, writer: first },
-            Side::Destination => Error::Overlap {
-                side: self.side,
-                entry: first.max(second),
-                writer: first.min(second),
-            },
-        }
+        let (entry, writer) = match self.side {
+            Side::Source => (second, first),
+            Side::Destination => (first.max(second), first.min(second)),
+        };
+        Error::Overlap { side: self.side, entry, writer }
     }
 }

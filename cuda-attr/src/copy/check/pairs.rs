@@ -7,42 +7,37 @@ use crate::kinds::{DESTINATION, SOURCE};
 use crate::scratch::Scratch;
 use crate::{Error, Result, Side};
 
+/// The index of a source block, and of a destination block.
+type Pair = (usize, usize);
+
 /// `counts` are the blocks of each side. `within` one buffer or pool, no block may be both read and written.
-pub(crate) fn check_pairs(
-    pairs: &[(usize, usize)],
-    counts: [usize; 2],
-    within: bool,
-) -> Result<()> {
+pub(crate) fn check_pairs(pairs: &[Pair], counts: [usize; 2], within: bool) -> Result<()> {
     check_limit("entries", pairs.len())?;
     let blocks = reach(pairs, counts[DESTINATION]);
-    if Bitset::accepts(pairs, [counts[SOURCE], blocks], within) {
-        Ok(())
-    } else {
-        check_by_sorting(pairs, counts, within)
-    }
+    let is_valid = Bitset::accepts(pairs, [counts[SOURCE], blocks], within);
+    if is_valid { Ok(()) } else { check_by_sorting(pairs, counts, within) }
 }
 
 /// How many of a destination's blocks the quick pass must cover. Pairs that keep to the start of a large buffer
 /// are then as quick to check as those of a small one.
-fn reach(pairs: &[(usize, usize)], blocks: usize) -> usize {
+fn reach(pairs: &[Pair], blocks: usize) -> usize {
     let dense = DENSE_BLOCKS * pairs.len();
     if blocks <= dense {
         return blocks;
     }
     let limit = dense.min(CACHED_MARKS);
     // A bitwise or is at most twice the highest index, and unlike that can be vectorised.
-    let widen = |bits: usize, some: &[(usize, usize)]| {
+    let widen = |bits: usize, some: &[Pair]| {
         Some(some.iter().fold(bits, |bits, &(_, to)| bits | to)).filter(|&bits| bits < limit)
     };
     pairs.chunks(128).try_fold(0, widen).map_or(blocks, |bits| bits + 1)
 }
 
 /// The slow pass sorts the blocks, and can name the first entry at fault.
-fn check_by_sorting(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> Result<()> {
+fn check_by_sorting(pairs: &[Pair], counts: [usize; 2], within: bool) -> Result<()> {
     for (entry, &(from, to)) in pairs.iter().enumerate() {
-        for (side, block, blocks) in
-            [(Side::Source, from, counts[SOURCE]), (Side::Destination, to, counts[DESTINATION])]
-        {
+        for (side, block) in [(Side::Source, from), (Side::Destination, to)] {
+            let blocks = counts[side as usize];
             if block >= blocks {
                 return Err(Error::BlockOutOfRange { side, entry, block, blocks });
             }
@@ -70,7 +65,7 @@ struct Bitset(Vec<u8>);
 
 impl Bitset {
     /// False means only that the slow pass must decide.
-    fn accepts(pairs: &[(usize, usize)], counts: [usize; 2], within: bool) -> bool {
+    fn accepts(pairs: &[Pair], counts: [usize; 2], within: bool) -> bool {
         thread_local!(static KEPT: Cell<Bitset> = Cell::default());
 
         if !Self::is_worthwhile(pairs.len(), counts[DESTINATION]) {
@@ -89,13 +84,7 @@ impl Bitset {
         blocks.div_ceil(8) <= KEPT_BYTES.max(entries * BYTES_PER_ENTRY)
     }
 
-    fn is_valid(
-        &mut self,
-        pairs: &[(usize, usize)],
-        sources: usize,
-        blocks: usize,
-        within: bool,
-    ) -> bool {
+    fn is_valid(&mut self, pairs: &[Pair], sources: usize, blocks: usize, within: bool) -> bool {
         let is_dense = blocks <= DENSE_BLOCKS * pairs.len();
         let bytes = if is_dense { blocks } else { blocks.div_ceil(8) };
         if self.0.try_reserve_exact(bytes.saturating_sub(self.0.len())).is_err() {
@@ -110,12 +99,7 @@ impl Bitset {
 }
 
 /// Gives each block a whole byte, so that marking one is a store that waits for nothing.
-fn is_valid_by_counting(
-    written: &mut [u8],
-    pairs: &[(usize, usize)],
-    sources: usize,
-    within: bool,
-) -> bool {
+fn is_valid_by_counting(written: &mut [u8], pairs: &[Pair], sources: usize, within: bool) -> bool {
     let mut highest = 0;
     for &(from, to) in pairs {
         highest = highest.max(from);
@@ -134,7 +118,7 @@ fn is_valid_by_counting(
 
 fn is_valid_by_testing(
     written: &mut [u8],
-    pairs: &[(usize, usize)],
+    pairs: &[Pair],
     counts: [usize; 2],
     within: bool,
 ) -> bool {
@@ -146,7 +130,7 @@ fn is_valid_by_testing(
         written[to / 8] |= bit(to);
         marked += 1;
     }
-    let is_written = |&(from, _): &(usize, usize)| written[from / 8] & bit(from) != 0;
+    let is_written = |&(from, _): &Pair| written[from / 8] & bit(from) != 0;
     let valid = marked == pairs.len() && !(within && pairs.iter().any(is_written));
     match written.len() / 64 <= marked {
         true => written.fill(0),

@@ -79,13 +79,12 @@ impl Strided {
         for (entry, (from, to)) in pairs.iter().enumerate() {
             let (from, to) = (from.by_ref(), to.by_ref());
             check_shapes(entry, from, to)?;
-            check_fits(Side::Source, entry, from, source.len)?;
-            check_fits(Side::Destination, entry, to, destination.len)?;
+            check_fits(Side::Source, entry, from.end(), source.len)?;
+            check_fits(Side::Destination, entry, to.end(), destination.len)?;
         }
         let picked = |Extent { start, .. }, layout| PlacedLayout { buffer: 0, start, layout };
-        let entries = pairs
-            .iter()
-            .map(|(from, to)| [picked(source, from.by_ref()), picked(destination, to.by_ref())]);
+        let layouts = pairs.iter().map(|(from, to)| (from.by_ref(), to.by_ref()));
+        let entries = layouts.map(|(from, to)| [picked(source, from), picked(destination, to)]);
         Self::check_overlap(entries, element_bytes, within)
     }
 
@@ -171,13 +170,8 @@ pub(crate) fn axes_of(
     })
 }
 
-pub(crate) fn check_fits(
-    side: Side,
-    entry: usize,
-    layout: LayoutRef<'_>,
-    len: usize,
-) -> Result<()> {
-    let end = layout.end();
+/// `end` is the least length that holds the entry's elements on this side.
+pub(crate) fn check_fits(side: Side, entry: usize, end: usize, len: usize) -> Result<()> {
     if end > len { Err(Error::OutOfRange { side, entry, end, len }) } else { Ok(()) }
 }
 

@@ -106,12 +106,7 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    unsafe fn one_span(
-        &self,
-        method: Method,
-        span: Span,
-        attributes: CopyAttributes,
-    ) -> Result<()> {
+    unsafe fn one_span(&self, method: Method, span: Span, given: CopyAttributes) -> Result<()> {
         let (driver, stream, Span { src, dst, bytes }) =
             (self.stream.driver(), self.stream.raw(), span);
         // SAFETY: the caller promises that the span belongs to an ordered copy.
@@ -119,20 +114,12 @@ impl Executor<'_> {
             match method {
                 Method::Plain => call!(driver, cuMemcpyAsync(dst, src, bytes, stream)),
                 Method::WithAttributes => {
-                    call!(
-                        driver,
-                        cuMemcpyWithAttributesAsync(
-                            dst,
-                            src,
-                            bytes,
-                            &mut attributes.to_raw(),
-                            stream
-                        )
-                    )
+                    let raw = &mut given.to_raw();
+                    call!(driver, cuMemcpyWithAttributesAsync(dst, src, bytes, raw, stream))
                 }
                 _ => {
-                    let (dsts, srcs, sizes, attributes) =
-                        (&[dst], &[src], &[bytes], &[attributes.to_raw()]);
+                    let (dsts, srcs, sizes) = (&[dst], &[src], &[bytes]);
+                    let attributes = &[given.to_raw()];
                     { *self }
                         .batch(method, BatchArrays { dsts, srcs, sizes, attributes, starts: &[0] })
                 }
@@ -149,9 +136,8 @@ impl Executor<'_> {
         entries: usize,
     ) -> Result<Route> {
         let touched = |entry, (span, _)| touched_by(entry, span);
-        if matches!(method, Method::Plain | Method::WithAttributes)
-            || count == 1 && items.clone().nth(1).is_none()
-        {
+        let is_single = count == 1 && items.clone().nth(1).is_none();
+        if is_single || matches!(method, Method::Plain | Method::WithAttributes) {
             let send = |items: &mut dyn Iterator<Item = (Span, CopyAttributes)>| {
                 let (span, attributes) = items.next().expect("a call has an item");
                 // SAFETY: the caller promises that the span belongs to an ordered copy.
@@ -175,13 +161,8 @@ impl Executor<'_> {
                 srcs.push(span.src);
                 sizes.push(span.bytes);
             }
-            let arrays = BatchArrays {
-                dsts: &dsts,
-                srcs: &srcs,
-                sizes: &sizes,
-                attributes: &runs,
-                starts: &starts,
-            };
+            let (dsts, srcs, sizes) = (&dsts[..], &srcs[..], &sizes[..]);
+            let arrays = BatchArrays { dsts, srcs, sizes, attributes: &runs, starts: &starts };
             // SAFETY: the caller promises that the spans belong to an ordered copy.
             unsafe { self.batch(method, arrays) }
         };
@@ -193,23 +174,19 @@ impl Executor<'_> {
     unsafe fn batch(&self, method: Method, arrays: BatchArrays<'_>) -> Result<()> {
         let (driver, stream) = (self.stream.driver(), self.stream.raw());
         let (count, runs) = (arrays.sizes.len(), arrays.starts.len());
-        let (dsts, srcs, sizes) = (input(arrays.dsts), input(arrays.srcs), input(arrays.sizes));
-        let (attributes, starts) = (input(arrays.attributes), input(arrays.starts));
+        let (to, from, sizes) = (input(arrays.dsts), input(arrays.srcs), input(arrays.sizes));
+        let (given, starts) = (input(arrays.attributes), input(arrays.starts));
         // SAFETY: the arrays are as long as their counts, and the caller promises that the spans belong to an ordered
         // copy.
         unsafe {
             match method {
                 Method::OldBatch => call!(
                     driver,
-                    cuMemcpyBatchAsync(
-                        dsts, srcs, sizes, count, attributes, starts, runs, &mut 0, stream
-                    )
+                    cuMemcpyBatchAsync(to, from, sizes, count, given, starts, runs, &mut 0, stream)
                 ),
                 _ => call!(
                     driver,
-                    cuMemcpyBatchAsync_v2(
-                        dsts, srcs, sizes, count, attributes, starts, runs, stream
-                    )
+                    cuMemcpyBatchAsync_v2(to, from, sizes, count, given, starts, runs, stream)
                 ),
             }
         }
@@ -250,14 +227,10 @@ impl Executor<'_> {
             }
         };
         let touched = |entry, copy: BoxCopy| {
-            let linear = [Side::Source, Side::Destination]
-                .into_iter()
-                .filter(|&side| arrays[side as usize].is_none());
-            linear.map(move |side| TouchedRange {
-                side,
-                entry,
-                start: copy.sides[side as usize].start,
-                bytes: copy.reach(side as usize),
+            let is_linear = move |&side: &Side| arrays[side as usize].is_none();
+            [Side::Source, Side::Destination].into_iter().filter(is_linear).map(move |side| {
+                let start = copy.sides[side as usize].start;
+                TouchedRange { side, entry, start, bytes: copy.reach(side as usize) }
             })
         };
         let bounded = Self { batch_limit: self.batch_limit.min(BOXES_PER_CALL), ..*self };
@@ -321,12 +294,8 @@ impl Executor<'_> {
 }
 
 fn touched_by(entry: usize, Span { src, dst, bytes }: Span) -> [TouchedRange; 2] {
-    [(Side::Source, src), (Side::Destination, dst)].map(|(side, start)| TouchedRange {
-        side,
-        entry,
-        start,
-        bytes,
-    })
+    let range = |side, start| TouchedRange { side, entry, start, bytes };
+    [range(Side::Source, src), range(Side::Destination, dst)]
 }
 
 /// The header declares its input arrays without `const`.

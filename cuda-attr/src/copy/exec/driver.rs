@@ -52,19 +52,15 @@ impl<'a> DriverCalls<'a> {
     pub unsafe fn send(&self, copy: &ResolvedCopy<'_>, takes_boxes: bool) -> Result<Route> {
         let entries = copy.validated.shape.entries();
         let attributes = copy.permitted(copy.validated.attributes, 0);
+        let is_one_call = !copy.is_registered_in_pieces() && self.on.pacer.is_none();
         // SAFETY: every span and box below is a part of `copy`, which the caller has ordered.
         unsafe {
             match &copy.validated.shape {
-                &Shape::Span(bytes)
-                    if !copy.is_registered_in_pieces() && self.on.pacer.is_none() =>
-                {
-                    self.on.send_span(self.method, copy, bytes)
+                &Shape::Span(bytes) if is_one_call => self.on.send_span(self.method, copy, bytes),
+                Shape::Span(_) => {
+                    let span = copy.rows().map(|(entry, span)| (entry, (span, attributes)));
+                    self.send_spans(span, 1, 1)
                 }
-                Shape::Span(_) => self.send_spans(
-                    copy.rows().map(|(entry, span)| (entry, (span, attributes))),
-                    1,
-                    1,
-                ),
                 Shape::List(list) => {
                     let items = list.items.iter().zip(copy.rows()).map(|(item, (entry, span))| {
                         let own = list.attributes[item.attributes as usize];

@@ -36,15 +36,10 @@ pub(crate) fn host_pointer(address: u64) -> *mut u8 {
 /// # Safety
 ///
 /// As for [`ptr::copy_nonoverlapping`].
-pub(crate) unsafe fn copy_on_host(
-    from: *const u8,
-    to: *mut u8,
-    bytes: usize,
-    bypasses_cache: bool,
-) {
+pub(crate) unsafe fn copy_on_host(from: *const u8, to: *mut u8, bytes: usize, uncached: bool) {
     // SAFETY: both functions have the contract that the caller keeps.
     unsafe {
-        if bypasses_cache && bytes >= UNCACHED_RUN_BYTES {
+        if uncached && bytes >= UNCACHED_RUN_BYTES {
             uncached::copy(from, to, bytes)
         } else {
             ptr::copy_nonoverlapping(from, to, bytes)
@@ -61,13 +56,9 @@ pub(crate) unsafe fn upload_slices(
     bytes: usize,
 ) -> Result<Route> {
     let chunk_bytes = staging_chunk_bytes(bytes, calls.on.stream.device.staging().slot_bytes);
-    let mut upload = Upload {
-        copy,
-        calls,
-        bypasses_cache: bytes >= UNCACHED_UPLOAD_BYTES,
-        chunk: Scratch::default(),
-        route: Route::NOTHING,
-    };
+    let bypasses_cache = bytes >= UNCACHED_UPLOAD_BYTES;
+    let (chunk, route) = (Scratch::default(), Route::NOTHING);
+    let mut upload = Upload { copy, calls, bypasses_cache, chunk, route };
     let mut rows = copy.rows();
     let mut next = rows.next();
     while let Some((first_entry, _)) = next {
@@ -79,22 +70,15 @@ pub(crate) unsafe fn upload_slices(
                 upload.chunk.make_room(1)?;
                 upload.chunk.push((entry, taken));
                 size += taken.bytes;
-                next = if taken == row {
-                    rows.next()
-                } else {
-                    Some((entry, row.part(taken.bytes, usize::MAX)))
-                };
+                let rest = row.part(taken.bytes, usize::MAX);
+                next = if rest.bytes == 0 { rows.next() } else { Some((entry, rest)) };
             }
             // SAFETY: the chunk holds `size` bytes of the rows of the copy, which the caller has ordered.
             unsafe { upload.send_chunk(size) }
         };
-        if let Err(error) = send_chunk() {
-            return Err(error.after(
-                upload.route.calls() > 0,
-                first_entry,
-                copy.validated.shape.entries(),
-            ));
-        }
+        let entries = copy.validated.shape.entries();
+        send_chunk()
+            .map_err(|error| error.after(upload.route.calls() > 0, first_entry, entries))?;
     }
     Ok(upload.route)
 }
@@ -154,15 +138,9 @@ impl Upload<'_> {
         attributes: CopyAttributes,
     ) -> Result<Route> {
         for (_, span) in self.chunk.iter_mut() {
+            let (from, to) = (host_pointer(span.src), host_pointer(address));
             // SAFETY: the span's source lies in a borrowed slice, and the caller has provided room at `address`.
-            unsafe {
-                copy_on_host(
-                    host_pointer(span.src),
-                    host_pointer(address),
-                    span.bytes,
-                    self.bypasses_cache,
-                )
-            };
+            unsafe { copy_on_host(from, to, span.bytes, self.bypasses_cache) };
             span.src = address;
             address += span.bytes as u64;
         }

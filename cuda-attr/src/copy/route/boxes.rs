@@ -96,17 +96,10 @@ struct Pick {
 }
 
 impl BoxPlan {
-    pub fn new(
-        row_bytes: usize,
-        axes: &[Axis],
-        placement: [Placement; 2],
-        max_pitch: usize,
-    ) -> Self {
-        let single = |stride: usize| Pick {
-            index: None,
-            axis: Axis { len: 1, strides: [stride as isize; 2] },
-        };
-        let is_array = placement.map(|placement| placement == Placement::Array);
+    pub fn new(row_bytes: usize, axes: &[Axis], sides: [Placement; 2], max_pitch: usize) -> Self {
+        let one = |stride: usize| Axis { len: 1, strides: [stride as isize; 2] };
+        let single = |stride| Pick { index: None, axis: one(stride) };
+        let is_array = sides.map(|placement| placement == Placement::Array);
         let is_pitch = |rows: Axis| {
             let pitches = row_bytes as isize..=max_pitch as isize;
             (0..2).all(|side| is_array[side] || pitches.contains(&rows.strides[side]))
@@ -130,20 +123,15 @@ impl BoxPlan {
         } else {
             for rows in 0..axes.len() {
                 consider(pick(rows), single(0));
-                (0..axes.len())
-                    .filter(|&layers| layers != rows)
-                    .for_each(|layers| consider(pick(rows), pick(layers)));
+                let others = (0..axes.len()).filter(|&layers| layers != rows);
+                others.for_each(|layers| consider(pick(rows), pick(layers)));
             }
         }
         let [rows, layers] = best;
         let outer =
             (0..axes.len()).filter(|&index| ![rows.index, layers.index].contains(&Some(index)));
-        Self {
-            row_bytes,
-            rows: rows.axis,
-            layers: layers.axis,
-            outer: outer.map(|index| axes[index]).collect(),
-        }
+        let outer = outer.map(|index| axes[index]).collect();
+        Self { row_bytes, rows: rows.axis, layers: layers.axis, outer }
     }
 
     /// How many boxes there are, or `usize::MAX` if that is fewer.

@@ -56,9 +56,8 @@ pub(crate) fn admit(copy: &ResolvedCopy<'_>, on: &RoutingFacts<'_>) -> Result<()
             return Err(Error::Capturing { why: OUTLIVES_BUFFERS });
         }
         if !copy.is_tracked && copy.endpoints[SOURCE].is_short_lived {
-            return Err(Error::Capturing {
-                why: "a graph would read a DuringApiCall source after it is gone",
-            });
+            let why = "a graph would read a DuringApiCall source after it is gone";
+            return Err(Error::Capturing { why });
         }
     }
     // The driver would refuse a hint for a missing device, so every route does.
@@ -106,17 +105,16 @@ pub(crate) fn driver_call(
     // Blocks go as boxes only where that takes fewer operations.
     let has_boxed_blocks = !is_strided && size.operations < size.rows;
     let is_single = size.operations <= 1 && !copy.is_registered_in_pieces();
-    let method =
-        match method(if has_boxed_blocks { Feature::Copy3dBatch } else { copy.validated.feature })?
-        {
-            // Every driver with the single calls has the new batches too.
-            Method::WithAttributes if !is_single => Method::Batch,
-            // A raw strided copy has no form of its own for one box.
-            Method::Batch if is_strided && size.operations == 1 && !copy.is_tracked => {
-                method(Feature::Copy3dWithAttributes).unwrap_or(Method::Batch)
-            }
-            method => method,
-        };
+    let feature = if has_boxed_blocks { Feature::Copy3dBatch } else { copy.validated.feature };
+    let method = match method(feature)? {
+        // Every driver with the single calls has the new batches too.
+        Method::WithAttributes if !is_single => Method::Batch,
+        // A raw strided copy has no form of its own for one box.
+        Method::Batch if is_strided && size.operations == 1 && !copy.is_tracked => {
+            method(Feature::Copy3dWithAttributes).unwrap_or(Method::Batch)
+        }
+        method => method,
+    };
     Ok(DriverCall { method, takes_boxes: is_strided || has_boxed_blocks })
 }
 

@@ -40,16 +40,16 @@ impl CopySize {
                 Self { operations, rows, bytes: rows * blocks.row_bytes }
             }
             Shape::Strided(strided) => {
-                strided.regions.iter().enumerate().fold(Self::default(), |sum, (index, region)| {
+                let mut sum = Self::default();
+                for (index, region) in strided.regions.iter().enumerate() {
                     let rows = positions(strided.all_axes(index));
-                    let operations = boxes(region.row_bytes, &region.axes)
-                        .saturating_mul(rows / positions(&region.axes));
-                    Self {
-                        operations: sum.operations.saturating_add(operations),
-                        rows: sum.rows + rows,
-                        bytes: sum.bytes + rows * region.row_bytes,
-                    }
-                })
+                    let pieces = rows / positions(&region.axes);
+                    let operations = boxes(region.row_bytes, &region.axes).saturating_mul(pieces);
+                    sum.operations = sum.operations.saturating_add(operations);
+                    sum.rows += rows;
+                    sum.bytes += rows * region.row_bytes;
+                }
+                sum
             }
         }
     }

@@ -44,7 +44,11 @@ impl<T: Number, S: Storage> Buffer<T, S> {
     /// kernel cannot take it.
     pub fn converted<U: Number>(&self) -> Result<View<'_, U>> {
         let encoding = encoding_between::<T, U>(self.encoding())?;
-        Ok(Buffer::new(self.address_of(0), self.len(), Shared::new(self.tracker(), encoding)))
+        Ok(Buffer::new(
+            self.address_of(0),
+            self.len(),
+            Shared { tracker: self.tracker(), encoding: encoding },
+        ))
     }
 }
 

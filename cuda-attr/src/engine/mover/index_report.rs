@@ -69,7 +69,7 @@ impl IndexReport {
     pub fn list(self: &Arc<Self>, mut tracker: Tracker, stream: &Stream) {
         let list = &stream.device().engine().follow_ups;
         if let Some(shared_owner) = tracker.shared_owner.take() {
-            let captured_on = stream.raw_stream().id();
+            let captured_on = stream.raw.id();
             self.writer.get_or_init(|| Writer::Graph { captured_on, is_destroyed: false.into() });
             let this = Arc::clone(self);
             shared_owner.leave(
@@ -79,7 +79,7 @@ impl IndexReport {
             list.add_for_every_stream(Arc::clone(self) as _);
         } else if let Some(fence) = tracker.take_fences().into_iter().next() {
             self.writer.get_or_init(|| Writer::Launch(fence.clone()));
-            list.add(stream.raw_stream(), &fence, Arc::clone(self) as _);
+            list.add(&stream.raw, &fence, Arc::clone(self) as _);
         }
     }
 

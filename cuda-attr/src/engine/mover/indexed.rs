@@ -402,3 +402,10 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
         Ok(transfer)
     }
 }
+
+/// Lets one list of reads hold the trackers of buffers with different element types.
+impl Tracked for &Tracker {
+    fn tracker(&self) -> &Tracker {
+        self
+    }
+}

@@ -99,7 +99,7 @@ unsafe fn run(
     ordered: &OrderedCopy<'_>,
     progress: ReportProgress<'_>,
 ) -> Result<Route> {
-    let on = ordered.executor();
+    let on = ordered.on;
     let launches = mover.launches(on.stream);
     let entries = copy.validated.shape.entries();
     // SAFETY: `ordered` proves that the copy is ordered, and each executor gets the route that was chosen for it.

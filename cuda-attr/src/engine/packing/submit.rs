@@ -158,7 +158,7 @@ unsafe fn through_ring(
     ordered: &OrderedCopy<'_>,
     method: Method,
 ) -> Result<Option<Route>> {
-    let (on, entries) = (ordered.executor(), blocks.pairs.len());
+    let (on, entries) = (ordered.on, blocks.pairs.len());
     let engines = DriverCalls::new(on, method, ordered.copy()).in_short_calls();
     let count = entries.div_ceil(mover.ring.slot_bytes / blocks.run_bytes());
     let chunks = blocks.pairs.chunks(entries.div_ceil(count));

@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::stored::StoredCopy;
 use crate::copy::check::ValidatedCopy;
 use crate::copy::{Endpoint, Pattern, QueueTarget, Sides};
-use crate::error::BEING_A_SOURCE;
+
 use crate::kinds::SOURCE;
 use crate::memory::Encoding;
 use crate::order::{Access, Tracked};
@@ -256,7 +256,7 @@ impl Plan {
             return Err(Error::UnlikePlan {
                 side: Side::Destination,
                 buffer: 0,
-                what: BEING_A_SOURCE,
+                what: "being a source too; a plan for separate buffers takes `submit`",
             });
         }
         self.check(Side::Destination, buffers)?;
@@ -294,7 +294,7 @@ impl Plan {
     ///
     /// The buffers of the sides must be like the planned ones.
     unsafe fn send(&self, sides: Sides<'_, impl Access>, target: QueueTarget<'_>) -> Result<Route> {
-        self.stored.check_placement(sides.endpoints())?;
+        self.stored.check_placement(&sides.endpoints)?;
         // SAFETY: the copy was checked for buffers just like these.
         self.stored.with_entries(target, |entries| unsafe {
             sides.submit_with(&self.stored.validated, entries, target).map(|(route, _)| route)

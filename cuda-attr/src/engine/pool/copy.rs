@@ -159,7 +159,7 @@ impl Sides<'_, BlockClaim<'_>> {
         entries: Option<DeviceEntries<'_>>,
         target: QueueTarget<'_>,
     ) -> Result<Transfer> {
-        let (endpoints, claim) = self.into_parts();
+        let Sides { endpoints, access: claim, .. } = self;
         let mut claim = claim.expect("pools are ordered");
         if claim.uses.iter().any(|uses| uses.files.is_some()) {
             if entries.is_some() {

@@ -75,3 +75,10 @@ impl Dependencies {
         self.fences.iter().try_for_each(|fence| fence.wait("the work on a block"))
     }
 }
+
+impl Fences {
+    /// Whether all the work has finished. It stops at the first fence that has not.
+    pub fn are_complete(&self) -> Result<bool> {
+        self.iter().try_fold(true, |so_far, fence| Ok(so_far && fence.is_complete()?))
+    }
+}

@@ -47,7 +47,7 @@ pub(crate) unsafe fn stage(
             ordered.mark_staged(staged.staging.side.other());
         }
     }
-    let calls = DriverCalls::new(ordered.executor(), staged.method, copy);
+    let calls = DriverCalls::new(ordered.on, staged.method, copy);
     let stager = &Stager::new(mover, staged, calls);
     let first = Chunk::first(copy, &staged.staging, staged.boxes.map(|_| staged.max_gap));
     let mut pipeline = Pipeline {

@@ -8,6 +8,7 @@ use std::{fmt, ptr};
 use super::element::ArrayElement;
 use super::limits;
 use crate::driver::{Handle, call};
+use crate::error::require_at_least;
 use crate::memory::byte_len;
 use crate::order::{Tracked, TrackedMut, Tracker};
 use crate::reclaim::{CachedResource, Resource, ResourceClass};
@@ -56,13 +57,8 @@ impl Device {
         if !(1..=3).contains(&dimensions) {
             return Err(Error::Dimensions { found: dimensions, min: 1, max: 3 });
         }
-        if shape.contains(&0) {
-            return Err(Error::TooSmall {
-                what: "the length of an array's axis",
-                found: 0,
-                min: 1,
-            });
-        }
+        let shortest = shape.iter().copied().fold(usize::MAX, usize::min);
+        require_at_least("the length of an array's axis", shortest, 1)?;
         let bytes = byte_len::<T>(Layout::contiguous(shape)?.end())?;
         let [depth, height, width] = widen(shape, 0);
         let descriptor = CUDA_ARRAY3D_DESCRIPTOR {
@@ -83,22 +79,13 @@ impl Device {
             }
             _ => self.retry_after_trim(|| {
                 // SAFETY: `raw` is writable.
-                unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }.map_err(
-                    |error| {
-                        limits::explain(self, shape, error).allocating(bytes, MemoryKind::Device)
-                    },
-                )
+                unsafe { call!(self.driver(), cuArray3DCreate_v2(&mut raw, &descriptor)) }
+                    .map_err(|error| limits::explain(self, shape, error))
+                    .map_err(|error| error.allocating(bytes, MemoryKind::Device))
             })?,
         }
-        let extent = widen(shape, 1);
-        Ok(Array {
-            handle: Handle(raw),
-            extent,
-            dimensions,
-            descriptor,
-            tracker,
-            element: PhantomData,
-        })
+        let (handle, extent) = (Handle(raw), widen(shape, 1));
+        Ok(Array { handle, extent, dimensions, descriptor, tracker, element: PhantomData })
     }
 }
 

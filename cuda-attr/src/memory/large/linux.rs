@@ -34,15 +34,11 @@ pub(super) fn allocate<T: Pod>(
     let (bytes, nearest) = (byte_len::<T>(len)?, device.numa_node()?);
     let require_room = |needed| {
         node.map_or(Ok(()), |node| numa::require_room(node, needed))?;
-        match available_bytes(Path::new("/")) {
-            Some(available) if available < needed => Err(Error::OutOfMemory {
-                bytes,
-                kind: MemoryKind::Pinned,
-                available: Some(available),
-                code: None,
-            }),
-            _ => Ok(()),
+        let available = available_bytes(Path::new("/"));
+        if available.is_none_or(|available| available >= needed) {
+            return Ok(());
         }
+        Err(Error::OutOfMemory { bytes, kind: MemoryKind::Pinned, available, code: None })
     };
     let host = device.retry_after_trim(|| require_room(bytes).and_then(|()| map(bytes)))?;
     let mut allocation = device.unregistered(host);
@@ -177,8 +173,9 @@ fn place_on_node(host: *mut u8, bytes: usize, node: u16, mode: libc::c_int) -> R
     // The kernel reads one bit fewer than it is told.
     let (mode, bits) = (libc::c_long::from(mode), mask.len() * 64 + 1);
     // SAFETY: the mask is this long, and the policy changes no byte.
-    match unsafe { libc::syscall(libc::SYS_mbind, host, bytes, mode, mask.as_ptr(), bits, 0_usize) }
-    {
+    let status =
+        unsafe { libc::syscall(libc::SYS_mbind, host, bytes, mode, mask.as_ptr(), bits, 0_usize) };
+    match status {
         0 => Ok(()),
         _ => Err(Error::NumaNode { node, reason: std::io::Error::last_os_error().to_string() }),
     }

@@ -65,10 +65,8 @@ impl Device {
     /// [`Error::Driver`].
     #[doc(alias = "cuMemPoolCreate")]
     pub fn new_device_pool(&self, limit: usize) -> Result<MemoryPool<OnDevice>> {
-        Ok(MemoryPool {
-            store: Arc::new(PoolStore::new(self, MemoryKind::Device, limit)?),
-            wrap: OnDevice,
-        })
+        let store = Arc::new(PoolStore::new(self, MemoryKind::Device, limit)?);
+        Ok(MemoryPool { store, wrap: OnDevice })
     }
 
     /// Like [`new_device_pool`](Self::new_device_pool), for pinned memory on this device's NUMA node.
@@ -86,10 +84,8 @@ impl Device {
     ///
     /// [`Error::Driver`].
     pub fn new_pinned_pool(&self, limit: usize) -> Result<MemoryPool<Pinned>> {
-        Ok(MemoryPool {
-            store: Arc::new(PoolStore::new(self, MemoryKind::Pinned, limit)?),
-            wrap: Pinned,
-        })
+        let store = Arc::new(PoolStore::new(self, MemoryKind::Pinned, limit)?);
+        Ok(MemoryPool { store, wrap: Pinned })
     }
 }
 
@@ -165,24 +161,19 @@ impl<S: StorageMut> MemoryPool<S> {
             (Allocation::new(Tracker::new(device, *kind), dangling, Release::NOTHING), 0);
         let Allocation { tracker, host, release, .. } = &mut allocation;
         if bytes > 0 {
+            let access = &mut BufferAccess { reads: NO_READS, writes: slice::from_mut(tracker) };
             // The fence covers the block's earlier uses too, even if the zeroing fails.
-            track(
-                &stream,
-                &mut BufferAccess { reads: NO_READS, writes: slice::from_mut(tracker) },
-                || {
-                    let block = self.store.allocate(&stream, bytes, is_native)?;
-                    (address, *release) =
-                        (block.address, Release::ToPool(Arc::clone(&self.store), block));
-                    host.0 = ptr::with_exposed_provenance_mut(address as usize);
-                    match zeroes {
-                        // SAFETY: the block is this long, and this stream's to use.
-                        true => unsafe {
-                            call!(device.driver(), cuMemsetD8Async(address, 0, bytes, stream.raw()))
-                        },
-                        false => Ok(()),
-                    }
-                },
-            )?;
+            track(&stream, access, || {
+                let block = self.store.allocate(&stream, bytes, is_native)?;
+                address = block.address;
+                *release = Release::ToPool(Arc::clone(&self.store), block);
+                host.0 = ptr::with_exposed_provenance_mut(address as usize);
+                if !zeroes {
+                    return Ok(());
+                }
+                // SAFETY: the block is this long, and this stream's to use.
+                unsafe { call!(device.driver(), cuMemsetD8Async(address, 0, bytes, stream.raw())) }
+            })?;
         }
         Ok(Buffer::new(address, len, (self.wrap)(allocation)))
     }
@@ -227,10 +218,8 @@ impl<S> Clone for MemoryPool<S> {
 impl<S> fmt::Debug for MemoryPool<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let PoolStore { kind, limit, .. } = &*self.store;
-        f.debug_struct("MemoryPool")
-            .field("kind", kind)
-            .field("limit", limit)
-            .finish_non_exhaustive()
+        let mut text = f.debug_struct("MemoryPool");
+        text.field("kind", kind).field("limit", limit).finish_non_exhaustive()
     }
 }
 

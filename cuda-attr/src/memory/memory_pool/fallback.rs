@@ -18,13 +18,8 @@ pub(super) struct FallbackPool {
 
 impl FallbackPool {
     pub fn new(device: &Device, kind: MemoryKind, limit: usize) -> Self {
-        Self {
-            device: device.clone(),
-            kind,
-            limit,
-            dropped: ReuseCache::default(),
-            reserved: 0.into(),
-        }
+        let device = device.clone();
+        Self { device, kind, limit, dropped: ReuseCache::default(), reserved: 0.into() }
     }
 
     pub fn reserved_bytes(&self) -> usize {

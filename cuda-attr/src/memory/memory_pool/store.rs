@@ -137,7 +137,7 @@ impl PoolStore {
         let add = |held: usize| (bytes <= limit - held).then(|| held + bytes);
         let held = (self.in_use.fetch_update(Relaxed, Relaxed, add))
             .map_err(|held| Error::PoolLimit { bytes, held, limit })?;
-        let block = (self.find_block(stream, bytes, is_native))
+        let block = (self.find(stream, bytes, is_native))
             .inspect_err(|_| _ = self.in_use.fetch_sub(bytes, Relaxed))?;
         if held + bytes > self.peak_in_use.load(Relaxed) {
             self.peak_in_use.fetch_max(held + bytes, Relaxed);
@@ -146,19 +146,11 @@ impl PoolStore {
         Ok(block)
     }
 
-    fn find_block(
-        &self,
-        stream: &ActiveStream<'_>,
-        bytes: usize,
-        is_native: bool,
-    ) -> Result<Block> {
+    fn find(&self, stream: &ActiveStream<'_>, bytes: usize, is_native: bool) -> Result<Block> {
         match self.drivers_pool().map(|pool| pool.allocate(stream, bytes)) {
             Some(Ok(address)) => {
-                return Ok(Block {
-                    address,
-                    bytes,
-                    origin: Origin::Driver(Arc::clone(stream.link())),
-                });
+                let origin = Origin::Driver(Arc::clone(stream.link()));
+                return Ok(Block { address, bytes, origin });
             }
             Some(Err(error)) if is_refusal(self.kind, &error) => {
                 self.is_refused.store(true, Relaxed);

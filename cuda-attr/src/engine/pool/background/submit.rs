@@ -217,7 +217,7 @@ impl<'a> Draft<'a> {
         let work = recorded.map(|()| BackgroundWork::new(Some(reservation.ticket())))?;
         let mut earlier = claim.hand_over(&work)?;
         target.device().engine().follow_ups.add(
-            target.stream.raw_stream(),
+            &target.stream.raw,
             &queued,
             Arc::clone(&work) as _,
         );
