@@ -116,6 +116,7 @@ impl<T: Element> Tensor<T> {
         };
         if view.kind() != MemoryKind::Device {
             view.tracker_mut().wait_for_all()?;
+            view.tracker().follow_up_result()?;
         }
         stream.enqueue(&[], &mut [view.as_bytes_mut()], drop)
     }

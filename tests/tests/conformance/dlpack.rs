@@ -299,6 +299,24 @@ fn exported_host_memory_can_be_read_at_once() {
 }
 
 #[test]
+#[cfg(feature = "engine")]
+fn host_memory_that_a_bad_index_left_unwritten_is_not_exported() {
+    both_kernels(|rig| {
+        let (stream, source) = (rig.stream()?, on_device(rig, b"aabb")?);
+        let mut indices = rig.device.alloc::<u32>(1)?;
+        indices.copy_from_slice(&[2], &stream)?;
+        let mut gathered = pinned(rig, b"..")?;
+        let queue = rig.movers()[0].on(&stream)?;
+        source.copy_indexed_to(&mut gathered, 2, DevicePairs::gather(&indices), &queue)?;
+
+        let tensor = Tensor::new(gathered, Layout::contiguous(&[2])?)?;
+        let exported = tensor.export(&Consumer::from(&rig.stream()?)).map_err(Error::from);
+        assert_error!(exported, Error::DeviceIndexOutOfRange { entry: 0, .. });
+        Ok(())
+    });
+}
+
+#[test]
 fn exchanging_device_memory_does_not_wait_on_the_host() {
     one_rig(|rig| {
         let (theirs, mut buffer) = (rig.stream()?, on_device(rig, &[0; 64])?);

@@ -259,3 +259,17 @@ fn turns_are_timed_unless_their_length_is_set() {
         });
     }
 }
+
+#[test]
+fn a_mover_that_is_dropped_keeps_the_memory_of_its_queued_pauses() {
+    each_rig(|rig| {
+        let (mover, stream, bytes) = (short_turns(rig)?, rig.stream()?, pattern(1, 3 * TURN));
+        let (host, mut gpu) = (pinned(rig, &bytes)?, rig.device.alloc(bytes.len())?);
+        rig.stall(&stream);
+        host.copy_to(&mut gpu, &mover.on(&stream)?)?;
+        drop(mover);
+        rig.device.trim();
+        assert!(gpu.to_vec(&stream)? == bytes);
+        Ok(())
+    });
+}
