@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Index;
 
 use super::terms::AtomicOperation;
-
 use crate::sys::{CUatomicOperation as Raw, CUatomicOperationCapability as Bit};
 
 impl AtomicOperation {

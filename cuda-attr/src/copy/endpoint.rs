@@ -106,7 +106,6 @@ impl<'a> Endpoint<'a> {
             Bases::One { address, .. } => slice::from_ref(address),
             Bases::Buffers(addresses) => addresses,
             Bases::Layers(addresses) => addresses,
-
             Bases::Absolute(_) | Bases::Array(_) => &[],
         }
     }

@@ -14,7 +14,6 @@ pub(crate) enum Placement {
     Pageable,
     /// Memory of which some part may be pageable.
     PartlyPageable,
-
     /// A CUDA array.
     Array,
     /// Anything else, such as managed memory, another context's memory, or a mixture. No kernel of ours may touch it.

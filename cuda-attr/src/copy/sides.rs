@@ -20,12 +20,12 @@ use crate::{Buffer, Device, Error, Feature, Layout, Result};
 
 /// The source and the destination of a copy. `A` holds the trackers that keep their memory alive and ordered.
 pub(crate) struct Sides<'a, A> {
-    pub endpoints: [Endpoint<'a>; 2],
+    endpoints: [Endpoint<'a>; 2],
     element_bytes: usize,
     /// Whether the source may overlap the destination.
     is_within: bool,
     /// A raw copy has none.
-    pub access: Option<A>,
+    access: Option<A>,
 }
 
 /// Says which elements go where, between two endpoints that are each one contiguous range.
@@ -48,6 +48,14 @@ impl<'a, A: Access> Sides<'a, A> {
     ) -> Self {
         let is_within = matches!(endpoints[SOURCE].bases, Bases::Absolute(_));
         Self { endpoints, element_bytes, is_within, access }
+    }
+
+    pub fn endpoints(&self) -> &[Endpoint<'a>; 2] {
+        &self.endpoints
+    }
+
+    pub fn into_parts(self) -> ([Endpoint<'a>; 2], Option<A>) {
+        (self.endpoints, self.access)
     }
 
     pub fn check<'p>(&self, pattern: Pattern<'p>) -> Result<Shape<'p>> {

@@ -17,7 +17,6 @@ use super::resolved::ResolvedCopy;
 use crate::copy::check::{Shape, ValidatedCopy};
 use crate::copy::exec::Executor;
 use crate::copy::route::{RoutingFacts, StreamState, admit, choose_driver_route};
-
 use crate::order::{ActiveStream, BufferAccess, RegistrationBounds, Tracked, TrackedMut, Tracker};
 use crate::storage::{Storage, StorageMut};
 use crate::{Buffer, Device, Feature, Policy, Result, Stream, trace};

@@ -130,7 +130,7 @@ impl<A: Access> Sides<'_, A> {
         entries: Option<DeviceEntries<'_>>,
         target: QueueTarget<'_>,
     ) -> Result<(Route, A)> {
-        let Sides { endpoints, access, .. } = self;
+        let (endpoints, access) = self.into_parts();
         let mut own = access.expect("the engine copies only tracked memory");
         // SAFETY: this function has the same contract, and `own` tracks the two sides.
         let route = unsafe {

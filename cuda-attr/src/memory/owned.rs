@@ -182,7 +182,6 @@ impl Device {
         }
         let _entered = self.context().enter_relaxed()?;
         // The flag comes second, since it makes whole pages read-only, and heap memory shares those with other buffers.
-
         // SAFETY: the registration below keeps the owner until the memory is unregistered.
         unsafe {
             match register_range(self, host, bytes, 0) {

@@ -90,10 +90,8 @@ impl Stream {
         let result = body(Scope { loans: &loans, scope: PhantomData, env: PhantomData });
         // SAFETY: the views are limited to `'scope`, which has ended.
         let ended = unsafe { loans.end() };
-        match result {
-            Ok(value) => ended.map(|()| value),
-            Err(_) => result.inspect_err(|_| self.device().driver().report(ended)),
-        }
+        let value = result.inspect_err(|_| self.device().driver().report(ended.clone()))?;
+        ended.map(|()| value)
     }
 }
 

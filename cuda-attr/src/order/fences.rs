@@ -3,7 +3,6 @@
 use std::{slice, vec};
 
 use super::fence::Fence;
-
 use crate::device::StreamId;
 use crate::sync::{Mutex, lock};
 

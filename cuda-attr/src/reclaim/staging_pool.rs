@@ -116,7 +116,7 @@ impl StagingPool {
     /// Like [`lease`](Self::lease), but a stream that holds little takes a new segment without asking
     /// whether its last is free, which would delay a launch. The caller must
     /// [`reclaim_finished`](Lease::reclaim_finished).
-    pub fn lease_early(
+    pub fn lease_promptly(
         &self,
         stream: &ActiveStream<'_>,
         bytes: usize,

@@ -8,7 +8,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-
 use std::time::{Duration, Instant};
 
 use super::wakers::{LINGER, WakerThreads};

@@ -1,7 +1,6 @@
 //! Random safe programs, each compared with a sequential reference.
 
 use std::num::NonZeroUsize;
-
 use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 use std::{mem, thread};
@@ -15,7 +14,6 @@ use cuda_attr::{
 use fastrand::Rng;
 
 use crate::memory::{Kind, Memory};
-
 use crate::random::{self, pick};
 use crate::{Rig, pattern};
 

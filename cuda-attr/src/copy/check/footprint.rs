@@ -6,7 +6,6 @@
 
 use super::axes::MAX_AXES;
 use super::overlap::{Interval, LIMIT, check_disjoint, check_limit, check_pieces};
-
 use crate::memory::{LayoutRef, MAX_DIMENSIONS};
 use crate::scratch::Scratch;
 use crate::{Error, Result, Side};

@@ -16,7 +16,6 @@ pub(crate) struct RoutingFacts<'a> {
     pub device_count: usize,
     /// The longest distance between rows that the driver's 3D calls take.
     pub max_pitch: usize,
-
     pub policy: Policy,
     pub stream: StreamState,
     /// Whether the caller has undertaken to order the launches of a graph.

@@ -44,11 +44,8 @@ impl<T: Number, S: Storage> Buffer<T, S> {
     /// kernel cannot take it.
     pub fn converted<U: Number>(&self) -> Result<View<'_, U>> {
         let encoding = encoding_between::<T, U>(self.encoding())?;
-        Ok(Buffer::new(
-            self.address_of(0),
-            self.len(),
-            Shared { tracker: self.tracker(), encoding: encoding },
-        ))
+        let storage = Shared { tracker: self.tracker(), encoding };
+        Ok(Buffer::new(self.address_of(0), self.len(), storage))
     }
 }
 

@@ -345,12 +345,8 @@ impl FileBatch {
             }
             let no_buffer =
                 Error::NoSuchBuffer { side: other_side, entry, buffer, buffers: buffers.len() };
-            check_fits(
-                other_side,
-                entry,
-                in_buffer.end(),
-                buffers.get(buffer).ok_or(no_buffer)?.len(),
-            )?;
+            let len = buffers.get(buffer).ok_or(no_buffer)?.len();
+            check_fits(other_side, entry, in_buffer.end(), len)?;
         }
         let entries = self.entries.iter().map(|entry| {
             let [in_file, in_buffer] = self.layouts(entry);

@@ -282,7 +282,7 @@ impl Launches<'_> {
     }
 
     fn lease(&self, bytes: usize) -> Result<Option<Lease<'_>>> {
-        self.descriptors.lease_early(self.stream, bytes)
+        self.descriptors.lease_promptly(self.stream, bytes)
     }
 
     unsafe fn launch(&self, how: &CopyLaunch, lease: Option<Lease<'_>>, job: &Job) -> Result<()> {

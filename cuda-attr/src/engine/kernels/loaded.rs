@@ -11,7 +11,6 @@ use super::lazy_module::LazyModule;
 use crate::copy::check::{Axis, MAX_AXES, positions};
 use crate::copy::{Piece, Span};
 use crate::driver::{Handle, call};
-
 use crate::engine::mover::route::{CopyKernel, CopyLaunch, LaunchWidth};
 use crate::order::ActiveStream;
 use crate::sys::{

@@ -1,7 +1,6 @@
 //! The mover: a queue that sends each copy by the fastest route that leaves other kernels alone.
 
 mod api;
-
 mod config;
 mod graph;
 mod index_report;

@@ -9,7 +9,6 @@ use bytemuck::Pod;
 use super::stored::StoredCopy;
 use crate::copy::check::ValidatedCopy;
 use crate::copy::{Endpoint, Pattern, QueueTarget, Sides};
-
 use crate::kinds::SOURCE;
 use crate::memory::Encoding;
 use crate::order::{Access, Tracked};
@@ -294,7 +293,7 @@ impl Plan {
     ///
     /// The buffers of the sides must be like the planned ones.
     unsafe fn send(&self, sides: Sides<'_, impl Access>, target: QueueTarget<'_>) -> Result<Route> {
-        self.stored.check_placement(&sides.endpoints)?;
+        self.stored.check_placement(sides.endpoints())?;
         // SAFETY: the copy was checked for buffers just like these.
         self.stored.with_entries(target, |entries| unsafe {
             sides.submit_with(&self.stored.validated, entries, target).map(|(route, _)| route)

@@ -52,7 +52,7 @@ impl<T: Pod, S: OwnedStorage> BlockPool<T, S> {
             (self.check_copy(destination, pairs, attributes.into())?, queue.target());
         let stored = StoredCopy::new(
             &validated,
-            &self.sides(destination, BlockSet::of_pairs(pairs), target).endpoints,
+            self.sides(destination, BlockSet::of_pairs(pairs), target).endpoints(),
             target,
         )?;
         Ok(BlockPoolPlan { stored, source: self.clone(), destination: destination.clone() })
@@ -70,7 +70,7 @@ impl<T: Pod, S: OwnedStorage, D: OwnedStorage> BlockPoolPlan<T, S, D> {
         let (Self { stored, source, destination }, target) = (self, queue.target());
         let Shape::Blocks(Blocks { pairs, .. }) = &stored.validated.shape else { unreachable!() };
         let sides = source.sides(destination, BlockSet::of_pairs(pairs), target);
-        stored.check_placement(&sides.endpoints)?;
+        stored.check_placement(sides.endpoints())?;
         // SAFETY: the copy was checked for these pools and pairs.
         stored.with_entries(target, |entries| unsafe {
             sides.transfer(&stored.validated, entries, target)

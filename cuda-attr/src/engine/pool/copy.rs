@@ -15,9 +15,7 @@ use super::grid::BlockGrid;
 use super::transfer::Transfer;
 use crate::copy::check::{Blocks, Shape, ValidatedCopy};
 use crate::copy::{Bases, Endpoint, Placement, QueueTarget, Sides};
-
 use crate::engine::mover::route::SIDES_OUT_OF_REACH;
-
 use crate::engine::submit::{DeviceEntries, Extras, submit_with_entries};
 use crate::storage::OwnedStorage;
 use crate::{CopyAttributes, Device, Error, Feature, Queue, Result};
@@ -159,7 +157,7 @@ impl Sides<'_, BlockClaim<'_>> {
         entries: Option<DeviceEntries<'_>>,
         target: QueueTarget<'_>,
     ) -> Result<Transfer> {
-        let Sides { endpoints, access: claim, .. } = self;
+        let (endpoints, claim) = self.into_parts();
         let mut claim = claim.expect("pools are ordered");
         if claim.uses.iter().any(|uses| uses.files.is_some()) {
             if entries.is_some() {

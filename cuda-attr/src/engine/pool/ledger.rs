@@ -14,7 +14,6 @@ use super::failures::Failures;
 use super::transfer_stats::TransferCounters;
 use super::work::Dependencies;
 use crate::engine::follow_up::FollowUpList;
-
 use crate::order::{Fence, Fences};
 use crate::sync::{Mutex, MutexGuard, lock};
 

@@ -2,7 +2,6 @@
 
 use std::any::TypeId;
 use std::collections::VecDeque;
-
 use std::iter::FusedIterator;
 use std::ops::ControlFlow::Continue;
 use std::sync::Arc;

@@ -14,7 +14,6 @@ mod busy;
 mod converting;
 mod disk;
 mod disk_cache;
-
 mod framework;
 mod layers;
 mod layouts;

@@ -1,7 +1,5 @@
 //! The cases that a mover tries in turn, to find the route for a copy that converts nothing.
 
-use crate::error::DRIVER_OPERATIONS;
-
 use super::kernels::{CopyKernel, CopyLaunch, faster_kernel, faster_strided, required};
 use super::limits::{LaunchWidth, MoverLimits};
 use super::split::Split;
@@ -10,6 +8,7 @@ use crate::Result;
 use crate::copy::check::{Shape, check_limit};
 use crate::copy::route::{CopySize, DriverCall, RoutingFacts, StreamState, driver_call};
 use crate::engine::copy::EngineCopy;
+use crate::error::DRIVER_OPERATIONS;
 
 /// How a mover carries out a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,6 @@ use crate::copy::route::CopySize;
 use crate::engine::copy::EngineCopy;
 use crate::engine::kernels::abi::{CARRIED_WORDS, THREADS};
 use crate::engine::kernels::{Entries, JobBases, WORD, as_pairs, tile_bytes};
-
 use crate::kinds::{DESTINATION, SOURCE};
 use crate::{Error, Result};
 

@@ -8,7 +8,6 @@ use std::sync::{Arc, OnceLock, Weak};
 use super::schedule::{Demand, Kind, Place, Schedule, Turn};
 use crate::device::StreamId;
 use crate::engine::fork::HomeProcess;
-
 use crate::sync::{Condvar, Mutex, MutexGuard, ignore_poison, lock};
 use crate::{Device, Result, Side, Stream, threads, trace};
 
