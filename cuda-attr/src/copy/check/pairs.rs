@@ -13,24 +13,8 @@ type Pair = (usize, usize);
 /// `counts` are the blocks of each side. `within` one buffer or pool, no block may be both read and written.
 pub(crate) fn check_pairs(pairs: &[Pair], counts: [usize; 2], within: bool) -> Result<()> {
     check_limit("entries", pairs.len())?;
-    let blocks = reach(pairs, counts[DESTINATION]);
-    let is_valid = Bitset::accepts(pairs, [counts[SOURCE], blocks], within);
+    let is_valid = Bitset::accepts(pairs, counts, within);
     if is_valid { Ok(()) } else { check_by_sorting(pairs, counts, within) }
-}
-
-/// How many of a destination's blocks the quick pass must cover. Pairs that keep to the start of a large buffer
-/// are then as quick to check as those of a small one.
-fn reach(pairs: &[Pair], blocks: usize) -> usize {
-    let dense = DENSE_BLOCKS * pairs.len();
-    if blocks <= dense {
-        return blocks;
-    }
-    let limit = dense.min(CACHED_MARKS);
-    // A bitwise or is at most twice the highest index, and unlike that can be vectorised.
-    let widen = |bits: usize, some: &[Pair]| {
-        Some(some.iter().fold(bits, |bits, &(_, to)| bits | to)).filter(|&bits| bits < limit)
-    };
-    pairs.chunks(128).try_fold(0, widen).map_or(blocks, |bits| bits + 1)
 }
 
 /// The slow pass sorts the blocks, and can name the first entry at fault.
@@ -68,11 +52,8 @@ impl Bitset {
     fn accepts(pairs: &[Pair], counts: [usize; 2], within: bool) -> bool {
         thread_local!(static KEPT: Cell<Bitset> = Cell::default());
 
-        if !Self::is_worthwhile(pairs.len(), counts[DESTINATION]) {
-            return false;
-        }
         let mut bitset = KEPT.try_with(Cell::take).unwrap_or_default();
-        let valid = bitset.is_valid(pairs, counts[SOURCE], counts[DESTINATION], within);
+        let valid = bitset.is_valid(pairs, counts, within);
         if bitset.0.len() <= KEPT_BYTES {
             // This fails only while the thread is exiting.
             let _ = KEPT.try_with(|kept| kept.set(bitset));
@@ -84,32 +65,48 @@ impl Bitset {
         blocks.div_ceil(8) <= KEPT_BYTES.max(entries * BYTES_PER_ENTRY)
     }
 
-    fn is_valid(&mut self, pairs: &[Pair], sources: usize, blocks: usize, within: bool) -> bool {
-        let is_dense = blocks <= DENSE_BLOCKS * pairs.len();
-        let bytes = if is_dense { blocks } else { blocks.div_ceil(8) };
-        if self.0.try_reserve_exact(bytes.saturating_sub(self.0.len())).is_err() {
-            return false;
+    fn is_valid(&mut self, pairs: &[Pair], counts: [usize; 2], within: bool) -> bool {
+        let ([sources, blocks], dense) = (counts, DENSE_BLOCKS * pairs.len());
+        // Pairs that keep to the start of a large buffer are as quick to count as those of a small one.
+        let counted = if blocks <= dense { blocks } else { dense.min(CACHED_MARKS) };
+        let by_counting = |marks| is_valid_by_counting(marks, pairs, sources, within);
+        if self.zeros(counted).is_some_and(by_counting) {
+            return true;
         }
+        let by_testing = |marks| is_valid_by_testing(marks, pairs, counts, within);
+        Self::is_worthwhile(pairs.len(), blocks)
+            && self.zeros(blocks.div_ceil(8)).is_some_and(by_testing)
+    }
+
+    fn zeros(&mut self, bytes: usize) -> Option<&mut [u8]> {
+        self.0.try_reserve_exact(bytes.saturating_sub(self.0.len())).ok()?;
         self.0.resize(bytes.max(self.0.len()), 0);
-        match is_dense {
-            true => is_valid_by_counting(&mut self.0[..bytes], pairs, sources, within),
-            false => is_valid_by_testing(&mut self.0[..bytes], pairs, [sources, blocks], within),
-        }
+        Some(&mut self.0[..bytes])
     }
 }
 
 /// Gives each block a whole byte, so that marking one is a store that waits for nothing.
 fn is_valid_by_counting(written: &mut [u8], pairs: &[Pair], sources: usize, within: bool) -> bool {
+    // This bitwise or is at least the highest block that is marked.
     let mut highest = 0;
-    for &(from, to) in pairs {
-        highest = highest.max(from);
-        if let Some(mark) = written.get_mut(to) {
-            *mark = 1;
+    // A group is read before any of it is marked. Where the system turns off speculative store bypass, as some
+    // sandboxes do, each read would otherwise wait for the mark before it.
+    let mut mark_group = |group: &[Pair]| {
+        let exists = group.iter().all(|&(from, to)| from < sources && to < written.len());
+        for &(_, to) in group.iter().filter(|_| exists) {
+            written[to] = 1;
+            highest |= to;
         }
-    }
+        exists
+    };
+    let (groups, rest) = pairs.as_chunks::<8>();
+    let all_exist = groups.iter().all(|group| mark_group(group)) && mark_group(rest);
+
+    let reach = written.len().min(highest + 1);
+    let written = &mut written[..reach];
     // A sum of 128 marks fits in a byte, which lets it be vectorised.
     let marks = written.chunks(128).map(|marks| usize::from(marks.iter().sum::<u8>()));
-    let valid = highest < sources
+    let valid = all_exist
         && marks.sum::<usize>() == pairs.len()
         && !(within && pairs.iter().any(|&(from, _)| written.get(from) == Some(&1)));
     written.fill(0);
@@ -143,18 +140,35 @@ fn is_valid_by_testing(
 // from inside can tell that the quick one works.
 #[cfg(test)]
 mod tests {
-    use super::{Bitset, check_pairs, reach};
+    use super::Bitset;
 
     #[test]
     fn pairs_at_the_start_of_a_large_buffer_are_checked_on_that_part_alone() {
         let large = 1 << 40;
-        assert_eq!(reach(&[(large - 1, 4), (0, 9)], large), 14);
-        assert_eq!(reach(&[(0, 4), (0, 32)], large), large);
-        let check = |pairs: &[_]| check_pairs(pairs, [large; 2], true).is_ok();
-        assert!(check(&[(large - 1, 4), (0, 9)]));
-        assert!(!check(&[(large, 4), (0, 9)]));
-        assert!(!check(&[(large - 1, 4), (4, 9)]));
-        assert!(!check(&[(large - 1, 9), (0, 9)]));
+        let accepts = |pairs: &[_]| Bitset::accepts(pairs, [large; 2], true);
+        assert!(accepts(&[(large - 1, 4), (0, 9)]));
+        assert!(!accepts(&[(0, 4), (0, 32)]));
+        assert!(!accepts(&[(large, 4), (0, 9)]));
+        assert!(!accepts(&[(large - 1, 4), (4, 9)]));
+        assert!(!accepts(&[(large - 1, 9), (0, 9)]));
+    }
+
+    #[test]
+    fn a_bad_pair_is_found_at_every_place_of_a_long_list() {
+        let mut bitset = Bitset::default();
+        for (blocks, step) in [(40, 1), (5000, 1), (5000, 200)] {
+            let good = Vec::from_iter((0..19).map(|index| (blocks - 1, index * step)));
+            for (place, &(from, to)) in good.iter().enumerate() {
+                let other = good[(place + 9) % good.len()].1;
+                for bad in [(blocks, to), (from, blocks), (from, other), (other, to)] {
+                    let mut pairs = good.clone();
+                    pairs[place] = bad;
+                    assert!(!bitset.is_valid(&pairs, [blocks; 2], true), "{bad:?} at {place}");
+                    assert!(bitset.0.iter().all(|&mark| mark == 0));
+                }
+            }
+            assert!(bitset.is_valid(&good, [blocks; 2], true));
+        }
     }
 
     #[test]
@@ -166,8 +180,8 @@ mod tests {
             for (a, b) in all.clone().flat_map(|a| all.clone().map(move |b| (a, b))) {
                 let valid = [a.0, a.1, b.0, b.1].iter().all(|&block| block < blocks) && a.1 != b.1;
                 let apart = [a.0, b.0].iter().all(|from| ![a.1, b.1].contains(from));
-                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, false), valid);
-                assert_eq!(bitset.is_valid(&[a, b], blocks, blocks, true), valid && apart);
+                assert_eq!(bitset.is_valid(&[a, b], [blocks; 2], false), valid);
+                assert_eq!(bitset.is_valid(&[a, b], [blocks; 2], true), valid && apart);
                 assert!(bitset.0.iter().all(|&word| word == 0));
             }
         }
