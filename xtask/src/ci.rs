@@ -12,15 +12,20 @@ use crate::{
 };
 
 const PUBLISHED: &[&str] = &["-p", "cuda-attr-sys", "-p", "cuda-attr"];
-/// Under AddressSanitizer, CI has time for only the first of these lists.
-pub const QUICK_SUITES: [&str; 3] = ["context_fault", "loader", "model"];
-pub const SLOW_SUITES: [&str; 2] = ["conformance", "faults"];
+
+/// Which tests to run under AddressSanitizer.
+#[derive(Clone, Copy, Debug)]
+pub enum Suites {
+    /// Those that CI has time for.
+    Quick,
+    All,
+}
 
 /// Many steps keep only one core busy, so those with target folders of their own run beside the rest.
 pub fn run(sh: &Shell) -> Result<()> {
     let other_shell = sh.clone();
     let beside = thread::spawn(move || {
-        address_sanitizer(&other_shell, &QUICK_SUITES)?;
+        address_sanitizer(&other_shell, Suites::Quick)?;
         last_release::check(&other_shell)?;
         package::check(&other_shell)
     });
@@ -145,12 +150,19 @@ fn build_script(sh: &Shell) -> Result<()> {
 }
 
 /// The simulator's memory is on the heap, so this sees a stray copy too. Some tests leak on purpose.
-pub fn address_sanitizer(sh: &Shell, suites: &[&str]) -> Result<()> {
-    let tests = suites.iter().map(|name| format!("--test={name}"));
+pub fn address_sanitizer(sh: &Shell, suites: Suites) -> Result<()> {
+    // Optimizing takes longer than it saves, unless the slow suites run too.
+    let (names, opt_level): (&[&str], _) = match suites {
+        Suites::Quick => (&["context_fault", "loader", "model"], ""),
+        Suites::All => {
+            (&["context_fault", "loader", "model", "conformance", "faults"], "-Copt-level=1")
+        }
+    };
+    let tests = names.iter().map(|name| format!("--test={name}"));
     let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
     cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --target {target} --target-dir target/asan {tests...}")
         .env("RUSTC_BOOTSTRAP", "1")
-        .env("RUSTFLAGS", "-Zsanitizer=address -Copt-level=1 -Cdebuginfo=0")
+        .env("RUSTFLAGS", format!("-Zsanitizer=address -Cdebuginfo=0 {opt_level}"))
         .env("ASAN_OPTIONS", "detect_leaks=0")
         .run()?;
     Ok(())

@@ -86,9 +86,7 @@ fn main() -> Result<()> {
         Task::Chart { check } => chart::draw(&sh, check),
         Task::PublicApi { check } => public_api::list(&sh, check),
         Task::PackageCheck => package::check(&sh),
-        Task::AddressSanitizer => {
-            ci::address_sanitizer(&sh, &[&ci::QUICK_SUITES[..], &ci::SLOW_SUITES].concat())
-        }
+        Task::AddressSanitizer => ci::address_sanitizer(&sh, ci::Suites::All),
         Task::Interleavings => interleavings::check(&sh),
         Task::Layers => layers::check(&sh),
         Task::CoreTests => ci::core_tests(&sh),
