@@ -27,7 +27,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     let beside = thread::spawn(move || {
         address_sanitizer(&other_shell, Suites::Quick)?;
         last_release::check(&other_shell)?;
-        package::check(&other_shell)
+        package::check(&other_shell)?;
+        other_toolchains(&other_shell)
     });
     let result = main_steps(sh);
     result.and(beside.join().expect("the steps do not panic"))
@@ -49,7 +50,6 @@ fn main_steps(sh: &Shell) -> Result<()> {
     build_script(sh)?;
     cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --features tracing --test tracing")
         .run()?;
-    other_toolchains(sh)?;
     public_api::list(sh, true)
 }
 
