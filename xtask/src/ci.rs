@@ -151,14 +151,13 @@ fn build_script(sh: &Shell) -> Result<()> {
 
 /// The simulator's memory is on the heap, so this sees a stray copy too. Some tests leak on purpose.
 pub fn address_sanitizer(sh: &Shell, suites: Suites) -> Result<()> {
+    let quick = ["context_fault", "loader", "model"];
     // Optimizing takes longer than it saves, unless the slow suites run too.
-    let (names, opt_level): (&[&str], _) = match suites {
-        Suites::Quick => (&["context_fault", "loader", "model"], ""),
-        Suites::All => {
-            (&["context_fault", "loader", "model", "conformance", "faults"], "-Copt-level=1")
-        }
+    let (slow, opt_level): (&[&str], _) = match suites {
+        Suites::Quick => (&[], ""),
+        Suites::All => (&["conformance", "faults"], "-Copt-level=1"),
     };
-    let tests = names.iter().map(|name| format!("--test={name}"));
+    let tests = quick.iter().chain(slow).map(|name| format!("--test={name}"));
     let target = format!("{}-unknown-linux-gnu", env::consts::ARCH);
     cmd!(sh, "cargo test --quiet --locked -p cuda-attr-tests --target {target} --target-dir target/asan {tests...}")
         .env("RUSTC_BOOTSTRAP", "1")
