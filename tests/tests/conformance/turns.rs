@@ -261,6 +261,24 @@ fn turns_are_timed_unless_their_length_is_set() {
 }
 
 #[test]
+fn the_chunks_of_a_large_slice_are_timed_although_they_are_far_shorter_than_a_turn() {
+    for (bytes, is_timed) in [(16 << 20, true), (4 << 20, false)] {
+        simulated(Config::default(), |rig, simulator| {
+            let (mover, stream) = (Mover::new(&rig.device, MoverConfig::new())?, rig.stream()?);
+            let queue = mover.on(&stream)?;
+            let (mut slice, mut gpu) = (vec![7_u8; bytes], rig.device.alloc(bytes)?);
+            for _ in 0..2 {
+                gpu.copy_from_slice(&slice, &queue)?;
+                gpu.copy_to_slice(&mut slice, &queue)?;
+            }
+            let directions = if is_timed { 2 } else { 0 };
+            assert_eq!(simulator.calls("cuEventElapsedTime"), directions);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn a_mover_that_is_dropped_keeps_the_memory_of_its_queued_pauses() {
     each_rig(|rig| {
         let (mover, stream, bytes) = (short_turns(rig)?, rig.stream()?, pattern(1, 3 * TURN));

@@ -60,9 +60,10 @@ impl TurnLength {
     }
 
     /// Starts to time the next `bytes` of copies, and returns whether it did. A few bytes would not show the link's
-    /// rate.
+    /// rate. But the chunks of a slice or a file must count, although each is only a small part of a long turn.
     pub fn start_timing(&mut self, stream: &ActiveStream<'_>, bytes: usize) -> Result<bool> {
-        let is_wanted = self.follows_link && self.timed_bytes.is_none() && bytes >= self.bytes / 2;
+        let shows_rate = bytes >= (self.bytes / 2).min(SHORTEST_TURN_BYTES);
+        let is_wanted = self.follows_link && self.timed_bytes.is_none() && shows_rate;
         if is_wanted {
             self.record(stream, 0)?;
         }
