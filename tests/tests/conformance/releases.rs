@@ -130,14 +130,18 @@ fn a_large_pinned_buffer_has_the_exact_size_and_names_a_missing_node() {
 #[test]
 fn dropping_pinned_buffers_costs_the_same_however_many_were_dropped() {
     simulated(Config::default(), |rig, simulator| {
-        let (gate, gpu) = (rig.gate(&rig.stream()?)?, rig.device.alloc::<u8>(1)?);
+        let (stream, gpu) = (rig.stream()?, rig.device.alloc::<u8>(1)?);
         let mut buffers =
             (0..500).map(|_| rig.device.alloc_pinned::<u8>(1)).collect::<Result<Vec<_>>>()?;
-        buffers.iter_mut().try_for_each(|buffer| gpu.copy_to(buffer, &gate.stream).map(drop))?;
+        buffers.iter_mut().try_for_each(|buffer| gpu.copy_to(buffer, &stream).map(drop))?;
+        let gate = rig.gate(&rig.stream()?)?;
         let before = simulator.calls("");
-        for buffer in buffers {
-            drop((buffer, rig.device.alloc_pinned::<u8>(1)?));
-        }
+        gate.passes("dropping and allocating", || {
+            for buffer in buffers {
+                drop((buffer, rig.device.alloc_pinned::<u8>(1)?));
+            }
+            Ok(())
+        });
         assert!(simulator.calls("") - before < 500 * 12);
         Ok(())
     });
