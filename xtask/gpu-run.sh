@@ -79,8 +79,10 @@ step() {
         check own_driver "${sanitizer[@]}" conformance --quiet --skip driver_facts \
             --skip never_wait --skip not_wait --skip five_threads --skip stream_without_waiting \
             --skip old_work_on_other_layers --skip one_layer_passes_another
-        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: ring:: layouts::random \
-            --skip not_wait
+        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet mover:: ring:: layouts:: packed:: \
+            --skip not_wait --skip layouts::random
+        # These take many minutes, so they have a time limit to themselves.
+        check own_driver "${sanitizer[@]}" --tool racecheck conformance --quiet layouts::random
         ;;
     candle)
         # This needs transformers, and the toolkit's cuBLAS. `cargo xtask candle` makes the archive.
